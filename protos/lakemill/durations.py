@@ -1,0 +1,36 @@
+"""Durations and sizes as people write them."""
+
+import re
+
+_SECONDS = {
+    **dict.fromkeys(("ms", "millisecond", "milliseconds"), 0.001),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
+    **dict.fromkeys(("d", "day", "days"), 86400.0),
+    **dict.fromkeys(("w", "week", "weeks"), 604800.0),
+}
+_BYTES = {
+    "": 1,
+    "b": 1,
+    **{prefix + end: 1000**power for power, prefix in enumerate("kmgt", 1) for end in ("", "b")},
+    **{prefix + end: 1024**power for power, prefix in enumerate("kmgt", 1) for end in ("i", "ib")},
+}
+_AMOUNT = re.compile(r"\s*(\d{1,15}(?:\.\d{1,9})?)\s*+([a-z]*+)\s*+", re.ASCII)
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in "90s", "6 hours" or "1h 30m". Months and years have no fixed length, and are refused."""
+    lowered = text.lower()
+    parts = _AMOUNT.findall(lowered) if len(text) < 100 and not _AMOUNT.sub("", lowered) else []
+    if not parts or any(unit not in _SECONDS for _, unit in parts):
+        raise ValueError(f"{text!r} is not a duration: write it like '30s', '15 minutes', '6 hours' or '2 days'")
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
+
+
+def parse_size(text: str) -> int:
+    """Bytes in "512MB", "4GiB" or Kubernetes' "4Gi"."""
+    found = _AMOUNT.fullmatch(text.lower())
+    if not found or found[2] not in _BYTES:
+        raise ValueError(f"{text!r} is not a size: write it like '512MiB' or '4GiB'")
+    return int(float(found[1]) * _BYTES[found[2]])

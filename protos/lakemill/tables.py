@@ -1,0 +1,51 @@
+"""Names and text on their way into SQL."""
+
+import string
+from dataclasses import dataclass, field
+
+from lakemill.v1.step_pb2 import TableName
+
+# Schemas that start with this hold Lakemill's own tables.
+RESERVED_PREFIX = "_lakemill"
+
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+def fold(name: str) -> str:
+    """A name as DuckDB compares it: only ASCII letters lose their case."""
+    return name.lower() if name.isascii() else name.translate(_ASCII_LOWER)
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """A table's name: hashable, and equal to another whenever DuckDB would take them for one."""
+
+    schema: str = field(compare=False)
+    name: str = field(compare=False)
+    key: tuple[str, str] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "key", (fold(self.schema), fold(self.name)))
+
+    @classmethod
+    def of(cls, message: TableName) -> "Table":
+        return cls(message.schema, message.name)
+
+    @property
+    def message(self) -> TableName:
+        return TableName(schema=self.schema, name=self.name)
+
+    @property
+    def sql(self) -> str:
+        return f"{identifier(self.schema)}.{identifier(self.name)}"
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}"

@@ -1,0 +1,85 @@
+"""What surrounds every RPC: a span, the access check, typed errors and one log line."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import grpc
+import structlog
+from opentelemetry.trace import SpanKind, StatusCode
+
+from lakemill.errors import LakemillError, Reason
+from lakemill_common import telemetry
+
+# Gets the method, as "/lakemill.v1.RunService/GetRun", and the bearer token; raises to refuse.
+# It runs in the handler's task, so it can leave the caller in a context variable.
+Authorize = Callable[[str, str], Awaitable[None]]
+# Servicers ignore their context: errors are raised, and the caller comes from `Authorize`.
+Context = grpc.aio.ServicerContext[Any, Any]
+
+log = structlog.get_logger()
+
+_OPEN = "/grpc.health.v1.Health/"
+# Made every few seconds for ever: they would drown the rest.
+_ROUTINE = ("/Heartbeat", "/ClaimRun", "/GetStatus", "/ListChanges")
+
+
+class RequestInterceptor(grpc.aio.ServerInterceptor):
+    def __init__(self, authorize: Authorize) -> None:
+        self._authorize = authorize
+
+    async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
+        handler, method = await continuation(handler_call_details), handler_call_details.method
+        if handler is None or method.startswith(_OPEN):
+            return handler
+        kind = "_".join("stream" if s else "unary" for s in (handler.request_streaming, handler.response_streaming))
+        behaviour, headers = getattr(handler, kind), dict(handler_call_details.invocation_metadata)
+
+        async def respond(request: Any, context: Context) -> Any:
+            async with self._request(method, headers, context):
+                if not handler.response_streaming:
+                    return await behaviour(request, context)
+                # Closed here and not by the collector, so that a client that leaves frees what it held.
+                async with contextlib.aclosing(behaviour(request, context)) as responses:
+                    async for response in responses:
+                        await context.write(response)
+                return None
+
+        return handler._replace(**{kind: respond})
+
+    @contextlib.asynccontextmanager
+    async def _request(self, method: str, headers: dict[str, str], context: Context) -> AsyncIterator[None]:
+        started, routine, failure = time.monotonic(), method.endswith(_ROUTINE), None
+        with contextlib.nullcontext() if routine else _span(method, headers) as span:
+            try:
+                await self._authorize(method, headers.get("authorization", "").removeprefix("Bearer "))
+                yield
+            except Exception as error:
+                failure = _typed(error)
+                if span:
+                    span.set_status(StatusCode.ERROR, failure.reason)
+            if failure or not routine:
+                outcome = failure.reason if failure else "OK"
+                log.info("request", method=method, outcome=outcome, seconds=round(time.monotonic() - started, 4))
+        if failure:
+            status = failure.to_status()
+            await context.abort(status.code, status.details or "", status.trailing_metadata)
+
+
+def _span(method: str, headers: dict[str, str]) -> Any:
+    return telemetry.tracer.start_as_current_span(
+        method.lstrip("/"), telemetry.context_from(headers), SpanKind.SERVER, {"rpc.system": "grpc"}
+    )
+
+
+def _typed(error: Exception) -> LakemillError:
+    if isinstance(error, LakemillError):
+        return error
+    if isinstance(error, grpc.RpcError):
+        return LakemillError.from_rpc(error)
+    log.error("request crashed", exc_info=error)
+    # The text of an unforeseen error may hold anything, credentials included: it stays in the log.
+    return LakemillError(
+        Reason.INTERNAL, f"internal error ({type(error).__name__}); the service's log has trace {telemetry.trace_id()}"
+    )

@@ -1,0 +1,133 @@
+"""How a service starts, listens, calls its peers and stops."""
+
+import asyncio
+import contextlib
+import hmac
+import signal
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from lakemill.channels import CHANNEL_OPTIONS, Endpoint, is_unix
+from lakemill.errors import LakemillError, Reason
+from lakemill_common import settings, telemetry
+from lakemill_common.requests import Authorize, RequestInterceptor
+from lakemill_common.settings import SettingsError
+
+# Calls in flight get this long to end at a shutdown.
+_GRACE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Network:
+    listen: str
+    # The identity with which services call each other.
+    service_token: str = field(repr=False)
+    tls_cert: str
+    tls_key: str
+    tls_ca: str
+    # Kubernetes' gRPC probes cannot speak TLS, so health may also be served alone and in the clear.
+    health_listen: str
+
+    @classmethod
+    def from_env(cls) -> "Network":
+        network = cls(
+            listen=settings.required("LISTEN"),
+            service_token=settings.text("SERVICE_TOKEN"),
+            tls_cert=settings.text("TLS_CERT"),
+            tls_key=settings.text("TLS_KEY"),
+            tls_ca=settings.text("TLS_CA"),
+            health_listen=settings.text("HEALTH_LISTEN"),
+        )
+        if not is_unix(network.listen) and not (network.service_token and network.tls_cert and network.tls_key):
+            raise SettingsError(
+                f"refusing to listen on {network.listen} without authentication: "
+                "set LAKEMILL_SERVICE_TOKEN, LAKEMILL_TLS_CERT and LAKEMILL_TLS_KEY"
+            )
+        return network
+
+    def peer(self, address: str) -> grpc.aio.Channel:
+        return Endpoint(address, self.service_token, self.tls_ca, telemetry.trace_headers).aio_channel()
+
+    def is_service(self, token: str) -> bool:
+        """With no service token set, the socket's file permissions are the guard."""
+        return not self.service_token or hmac.compare_digest(token.encode(), self.service_token.encode())
+
+    async def services_only(self, _method: str, token: str) -> None:
+        if not self.is_service(token):
+            raise LakemillError(Reason.UNAUTHENTICATED, "only Lakemill's own services may call this address")
+
+
+@contextlib.asynccontextmanager
+async def serve(
+    network: Network, services: Mapping[str, Callable[[grpc.aio.Server], None]], authorize: Authorize
+) -> AsyncIterator[None]:
+    """Listens while the block runs. `services` maps each full service name to what adds it to a server."""
+    server = grpc.aio.server(interceptors=[RequestInterceptor(authorize)], options=CHANNEL_OPTIONS)
+    for add in services.values():
+        add(server)
+    reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    servers = [_listening(server, network.listen, _credentials(network))]
+    if network.health_listen:
+        servers.append(_listening(grpc.aio.server(), network.health_listen, None))
+    status = health.aio.HealthServicer()
+    for each in servers:
+        health_pb2_grpc.add_HealthServicer_to_server(status, each)
+        await each.start()
+    try:
+        yield
+    finally:
+        await status.enter_graceful_shutdown()
+        await asyncio.gather(*(each.stop(_GRACE_SECONDS) for each in servers))
+
+
+def run_service(name: str, main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
+    """A service's entry point. `main` gets an event that SIGTERM and SIGINT set, and returns once drained."""
+
+    async def until_stopped() -> None:
+        stopping = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        await main(stopping)
+
+    try:
+        with telemetry.started(name):
+            asyncio.run(until_stopped())
+    except SettingsError as error:
+        print(f"lakemill-{name}: {error}", file=sys.stderr)
+        sys.exit(2)
+
+
+@contextlib.asynccontextmanager
+async def in_background(*duties: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Runs the duties while the block does. One that crashes takes the block down with it."""
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(duty) for duty in duties]
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+
+
+def _credentials(network: Network) -> grpc.ServerCredentials | None:
+    if is_unix(network.listen):
+        return None
+    try:
+        return grpc.ssl_server_credentials([(Path(network.tls_key).read_bytes(), Path(network.tls_cert).read_bytes())])
+    except OSError as error:
+        raise SettingsError(f"cannot read the TLS files: {error}") from error
+
+
+def _listening(server: grpc.aio.Server, address: str, tls: grpc.ServerCredentials | None) -> grpc.aio.Server:
+    try:
+        server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
+    except RuntimeError as error:
+        raise SettingsError(f"cannot listen on {address}: it is taken, or the TLS files are not valid") from error
+    return server
