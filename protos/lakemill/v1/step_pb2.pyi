@@ -370,11 +370,14 @@ class Seed(_message.Message):
     COLUMN_TYPES_FIELD_NUMBER: _builtins.int
     DELIMITER_FIELD_NUMBER: _builtins.int
     DATE_FORMAT_FIELD_NUMBER: _builtins.int
+    ISO_DATES_ONLY_FIELD_NUMBER: _builtins.int
     csv: _builtins.bytes
     delimiter: _builtins.str
     """Empty to detect."""
     date_format: _builtins.str
     """A strptime format for dates. Empty to detect, refusing what is ambiguous."""
+    iso_dates_only: _builtins.bool
+    """Dates in any other spelling stay text."""
     @_builtins.property
     def column_types(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     def __init__(
@@ -384,10 +387,11 @@ class Seed(_message.Message):
         column_types: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         delimiter: _builtins.str = ...,
         date_format: _builtins.str = ...,
+        iso_dates_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column_types", b"column_types", "csv", b"csv", "date_format", b"date_format", "delimiter", b"delimiter"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column_types", b"column_types", "csv", b"csv", "date_format", b"date_format", "delimiter", b"delimiter", "iso_dates_only", b"iso_dates_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

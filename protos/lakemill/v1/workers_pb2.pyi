@@ -310,21 +310,27 @@ class Upkeep(_message.Message):
 
     OWNED_FIELD_NUMBER: _builtins.int
     KEEP_AFTER_SNAPSHOT_FIELD_NUMBER: _builtins.int
+    SLOTS_FIELD_NUMBER: _builtins.int
     keep_after_snapshot: _builtins.int
     """Snapshots after this one may hold commits that the catalog has not seen, and must stay."""
     @_builtins.property
     def owned(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
         """Compacted in their own slots, so not here."""
 
+    @_builtins.property
+    def slots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The slots that exist. The lease tables of others can go."""
+
     def __init__(
         self,
         *,
         owned: _abc.Iterable[_step_pb2.TableName] | None = ...,
         keep_after_snapshot: _builtins.int | None = ...,
+        slots: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_keep_after_snapshot", b"_keep_after_snapshot", "keep_after_snapshot", b"keep_after_snapshot"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_after_snapshot", b"_keep_after_snapshot", "keep_after_snapshot", b"keep_after_snapshot", "owned", b"owned"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_after_snapshot", b"_keep_after_snapshot", "keep_after_snapshot", b"keep_after_snapshot", "owned", b"owned", "slots", b"slots"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__keep_after_snapshot: _TypeAlias = _typing.Literal["keep_after_snapshot"]  # noqa: Y015
     _WhichOneofArgType__keep_after_snapshot: _TypeAlias = _typing.Literal["_keep_after_snapshot", b"_keep_after_snapshot"]  # noqa: Y015
@@ -351,6 +357,7 @@ class BuildRecord(_message.Message):
     INPUTS_FIELD_NUMBER: _builtins.int
     VOLATILITY_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
+    EARLIER_FULL_BUILD_HASH_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     materialization: _step_pb2.Materialization.ValueType
     hash: _builtins.str
@@ -368,6 +375,8 @@ class BuildRecord(_message.Message):
     volatility: _builtins.str
     seconds: _builtins.float
     """How long it took to build."""
+    earlier_full_build_hash: _builtins.str
+    """`full_build_hash` before the last write, which a rollback of that write restores."""
     @_builtins.property
     def target(self) -> _step_pb2.TableName: ...
     @_builtins.property
@@ -394,10 +403,11 @@ class BuildRecord(_message.Message):
         inputs: _abc.Iterable[_step_pb2.TableName] | None = ...,
         volatility: _builtins.str = ...,
         seconds: _builtins.float = ...,
+        earlier_full_build_hash: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "materialization", b"materialization", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "seconds", b"seconds", "target", b"target", "volatility", b"volatility", "write_snapshot", b"write_snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "earlier_full_build_hash", b"earlier_full_build_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "materialization", b"materialization", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "seconds", b"seconds", "target", b"target", "volatility", b"volatility", "write_snapshot", b"write_snapshot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -466,9 +476,12 @@ class ReportRunRequest(_message.Message):
     LOGS_FIELD_NUMBER: _builtins.int
     SYNCED_SNAPSHOT_FIELD_NUMBER: _builtins.int
     ENDING_FIELD_NUMBER: _builtins.int
+    REASSIGN_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """Rises within an attempt. A report that has been applied is ignored."""
     synced_snapshot: _builtins.int
+    reassign: _builtins.bool
+    """Asks for the assignment as it stands after this report."""
     @_builtins.property
     def lease(self) -> Global___Lease: ...
     @_builtins.property
@@ -503,10 +516,11 @@ class ReportRunRequest(_message.Message):
         logs: _abc.Iterable[_runs_pb2.LogLine] | None = ...,
         synced_snapshot: _builtins.int | None = ...,
         ending: Global___Ending | None = ...,
+        reassign: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "ending", b"ending", "lease", b"lease", "synced_snapshot", b"synced_snapshot"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "commits", b"commits", "ending", b"ending", "lease", b"lease", "logs", b"logs", "records", b"records", "sequence", b"sequence", "steps", b"steps", "synced_snapshot", b"synced_snapshot", "verified", b"verified"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "commits", b"commits", "ending", b"ending", "lease", b"lease", "logs", b"logs", "reassign", b"reassign", "records", b"records", "sequence", b"sequence", "steps", b"steps", "synced_snapshot", b"synced_snapshot", "verified", b"verified"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__synced_snapshot: _TypeAlias = _typing.Literal["synced_snapshot"]  # noqa: Y015
     _WhichOneofArgType__synced_snapshot: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot"]  # noqa: Y015
@@ -570,16 +584,17 @@ Global___Ending: _TypeAlias = Ending  # noqa: Y015
 class ReportRunResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    CANCELLED_FIELD_NUMBER: _builtins.int
-    cancelled: _builtins.bool
+    ASSIGNMENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def assignment(self) -> Global___Assignment: ...
     def __init__(
         self,
         *,
-        cancelled: _builtins.bool = ...,
+        assignment: Global___Assignment | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancelled", b"cancelled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

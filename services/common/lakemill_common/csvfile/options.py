@@ -1,0 +1,17 @@
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class CsvOptions:
+    """What the user says of a file. What is empty is worked out from the file."""
+
+    column_types: Mapping[str, str] = field(default_factory=dict)
+    delimiter: str = ""
+    date_format: str = ""
+    decimal_separator: str = ""
+    encoding: str = ""
+    # Dates in other spellings stay text.
+    iso_dates_only: bool = False
+    # Columns to leave as text if the file has them, by folded name.
+    text_columns: frozenset[str] = frozenset()

@@ -1,0 +1,58 @@
+"""A DuckDB instance as Lakemill runs it: known extensions, UTC, and closed to what it need not reach."""
+
+from collections.abc import Iterable
+from importlib import resources
+
+import duckdb
+
+from lakemill.errors import LakemillError, Reason
+from lakemill.tables import identifier, literal
+from lakemill.v1.step_pb2 import Attachment
+from lakemill_common.lake_settings import LakeSettings
+
+# What a session sets for each step. Models are single queries, and cannot set anything.
+_ADJUSTABLE = ("threads", "memory_limit", "max_temp_directory_size", "preserve_insertion_order", "file_search_path")
+
+
+def connect(settings: LakeSettings) -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "allow_persistent_secrets": False,
+        }
+    )
+    # Else a missing table named `settings` would be read from the Python variable of that name.
+    connection.execute("SET python_enable_replacements = false; SET enable_progress_bar = false")
+    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
+    for name in ("postgres_scanner", "ducklake", *(["httpfs"] if settings.uses_network else [])):
+        connection.execute(f"LOAD {literal(extension_file(name))}")
+    return connection
+
+
+def extension_file(name: str) -> str:
+    """DuckDB's signed extension, from the package that carries it, so that nothing is downloaded."""
+    folder = resources.files(f"duckdb_extension_{name}") / "extensions" / f"v{duckdb.__version__}"
+    return str(folder / f"{name}.duckdb_extension")
+
+
+def attach_database(connection: duckdb.DuckDBPyConnection, attachment: Attachment, settings: LakeSettings) -> None:
+    """Read-only. It must come before `confine`, after which DuckDB refuses to attach Postgres."""
+    if not settings.local_files and attachment.location not in settings.allowed_locations:
+        raise LakemillError(
+            Reason.PERMISSION_DENIED,
+            f"the database {attachment.alias!r} is not open to models here: "
+            "ask the operator to list it in LAKEMILL_ALLOWED_LOCATIONS",
+        )
+    kind = "postgres" if attachment.type == "postgres" else "duckdb"
+    connection.execute(
+        f"ATTACH {literal(attachment.location)} AS {identifier(attachment.alias)} (TYPE {kind}, READ_ONLY)"
+    )
+
+
+def confine(connection: duckdb.DuckDBPyConnection, settings: LakeSettings, scratch: Iterable[str] = ()) -> None:
+    """The second line of defence. The planner's check of each query is the first, and closes the rest."""
+    places = [settings.data, *settings.allowed_locations, *scratch, *(["/"] if settings.local_files else [])]
+    connection.execute("SET allowed_directories = ?", [places])
+    connection.execute("SET allowed_configs = ?", [list(_ADJUSTABLE)])
+    connection.execute("SET enable_external_access = false; SET lock_configuration = true")

@@ -1,0 +1,50 @@
+"""Opening the lake, and the shapes of its tables."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import duckdb
+
+from lakemill.tables import Table, literal
+from lakemill.v1.step_pb2 import Column
+from lakemill_common.lake_settings import ALIAS, LakeSettings
+
+
+class Lake:
+    """One connection to the lake. DuckDB crashes when two transactions of one instance run DDL at once."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self.connection = connection
+
+    @classmethod
+    def read_only(cls, connection: duckdb.DuckDBPyConnection, settings: LakeSettings) -> "Lake | None":
+        """None until a runner has created the lake."""
+        try:
+            for statement in settings.attach_sql("READ_ONLY", "CREATE_IF_NOT_EXISTS false"):
+                connection.execute(statement)
+        except duckdb.Error as error:
+            if "Existing DuckLake" in str(error):
+                return None
+            raise
+        return cls(connection)
+
+    def metadata(self, postgres_sql: str) -> list[tuple[Any, ...]]:
+        """Reads DuckLake's own tables. This ignores the snapshot that a transaction has pinned."""
+        query = f"FROM system.main.postgres_query('__ducklake_metadata_{ALIAS}', {literal(postgres_sql)})"
+        return self.connection.execute(query).fetchall()
+
+    def schema_version(self) -> int:
+        """Rises whenever any table, view or column is created, changed or dropped."""
+        [(version,)] = self.metadata("select schema_version from ducklake_snapshot order by snapshot_id desc limit 1")
+        return int(version)
+
+    def shapes(self, tables: Iterable[Table]) -> dict[Table, list[Column]]:
+        """Leaves out what is missing, and views that no longer bind."""
+        shapes = {}
+        for table in tables:
+            try:
+                relation = self.connection.sql(f"FROM {ALIAS}.{table.sql}")
+            except (duckdb.CatalogException, duckdb.BinderException, duckdb.PermissionException):
+                continue
+            shapes[table] = [Column(name=name, type=str(kind)) for name, kind, *_ in relation.description]
+        return shapes
