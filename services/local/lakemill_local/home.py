@@ -1,0 +1,114 @@
+"""The folder that holds a stack's state."""
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+import shutil
+import stat
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from lakemill_common.settings import SettingsError
+
+# A socket's path holds about 100 bytes, and appears unquoted in URLs and in Postgres' settings.
+_FIT_FOR_SOCKETS = re.compile(r"[\w/.-]{1,70}", re.ASCII)
+# Each log has one earlier generation beside it.
+_MAX_LOG_BYTES = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class Home:
+    """The CLI knows three of its files: `stack.lock`, `stack.json` and `logs/stack.log`."""
+
+    path: Path
+    sockets: Path
+
+    @classmethod
+    def open(cls, path: Path) -> "Home":
+        path = path.resolve()
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        home = cls(path, socket_folder(path))
+        for folder in (home.sockets, home.lake, home.scratch, home.postgres, home.logs):
+            make_private(folder)
+        return home
+
+    @property
+    def lake(self) -> Path:
+        return self.path / "lake"
+
+    @property
+    def scratch(self) -> Path:
+        return self.path / "scratch"
+
+    @property
+    def postgres(self) -> Path:
+        return self.path / "postgres"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    @property
+    def state(self) -> Path:
+        return self.path / "stack.json"
+
+    def socket(self, service: str) -> Path:
+        return self.sockets / f"{service}.sock"
+
+    def address(self, service: str) -> str:
+        return f"unix:{self.socket(service)}"
+
+    def log(self, name: str) -> Path:
+        return self.logs / f"{name}.log"
+
+    def lock(self) -> IO[bytes]:
+        """Held for the stack's whole life. The kernel frees it however that ends, so it is never stale."""
+        file = (self.path / "stack.lock").open("ab")
+        # The CLI holds it for an instant when it looks whether a stack is up.
+        for _ in range(20):
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return file
+            except BlockingIOError:
+                time.sleep(0.05)
+        raise SettingsError(f"a stack is already running in {self.path}")
+
+    def read_state(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.state.read_bytes()))
+        except (FileNotFoundError, ValueError):  # A power cut may leave it empty.
+            return {}
+
+    def write_state(self, state: dict[str, Any]) -> None:
+        draft = self.state.with_suffix(".new")
+        draft.write_text(json.dumps(state))
+        draft.replace(self.state)
+
+    def trim_logs(self) -> None:
+        """Copies and truncates, because the writers keep their files open, in append mode."""
+        for log in self.logs.glob("*.log"):
+            if (size := log.stat().st_size) > _MAX_LOG_BYTES:
+                with log.open("rb") as source, log.with_suffix(".log.1").open("wb") as earlier:
+                    source.seek(size - _MAX_LOG_BYTES)
+                    shutil.copyfileobj(source, earlier)
+                os.truncate(log, 0)
+
+
+def socket_folder(home: Path) -> Path:
+    """The same at every start, whatever $TMPDIR is: users keep what `lakemill attach` printed."""
+    if _FIT_FOR_SOCKETS.fullmatch(str(home)):
+        return home / "run"
+    return Path("/tmp", f"lakemill-{os.geteuid()}-{hashlib.sha256(bytes(home)).hexdigest()[:16]}")
+
+
+def make_private(folder: Path) -> None:
+    """Whoever can open the sockets is an admin, so a folder that someone else prepared is refused."""
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if {folder.lstat().st_uid, folder.stat().st_uid} != {os.geteuid()}:
+        raise SettingsError(f"{folder} belongs to another user: remove it, or set LAKEMILL_HOME to a folder of yours")
+    if stat.S_IMODE(folder.stat().st_mode) != 0o700:
+        folder.chmod(0o700)

@@ -1,0 +1,63 @@
+"""The settings of the three services: the same variables that a deployment sets."""
+
+import importlib
+import os
+import socket
+
+from lakemill_local.home import Home
+from lakemill_local.postgres import Postgres
+
+CATALOG_DATABASE, LAKE_DATABASE = "catalog", "lake"
+_PROFILES = "default,small,medium,large"
+# In the user's shell these speak of a deployment, of another Postgres or of one command.
+_NOT_INHERITED = (
+    "LAKEMILL_ADMIN_TOKEN",
+    "LAKEMILL_ADVERTISE",
+    "LAKEMILL_HEALTH_LISTEN",
+    "LAKEMILL_SERVER",
+    "LAKEMILL_SERVICE_TOKEN",
+    "LAKEMILL_TLS_",
+    "LAKEMILL_TOKEN",
+    "PGCHANNELBINDING",
+    "PGHOST",
+    "PGOPTIONS",
+    "PGPORT",
+    "PGREQUIRE",
+    "PGSERVICE",
+    "PGSSL",
+    "TRACEPARENT",
+)
+
+
+def serve(name: str, home: Home, postgres: Postgres) -> None:
+    """Runs the service in this process."""
+    for variable in [variable for variable in os.environ if variable.startswith(_NOT_INHERITED)]:
+        del os.environ[variable]
+    os.environ.update({f"LAKEMILL_{key}": value for key, value in _settings(name, home, postgres).items()})
+    importlib.import_module(f"lakemill_{name}.main").main()
+
+
+def is_listening(name: str, home: Home) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(home.socket(name))) == 0
+
+
+def _settings(name: str, home: Home, postgres: Postgres) -> dict[str, str]:
+    profiles = os.environ.get("LAKEMILL_PROFILES") or _PROFILES
+    lake = {"LAKE_URL": postgres.url(LAKE_DATABASE), "LAKE_DATA": str(home.lake)}
+    own = {
+        "planner": lake,
+        "catalog": {
+            "DATABASE_URL": postgres.url(CATALOG_DATABASE),
+            "PLANNER": home.address("planner"),
+            "KNOWN_PROFILES": profiles,
+        },
+        "runner": {
+            **lake,
+            "CATALOG": home.address("catalog"),
+            "SCRATCH": str(home.scratch),
+            "PROFILES": profiles,
+            "PYTHON_PROFILES": profiles,
+        },
+    }
+    return {"LISTEN": home.address(name), "LOCAL_FILES": "true", **own[name]}

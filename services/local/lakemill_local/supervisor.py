@@ -1,0 +1,154 @@
+"""Starts the stack's processes side by side, restarts any that ends, and stops them in order."""
+
+import contextlib
+import functools
+import gc
+import importlib
+import os
+import select
+import signal
+import sys
+import time
+from datetime import UTC, datetime
+
+from lakemill_common import settings
+from lakemill_common.settings import SettingsError
+from lakemill_local import children, services
+from lakemill_local.children import Child
+from lakemill_local.home import Home
+from lakemill_local.idleness import IdleWatch
+from lakemill_local.postgres import Postgres
+
+# Postgres refuses to start for a moment after a kill, until its old backends have noticed.
+_MAX_FAILED_STARTS = 5
+# The runner drains through the catalog, which needs Postgres. With each group, how long it may take.
+_STOP_ORDER = ((("runner",), 30.0), (("catalog", "planner"), 5.0), (("postgres",), 20.0))
+
+
+class Supervisor:
+    def __init__(self, home: Home, code_stamp: str) -> None:
+        self._home, self._code_stamp = home, code_stamp
+        self._postgres = Postgres(
+            home.postgres, home.sockets / "postgres", (services.CATALOG_DATABASE, services.LAKE_DATABASE)
+        )
+        self._children = {child.name: child for child in self._describe_children()}
+        self._idleness = IdleWatch(home.address("catalog"), settings.seconds("IDLE_TIMEOUT", "3h"), home.log("stack"))
+        self._ready = False
+        self._stop_reason = ""
+
+    def run(self) -> None:
+        os.chdir(self._home.path)
+        with self._home.lock() as lock, children.guarded(lock):
+            if earlier := self._home.read_state().get("pid"):
+                children.kill_leftovers(earlier, self._home.path)
+            wakeups = self._catch_signals()
+            try:
+                self._start(self._children["postgres"])
+                _import_shared_libraries()
+                while not self._stop_reason:
+                    self._tend()
+                    if select.select([wakeups], [], [], self._pause())[0]:
+                        os.read(wakeups, 4096)
+                _note(f"stopping: {self._stop_reason}")
+            finally:
+                self._stop()
+
+    def _describe_children(self) -> list[Child]:
+        home, postgres = self._home, self._postgres
+        return [
+            Child("postgres", postgres.serve, postgres.is_ready, home.log("postgres"), signal.SIGINT),
+            *(
+                Child(
+                    name,
+                    functools.partial(services.serve, name, home, postgres),
+                    functools.partial(services.is_listening, name, home),
+                    home.log(name),
+                )
+                for name in ("runner", "planner", "catalog")
+            ),
+        ]
+
+    def _catch_signals(self) -> int:
+        """Gives a pipe that each signal makes readable, so that a child's end is seen at once."""
+
+        def request_stop(number: int, _frame: object) -> None:
+            self._stop_reason = signal.Signals(number).name
+
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, request_stop)
+        signal.signal(signal.SIGINT, request_stop)
+        return reader
+
+    def _pause(self) -> float:
+        return 1.0 if self._ready and all(child.pid for child in self._children.values()) else 0.01
+
+    def _tend(self) -> None:
+        # Nobody could reach or stop a stack whose files someone has removed.
+        if not (self._home.state.exists() and self._home.sockets.exists()):
+            self._stop_reason = "its files were removed"
+            return
+        for child in self._children.values():
+            if child.has_just_ended():
+                self._note_end(child)
+            if not child.pid and time.monotonic() >= child.due_at:
+                self._start(child)
+        if not self._ready and all(child.is_ready() for child in self._children.values()):
+            self._ready = True
+            self._publish()
+        if self._ready:
+            self._home.trim_logs()
+            if self._idleness.is_idle():
+                self._stop_reason = "idle"
+
+    def _start(self, child: Child) -> None:
+        if child.name == "postgres":
+            self._postgres.clear_locks()
+        child.start()
+        self._publish()
+
+    def _note_end(self, child: Child) -> None:
+        if self._ready:
+            _note(f"{child.name} ended with status {child.status}: restarting it")
+        elif child.status == children.MISCONFIGURED:
+            raise SettingsError(child.last_words())
+        elif child.failures >= _MAX_FAILED_STARTS:
+            raise SettingsError(f"{child.name} does not start. The end of {child.log}:\n{child.last_words()}")
+
+    def _publish(self) -> None:
+        self._home.write_state(
+            {
+                "pid": os.getpid(),
+                "ready": self._ready,
+                "server": self._home.address("catalog"),
+                "code_stamp": self._code_stamp,
+                "processes": {name: child.pid for name, child in self._children.items()},
+            }
+        )
+
+    def _stop(self) -> None:
+        self._ready = False
+        if self._home.state.exists():
+            self._publish()
+        for names, patience_seconds in _STOP_ORDER:
+            children.stop([self._children[name] for name in names], patience_seconds)
+        self._home.state.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            self._postgres.socket_folder.rmdir()
+            self._home.sockets.rmdir()
+
+
+def _import_shared_libraries() -> None:
+    """Once and not three times, while Postgres starts. The children then share the memory too."""
+    gc.disable()
+    for module in ("lakemill_common.serving", "lakemill.v1.projects_pb2", "lakemill.v1.workers_pb2"):
+        importlib.import_module(module)
+    # A collection in a child would otherwise write to every object, and so copy its page.
+    gc.freeze()
+    gc.enable()
+
+
+def _note(text: str) -> None:
+    print(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {text}", file=sys.stderr, flush=True)

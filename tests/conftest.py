@@ -1,0 +1,37 @@
+"""Fixtures for every suite. Their modules are imported late, so that a test pays only for those that it uses."""
+
+import contextlib
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.support.postgres import private_postgres
+
+    with private_postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def stack_env():
+    """Override this in a module to give its stack `LAKEMILL_*` or `OTEL_*` settings."""
+    return {}
+
+
+@pytest.fixture(scope="module")
+def stack(stack_env):
+    from tests.support.stack import running_stack
+
+    with running_stack(**stack_env) as stack:
+        yield stack
+
+
+@pytest.fixture
+def mill(stack, tmp_path):
+    from tests.support.mill import Mill
+
+    with contextlib.closing(Mill(stack, tmp_path)) as mill:
+        yield mill
