@@ -1,0 +1,1 @@
+"""The `lakemill` command: it reads files, calls the catalog and prints."""

@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import json
 import os
+import random
 import re
 import shutil
 import stat
@@ -65,17 +66,17 @@ class Home:
     def log(self, name: str) -> Path:
         return self.logs / f"{name}.log"
 
-    def lock(self) -> IO[bytes]:
-        """Held for the stack's whole life. The kernel frees it however that ends, so it is never stale."""
+    def lock(self) -> IO[bytes] | None:
+        """Held for the stack's whole life, and freed by the kernel however that ends. None if a stack has it."""
         file = (self.path / "stack.lock").open("ab")
-        # The CLI holds it for an instant when it looks whether a stack is up.
-        for _ in range(20):
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return file
-            except BlockingIOError:
-                time.sleep(0.05)
-        raise SettingsError(f"a stack is already running in {self.path}")
+        # The CLI takes it shared, for an instant, to see whether a stack is up. Only a stack keeps others out.
+        while not _try_lock(file, fcntl.LOCK_EX):
+            if not _try_lock(file, fcntl.LOCK_SH):
+                file.close()
+                return None
+            fcntl.flock(file, fcntl.LOCK_UN)
+            time.sleep(random.uniform(0, 0.005))
+        return file
 
     def read_state(self) -> dict[str, Any]:
         try:
@@ -112,3 +113,11 @@ def make_private(folder: Path) -> None:
         raise SettingsError(f"{folder} belongs to another user: remove it, or set LAKEMILL_HOME to a folder of yours")
     if stat.S_IMODE(folder.stat().st_mode) != 0o700:
         folder.chmod(0o700)
+
+
+def _try_lock(file: IO[bytes], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

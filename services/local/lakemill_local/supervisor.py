@@ -37,9 +37,14 @@ class Supervisor:
         self._stop_reason = ""
 
     def run(self) -> None:
+        """Does nothing if the home has a stack already."""
         os.chdir(self._home.path)
-        with self._home.lock() as lock, children.guarded(lock):
-            if earlier := self._home.read_state().get("pid"):
+        if not (lock := self._home.lock()):
+            return
+        earlier = self._home.read_state().get("pid")
+        self._publish()
+        with lock, children.guarded(lock):
+            if earlier:
                 children.kill_leftovers(earlier, self._home.path)
             wakeups = self._catch_signals()
             try:

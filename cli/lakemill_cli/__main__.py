@@ -1,0 +1,3 @@
+from lakemill_cli.main import main
+
+main()

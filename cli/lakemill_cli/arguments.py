@@ -1,0 +1,104 @@
+"""Values as users type them. Each parser raises ValueError with a message for them."""
+
+import re
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from typing import Any
+
+import click
+
+from lakemill.durations import parse_duration
+from lakemill.jsonform import enum_words
+from lakemill.v1.lake_pb2 import DiffSide
+from lakemill.v1.step_pb2 import TableName
+
+_PART = r'"(?:[^"]|"")+"|[^".@]+'
+_TABLE = re.compile(rf"(?:({_PART})\.)?({_PART})(?:@(.+))?", re.DOTALL)
+_DAYS_BACK = {"today": 0, "yesterday": 1}
+
+
+def parse_side(text: str) -> DiffSide:
+    """`schema.table`, now, `@` a snapshot or `@` a time. Names may be in double quotes."""
+    if not (found := _TABLE.fullmatch(text)):
+        raise ValueError(f"{text!r} is not a table: write SCHEMA.TABLE, with double quotes around a part with . or @")
+    schema, name, past = found.groups()
+    side = DiffSide(table=TableName(schema=_unquoted(schema or "main"), name=_unquoted(name)))
+    if past and re.fullmatch(r"[0-9]{1,18}", past):
+        side.snapshot = int(past)
+    elif past:
+        side.time = past
+    return side
+
+
+def parse_table(text: str) -> TableName:
+    if (side := parse_side(text)).WhichOneof("past"):
+        raise ValueError(f"{text!r} is not a table: put double quotes around a name with @")
+    return side.table
+
+
+def parse_moment(text: str) -> datetime:
+    """A date or time in ISO form, "today", "yesterday", or how long ago. Local time unless it names a zone."""
+    now = datetime.now().astimezone()
+    if (days := _DAYS_BACK.get(text.lower())) is not None:
+        return _midnight(now.date() - timedelta(days))
+    try:
+        if re.match(r"\d{4}-", text):
+            return datetime.fromisoformat(text).astimezone()
+        return now - timedelta(seconds=parse_duration(text.removesuffix(" ago")))
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"{text!r} is not a time: write it like 2026-03-31, 2026-03-31T09:00, yesterday or 6h"
+        ) from None
+
+
+def day_of(moment: datetime) -> tuple[datetime, datetime]:
+    """From its local midnight to the next, which is not always 24 hours."""
+    return _midnight(moment.date()), _midnight(moment.date() + timedelta(1))
+
+
+def parse_limit(text: str) -> float:
+    return 0.0 if text.lower() in ("0", "none") else parse_duration(text)
+
+
+def parse_pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise ValueError(f"{text!r} is not NAME=VALUE")
+    return name, value
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+class EnumWord(click.Choice[str]):
+    """One of a protobuf enum's words, as its number."""
+
+    def __init__(self, enum: Any) -> None:
+        self._numbers = {word: number for number, word in enum_words(enum.DESCRIPTOR).items() if word}
+        super().__init__(list(self._numbers), case_sensitive=False)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value if isinstance(value, int) else self._numbers[super().convert(value, param, ctx)]
+
+
+TABLE = Parsed("schema.table", parse_table)
+MOMENT = Parsed("time", parse_moment)
+TIME_LIMIT = Parsed("duration", parse_limit)
+PAIR = Parsed("name=value", parse_pair)
+COUNT = click.IntRange(0, 2**31 - 1)
+
+
+def _midnight(day: date) -> datetime:
+    return datetime.combine(day, time()).astimezone()
+
+
+def _unquoted(part: str) -> str:
+    return part[1:-1].replace('""', '"') if part.startswith('"') else part

@@ -1,0 +1,168 @@
+"""The catalog's services, as stubs that raise `LakemillError` and ride out a restart."""
+
+import functools
+import os
+import re
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+import grpc
+
+from lakemill.channels import Endpoint
+from lakemill.errors import LakemillError, Reason
+from lakemill.v1.access_pb2 import GetStatusRequest
+from lakemill.v1.access_pb2_grpc import AccessServiceStub
+from lakemill.v1.lake_pb2_grpc import LakeServiceStub
+from lakemill.v1.manifest_pb2 import ProjectSource
+from lakemill.v1.projects_pb2_grpc import ProjectServiceStub
+from lakemill.v1.runs_pb2_grpc import RunServiceStub
+from lakemill_cli.local_stack import LocalStack, StackState, code_stamp
+from lakemill_cli.refusal import RefusalError
+
+Response = TypeVar("Response")
+
+# A local service that died is back within this time. A named server that does not answer is more likely a typo.
+_LOCAL_PATIENCE_SECONDS, _REMOTE_PATIENCE_SECONDS = 20.0, 2.0
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+_PAGE_SIZE = 500
+
+
+class Client:
+    def __init__(self, server: str, stack: LocalStack | None = None) -> None:
+        self._stack = stack
+        token = "" if stack else os.environ.get("LAKEMILL_TOKEN", "").strip()
+        if not (token.isascii() and token.isprintable()):
+            raise RefusalError("LAKEMILL_TOKEN is not a token: 'lakemill token create' makes one")
+        ca_file = os.environ.get("LAKEMILL_TLS_CA", "")
+        headers = {"traceparent": _traceparent()}
+        self.endpoint = Endpoint(server, token, ca_file, lambda: headers)
+        self._channel = self.endpoint.channel()
+        patient = cast(grpc.Channel, _PatientChannel(self._channel, self._attempt))
+        self.projects = ProjectServiceStub(patient)
+        self.runs = RunServiceStub(patient)
+        self.lake = LakeServiceStub(patient)
+        self.access = AccessServiceStub(patient)
+
+    @classmethod
+    def local(cls, stack: LocalStack, note: Callable[[str], None]) -> "Client":
+        """Restarts a stack that runs other code than this command's, unless that would interrupt its work."""
+        state = stack.ensure()
+        if state.code_stamp != code_stamp():
+            if _is_busy(state):
+                note("note: the local stack runs older code, and will restart once it has no work in progress")
+            else:
+                stack.stop(state.pid)
+                state = stack.ensure()
+        return cls(state.server, stack)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def with_wanted_env(self, method: Callable[[Any], Response], request: Any) -> Response:
+        """Calls again with the environment variables that the project's templates read, and with no others."""
+        source: ProjectSource = request.source
+        while True:
+            try:
+                return method(request)
+            except LakemillError as error:
+                wanted = {each.message for each in error.diagnostics if each.code == "wanted_env"}
+                if not (wanted := wanted - {*source.env, *source.unset_env}):
+                    raise
+            if "LAKEMILL_TOKEN" in wanted:
+                raise RefusalError("a template reads LAKEMILL_TOKEN, which would be stored with the project: remove it")
+            source.env.update({name: os.environ[name] for name in wanted if name in os.environ})
+            source.unset_env.extend(sorted(wanted - os.environ.keys()))
+
+    def pages(self, method: Callable[[Any], Response], request: Any, limit: int = 0) -> Response:
+        """All the pages as one response, or as many as hold `limit` items."""
+        whole: Any = None
+        count = 0
+        while True:
+            request.page_size = min(limit - count, _PAGE_SIZE) if limit else _PAGE_SIZE
+            page: Any = method(request)
+            count += len(getattr(page, page.DESCRIPTOR.fields[0].name))
+            if whole is None:
+                whole = page
+            else:
+                whole.MergeFrom(page)
+            whole.next_page_token = request.page_token = page.next_page_token
+            if not page.next_page_token or 0 < limit <= count:
+                return cast(Response, whole)
+
+    def _attempt(self, call: Callable[[], Response], repeatable: bool) -> Response:
+        deadline = time.monotonic() + (_LOCAL_PATIENCE_SECONDS if self._stack else _REMOTE_PATIENCE_SECONDS)
+        while True:
+            try:
+                return call()
+            except grpc.RpcError as error:
+                failure = LakemillError.from_rpc(error)
+                if failure.reason != Reason.UNAVAILABLE:
+                    raise failure from error
+                if not repeatable or time.monotonic() > deadline:
+                    raise self._unavailable(failure) from error
+            time.sleep(0.1)
+            if self._stack:
+                self._stack.ensure()
+
+    def _unavailable(self, failure: LakemillError) -> LakemillError:
+        check = f"see the logs in {self._stack.home / 'logs'}" if self._stack else "check --server or LAKEMILL_SERVER"
+        return LakemillError(Reason.UNAVAILABLE, f"{self.endpoint.address} is unavailable: {check} ({failure})")
+
+
+class _PatientChannel:
+    def __init__(self, channel: Any, attempt: Callable[[Callable[[], Any], bool], Any]) -> None:
+        self._channel, self._attempt = channel, attempt
+
+    def unary_unary(self, path: str, **options: Any) -> Callable[[Any], Any]:
+        method = self._channel.unary_unary(path, **options)
+
+        def call(request: Any) -> Any:
+            if hasattr(request, "request_id") and not request.request_id:
+                request.request_id = str(uuid.uuid4())
+            # Every other call either reads, sets a state, or acts once for its request id.
+            return self._attempt(functools.partial(method, request), not path.endswith("/CreateToken"))
+
+        return call
+
+    def unary_stream(self, path: str, **options: Any) -> Callable[..., Iterator[Any]]:
+        method = self._channel.unary_stream(path, **options)
+
+        def begin(request: Any, timeout: float | None) -> tuple[Any, Any]:
+            stream = method(request, timeout=timeout)
+            return stream, next(stream, None)
+
+        def call(request: Any, timeout: float | None = None) -> Iterator[Any]:
+            """Once a message has been passed on, only the caller knows whether it may start again."""
+            stream, message = self._attempt(functools.partial(begin, request, timeout), True)
+            try:
+                while message is not None:
+                    yield message
+                    message = self._attempt(lambda: next(stream, None), False)
+            finally:
+                stream.cancel()
+
+        return call
+
+    def stream_unary(self, path: str, **options: Any) -> Callable[[Iterator[Any]], Any]:
+        method = self._channel.stream_unary(path, **options)
+        return lambda requests: self._attempt(functools.partial(method, requests), False)
+
+
+def _traceparent() -> str:
+    """The caller's trace, such as an orchestrator's, else a new one for this command."""
+    given = os.environ.get("TRACEPARENT", "")
+    return given if _TRACEPARENT.fullmatch(given) else f"00-{os.urandom(16).hex()}-{os.urandom(8).hex()}-01"
+
+
+def _is_busy(state: StackState) -> bool:
+    """A stack that cannot say counts as busy: its runner may be at work while its catalog restarts."""
+    client = Client(state.server)
+    try:
+        status = client.access.GetStatus(GetStatusRequest())
+    except LakemillError:
+        return True
+    finally:
+        client.close()
+    return bool(status.running_runs or any(runner.busy_sessions for runner in status.runners))

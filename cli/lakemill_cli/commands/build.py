@@ -1,0 +1,92 @@
+"""`build`, `test` and `freshness`: runs of a working folder."""
+
+from pathlib import Path
+
+import click
+
+from lakemill.v1.manifest_pb2 import ProjectSource, Selection
+from lakemill.v1.projects_pb2 import ApplyProjectRequest, ProjectSettings
+from lakemill.v1.runs_pb2 import RUN_KIND_BUILD, RUN_KIND_FRESHNESS, RUN_KIND_TEST, CreateRunRequest, RunOptions
+from lakemill_cli import options, running
+from lakemill_cli.app import App, command
+from lakemill_cli.commands.plan import send
+from lakemill_cli.views import plans
+
+
+@command()
+@options.source
+@options.selection
+@options.building
+@options.environment
+@click.option("--full", is_flag=True, help="With --env: build every model, not only what differs from production.")
+@options.run_results
+@options.applying
+@options.settings
+def build(
+    app: App,
+    source: ProjectSource,
+    selection: Selection,
+    run_options: RunOptions,
+    environment: str,
+    full: bool,
+    run_results: Path | None,
+    request: ApplyProjectRequest,
+    settings: ProjectSettings,
+) -> int:
+    """Store DIR as a version, build and test what has changed, and wait. Ctrl-C cancels the run.
+
+    With --env, build DIR into schemas of that environment, and leave production and its version alone.
+    """
+    run = CreateRunRequest(kind=RUN_KIND_BUILD, selection=selection, options=run_options)
+    if environment:
+        if settings.ListFields() or request != ApplyProjectRequest(name=request.name):
+            raise click.UsageError("--env stores nothing, so it takes none of the options of 'apply' but --name")
+        run.MergeFrom(
+            CreateRunRequest(project=request.name, source=source, environment=environment, build_everything=full)
+        )
+    elif full:
+        raise click.UsageError("--full goes with --env. Did you mean --full-refresh or --force?")
+    else:
+        applied = send(app, request, source, settings)
+        app.out.note(*[plans.headline(applied)] * applied.created, *plans.orphans(applied))
+        # That very version, whatever someone else applies meanwhile.
+        run.project, run.version = applied.project.id, applied.version.number
+    return running.carry_out(app, lambda: running.create(app, run), run_results=run_results)
+
+
+@command()
+@options.source
+@options.name
+@options.selection
+@options.checking
+@options.environment
+@options.run_results
+def test(
+    app: App,
+    source: ProjectSource,
+    name: str,
+    selection: Selection,
+    run_options: RunOptions,
+    environment: str,
+    run_results: Path | None,
+) -> int:
+    """Run the tests in DIR, those of sources too, against the tables as they are. Builds nothing."""
+    request = CreateRunRequest(
+        kind=RUN_KIND_TEST,
+        project=name,
+        source=source,
+        selection=selection,
+        options=run_options,
+        environment=environment,
+    )
+    return running.carry_out(app, lambda: running.create(app, request), run_results=run_results)
+
+
+@command()
+@options.source
+@options.name
+@options.selection
+def freshness(app: App, source: ProjectSource, name: str, selection: Selection) -> int:
+    """Check each source in DIR against its warn_after and error_after."""
+    request = CreateRunRequest(kind=RUN_KIND_FRESHNESS, project=name, source=source, selection=selection)
+    return running.carry_out(app, lambda: running.create(app, request))

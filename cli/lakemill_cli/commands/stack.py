@@ -1,0 +1,81 @@
+"""`up`, `down` and `status`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from lakemill.jsonform import to_json, word
+from lakemill.v1.access_pb2 import GetStatusRequest, GetStatusResponse, Role
+from lakemill_cli.app import App, command
+from lakemill_cli.listing import Listing, facts
+from lakemill_cli.local_stack import LocalStack, StackState
+
+
+@command()
+def up(app: App) -> None:
+    """Start the local stack, if it is not running. Any command that needs it does the same."""
+    app.server = ""
+    server, stack = app.client.endpoint.address, LocalStack.of_user()
+    state = stack.ensure()
+    _print(app, _describe(stack, state), iter([f"The local stack is up: process {state.pid}, at {server}"]))
+
+
+@command()
+def down(app: App) -> None:
+    """Stop the local stack. A run in progress commits what it has done, and goes on at the next start."""
+    stack = LocalStack.of_user()
+    if state := stack.settled_state():
+        stack.stop(state.pid)
+    _print(
+        app, _describe(stack, None), iter(["Stopped the local stack." if state else "The local stack is not running."])
+    )
+
+
+@command()
+def status(app: App) -> None:
+    """Show whether the stack is up, with its runners and its queue. It never starts the stack."""
+    stack = LocalStack.of_user()
+    state = stack.settled_state()
+    if app.server and not (state and state.server == app.server):
+        data: dict[str, Any] = {"running": True, "pid": None, "server": app.server, "home": None}
+    else:
+        data = _describe(stack, state)
+    if not (app.server or (state and state.ready)):
+        _print(app, data, facts(state="starting or stopping" if state else "stopped", home=data["home"]))
+        return
+    app.server = data["server"]
+    response = app.client.access.GetStatus(GetStatusRequest())
+    _print(app, {**data, **to_json(response)}, _status(data, response))
+
+
+def _describe(stack: LocalStack, state: StackState | None) -> dict[str, Any]:
+    return {
+        "running": state is not None,
+        "pid": state and state.pid,
+        "server": state and state.server,
+        "home": str(stack.home),
+        "processes": state.processes if state else {},
+    }
+
+
+def _print(app: App, data: dict[str, Any], prose: Iterator[str]) -> None:
+    header = ("running", "pid", "server", "home")
+    app.out.result(data, Listing(header, [[data[name] for name in header]]), prose)
+
+
+def _status(data: dict[str, Any], response: GetStatusResponse) -> Iterator[str]:
+    yield from facts(
+        state="running",
+        pid=str(data["pid"] or ""),
+        server=data["server"],
+        home=data["home"],
+        version=response.version,
+        identity=f"{response.identity} ({word(Role, response.role)})",
+        runs=f"{response.running_runs} running, {response.queued_runs} queued",
+        scheduled_projects=response.scheduled_projects,
+    )
+    yield ""
+    rows = (
+        (x.id, ", ".join(p.name for p in x.profiles), x.busy_sessions, x.max_sessions, "yes" if x.draining else "")
+        for x in response.runners
+    )
+    yield from Listing(("runner", "profiles", "busy", "sessions", "draining"), rows, "No runner is alive.").lines()

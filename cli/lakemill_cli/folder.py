@@ -1,0 +1,140 @@
+"""A project's folder, read into the message that the catalog takes."""
+
+import os
+import posixpath
+import re
+import subprocess
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from lakemill.v1.manifest_pb2 import ProjectSource
+from lakemill_cli.refusal import RefusalError
+
+MAX_FILES, MAX_BYTES = 20_000, 256 * 2**20
+
+_CODE = (".sql", ".py", ".yml", ".yaml", ".md")
+_PROJECT_FILES = ("lakemill.yml", "dbt_project.yml")
+_IGNORE_FILES = (".lakemillignore", ".dbtignore")
+_NEVER_ENTERED = frozenset({"__pycache__", "node_modules", "dbt_packages"})
+# What marks a virtual environment, a conda environment, dbt's output and a LAKEMILL_HOME, whatever they are called.
+_MARKS = frozenset({"pyvenv.cfg", "conda-meta", "partial_parse.msgpack", "stack.lock"})
+_COMMIT = re.compile(r"[0-9a-f]{40,64}")
+
+
+def read_source(folder: Path, variables: Mapping[str, str] | None = None) -> ProjectSource:
+    folder = folder.resolve()
+    if not folder.is_dir():
+        raise RefusalError(f"{folder} is not a folder: name a project's folder, or make one with 'lakemill init'")
+    source = ProjectSource(folder=str(folder), vars=variables, git_commit=git_commit(folder))
+    # Sizes first, so that a folder that is too large is refused before anything is read.
+    for path in _within_limits(folder, _Walk(folder).files()):
+        with open(f"{folder}/{path}", "rb", buffering=0) as file:  # noqa: PTH123 - pathlib would double the time.
+            source.files.add(path=path, content=file.readall())
+    return source
+
+
+def git_commit(folder: Path) -> str:
+    """Empty outside a repository. The usual layout is read directly, which spares every build a subprocess."""
+    git = next((each / ".git" for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+    if not git:
+        return ""
+    try:
+        head = (git / "HEAD").read_text().strip()
+        commit = (git / head.removeprefix("ref: ")).read_text() if head.startswith("ref: ") else head
+    except OSError:
+        try:
+            commit = subprocess.run(["git", "rev-parse", "HEAD"], cwd=folder, capture_output=True, text=True).stdout
+        except FileNotFoundError:
+            return ""
+    return found[0] if (found := _COMMIT.match(commit)) else ""
+
+
+class _Walk:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        paths = _path_settings(root)
+        self._seed_folders = tuple(paths.get("seed-paths", ()))
+        # Only in a dbt project: elsewhere, folders of these names may hold models.
+        outputs = ["target/", "logs/"] if (root / "dbt_project.yml").exists() else []
+        self._skipped = {*outputs, *paths.get("target-path", ()), *paths.get("packages-install-path", ())}
+        self._is_ignored = _ignore_rules(root)
+
+    def files(self) -> Iterator[tuple[str, int]]:
+        """The path and size of each file to send."""
+        # With each folder, the real places that led to it: a link back to one of them would loop.
+        pending: list[tuple[str, tuple[Path, ...]]] = [("", (self._root,))]
+        while pending:
+            prefix, above = pending.pop()
+            with os.scandir(self._root / prefix) as listing:
+                entries = [entry for entry in listing if not entry.name.startswith(".")]
+            if prefix and any(entry.name in _MARKS for entry in entries):
+                continue
+            for entry in entries:
+                path = prefix + entry.name
+                if not entry.is_dir():
+                    if self._is_wanted(path) and (entry.is_file() or entry.is_symlink()):
+                        yield path, entry.stat().st_size
+                elif self._is_entered(entry.name, f"{path}/"):
+                    real = Path(entry.path).resolve() if entry.is_symlink() else above[-1] / entry.name
+                    if not (entry.is_symlink() and any(place.is_relative_to(real) for place in above)):
+                        pending.append((f"{path}/", (*above, real)))
+
+    def _is_entered(self, name: str, path: str) -> bool:
+        return name not in _NEVER_ENTERED and path not in self._skipped and not self._is_ignored(path)
+
+    def _is_wanted(self, path: str) -> bool:
+        lowered = path.lower()
+        is_seed = lowered.endswith(".csv") and ("/seeds/" in f"/{lowered}" or path.startswith(self._seed_folders))
+        return (is_seed or lowered.endswith(_CODE)) and not self._is_ignored(path)
+
+
+def _within_limits(folder: Path, files: Iterator[tuple[str, int]]) -> list[str]:
+    paths, total = [], 0
+    for path, size in files:
+        paths.append(path)
+        total += size
+        if len(paths) > MAX_FILES:
+            raise RefusalError(
+                f"{folder} has more than {MAX_FILES:,} project files: "
+                "name the project's own folder, or list what to leave out in .lakemillignore"
+            )
+        if total > MAX_BYTES:
+            raise RefusalError(
+                f"{folder} has more than {MAX_BYTES >> 20} MB of project files, counting {path}: "
+                "bring large data in with 'lakemill load', and not as a seed"
+            )
+        if not path.isprintable() and re.search("[\ud800-\udfff]", path):
+            raise RefusalError(f"the name of {path} is not UTF-8: rename the file")
+    return sorted(paths)
+
+
+def _path_settings(root: Path) -> dict[str, list[str]]:
+    """The project file's folders, each as a prefix of paths. The planner reports what is wrong with that file."""
+    content = next((path.read_bytes() for name in _PROJECT_FILES if (path := root / name).is_file()), b"")
+    if b"-path" not in content:
+        return {}
+    import yaml
+
+    try:
+        settings = yaml.load(content, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError):
+        return {}
+    return {
+        key: [
+            f"{posixpath.normpath(path)}/".removeprefix("./")
+            for path in (value if isinstance(value, list) else [value])
+            if isinstance(path, str)
+        ]
+        for key, value in (settings.items() if isinstance(settings, dict) else ())
+        if "-path" in key
+    }
+
+
+def _ignore_rules(root: Path) -> Callable[[str], bool]:
+    files = [path for name in _IGNORE_FILES if (path := root / name).is_file()]
+    if not files:
+        return lambda _path: False
+    import pathspec
+
+    lines = [line for path in files for line in path.read_text("utf-8-sig").splitlines()]
+    return pathspec.GitIgnoreSpec.from_lines(lines).match_file

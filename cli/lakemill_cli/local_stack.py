@@ -1,0 +1,149 @@
+"""Finds, starts and stops the user's local stack, whose supervisor is `python -m lakemill_local`."""
+
+import contextlib
+import fcntl
+import importlib.util
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from lakemill_cli.refusal import RefusalError
+
+_SERVER_PACKAGES = ("lakemill", *(f"lakemill_{part}" for part in ("common", "planner", "catalog", "runner", "local")))
+# Either may include Postgres' crash recovery, or a runner's last commit.
+_PATIENCE_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class StackState:
+    """What the supervisor publishes in `stack.json`."""
+
+    pid: int
+    ready: bool
+    server: str
+    code_stamp: str
+    processes: dict[str, int]
+
+
+class LocalStack:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self._log = home / "logs" / "stack.log"
+        self._launched: subprocess.Popen[bytes] | None = None
+        self._log_offset = 0
+
+    @classmethod
+    def of_user(cls) -> "LocalStack":
+        if not (home := os.environ.get("LAKEMILL_HOME")):
+            import platformdirs
+
+            home = platformdirs.user_data_dir("lakemill")
+        return cls(Path(home).expanduser().resolve())
+
+    def state(self) -> StackState | None:
+        """None when no stack runs. A file that a crash or a reboot left counts for nothing without the lock."""
+        if not self._is_locked():
+            return None
+        try:
+            published = json.loads((self.home / "stack.json").read_bytes())
+            return StackState(**{field: published[field] for field in StackState.__annotations__})
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def settled_state(self) -> StackState | None:
+        """Waits out the instant in which a stack holds the lock and has published nothing, or has just died."""
+        for _ in self._patiently("answer"):
+            if (state := self.state()) or not self._is_locked():
+                break
+        return state
+
+    def launch(self) -> None:
+        """Starts a stack if none runs, and does not wait. If commands race, the supervisors' lock picks one."""
+        if self._is_locked() or (self._launched and self._launched.poll() is None):
+            return
+        self._prepare_home()
+        with self._log.open("ab") as log:
+            self._log_offset = log.tell()
+            # -P and the new folder: no file beside the user's models can stand in for a module.
+            self._launched = subprocess.Popen(
+                [sys.executable, "-P", "-m", "lakemill_local", self.home, code_stamp()],
+                cwd=self.home,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def ensure(self) -> StackState:
+        """A stack that is ready, started now if need be."""
+        for _ in self._patiently("start"):
+            if self._launched and self._launched.poll() is not None:
+                failed, self._launched = self._launched.returncode > 0, None
+                if failed:
+                    words = self._log.read_bytes()[self._log_offset :].decode(errors="replace").strip()
+                    raise RefusalError(f"the local stack did not start: {words}")
+            # A supervisor that lost a race must have gone, or it could start a stack after the next `down`.
+            if (state := self.state()) and state.ready and (not self._launched or self._launched.pid == state.pid):
+                return state
+            self.launch()
+        raise AssertionError("unreachable")
+
+    def stop(self, pid: int) -> None:
+        """Stops that very stack, and not one that another command has started since."""
+        for attempt in self._patiently("stop"):
+            state = self.state()
+            if state.pid != pid if state else not self._is_locked():
+                return
+            if state and not attempt:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGTERM)
+
+    def _is_locked(self) -> bool:
+        try:
+            with (self.home / "stack.lock").open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    def _prepare_home(self) -> None:
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = self.home / "stack.lock"
+        # As after `sudo -E lakemill`: root's files would lock the owner out of their own stack.
+        if lock.exists() and lock.stat().st_uid != os.geteuid():
+            raise RefusalError(f"{self.home} holds another user's stack: set LAKEMILL_HOME to a folder of yours")
+        self._log.parent.mkdir(mode=0o700, exist_ok=True)
+
+    def _patiently(self, verb: str) -> Iterator[int]:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        for attempt in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count()):
+            yield attempt
+            time.sleep(0.01)
+        raise RefusalError(
+            f"the local stack did not {verb} in {_PATIENCE_SECONDS} s: see the logs in {self._log.parent}"
+        )
+
+
+def code_stamp() -> str:
+    """Changes when the services' code is upgraded or edited. It takes about a millisecond."""
+    stamp = 0
+    for package in _SERVER_PACKAGES:
+        spec = importlib.util.find_spec(package)
+        assert spec is not None
+        assert spec.origin is not None
+        for folder, subfolders, files in os.walk(Path(spec.origin).parent):
+            subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
+            for path in (f"{folder}/{name}" for name in sorted(files) if name.endswith((".py", ".sql"))):
+                with contextlib.suppress(FileNotFoundError):
+                    stamp = zlib.crc32(os.fsencode(f"{path} {os.stat(path).st_mtime_ns}"), stamp)  # noqa: PTH116
+    return f"{stamp:08x}"

@@ -1,0 +1,133 @@
+"""Groups of options that several commands share. Each group reaches a command as one finished value."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from lakemill.v1.manifest_pb2 import ProjectSource, Selection
+from lakemill.v1.projects_pb2 import ApplyProjectRequest, ProjectSettings
+from lakemill.v1.runs_pb2 import RunOptions
+from lakemill_cli.arguments import PAIR, TIME_LIMIT
+from lakemill_cli.folder import read_source
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class OptionGroup:
+    """A decorator: it adds `params` to a command, and passes `make(**their values)` as `argument`."""
+
+    def __init__(self, argument: str, make: Callable[..., object], *params: click.Parameter) -> None:
+        self._argument, self._make, self._params = argument, make, params
+
+    def __call__(self, function: Callable[..., int | None]) -> Callable[..., int | None]:
+        @functools.wraps(function)
+        def gather(*args: Any, **values: Any) -> int | None:
+            own = {param.name: values.pop(param.name) for param in self._params if param.name}
+            return function(*args, **values, **{self._argument: self._make(**own)})
+
+        vars(gather)["__click_params__"] = [*vars(function).get("__click_params__", []), *reversed(self._params)]
+        return gather
+
+
+def _option(names: str, help_text: str, **settings: Any) -> click.Option:
+    return click.Option(names.split(), help=help_text, **settings)
+
+
+def _flag(names: str, help_text: str) -> click.Option:
+    return _option(names, help_text, is_flag=True)
+
+
+def _source(folder: str, variables: tuple[tuple[str, str], ...]) -> ProjectSource:
+    context = click.get_current_context()
+    if not Path(folder).is_dir() and context.params.get("select"):
+        context.fail(f"{folder!r} is not a folder. To select several models, quote them: --select 'a b'")
+    return read_source(Path(folder), dict(variables))
+
+
+def _settings(clear_cron: bool, enable: bool, disabled: bool, **given: Any) -> ProjectSettings:
+    if enable and disabled:
+        raise click.UsageError("give --enable or --disabled, not both")
+    if clear_cron and given["cron"]:
+        raise click.UsageError("give --cron or --clear-cron, not both")
+    given |= {"cron": "" if clear_cron else given["cron"], "enabled": enable if enable or disabled else None}
+    return ProjectSettings(**given)
+
+
+source = OptionGroup(
+    "source",
+    _source,
+    click.Argument(["folder"], metavar="[DIR]", default=".", type=click.Path()),
+    _option("--var variables", "Set a variable of the templates. The value is YAML.", type=PAIR, multiple=True),
+)
+
+name = click.option("--name", default="", help="The project's name, in place of the project file's or the folder's.")
+
+selection = OptionGroup(
+    "selection",
+    Selection,
+    _option(
+        "--select -s", "Only these models: m, +m, m+, a folder, tag:t, source:s.", multiple=True, metavar="SELECTOR"
+    ),
+    _option("--exclude", "All but these models.", multiple=True, metavar="SELECTOR"),
+)
+
+settings = OptionGroup(
+    "settings",
+    _settings,
+    _option("--description", "What the project is for. '' clears it."),
+    _option("--display-name", "The name that the web page shows."),
+    _option("--compute-profile", "The size of its sessions, such as small or large. 'default' resets it."),
+    _option("--cron", "Run on this schedule, such as '0 * * * *'."),
+    _option("--cron-timezone", "The schedule's time zone, such as Europe/Paris."),
+    _flag("--clear-cron", "Remove the schedule."),
+    _option("--full-refresh-cron", "Fully refresh on this schedule. '' clears it."),
+    _option("--on-change/--no-on-change", "Run when a source table gets a new commit.", default=None),
+    _flag("--enable", "Resume the schedule."),
+    _flag("--disabled", "Pause the schedule."),
+    _option("--failure-webhook", "POST to this URL when a run fails. '' clears it.", metavar="URL"),
+    _option("--run-time-limit run_timeout_seconds", "The project's limit for a run. 0 for none.", type=TIME_LIMIT),
+    _option("--step-time-limit step_timeout_seconds", "The project's limit for a step. 0 for none.", type=TIME_LIMIT),
+)
+
+# `source` and `settings` are filled in by the command.
+applying = OptionGroup(
+    "request",
+    ApplyProjectRequest,
+    _option("--name", "The project's name, in place of the project file's or the folder's."),
+    _option("--default-schema", "The schema of models that name none."),
+    _flag("--adopt", "Take over tables that the project did not build, or a project applied from another folder."),
+    _flag("--allow-breaking", "Go ahead although a contract breaks, or another project loses a column."),
+    _option("--share-with", "Share a new project with this identity.", multiple=True, metavar="IDENTITY"),
+)
+
+_CHECKING = (
+    _flag("--fail-fast", "Stop at the first failure."),
+    _flag("--store-failures", "Keep each failed test's rows in a table."),
+    _option("--threads", "Use up to this many sessions at once.", type=click.IntRange(1, 1024), metavar="N"),
+    _option("--timeout run_timeout_seconds", "Fail this run after so long, such as 30m.", type=TIME_LIMIT),
+    _option("--step-timeout step_timeout_seconds", "Fail a step of this run after so long.", type=TIME_LIMIT),
+)
+
+checking = OptionGroup("run_options", RunOptions, *_CHECKING)
+
+building = OptionGroup(
+    "run_options",
+    RunOptions,
+    _flag("--full-refresh", "Rebuild incremental models from scratch."),
+    _flag("--force", "Rebuild models although nothing has changed."),
+    _flag("--atomic", "Commit all the models or none."),
+    *_CHECKING,
+)
+
+environment = click.option("--env", "environment", default="", metavar="NAME", help="An environment, not production.")
+
+run_results = click.option(
+    "--run-results",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the outcome to this file, in the shape of dbt's run_results.json.",
+)
+
+waiting = click.option("--wait/--no-wait", default=True, help="Wait for the run to end. On by default.")

@@ -1,0 +1,39 @@
+"""What the commands that start a run have in common: queue it, wait, print the outcome, give the exit code."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from lakemill.v1.runs_pb2 import RUN_STATE_SUCCEEDED, CreateRunRequest, Run
+from lakemill_cli.app import CHECK_FAILED, INTERRUPTED, App
+from lakemill_cli.views import runs as views
+from lakemill_cli.watching import Waiter
+
+
+def create(app: App, request: CreateRunRequest) -> Run:
+    response = app.client.with_wanted_env(app.client.runs.CreateRun, request)
+    app.out.warn(response.warnings)
+    return response.run
+
+
+def carry_out(app: App, queue: Callable[[], Run], wait: bool = True, run_results: Path | None = None) -> int:
+    if not wait:
+        run = queue()
+        app.out.result({"run": run}, views.runs([run]), [f"queued: run {run.id}. Follow it: lakemill logs -f {run.id}"])
+        return 0
+    waiter = Waiter(app.client, app.out)
+    run = waiter.wait(queue)
+    app.out.result({"run": run}, views.outcome_listing(run), views.outcome(run))
+    if run_results:
+        from lakemill_cli.reports.run_results import render
+
+        write_report(run_results, render(run))
+    return exit_code(run, waiter)
+
+
+def exit_code(run: Run, waiter: Waiter) -> int:
+    return 0 if run.state == RUN_STATE_SUCCEEDED else INTERRUPTED if waiter.interrupted else CHECK_FAILED
+
+
+def write_report(path: Path, content: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content, "utf-8")

@@ -1,0 +1,215 @@
+"""Runs, their steps and their tests."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from lakemill.jsonform import word
+from lakemill.v1 import runs_pb2 as pb
+from lakemill.v1.runs_pb2 import LogLine, Run, RunKind, RunState, StepResult, StepState, TestResult, Verdict
+from lakemill.v1.step_pb2 import Materialization
+from lakemill_cli.listing import Cell, Listing, facts, shown
+from lakemill_cli.text import counted, duration, indented, safe_line
+
+_STATES = ("built", "unchanged", "failed", "skipped", "cancelled")
+
+
+def runs(listed: Iterable[Run]) -> Listing:
+    header = ("id", "project", "kind", "state", "env", "version", "trigger", "created", "duration", "steps", "detail")
+    rows = (
+        (
+            run.id,
+            run.project,
+            word(RunKind, run.kind),
+            word(RunState, run.state),
+            run.environment,
+            run.version or None,
+            run.trigger,
+            run.create_time,
+            seconds(run),
+            tally(run),
+            _first_line(next(map(why, run.steps), "") or run.error or run.waiting_for),
+        )
+        for run in listed
+    )
+    return Listing(header, rows, "No runs.")
+
+
+def steps(run: Run) -> Listing:
+    header = ("model", "state", "materialized", "target", "rows", "duration", "runner", "session", "reason")
+    rows = (
+        (
+            step.model,
+            word(StepState, step.state),
+            word(Materialization, step.materialization),
+            step.target,
+            step.rows if step.HasField("rows") else None,
+            step.seconds or None,
+            step.runner,
+            step.session,
+            _first_line(why(step)),
+        )
+        for step in run.steps
+    )
+    return Listing(header, rows)
+
+
+def tests(run: Run) -> Listing:
+    rows = (
+        (step.model, test.name, word(Verdict, test.verdict), test.failing_rows or None, test.stored_in)
+        for step in run.steps
+        for test in step.tests
+    )
+    return Listing(("model", "test", "verdict", "failing_rows", "stored_in"), rows, "No tests ran.")
+
+
+def freshness(run: Run) -> Listing:
+    rows = (
+        (
+            step.model.removeprefix("source:"),
+            word(Verdict, step.freshness.verdict) or word(StepState, step.state),
+            step.freshness.loaded_time,
+            step.freshness.age_seconds if step.freshness.HasField("loaded_time") else None,
+        )
+        for step in run.steps
+    )
+    return Listing(("source", "verdict", "loaded", "age"), rows, "No source has a freshness limit.")
+
+
+def logs(lines: Iterable[LogLine]) -> Listing:
+    return Listing(("time", "level", "model", "message"), ((x.time, x.level, x.model, x.message) for x in lines))
+
+
+def log_line(line: LogLine) -> str:
+    return f"{shown(line.time)}  {line.level:<7}  {f'{line.model}: ' if line.model else ''}{line.message}"
+
+
+def outcome_listing(run: Run) -> Listing:
+    return {pb.RUN_KIND_TEST: tests, pb.RUN_KIND_FRESHNESS: freshness}.get(run.kind, steps)(run)
+
+
+def outcome(run: Run) -> Iterator[str]:
+    """What closes a command that waited. A build's steps went by as progress."""
+    if run.kind in (pb.RUN_KIND_TEST, pb.RUN_KIND_FRESHNESS):
+        yield from outcome_listing(run).lines()
+    yield from problems(run)
+    yield summary(run)
+    if run.state == pb.RUN_STATE_FAILED and run.kind == pb.RUN_KIND_BUILD:
+        yield f"After changing a model, build again. After fixing the data: lakemill retry {run.id}"
+
+
+def details(run: Run) -> Iterator[str]:
+    yield from facts(
+        run=run.id,
+        project=run.project,
+        environment=run.environment,
+        kind=word(RunKind, run.kind),
+        state=word(RunState, run.state),
+        waiting_for=run.waiting_for,
+        version=run.version or None,
+        definition=run.definition_hash,
+        selected=" ".join(run.selection.select),
+        excluded=" ".join(run.selection.exclude),
+        trigger=run.trigger,
+        follows_run=run.origin_run_id,
+        author=run.author,
+        profile=run.compute_profile,
+        attempts=run.attempt if run.attempt > 1 else None,
+        created=run.create_time,
+        duration=seconds(run),
+        steps=tally(run),
+        trace=run.trace_id,
+    )
+    yield ""
+    yield from steps(run).lines()
+    yield from problems(run)
+
+
+def step_line(step: StepResult) -> str:
+    amount = counted(step.rows, "row") if step.HasField("rows") else ""
+    extras = ", ".join(filter(None, (word(Materialization, step.materialization), amount)))
+    took = duration(step.seconds) if step.seconds else ""
+    line = f"{word(StepState, step.state):<9}  {step.model:<30}  {extras:<26}  {took:>7}  {_first_line(why(step))}"
+    return safe_line(line.rstrip())
+
+
+def problems(run: Run) -> Iterator[str]:
+    """Each note, warning and failure, with the offending rows."""
+    for step in run.steps:
+        if step.notes:
+            yield from (f"note: {step.model}: {note}" for note in step.notes)
+    for step in run.steps:
+        if step.state == pb.STEP_STATE_FAILED or step.tests or step.freshness.verdict == pb.VERDICT_WARNED:
+            yield from step_problems(step)
+    if run.error:
+        yield f"error: {run.error}"
+
+
+def step_problems(step: StepResult) -> Iterator[str]:
+    broken = [test for test in step.tests if test.verdict != pb.VERDICT_PASSED]
+    if step.state == pb.STEP_STATE_FAILED:
+        yield from ("", f"failed: {step.model}", indented(why(step)))
+    elif broken:
+        yield from ("", f"warning: {step.model}")
+    elif step.freshness.verdict == pb.VERDICT_WARNED:
+        yield f"warning: {step.model} is stale: it was last loaded {duration(step.freshness.age_seconds)} ago"
+    for test in broken:
+        yield from map(indented, test_problem(test))
+    if broken or step.state == pb.STEP_STATE_FAILED:
+        yield ""
+
+
+def test_problem(test: TestResult) -> Iterator[str]:
+    yield f"{word(Verdict, test.verdict)}: {test.name}: {test.error or counted(test.failing_rows, 'failing row')}"
+    yield from map(indented, samples(test.samples).lines())
+    if test.HasField("stored_in"):
+        yield indented(f"All of them are in {shown(test.stored_in)}")
+
+
+def samples(rows: Sequence[str]) -> Listing:
+    objects = [parse_sample(row) for row in rows]
+    header = list(dict.fromkeys(name for row in objects for name in row))
+    return Listing(header, [[sample_cell(row.get(name)) for name in header] for row in objects], keep_header=True)
+
+
+def parse_sample(row: str) -> Any:
+    """Numbers stay as the server wrote them: a float would round a wide decimal."""
+    return json.loads(row, parse_float=str, parse_constant=str)
+
+
+def sample_cell(value: object) -> Cell:
+    if isinstance(value, str):
+        return value or "''"
+    return "NULL" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def summary(run: Run) -> str:
+    verdicts = [test.verdict for step in run.steps for test in step.tests]
+    checks = ", ".join(f"{verdicts.count(each):,} {word(Verdict, each)}" for each in sorted(set(verdicts)))
+    built = "" if run.kind in (pb.RUN_KIND_TEST, pb.RUN_KIND_FRESHNESS) else tally(run)
+    counts = "; ".join(filter(None, (built, checks and f"tests: {checks}")))
+    what = " ".join(filter(None, (word(RunKind, run.kind), run.project and f"of {run.project}")))
+    where = f" in environment {run.environment}" if run.environment else ""
+    return (
+        f"{word(RunState, run.state)}: {what}{where} in {duration(seconds(run) or 0)}"
+        f"{f' ({counts})' if counts else ''}, run {run.id}"
+    )
+
+
+def tally(run: Run) -> str:
+    return ", ".join(f"{count:,} {state}" for state in _STATES if (count := getattr(run.counts, state)))
+
+
+def seconds(run: Run) -> float | None:
+    if not (run.HasField("start_time") and run.HasField("end_time")):
+        return None
+    return (run.end_time.ToMicroseconds() - run.start_time.ToMicroseconds()) / 1e6
+
+
+def why(step: StepResult) -> str:
+    return step.error or step.reason
+
+
+def _first_line(text: str) -> str:
+    line = text.partition("\n")[0]
+    return line if len(line) <= 100 else line[:99] + "…"

@@ -1,0 +1,3 @@
+{% macro money(cents) -%}
+    ({{ cents }} * 0.01)::decimal(12, 2)
+{%- endmacro %}

@@ -1,0 +1,2 @@
+select store_id, name as store, channel
+from {{ ref("raw_stores") }}
