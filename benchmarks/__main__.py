@@ -1,0 +1,78 @@
+"""`python -m benchmarks [WORKLOAD...]`"""
+
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import click
+
+from benchmarks import WORK, report, shapes
+from benchmarks.bench import TOOLS, Bench
+from benchmarks.report import Row
+from benchmarks.workloads import fleet, graphs, large_data, lifetime, pipelines, reads
+
+WORKLOADS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    "models-10": graphs.ten_models,
+    "models-200": graphs.two_hundred_models,
+    "models-1000": graphs.thousand_models,
+    "wide": partial(graphs.shaped, shapes.wide),
+    "deep": partial(graphs.shaped, shapes.deep),
+    "diamond": partial(graphs.shaped, shapes.diamond),
+    "plan": graphs.plan,
+    "cold-start": graphs.cold_start,
+    "tpch-1": pipelines.small,
+    "tpch-10": pipelines.large,
+    "day": pipelines.day,
+    "incremental": large_data.incremental,
+    "load": large_data.load_query_and_diff,
+    "python": large_data.python_pass_through,
+    "spill": large_data.spill,
+    "idle": lifetime.idle,
+    "run-500": lifetime.five_hundredth_run,
+    "history": lifetime.long_history,
+    "reads": reads.usual_project,
+    "models-10000": reads.huge_project,
+    "two-runners": fleet.two_runners,
+    "queue": fleet.queue,
+}
+
+
+@click.command(epilog=f"Workloads: {', '.join(WORKLOADS)}.")
+@click.argument("workloads", nargs=-1, type=click.Choice(list(WORKLOADS)), metavar="[WORKLOAD]...")
+@click.option("--repeats", default=3, type=click.IntRange(min=1), show_default=True, help="Samples for each median.")
+@click.option(
+    "--patience", default=20.0, show_default=True, help="Seconds after which a tool is not given another repeat."
+)
+@click.option("--scale", default=1.0, show_default=True, help="Shrinks every workload, for a smoke run.")
+@click.option(
+    "--only",
+    multiple=True,
+    type=click.Choice([tool.name for tool in TOOLS]),
+    help="Run only these tools, and show the others' last results, marked †. Repeatable.",
+)
+def main(workloads: tuple[str, ...], repeats: int, patience: float, scale: float, only: tuple[str, ...]) -> None:
+    """Runs the workloads, all by default, and prints each result as a row of a Markdown table."""
+    bench = Bench(repeats, patience, scale, only or [tool.name for tool in TOOLS])
+    rows: list[Row] = []
+    failed = []
+    WORK.mkdir(exist_ok=True)
+    for name in workloads or WORKLOADS:
+        started = time.monotonic()
+        try:
+            for row in WORKLOADS[name](bench):
+                rows.append(row)
+                print(report.line(row.cells()), flush=True)
+                (WORK / "results.md").write_text(report.tables(rows) + "\n")
+        except Exception:
+            traceback.print_exc()
+            failed.append(name)
+        print(f"{name} took {time.monotonic() - started:.0f} s", file=sys.stderr)
+    print(f"The tables are in {WORK / 'results.md'}", file=sys.stderr)
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

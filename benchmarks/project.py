@@ -1,0 +1,45 @@
+"""One description of a project, which each tool renders in its own way."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from benchmarks.datasets import Dataset
+
+_REFERENCE = re.compile(r"\{(\w+)\}")
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    # `{name}` is another model; sources are written `raw.name`.
+    sql: str
+    materialized: Literal["view", "table", "incremental"] = "table"
+    # Tested with not_null and unique, and the unique key of an incremental model.
+    key: str = ""
+    watermark: str = ""
+
+    def query(self, reference: Callable[[str], str] = "main.{}".format) -> str:
+        return _REFERENCE.sub(lambda found: reference(found[1]), self.sql)
+
+    def newer_rows(self, query: str, this: str) -> str:
+        """How the tools with no watermark setting narrow an incremental model."""
+        return f"select * from ({query}) as fresh where {self.watermark} > (select max({self.watermark}) from {this})"
+
+
+@dataclass(frozen=True)
+class Project:
+    # Parents first.
+    models: tuple[Model, ...]
+    sources: Dataset | None = None
+
+    def leaves(self) -> list[Model]:
+        read = {name for model in self.models for name in _REFERENCE.findall(model.sql)}
+        return [model for model in self.models if model.name not in read]
+
+    def with_leaf_edited(self, edition: int) -> "Project":
+        """The last model gets other rows, with the same columns."""
+        *others, leaf = self.models
+        sql = f"select id, category, amount + {edition} as amount from ({leaf.sql}) as before_edit"
+        return replace(self, models=(*others, replace(leaf, sql=sql)))

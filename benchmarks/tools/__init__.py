@@ -1,0 +1,1 @@
+"""The tools under test, behind one interface."""

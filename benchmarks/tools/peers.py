@@ -1,0 +1,163 @@
+"""dbt and SQLMesh, each in its own environment and on a plain DuckDB file."""
+
+import os
+import shutil
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import ClassVar
+
+import duckdb
+import yaml
+
+from benchmarks import WORK, measure
+from benchmarks.measure import Sample
+from benchmarks.project import Model
+from benchmarks.tools.tool import Tool
+
+# These, and each tool's options below, were the fastest of those tried: see docs/benchmarks.md.
+_THREADS = os.cpu_count()
+_DUCKDB_SETTINGS = {"preserve_insertion_order": False}
+
+
+class Peer(Tool):
+    requirements: ClassVar[tuple[str, ...]]
+
+    def prepare(self) -> None:
+        self._install()
+        if self.project.sources:
+            shutil.copy(self.project.sources.duckdb_file(), self.database)
+
+    @property
+    def database(self) -> Path:
+        return self.root / "warehouse.duckdb"
+
+    def connect(self) -> duckdb.DuckDBPyConnection:
+        return duckdb.connect(self.database)
+
+    def run(self, *arguments: str) -> Sample:
+        program = WORK / "peers" / self.name / "bin" / self.name
+        return measure.command([program, *arguments], self.folder, self.env, self.output)
+
+    def _install(self) -> None:
+        environment = WORK / "peers" / self.name
+        requirements = [*self.requirements, f"duckdb=={duckdb.__version__}"]
+        marker = environment / "requirements.txt"
+        if marker.exists() and marker.read_text().split() == requirements:
+            return
+        uv = [sys.executable, "-m", "uv", "--quiet"]
+        subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, environment], check=True)
+        subprocess.run(
+            [*uv, "pip", "install", "--compile-bytecode", "--python", environment, *requirements], check=True
+        )
+        marker.write_text("\n".join(requirements))
+
+
+class Dbt(Peer):
+    name = "dbt"
+    requirements = ("dbt-core==1.11.17", "dbt-duckdb==1.12.0")
+    _OPTIONS = ("--quiet", "--log-level-file", "none")
+
+    def render(self) -> dict[str, str]:
+        output = {"type": "duckdb", "path": str(self.database), "threads": _THREADS, "settings": _DUCKDB_SETTINGS}
+        tests = [
+            {"name": model.name, "columns": [{"name": model.key, "data_tests": ["not_null", "unique"]}]}
+            for model in self.project.models
+            if model.key
+        ]
+        return {
+            "dbt_project.yml": yaml.dump({"name": "bench", "profile": "bench"}),
+            "profiles.yml": yaml.dump(
+                {"bench": {"target": "prod", "outputs": {"prod": output, "ci": {**output, "schema": "ci"}}}}
+            ),
+            "models/tests.yml": yaml.dump({"version": 2, "models": tests}),
+            **{f"models/{model.name}.sql": self._file(model) for model in self.project.models},
+        }
+
+    def build(self) -> Sample:
+        return self._publish()
+
+    def build_edits(self) -> Sample:
+        return self._publish("--select", "state:modified+", "--state", "production")
+
+    def ci(self) -> Sample:
+        changed = ("--select", "state:modified+", "--state", "production", "--defer")
+        return self.run("build", *self._OPTIONS, *changed, "--target", "ci", "--no-write-json")
+
+    def plan(self) -> Sample:
+        return self.run("parse", *self._OPTIONS)
+
+    def _publish(self, *selection: str) -> Sample:
+        sample = self.run("build", *self._OPTIONS, *selection)
+        (self.folder / "production").mkdir(exist_ok=True)
+        shutil.copy(self.folder / "target" / "manifest.json", self.folder / "production")
+        return sample
+
+    @staticmethod
+    def _file(model: Model) -> str:
+        query = model.query("{{{{ ref('{}') }}}}".format)
+        if model.materialized != "incremental":
+            return f"{{{{ config(materialized='{model.materialized}') }}}}\n{query}\n"
+        return f"""{{{{ config(materialized='incremental', unique_key='{model.key}') }}}}
+{{% if is_incremental() %}}{model.newer_rows(query, "{{ this }}")}{{% else %}}{query}{{% endif %}}
+"""
+
+
+class SqlMesh(Peer):
+    name = "sqlmesh"
+    requirements = ("sqlmesh==0.236.4", "sqlglot==30.8.0")
+    _OPTIONS = ("--auto-apply", "--no-prompts", "--skip-tests", "--skip-linter", "--no-diff")
+    # SQLMesh runs a model when an interval of its cron has passed, so the benchmark moves its clock.
+    _START = datetime(2025, 1, 1, tzinfo=UTC)
+    _hours = 1
+
+    def render(self) -> dict[str, str]:
+        connection = {
+            "type": "duckdb",
+            "database": str(self.database),
+            "concurrent_tasks": _THREADS,
+            "register_comments": False,
+            "connector_config": _DUCKDB_SETTINGS,
+        }
+        config = {
+            "gateways": {"local": {"connection": connection}},
+            "model_defaults": {
+                "dialect": "duckdb",
+                "start": self._START.date(),
+                "cron": "@hourly",
+                "optimize_query": False,
+            },
+        }
+        return {
+            "config.yaml": yaml.dump(config),
+            **{f"models/{model.name}.sql": self._file(model) for model in self.project.models},
+        }
+
+    def build(self) -> Sample:
+        return self._plan()
+
+    def build_next_hour(self) -> Sample:
+        self._hours += 1
+        return self.run("run", "--end", self._now(), "--skip-janitor")
+
+    def ci(self) -> Sample:
+        return self._plan("ci")
+
+    def _plan(self, *environment: str) -> Sample:
+        return self.run("plan", *environment, *self._OPTIONS, "--execution-time", self._now())
+
+    def _now(self) -> str:
+        return f"{self._START + timedelta(hours=self._hours):%Y-%m-%d %H:%M:%S}"
+
+    def _file(self, model: Model) -> str:
+        kinds = {"view": "VIEW", "table": "FULL", "incremental": f"INCREMENTAL_BY_UNIQUE_KEY (unique_key {model.key})"}
+        audits = f", audits (not_null(columns := ({model.key})), unique_values(columns := ({model.key})))"
+        query = model.query()
+        if model.materialized == "incremental":
+            later = model.newer_rows(query, f"main.{model.name}")
+            either = f"{{% if start_epoch > {self._START.timestamp()} %}}{later}{{% else %}}{query}{{% endif %}}"
+            query = f"JINJA_QUERY_BEGIN;\n{either}\nJINJA_END;"
+        return (
+            f"MODEL (name main.{model.name}, kind {kinds[model.materialized]}{audits if model.key else ''});\n{query}\n"
+        )

@@ -1,0 +1,83 @@
+"""Many small models, where a tool's own overhead is most of the time."""
+
+from collections.abc import Callable, Iterator
+
+from benchmarks import shapes
+from benchmarks.bench import CONTENDERS, Bench
+from benchmarks.measure import Sample
+from benchmarks.project import Project
+from benchmarks.report import Row, Target
+from benchmarks.tools.lakemill import Lakemill
+from benchmarks.tools.peers import Dbt
+from benchmarks.tools.tool import Tool
+
+
+def ten_models(bench: Bench) -> Iterator[Row]:
+    return bench.compare(shapes.layered(10), first_build, {"First build, 10 models": Target()})
+
+
+def two_hundred_models(bench: Bench) -> Iterator[Row]:
+    return _everyday(bench, 200, first=Target(5), unchanged=Target(15), ci=Target())
+
+
+def thousand_models(bench: Bench) -> Iterator[Row]:
+    return _everyday(bench, 1000, first=Target(5, over_floor=1.25), unchanged=Target(25), ci=Target(3))
+
+
+def shaped(shape: Callable[[int], Project], bench: Bench) -> Iterator[Row]:
+    project = shape(bench.scaled(200, least=10))
+    label = f"First build, {len(project.models)} models, {shape.__name__}"
+    return bench.compare(project, first_build, {label: Target(5)})
+
+
+def plan(bench: Bench) -> Iterator[Row]:
+    project = shapes.layered(bench.scaled(1000, least=10))
+
+    def script(tool: Tool) -> Iterator[Sample]:
+        yield tool.plan()
+        tool.write(project.with_leaf_edited(1))
+        yield tool.plan()
+
+    label = f"`plan` against `dbt parse`, {len(project.models):,} models"
+    targets = {f"{label}, cold": Target(2), f"{label}, warm, one file edited": Target(4)}
+    return bench.compare(project, script, targets, (Lakemill, Dbt), builds=False)
+
+
+def cold_start(bench: Bench) -> Iterator[Row]:
+    def stopped(tool: Tool) -> Iterator[Sample]:
+        tool.stop()
+        yield tool.build()
+
+    yield from bench.compare(shapes.layered(10), stopped, {"10 models, the stack stopped": Target(2)}, CONTENDERS)
+    # An empty home has no lake to hold sources.
+    project = shapes.layered(10, from_files=True)
+    yield from bench.compare(project, first_build, {"10 models, an empty `LAKEMILL_HOME`": Target(1)}, CONTENDERS)
+
+
+def first_build(tool: Tool) -> Iterator[Sample]:
+    yield tool.build()
+
+
+def _everyday(bench: Bench, models: int, *, first: Target, unchanged: Target, ci: Target) -> Iterator[Row]:
+    project = shapes.layered(bench.scaled(models, least=10))
+
+    def script(tool: Tool) -> Iterator[Sample]:
+        yield tool.build()
+        yield (again := tool.build())
+        # Only dbt has a second command for it, which is blind to new source rows.
+        yield tool.build_edits() if isinstance(tool, Dbt) else again
+        tool.write(project.with_leaf_edited(1))
+        yield tool.build_edits()
+        tool.write(project.with_leaf_edited(2))
+        yield tool.ci()
+
+    targets = {
+        "First build": first,
+        "Nothing changed": unchanged,
+        "Nothing changed, dbt with `state:modified+`": Target(),
+        "One leaf edited": Target(5),
+        "`ci` after a leaf edit": ci,
+    }
+    return bench.compare(
+        project, script, {f"{what}, {len(project.models):,} models": to for what, to in targets.items()}
+    )

@@ -1,0 +1,104 @@
+"""Every call that reads, on a project of the usual size and on one ten times as large."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from benchmarks import measure, shapes
+from benchmarks.bench import Bench
+from benchmarks.measure import Sample
+from benchmarks.report import Figure, Row, at_most, duration
+from benchmarks.tools.lakemill import Lakemill
+from lakemill.v1 import access_pb2, lake_pb2, projects_pb2, runs_pb2
+from lakemill.v1.lake_pb2_grpc import LakeServiceStub
+from lakemill.v1.projects_pb2 import GetLineageRequest, GetProjectRequest, ModelView
+from lakemill.v1.step_pb2 import TableName
+
+Calls = dict[str, Callable[[], object]]
+
+
+def usual_project(bench: Bench) -> Iterator[Row]:
+    project = shapes.layered(bench.scaled(1000, least=10))
+    with Lakemill.fresh(project) as mill:
+        mill.run("apply")
+        run_id = mill.run_to_end(mill.folder.name).id
+        mill.write(project.with_leaf_edited(1))
+        mill.run("apply")
+        yield from _timed(mill, {**_project_calls(mill), **_other_calls(mill, run_id), **_commands(mill)})
+
+
+def huge_project(bench: Bench) -> Iterator[Row]:
+    usual, huge = (shapes.layered(bench.scaled(count, least=count // 100)) for count in (1000, 10_000))
+
+    def plan_and_apply(mill: Lakemill) -> Sample:
+        return measure.total([mill.plan(), mill.run("apply")])
+
+    with Lakemill.fresh(usual) as mill:
+        baseline = plan_and_apply(mill)
+    with Lakemill.fresh(huge) as mill:
+        label = f"Cold `plan`, then `apply`, of {len(huge.models):,} models, against {len(usual.models):,}"
+        yield at_most(label, plan_and_apply(mill), baseline, 12)
+        mill.write(huge.with_leaf_edited(1))
+        mill.run("apply")
+        yield from _timed(mill, _project_calls(mill), times=1)
+
+
+def _timed(mill: Lakemill, calls: Calls, times: int = 3) -> Iterator[Row]:
+    for name, call in calls.items():
+        yield Figure(f"{name}, {len(mill.project.models):,} models", duration(measure.latency(call, times)))
+
+
+def _project_calls(mill: Lakemill) -> Calls:
+    name, leaf, projects = mill.folder.name, mill.project.models[-1].name, mill.projects
+
+    def get(**fields: Any) -> Callable[[], object]:
+        return partial(projects.GetProject, GetProjectRequest(project=name, **fields))
+
+    return {
+        "`ListProjects`": partial(projects.ListProjects, projects_pb2.ListProjectsRequest()),
+        "`GetProject`": get(),
+        "`GetProject`, the graph": get(view=ModelView.MODEL_VIEW_GRAPH),
+        "`GetProject`, with all SQL": get(view=ModelView.MODEL_VIEW_FULL),
+        "`GetProject`, one model with its AST": get(view=ModelView.MODEL_VIEW_FULL, model=leaf, include_ast=True),
+        "`ListVersions`": partial(projects.ListVersions, projects_pb2.ListVersionsRequest(project=name)),
+        "`CompareVersions`": partial(
+            projects.CompareVersions, projects_pb2.CompareVersionsRequest(project=name, before=1, after=2)
+        ),
+        "`GetLineage` of the project": partial(projects.GetLineage, GetLineageRequest(project=name)),
+        "`GetLineage` of a source": partial(projects.GetLineage, GetLineageRequest(source_table="raw.source_0")),
+        "`GetLineage` of a leaf's column": partial(
+            projects.GetLineage, GetLineageRequest(column=f"main.{leaf}.amount")
+        ),
+        "`ListContracts`": partial(projects.ListContracts, projects_pb2.ListContractsRequest(project=name)),
+    }
+
+
+def _other_calls(mill: Lakemill, run_id: str) -> Calls:
+    name, leaf, runs = mill.folder.name, mill.project.models[-1].name, mill.runs
+    lake = LakeServiceStub(mill.channel)
+    side = lake_pb2.DiffSide(table=TableName(schema="main", name=leaf))
+    return {
+        "`CompileProject`": partial(
+            mill.projects.CompileProject, projects_pb2.CompileProjectRequest(source=mill.source())
+        ),
+        "`GetRun`": partial(runs.GetRun, runs_pb2.GetRunRequest(run_id=run_id)),
+        "`GetRun`, with all SQL": partial(runs.GetRun, runs_pb2.GetRunRequest(run_id=run_id, include_sql=True)),
+        "`WatchRun` of an ended run": lambda: list(runs.WatchRun(runs_pb2.WatchRunRequest(run_id=run_id))),
+        "`ListRuns`": partial(runs.ListRuns, runs_pb2.ListRunsRequest(project=name)),
+        "`ListRuns` of one model": partial(runs.ListRuns, runs_pb2.ListRunsRequest(project=name, model=leaf)),
+        "`ListLogs`": partial(runs.ListLogs, runs_pb2.ListLogsRequest(run_id=run_id)),
+        "`ListEnvironments`": partial(runs.ListEnvironments, runs_pb2.ListEnvironmentsRequest()),
+        "`Query` of 1,000 rows": lambda: list(lake.Query(lake_pb2.QueryRequest(sql=f"from main.{leaf}"))),
+        "`Diff` of 1,000 rows": partial(lake.Diff, lake_pb2.DiffRequest(before=side, after=side, key=["id"])),
+        "`GetAttachSql`": partial(lake.GetAttachSql, lake_pb2.GetAttachSqlRequest()),
+        "`GetStatus`": partial(mill.access.GetStatus, access_pb2.GetStatusRequest()),
+        "`ListTokens`": partial(mill.access.ListTokens, access_pb2.ListTokensRequest()),
+    }
+
+
+def _commands(mill: Lakemill) -> Calls:
+    name = mill.folder.name
+    return {
+        "`lakemill lineage`": partial(mill.run, "lineage", "--project", name),
+        "`lakemill contracts`": partial(mill.run, "contracts", name),
+    }
