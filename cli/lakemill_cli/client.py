@@ -17,6 +17,7 @@ from lakemill.v1.access_pb2_grpc import AccessServiceStub
 from lakemill.v1.lake_pb2_grpc import LakeServiceStub
 from lakemill.v1.manifest_pb2 import ProjectSource
 from lakemill.v1.projects_pb2_grpc import ProjectServiceStub
+from lakemill.v1.runs_pb2 import RUN_KIND_BUILD, ListRunsRequest
 from lakemill.v1.runs_pb2_grpc import RunServiceStub
 from lakemill_cli.local_stack import LocalStack, StackState, code_stamp
 from lakemill_cli.refusal import RefusalError
@@ -74,6 +75,15 @@ class Client:
                 raise RefusalError("a template reads LAKEMILL_TOKEN, which would be stored with the project: remove it")
             source.env.update({name: os.environ[name] for name in wanted if name in os.environ})
             source.unset_env.extend(sorted(wanted - os.environ.keys()))
+
+    def run_id(self, name: str) -> str:
+        """A run's id as it is, or for `PROJECT@last` that of production's latest build."""
+        if not name.endswith("@last"):
+            return name
+        request = ListRunsRequest(project=name.removesuffix("@last"), kind=RUN_KIND_BUILD, environment="", page_size=1)
+        if not request.project or not (runs := self.runs.ListRuns(request).runs):
+            raise LakemillError(Reason.NOT_FOUND, f"{name} names no run: 'lakemill runs' lists those that exist")
+        return str(runs[0].id)
 
     def pages(self, method: Callable[[Any], Response], request: Any, limit: int = 0) -> Response:
         """All the pages as one response, or as many as hold `limit` items."""

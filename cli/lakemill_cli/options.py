@@ -3,17 +3,16 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from lakemill.v1.manifest_pb2 import ProjectSource, Selection
 from lakemill.v1.projects_pb2 import ApplyProjectRequest, ProjectSettings
 from lakemill.v1.runs_pb2 import RunOptions
+from lakemill_cli.app import App
 from lakemill_cli.arguments import PAIR, TIME_LIMIT
 from lakemill_cli.folder import read_source
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class OptionGroup:
@@ -121,6 +120,17 @@ building = OptionGroup(
     _flag("--atomic", "Commit all the models or none."),
     *_CHECKING,
 )
+
+
+def run(function: Callable[..., int | None]) -> Callable[..., int | None]:
+    """Adds the argument RUN, which reaches the command as `run_id`."""
+
+    @functools.wraps(function)
+    def resolve(app: App, run: str, **values: Any) -> int | None:
+        return function(app, run_id=app.client.run_id(run), **values)
+
+    return click.argument("run")(resolve)
+
 
 environment = click.option("--env", "environment", default="", metavar="NAME", help="An environment, not production.")
 

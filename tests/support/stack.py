@@ -15,13 +15,13 @@ LAKEMILL = str(Path(sys.executable).with_name("lakemill"))
 class Stack:
     """Drives `lakemill` as real processes. `env` adds settings, which the services inherit."""
 
-    def __init__(self, home: Path, **env: str) -> None:
-        self.home = home
+    def __init__(self, home: Path, program: object = LAKEMILL, **env: str) -> None:
+        self.home, self._program = home, program
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("LAKEMILL_")}
         self.env = {**inherited, "LAKEMILL_HOME": str(home), **env}
 
     def run(self, *args: object, exit: int | None = 0, **options) -> subprocess.CompletedProcess:  # noqa: A002
-        done = subprocess.run([LAKEMILL, *map(str, args)], env=self.env, capture_output=True, text=True, **options)
+        done = subprocess.run([self._program, *map(str, args)], env=self.env, capture_output=True, text=True, **options)
         assert exit in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
 

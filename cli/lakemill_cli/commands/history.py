@@ -44,7 +44,7 @@ def list_runs(
 
 
 @command()
-@click.argument("run_id", metavar="RUN")
+@options.run
 @click.option("--sql", is_flag=True, help="Add the SQL that was queued, and each statement that really ran.")
 @click.option("--model", default="", help="Only this model's step.")
 @options.run_results
@@ -68,7 +68,7 @@ def show(app: App, run_id: str, sql: bool, model: str, run_results: Path | None)
 
 
 @command()
-@click.argument("run_id", metavar="RUN")
+@options.run
 @click.option("--follow", "-f", is_flag=True, help="Keep printing until the run ends. JSON is then an object a line.")
 def logs(app: App, run_id: str, follow: bool) -> None:
     """Print the log of RUN, with what its Python models printed."""

@@ -74,6 +74,7 @@ def versions(app: App, project: str, compare: tuple[int, int] | None, limit: int
 @_version
 def lineage(app: App, project: str, source_table: str, column: str, run_id: str, version: int) -> None:
     """Show what feeds what: as a tree, as a CSV of edges, or with --format mermaid as a diagram."""
+    run_id = run_id and app.client.run_id(run_id)
     request = pb.GetLineageRequest(
         project=project, source_table=source_table, column=column, run_id=run_id, version=version
     )

@@ -57,7 +57,7 @@ def run(
 
 
 @command()
-@click.argument("run_id", metavar="RUN")
+@options.run
 @options.waiting
 def cancel(app: App, run_id: str, wait: bool) -> None:
     """Stop RUN. What it has committed stays."""
@@ -69,7 +69,7 @@ def cancel(app: App, run_id: str, wait: bool) -> None:
 
 
 @command()
-@click.argument("run_id", metavar="RUN")
+@options.run
 @options.waiting
 @options.run_results
 def retry(app: App, run_id: str, wait: bool, run_results: Path | None) -> int:
@@ -80,7 +80,7 @@ def retry(app: App, run_id: str, wait: bool, run_results: Path | None) -> int:
 
 
 @command()
-@click.argument("run_id", metavar="RUN")
+@options.run
 @options.waiting
 def rollback(app: App, run_id: str, wait: bool) -> int:
     """Restore the tables and views that RUN changed to their state before it, in one commit."""
