@@ -111,11 +111,8 @@ def command(
     return sample
 
 
-def latency(call: Callable[[], object], times: int = 5) -> float:
-    """The median seconds of a call that is too short for a sample of memory."""
-    durations = []
-    for _ in range(times):
-        started = time.perf_counter()
-        call()
-        durations.append(time.perf_counter() - started)
-    return statistics.median(durations)
+def latency(call: Callable[[], object]) -> float:
+    """The seconds of a call that is too short for a sample of memory."""
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started

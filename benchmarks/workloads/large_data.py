@@ -15,7 +15,6 @@ from benchmarks.project import Model, Project
 from benchmarks.report import Figure, Row, at_most, describe, size
 from benchmarks.tools.lakemill import Lakemill
 from lakemill.tables import literal
-from lakemill_common.lake_settings import extension_file
 
 _PASS_THROUGH = """# @model:
 #   materialized: table
@@ -108,8 +107,7 @@ def _load(bench: Bench, mill: Lakemill, file: Path, label: str) -> Figure:
 
 def _bare(bench: Bench, mill: Lakemill, sql: str) -> Sample:
     """A process that does nothing but open the same lake and run the statement."""
-    loads = [f"load {literal(extension_file(name))}" for name in ("postgres_scanner", "ducklake")]
-    script = ";".join([*loads, *mill.lake.attach_sql(), sql])
+    script = ";".join([*mill.lake.load_sql(), *mill.lake.attach_sql(), sql])
     program = [sys.executable, "-c", "import duckdb, sys; duckdb.connect().execute(sys.argv[1])", script]
     return bench.median(lambda: measure.command(program, mill.folder, mill.env, mill.output))
 

@@ -1,5 +1,6 @@
 """Every call that reads, on a project of the usual size and on one ten times as large."""
 
+import statistics
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -24,7 +25,7 @@ def usual_project(bench: Bench) -> Iterator[Row]:
         run_id = mill.run_to_end(mill.folder.name).id
         mill.write(project.with_leaf_edited(1))
         mill.run("apply")
-        yield from _timed(mill, {**_project_calls(mill), **_other_calls(mill, run_id), **_commands(mill)})
+        yield from _timed(bench, mill, {**_project_calls(mill), **_other_calls(mill, run_id), **_commands(mill)})
 
 
 def huge_project(bench: Bench) -> Iterator[Row]:
@@ -40,12 +41,14 @@ def huge_project(bench: Bench) -> Iterator[Row]:
         yield at_most(label, plan_and_apply(mill), baseline, 12)
         mill.write(huge.with_leaf_edited(1))
         mill.run("apply")
-        yield from _timed(mill, _project_calls(mill), times=1)
+        yield from _timed(bench, mill, _project_calls(mill))
 
 
-def _timed(mill: Lakemill, calls: Calls, times: int = 3) -> Iterator[Row]:
+def _timed(bench: Bench, mill: Lakemill, calls: Calls) -> Iterator[Row]:
     for name, call in calls.items():
-        yield Figure(f"{name}, {len(mill.project.models):,} models", duration(measure.latency(call, times)))
+        seconds = [measure.latency(call) for _ in bench.rounds()]
+        measured = f"{duration(statistics.median(seconds))} (first call {duration(seconds[0])})"
+        yield Figure(f"{name}, {len(mill.project.models):,} models", measured)
 
 
 def _project_calls(mill: Lakemill) -> Calls:
