@@ -1,0 +1,188 @@
+"""Nodes, their edges and their columns become the manifest's models."""
+
+from lakemill.tables import Table, fold
+from lakemill.v1.manifest_pb2 import AstSummary, Edge, EdgeOrigin, Model, SourceKind, SourceRef
+from lakemill.v1.step_pb2 import Column, Step, Test
+from lakemill_planner.bind.binder import Bound
+from lakemill_planner.graph import Graph
+from lakemill_planner.inlining import Inlined, Inliner
+from lakemill_planner.memo import Memo, digest
+from lakemill_planner.nodes.models import FROM, PYTHON_REF, PYTHON_SOURCE
+from lakemill_planner.nodes.node import BATCH, BODY, DELTA_KEYS, LOADED_AT, LOADS, DataTest, Node
+from lakemill_planner.sql import ast
+from lakemill_planner.sql.vetting import Query, Read
+
+
+class Assembly:
+    def __init__(self, graph: Graph, bound: dict[Node, Bound], memo: Memo) -> None:
+        self._graph, self._bound, self._memo = graph, bound, memo
+        self._inliner = Inliner(graph)
+        self._test_names: dict[str, int] = {}
+
+    def models(self) -> list[Model]:
+        return [self._remembered(node) for node in self._graph.order]
+
+    def _remembered(self, node: Node) -> Model:
+        graph = self._graph
+        tests = {self._distinct_name(each): each for each in graph.tests.get(node, ())}
+        queries = [*node.queries(), *(each.statement.query for each in tests.values() if each.statement.query)]
+        parents = tuple((parent.name, origin) for parent, origin in graph.parents[node].items())
+        declared = tuple(self._declared_inputs(node))
+        key = (node, self._bound[node], parents, declared, *tests.items(), *self._inliner.needed_by(queries))
+        if (model := self._memo.get(key)) is None:
+            model = self._model(node, tests)
+            self._memo.keep(key, model)
+        return model  # type: ignore[no-any-return]
+
+    def _distinct_name(self, test: DataTest) -> str:
+        name = test.test.name
+        while (count := self._test_names.get(name, 0)) > 0:
+            self._test_names[name] += 1
+            name = f"{name}_{count + 1}"
+        self._test_names[name] = 1
+        return name
+
+    def _declared_inputs(self, node: Node) -> list[Table]:
+        """Python may read what `depends_on` names in ways that the planner cannot see."""
+        if not node.step.HasField("python"):
+            return []
+        parents = (
+            each for each, origin in self._graph.parents[node].items() if origin == EdgeOrigin.EDGE_ORIGIN_DEPENDS_ON
+        )
+        return [table for parent in parents if not parent.is_ephemeral for table in parent.tables]
+
+    def _model(self, node: Node, tests: dict[str, DataTest]) -> Model:
+        settings, bound, parents = node.settings, self._bound[node], self._graph.parents[node]
+        model = Model(
+            name=node.name,
+            path=node.step.path,
+            description=settings.get("description", "").strip(),
+            tags=settings.get("tags", ()),
+            owner=settings.get("owner") or str(settings.get("meta", {}).get("owner", "")),
+            config_json=settings.to_json(),
+            step=node.step,
+            parents=[Edge(parent=parent.name, origin=origin) for parent, origin in parents.items()],
+            source_refs=self._source_refs(node),
+            unchecked=bound.unchecked,
+        )
+        self._fill_step(model.step, node)
+        model.step.after.extend(parent.name for parent in parents)
+        model.step.tests.extend(
+            self._test(name, each, each.statement.query) for name, each in tests.items() if each.statement.query
+        )
+        if len(bound.shapes) == 1 and not node.is_check:
+            described = {name: column.description for name, column in settings.columns.items()}
+            model.columns.extend(
+                Column(name=name, type=kind, description=described.get(fold(name), ""))
+                for name, kind in bound.shapes[0] or ()
+            )
+        if (body := node.statements.get(BODY)) and body.query:
+            model.ast.CopyFrom(self._summary(node, body.query))
+        model.content_hash = digest(model.SerializeToString(deterministic=True))
+        return model
+
+    def _fill_step(self, step: Step, node: Node) -> None:
+        # Inlining into an ephemeral model's own step, which never runs, would make a chain of them quadratic.
+        inline = Inlined.as_it_is if node.is_ephemeral else self._inliner.inline
+        inlined = {role: inline(each.query) for role, each in node.statements.items() if each.query}
+        for role, each in inlined.items():
+            wraps = role in (BODY, BATCH) and self._bound[node].needs_wrapping
+            _set_sql(step, role, f"FROM (\n{each.sql}\n)" if wraps else each.sql)
+        read = [*(table for each in inlined.values() for table in each.tables), *self._declared_inputs(node)]
+        step.inputs.extend(table.message for table in dict.fromkeys(read) if node.is_check or table not in node.tables)
+        step.volatility = step.volatility or next(filter(None, (each.volatility for each in inlined.values())), "")
+        hashes = (role + each.hash for role, each in sorted(inlined.items()))
+        step.hash = digest(str(step.materialization), node.fingerprint, *(table.sql for table in node.tables), *hashes)
+
+    def _test(self, name: str, declared: DataTest, query: Query) -> Test:
+        inlined, test = self._inliner.inline(query), Test()
+        test.CopyFrom(declared.test)
+        test.name, test.sql, test.volatility = name, inlined.sql, inlined.volatility
+        test.inputs.extend(table.message for table in inlined.tables)
+        test.hash = digest(inlined.hash, str(test.severity), test.warn_if, test.error_if)
+        if len(query.reads) != 1 or inlined.hash != query.hash or inlined.volatility or query.parsed.long_columns:
+            test.ClearField("scan")
+        return test
+
+    def _source_refs(self, node: Node) -> list[SourceRef]:
+        reads = {
+            (read.kind, read.table or read.raw): read
+            for query in reversed(list(node.queries()))
+            for read in query.reads
+        }
+        refs = [
+            self._source_ref(node, read)
+            for read in reads.values()
+            if node.is_check or read.table not in node.tables or read.kind != SourceKind.SOURCE_KIND_TABLE
+        ]
+        if node.is_check and not refs:
+            refs = [
+                SourceRef(raw=str(table), table=table.message, kind=SourceKind.SOURCE_KIND_TABLE)
+                for table in node.tables
+            ]
+        # Each source has a ref, also where no single read stands for it.
+        named = {ref.source for ref in refs}
+        for names, relation in node.sources.items():
+            if (source := ".".join(names)) not in named:
+                if relation.sql:
+                    refs.append(SourceRef(raw=relation.sql, kind=SourceKind.SOURCE_KIND_FILE, source=source))
+                elif node.is_check:
+                    refs.append(
+                        SourceRef(
+                            raw=str(relation),
+                            table=node.tables[0].message,
+                            kind=SourceKind.SOURCE_KIND_TABLE,
+                            source=source,
+                        )
+                    )
+        return refs
+
+    def _source_ref(self, node: Node, read: Read) -> SourceRef:
+        in_lake = read.kind == SourceKind.SOURCE_KIND_TABLE
+        sources = (
+            ".".join(names)
+            for names, relation in node.sources.items()
+            if (
+                read.raw in relation.sql
+                if relation.sql
+                else in_lake and read.table == Table(relation.schema, relation.identifier)
+            )
+        )
+        return SourceRef(
+            raw=read.raw,
+            table=read.table.message if read.table else None,
+            kind=read.kind,
+            internal=in_lake and read.table in self._graph.producers,
+            source=next(sources, ""),
+        )
+
+    def _summary(self, node: Node, query: Query) -> AstSummary:
+        degraded = query.parsed.degraded
+        reads = {(read.kind, read.table or read.raw): read for read in query.reads}
+        return AstSummary(
+            parser=ast.PARSER,
+            parser_version=ast.VERSION,
+            dialect=ast.DIALECT,
+            status="degraded" if degraded else "ok",
+            statement_count=1,
+            tables=[self._source_ref(node, read) for read in reads.values()],
+            ctes=query.parsed.ctes,
+            fallback_mode="token_scan" if degraded else "",
+            error=degraded,
+        )
+
+
+def _set_sql(step: Step, role: str, sql: str) -> None:
+    relation = sql.removeprefix(FROM) if sql.startswith(FROM) else f"({sql}\n)"
+    if role == BODY:
+        step.sql = sql
+    elif role == BATCH:
+        step.incremental.sql = sql
+    elif role in (DELTA_KEYS, LOADS):
+        setattr(step.incremental, role, sql)
+    elif role == LOADED_AT:
+        step.freshness.loaded_at_sql = sql
+    elif role.startswith(PYTHON_REF):
+        step.python.refs[role.removeprefix(PYTHON_REF)] = relation
+    else:
+        step.python.sources[role.removeprefix(PYTHON_SOURCE)] = relation

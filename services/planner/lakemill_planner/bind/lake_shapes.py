@@ -1,0 +1,103 @@
+"""The columns of the lake's tables. Any commit makes DuckLake reload its whole catalog, so its metadata is asked
+first whether the tables in question have changed.
+"""
+
+import threading
+from collections.abc import Callable, Collection
+from typing import TypeVar
+
+import duckdb
+
+from lakemill.errors import LakemillError, Reason
+from lakemill.tables import Table, fold, literal
+from lakemill_common import engine
+from lakemill_common.lake import Lake
+from lakemill_common.lake_settings import LakeSettings
+
+T = TypeVar("T")
+
+# Each column's name and type.
+Shape = tuple[tuple[str, str], ...]
+
+_REMEMBERED = 50_000
+# A view may change with any other table, so it goes by the version of the whole schema.
+_STAMPS = """
+select schema_name, table_name, table_uuid || ':' || (
+    select max(greatest(c.begin_snapshot, c.end_snapshot)) from ducklake_column c where c.table_id = t.table_id)
+from ducklake_table t join ducklake_schema s using (schema_id)
+where t.end_snapshot is null and s.end_snapshot is null and lower(table_name) in ({names})
+union all
+select schema_name, view_name, view_uuid || ':' || (
+    select schema_version from ducklake_snapshot order by snapshot_id desc limit 1)
+from ducklake_view v join ducklake_schema s using (schema_id)
+where v.end_snapshot is null and s.end_snapshot is null and lower(view_name) in ({names})
+"""
+_NAMES = """
+select schema_name, table_name from ducklake_table t join ducklake_schema s using (schema_id)
+where t.end_snapshot is null and s.end_snapshot is null
+"""
+
+
+class LakeShapes:
+    def __init__(self, settings: LakeSettings) -> None:
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._connection: duckdb.DuckDBPyConnection | None = None
+        self._lake: Lake | None = None
+        self._known: dict[Table, tuple[str, Shape | None]] = {}
+
+    def of(self, tables: Collection[Table]) -> dict[Table, Shape | None]:
+        """Leaves out what is missing. A view that no longer binds has None."""
+        return self._ask(lambda lake: self._shapes(lake, tables), {}) if tables else {}
+
+    def table_names(self) -> list[str]:
+        return self._ask(lambda lake: [f"{schema}.{name}" for schema, name in lake.metadata(_NAMES)], [])
+
+    def has_macro(self, name: str) -> bool:
+        sql = "select macro_name from ducklake_macro where end_snapshot is null"
+        return self._ask(lambda lake: any(fold(each) == name for (each,) in lake.metadata(sql)), False)
+
+    def warm_up(self) -> bool:
+        """Whether the lake is open."""
+        try:
+            return self._ask(lambda _: True, False)
+        except LakemillError:
+            return False
+
+    def _shapes(self, lake: Lake, tables: Collection[Table]) -> dict[Table, Shape | None]:
+        names = ", ".join(f"lower({literal(name)})" for name in {table.name for table in tables})
+        found = {Table(schema, name): stamp for schema, name, stamp in lake.metadata(_STAMPS.format(names=names))}
+        stamps = {table: found[table] for table in tables if table in found}
+        if len(self._known) > _REMEMBERED:
+            self._known.clear()
+        changed = [table for table, stamp in stamps.items() if self._known.get(table, ("",))[0] != stamp]
+        for table in changed:
+            try:
+                columns = lake.shapes([table]).get(table, [])
+            except (duckdb.IOException, duckdb.InvalidInputException):  # A view over a file that has gone.
+                columns = []
+            self._known[table] = stamps[table], tuple((each.name, each.type) for each in columns) or None
+        return {table: self._known[table][1] for table in stamps}
+
+    def _ask(self, question: Callable[[Lake], T], without_lake: T) -> T:
+        with self._lock:
+            # A connection may have outlived a restart of Postgres, so a second one gets a try.
+            for is_last_try in (self._lake is None, True):
+                try:
+                    return question(lake) if (lake := self._open()) else without_lake
+                except duckdb.Error as error:
+                    if self._lake:
+                        self._connection = self._lake = None
+                    if is_last_try:
+                        cause = self._settings.redact(str(error)).partition("\n")[0]
+                        raise LakemillError(Reason.UNAVAILABLE, f"the planner cannot read the lake: {cause}") from None
+        return without_lake
+
+    def _open(self) -> Lake | None:
+        if not self._lake:
+            self._connection = self._connection or engine.connect(self._settings)
+            self._connection.execute("SET threads = 1")
+            if lake := Lake.read_only(self._connection, self._settings):
+                engine.confine(self._connection, self._settings)
+                self._lake = lake
+        return self._lake

@@ -1,0 +1,1 @@
+"""A manifest in, the steps of one run out."""

@@ -1,0 +1,59 @@
+"""A manifest's edges, by the positions of its models."""
+
+import functools
+from collections.abc import Iterable
+
+from lakemill.v1.manifest_pb2 import EdgeOrigin, Manifest
+from lakemill.v1.step_pb2 import Materialization
+
+Edges = list[list[int]]
+
+
+class Lineage:
+    def __init__(self, manifest: Manifest) -> None:
+        self.models = list(manifest.models)
+        self.position = {model.name: index for index, model in enumerate(self.models)}
+        kinds = [model.step.materialization for model in self.models]
+        self.checks = {index for index, kind in enumerate(kinds) if kind == Materialization.MATERIALIZATION_SOURCE}
+        self.ephemeral = {
+            index for index, kind in enumerate(kinds) if kind == Materialization.MATERIALIZATION_EPHEMERAL
+        }
+
+    @functools.cached_property
+    def after(self) -> Edges:
+        """All that must end first, also what only a test needs."""
+        return [[self.position[name] for name in model.step.after] for model in self.models]
+
+    @functools.cached_property
+    def parents(self) -> Edges:
+        """What each model reads. A source's checks stand for the source."""
+        return [
+            [
+                self.position[edge.parent]
+                for edge in model.parents
+                if edge.origin != EdgeOrigin.EDGE_ORIGIN_TEST or self.position[edge.parent] in self.checks
+            ]
+            for model in self.models
+        ]
+
+    @functools.cached_property
+    def children(self) -> Edges:
+        return reversed_edges(self.parents)
+
+
+def reversed_edges(edges: Edges) -> Edges:
+    result: Edges = [[] for _ in edges]
+    for start, ends in enumerate(edges):
+        for end in ends:
+            result[end].append(start)
+    return result
+
+
+def reach(starts: Iterable[int], edges: Edges, steps: int | None = None) -> set[int]:
+    """The starts, and all within so many steps of them."""
+    found = frontier = set(starts)
+    for _ in range(len(edges) if steps is None else steps):
+        if not (frontier := {end for start in frontier for end in edges[start]} - found):
+            break
+        found |= frontier
+    return found

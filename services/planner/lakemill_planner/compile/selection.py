@@ -1,0 +1,124 @@
+"""Which models a selection means."""
+
+import fnmatch
+import functools
+import posixpath
+from collections.abc import Iterable, Iterator
+
+from lakemill.jsonform import word
+from lakemill.v1.manifest_pb2 import Model
+from lakemill.v1.step_pb2 import Materialization
+from lakemill_planner.compile import selectors
+from lakemill_planner.compile.lineage import Lineage, reach
+from lakemill_planner.compile.selectors import Term
+from lakemill_planner.problems import did_you_mean
+
+# The models that each word stands for.
+Index = dict[str, set[int]]
+
+
+class Selector:
+    def __init__(self, lineage: Lineage, project: str) -> None:
+        self._lineage, self._project = lineage, project
+        self._indexes: dict[str, Index] = {}
+
+    def matching(self, texts: Iterable[str]) -> set[int]:
+        """Raises for a term that matches nothing, which is most often a typo."""
+        found: set[int] = set()
+        for group in selectors.parse(texts, (name for name in self._lineage.position if " " in name or "," in name)):
+            matches = [self._term(term) for term in group]
+            is_list = all(term.text.lower() in self._index("name") for term in group)
+            found |= set.union(*matches) if is_list else set.intersection(*matches)
+        return found
+
+    def _term(self, term: Term) -> set[int]:
+        lineage = self._lineage
+        found = self._find(term)
+        if term.method == "source":
+            readers = found - lineage.checks
+            found &= lineage.checks
+            if term.down != 0:
+                found |= reach(readers, lineage.children, term.down and term.down - 1)
+            return found
+        up = reach(found, lineage.parents, term.up) if term.up != 0 else found
+        return up | reach(found, lineage.children, term.down) if term.down != 0 else up
+
+    def _find(self, term: Term) -> set[int]:
+        value = term.value.lower()
+        if term.method == "path" or (not term.method and "/" in value):
+            methods, value = ["path"], posixpath.normpath(value)
+        else:
+            methods = [term.method] if term.method else ["name", "place", "path", "test"]
+        is_pattern = any(char in value for char in "*?[")
+        found: set[int] = set()
+        for method in methods:
+            index = self._index(method)
+            if not is_pattern or value in index:
+                found = set(index.get(value, ()))
+            elif method in ("place", "name") or not found:
+                found |= {each for key in fnmatch.filter(index, value) for each in index[key]}
+            if found and not is_pattern:
+                break
+        if not found:
+            hint = did_you_mean(value, [key for method in methods[:2] for key in self._index(method)])
+            raise selectors.bad(f"{term.text!r} matches nothing" + (hint and f": {hint}"))
+        return found
+
+    def _index(self, method: str) -> Index:
+        if method not in self._indexes:
+            index = self._indexes[method] = {}
+            for position, model in enumerate(self._lineage.models):
+                for key in self._keys(method, model):
+                    index.setdefault(key.lower(), set()).add(position)
+        return self._indexes[method]
+
+    def _keys(self, method: str, model: Model) -> Iterable[str]:
+        step = model.step
+        is_check = step.materialization == Materialization.MATERIALIZATION_SOURCE
+        match method:
+            case "name":
+                return [model.name, *(output.name for output in step.outputs)]
+            case "place":
+                return () if is_check else self._places(model)
+            case "path":
+                return [model.path, posixpath.basename(model.path), ".", *_paths(posixpath.dirname(model.path))]
+            case "test":
+                return [test.name for test in step.tests]
+            case "tag":
+                return model.tags
+            case "source":
+                named = [ref.source for ref in model.source_refs if ref.source]
+                plain = [
+                    f"{ref.table.schema}.{ref.table.name}"
+                    for ref in model.source_refs
+                    if ref.table.name and not ref.internal
+                ]
+                return [key for name in (*named, *plain) for key in (name, name.partition(".")[0])]
+            case "resource_type":
+                return ["source" if is_check else "seed" if step.HasField("seed") else "model"]
+        return [word(Materialization, step.materialization)]
+
+    def _places(self, model: Model) -> Iterator[str]:
+        """`marts`, `marts.finance`, `marts.orders` and the like: by folder, and by the schema of its table."""
+        runs = _folder_runs(posixpath.dirname(model.path), self._project)
+        yield from runs
+        yield from (f"{run}.{model.name}" for run in runs)
+        for output in model.step.outputs:
+            yield from (
+                output.target.schema,
+                f"{output.target.schema}.{output.target.name}",
+                f"{output.target.schema}.{output.name}",
+            )
+
+
+@functools.lru_cache(maxsize=4096)
+def _paths(folder: str) -> list[str]:
+    parts = folder.split("/")
+    return ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
+
+
+@functools.lru_cache(maxsize=4096)
+def _folder_runs(folder: str, project: str) -> set[str]:
+    parts = [part for part in folder.split("/") if part][:16]
+    runs = {".".join(parts[start:end]) for end in range(len(parts) + 1) for start in range(end)}
+    return runs | {".".join([project, *parts[1:end]]) for end in range(1, len(parts) + 2)}

@@ -1,0 +1,96 @@
+"""Picks the steps of a run, and keeps their order across the models that it leaves out."""
+
+from lakemill.v1.planner_pb2 import CompileRequest, Purpose
+from lakemill.v1.step_pb2 import Snapshot, Step
+from lakemill_planner.compile import selectors
+from lakemill_planner.compile.environment import Environment
+from lakemill_planner.compile.lineage import Lineage, reach
+from lakemill_planner.compile.selection import Selector
+from lakemill_planner.memo import digest
+
+
+def compile_snapshot(request: CompileRequest, snapshot: Snapshot) -> None:
+    manifest, lineage = request.manifest, Lineage(request.manifest)
+    environment = Environment(request.redirect, lineage) if request.HasField("redirect") else None
+    chosen = sorted(_chosen(request, lineage, environment))
+    snapshot.folder = manifest.folder
+    snapshot.attachments.extend(manifest.attachments)
+    snapshot.steps.extend(lineage.models[index].step for index in chosen)
+    after = _nearest_ancestors(lineage, set(chosen)) if len(chosen) < len(lineage.models) else None
+    for index, step in zip(chosen, snapshot.steps, strict=True):
+        if after:
+            step.after[:] = [lineage.models[each].name for each in sorted(after[index])]
+        _adapt(step, request, is_check=index in lineage.checks)
+    if environment:
+        environment.redirect(snapshot.steps)
+    snapshot.hash = digest(snapshot.SerializeToString(deterministic=True))
+
+
+def _chosen(request: CompileRequest, lineage: Lineage, environment: Environment | None) -> set[int]:
+    selection, selector = request.selection, Selector(lineage, request.manifest.name)
+    excluded = selector.matching(selection.exclude)
+    chosen = (selector.matching(selection.select) if selection.select else set(range(len(lineage.models)))) - excluded
+    builds = request.purpose in (Purpose.PURPOSE_BUILD, Purpose.PURPOSE_UNSPECIFIED)
+    if not chosen and (selection.select or selection.exclude) and (builds or not _names_a_source(request)):
+        hint = ": add a + to take what reads a source" if _names_a_source(request) else ""
+        raise selectors.bad(f"the selection matches nothing{hint}")
+    if environment and builds:
+        chosen = _with_moved_ancestors(chosen & environment.differing, excluded, lineage, environment)
+    if request.purpose != Purpose.PURPOSE_TEST and (lineage.checks or lineage.ephemeral):
+        chosen |= _guards(chosen, lineage) - excluded
+    return {index for index in chosen if _has_work(index, request, lineage)}
+
+
+def _names_a_source(request: CompileRequest) -> bool:
+    return any("source:" in each for each in request.selection.select)
+
+
+def _with_moved_ancestors(chosen: set[int], excluded: set[int], lineage: Lineage, environment: Environment) -> set[int]:
+    """Else a step would read a table that the environment lacks, or has from an earlier edit."""
+    needed = reach(chosen, lineage.after) & environment.moved
+    if missing := needed & excluded - lineage.ephemeral:
+        name = lineage.models[min(missing)].name
+        raise selectors.bad(
+            f"{name} is excluded, but it differs from production and selected models read it: exclude {name}+"
+        )
+    return chosen | needed
+
+
+def _guards(chosen: set[int], lineage: Lineage) -> set[int]:
+    """The checks of the sources and the ephemeral models that the chosen steps read."""
+    guards = lineage.checks | lineage.ephemeral
+    return reach(chosen, [[parent for parent in parents if parent in guards] for parents in lineage.after])
+
+
+def _has_work(index: int, request: CompileRequest, lineage: Lineage) -> bool:
+    if request.purpose == Purpose.PURPOSE_FRESHNESS:
+        return lineage.models[index].step.HasField("freshness")
+    if request.purpose == Purpose.PURPOSE_TEST or index in lineage.ephemeral:
+        return bool(lineage.models[index].step.tests)
+    if index in lineage.checks:
+        step = lineage.models[index].step
+        return bool(step.tests) or (request.manifest.stop_on_stale_source and step.HasField("freshness"))
+    return True
+
+
+def _nearest_ancestors(lineage: Lineage, chosen: set[int]) -> dict[int, set[int]]:
+    nearest: dict[int, set[int]] = {}
+    for index in sorted(reach(chosen, lineage.after)):
+        parents = lineage.after[index]
+        if len(parents) == 1 and parents[0] not in chosen:
+            nearest[index] = nearest[parents[0]]
+        else:
+            nearest[index] = {
+                each for parent in parents for each in ((parent,) if parent in chosen else nearest[parent])
+            }
+    return nearest
+
+
+def _adapt(step: Step, request: CompileRequest, *, is_check: bool) -> None:
+    profile = step.compute_profile or request.compute_profile
+    if profile:
+        step.compute_profile = "" if profile == "default" else profile
+    if request.purpose == Purpose.PURPOSE_FRESHNESS:
+        step.ClearField("tests")
+    elif is_check and (request.purpose == Purpose.PURPOSE_TEST or not request.manifest.stop_on_stale_source):
+        step.ClearField("freshness")

@@ -1,0 +1,1 @@
+"""What the files say, before anything is rendered."""

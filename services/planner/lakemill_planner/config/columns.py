@@ -1,0 +1,123 @@
+"""Columns and tests as they are declared, in the header's short forms and in dbt's long ones."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from lakemill.tables import identifier
+from lakemill_planner.config import values
+from lakemill_planner.config.yamltext import Block, as_block
+from lakemill_planner.problems import Place, ProjectError, did_you_mean
+
+_COLUMN_FIELDS = (
+    *("name", "type", "data_type", "description", "tests", "data_tests", "constraints"),
+    *("quote", "meta", "tags", "config", "policy_tags", "granularity"),
+)
+
+
+@dataclass(frozen=True)
+class TestSpec:
+    kind: str
+    # As written: a name, or an expression. Empty for a test of the whole table.
+    column: str
+    # Its arguments and its settings.
+    options: Block
+    place: Place
+
+
+@dataclass(frozen=True)
+class ColumnSpec:
+    name: str
+    place: Place
+    type: str = ""
+    description: str = ""
+    tests: list[TestSpec] = field(default_factory=list)
+    # The tests that its `constraints` come to, which hold only under an enforced contract.
+    constraints: list[TestSpec] = field(default_factory=list)
+
+    def over(self, earlier: "ColumnSpec") -> "ColumnSpec":
+        return replace(
+            self,
+            type=self.type or earlier.type,
+            description=self.description or earlier.description,
+            tests=earlier.tests + self.tests,
+            constraints=earlier.constraints + self.constraints,
+        )
+
+
+def test_specs(value: Any, place: Place) -> list[TestSpec]:
+    """`{column: [tests]}`, or a list of tests of the whole table."""
+    if not isinstance(value, dict):
+        return _tests_of("", value, place)
+    by_column = as_block(value, place)
+    return [test for key, tests in by_column.items() for test in _tests_of(key, tests, by_column.place_of(key))]
+
+
+def column_specs(value: Any, place: Place, *, dbt: bool) -> list[ColumnSpec]:
+    """`{name: type}`, `{name: {fields}}`, or a list of `- name: ...` entries."""
+    if not isinstance(value, dict):
+        return [
+            _column(entry["name"], entry, dbt) for entry in Block({"columns": value}, place).named_blocks("columns")
+        ]
+    by_name = as_block(value, place)
+    return [
+        _column(name, as_block(each if isinstance(each, dict) else {"type": each}, by_name.place_of(name)), dbt)
+        for name, each in by_name.items()
+    ]
+
+
+def constraint_specs(constraints: Any, column: str, place: Place) -> list[TestSpec]:
+    tests = []
+    for each in constraints if isinstance(constraints, list) else ():
+        rule = as_block(values.mapping(each), place)
+        columns = [column] if column else [identifier(name) for name in values.columns(rule.get("columns", []))]
+        kind = rule.get("type")
+        if kind in ("not_null", "primary_key"):
+            tests += [TestSpec("not_null", name, Block(), rule.place) for name in columns]
+        if kind in ("unique", "primary_key"):
+            tests.append(TestSpec("unique", "", Block({"columns": columns}), rule.place))
+        if kind == "check":
+            tests.append(TestSpec("check", column, Block({"expression": rule.get("expression")}), rule.place))
+        if kind == "foreign_key" and len(columns) == 1 and "to" in rule and rule.get("to_columns"):
+            options = Block({"to": rule["to"], "field": values.names(rule["to_columns"])[0]})
+            tests.append(TestSpec("relationships", columns[0], options, rule.place))
+    return tests
+
+
+def _column(written: Any, entry: Block, dbt: bool) -> ColumnSpec:
+    for key in () if dbt else entry.keys() - set(_COLUMN_FIELDS):
+        hint = did_you_mean(key, _COLUMN_FIELDS)
+        raise ProjectError("unknown_field", f"a column has no field `{key}`", hint, entry.place_of(key))
+    name = values.column(written)
+    tested = identifier(name) if entry.get("quote") else values.name(written)
+    return ColumnSpec(
+        name,
+        entry.place,
+        values.text(entry.get("data_type") or entry.get("type") or ""),
+        values.text(entry.get("description") or "").strip(),
+        [test for key in ("tests", "data_tests") for test in _tests_of(tested, entry.get(key), entry.place_of(key))],
+        constraint_specs(entry.get("constraints"), tested, entry.place),
+    )
+
+
+def _tests_of(column: str, value: Any, place: Place) -> list[TestSpec]:
+    if isinstance(value, dict):
+        value = [as_block(value, place).with_values({key: each}) for key, each in value.items()]
+    return [_test(column, each, place) for each in (value if isinstance(value, list) else [value]) if each is not None]
+
+
+def _test(column: str, entry: Any, place: Place) -> TestSpec:
+    if not isinstance(entry, dict):
+        return TestSpec(values.name(entry), column, Block(place=place), place)
+    block = as_block(entry, place)
+    if "test_name" in block:
+        kind, options = block["test_name"], block.with_values(block)
+        del options["test_name"]
+    elif len(block) == 1:
+        [(kind, arguments)] = block.items()
+        short = {"values" if kind == "accepted_values" else "columns": arguments}
+        options = Block(short, block.place) if isinstance(arguments, list) else block.block(kind)
+    else:
+        raise ProjectError("bad_test", "a test has one name", "indent its arguments under the name", block.place)
+    plain = {key: each for key, each in options.items() if key not in ("arguments", "config")}
+    merged = options.with_values(plain | options.block("arguments") | options.block("config"))
+    return TestSpec(values.name(kind), values.text(merged.pop("column_name", column)), merged, block.place)

@@ -1,0 +1,114 @@
+"""Which of a folder's files is what."""
+
+import enum
+import io
+import posixpath
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lakemill.v1.manifest_pb2 import ProjectSource
+from lakemill_planner import limits
+from lakemill_planner.problems import Place, ProjectError
+
+
+class Kind(enum.Enum):
+    MODEL = enum.auto()
+    PYTHON = enum.auto()
+    SEED = enum.auto()
+    MACROS = enum.auto()
+    TEST = enum.auto()
+    SNAPSHOT = enum.auto()
+    PROPERTIES = enum.auto()
+    DOCS = enum.auto()
+
+
+class File(NamedTuple):
+    kind: Kind
+    path: str
+    content: bytes
+    # The folders below the models' or seeds' own, which folder defaults go by.
+    folders: tuple[str, ...]
+
+    @property
+    def stem(self) -> str:
+        return posixpath.splitext(posixpath.basename(self.path))[0]
+
+
+_BY_SUFFIX = {"yml": Kind.PROPERTIES, "yaml": Kind.PROPERTIES, "md": Kind.DOCS}
+_ROLES = {
+    ("models", "sql"): Kind.MODEL,
+    ("models", "py"): Kind.PYTHON,
+    ("seeds", "csv"): Kind.SEED,
+    ("macros", "sql"): Kind.MACROS,
+    ("tests", "sql"): Kind.TEST,
+    ("snapshots", "sql"): Kind.SNAPSHOT,
+}
+
+
+def contents_of(source: ProjectSource) -> dict[str, bytes]:
+    contents = {file.path: file.content for file in source.files}
+    if len(contents) > limits.FILES or sum(map(len, contents.values())) > limits.PROJECT_BYTES:
+        message = f"the project has over {limits.FILES:,} files or {limits.PROJECT_BYTES // 2**20} MiB"
+        raise ProjectError("limit_exceeded", message, "split it, and bring large data in with `lakemill load`")
+    return contents
+
+
+def text_of(path: str, content: bytes) -> str:
+    if len(content) > limits.TEXT_BYTES:
+        message = f"the file is larger than {limits.TEXT_BYTES // 2**20} MiB"
+        raise ProjectError("limit_exceeded", message, "split it, or move its data into a seed", Place(path, 1))
+    try:
+        text = io.StringIO(content.decode("utf-8-sig"), newline=None).read()
+    except UnicodeDecodeError as error:
+        position = error.start
+    else:
+        if (position := content.find(b"\0")) < 0:
+            return text
+    place = Place(path, content.count(b"\n", 0, position) + 1)
+    raise ProjectError("bad_encoding", "the file is not UTF-8 text", "save it as UTF-8", place)
+
+
+@dataclass(frozen=True)
+class Layout:
+    # The folders of each role: "models", "seeds", "macros", "tests", "snapshots", "analyses" and "docs".
+    roots: Mapping[str, Iterable[str]]
+    # Folders named `seeds`, `macros` or `tests` count at any depth, and property files stand anywhere.
+    free: bool
+
+    def sort(self, contents: Mapping[str, bytes]) -> list[File]:
+        roles: dict[str, tuple[str, tuple[str, ...]]] = {}
+        files = []
+        for path in sorted(contents):
+            folder, _, name = path.rpartition("/")
+            if folder not in roles:
+                roles[folder] = self._role(folder)
+            (role, folders), suffix = roles[folder], name.rpartition(".")[2].lower()
+            kind = _ROLES.get((role, suffix)) or (_BY_SUFFIX.get(suffix) if role else None)
+            if kind and not name.startswith("."):
+                files.append(File(kind, path, contents[path], folders))
+        return files
+
+    def _role(self, folder: str) -> tuple[str, tuple[str, ...]]:
+        parts = _parts(folder)
+        if any(part.startswith(".") for part in parts):
+            return "", ()
+        role, below = "other" if self.free else "", parts
+        # The deepest root wins.
+        for depth, name in sorted(
+            (len(_parts(root)), name)
+            for name, roots in self.roots.items()
+            for root in roots
+            if parts[: len(_parts(root))] == _parts(root)
+        ):
+            role, below = name, parts[depth:]
+        if self.free and role in ("models", "other"):
+            for depth, part in enumerate(below):
+                if part in ("seeds", "macros", "tests"):
+                    role, below = part, below[depth + 1 :]
+                    break
+        return ("macros" if role == "tests" and below[:1] == ("generic",) else role), below
+
+
+def _parts(folder: str) -> tuple[str, ...]:
+    return tuple(part for part in folder.split("/") if part not in ("", "."))

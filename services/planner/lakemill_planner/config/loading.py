@@ -1,0 +1,73 @@
+"""Reads all that the models share, in the order in which each part needs the last."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+
+from lakemill.v1.planner_pb2 import PlanRequest
+from lakemill_common.lake_settings import LakeSettings
+from lakemill_planner.config import attachments, project_file, properties, values
+from lakemill_planner.config.files import File, Kind, Layout, text_of
+from lakemill_planner.config.project import Project
+from lakemill_planner.config.project_file import setting
+from lakemill_planner.dbt import profile
+from lakemill_planner.dbt.fields import unsupported
+from lakemill_planner.problems import Place, ProjectError
+from lakemill_planner.render.macros import find_macros
+from lakemill_planner.render.renderer import Renderer
+
+ROOT_FILES = (*project_file.NAMES, profile.PROFILES, *profile.PACKAGE_FILES)
+SHARED_KINDS = (Kind.MACROS, Kind.DOCS, Kind.PROPERTIES, Kind.SNAPSHOT)
+
+
+def start(request: PlanRequest, contents: Mapping[str, bytes], settings: LakeSettings) -> tuple[Project, Layout]:
+    """Reads the files at the top, which say where the others are."""
+    source = request.source
+    project = Project(source.folder, dict(source.env), frozenset(source.unset_env))
+    project_file.read(contents, project)
+    project.vars = project_file.variables(project, source.vars)
+    project.packages = profile.package_names(contents)
+    project.target.update(name="dev", target_name="dev", type="duckdb")
+    renderer, file = Renderer(project), project.file
+    project.name = setting(file, "name", values.name, posixpath.basename(source.folder.rstrip("/")), renderer)
+    profile.read_profile(contents, renderer, settings)
+    project.default_schema = (
+        request.default_schema
+        or request.stored_default_schemas.get(slug(request.name or project.name))
+        or setting(file, "default_schema", values.name, project.default_schema, renderer)
+    )
+    project.threads = setting(file, "threads", values.count, project.threads, renderer)
+    project.target.update(schema=project.default_schema, database=project.database, threads=project.threads or 1)
+    project.stop_on_stale_source = setting(file, "stop_on_stale_source", values.flag, False, renderer)
+    attachments.read(file, renderer, settings)
+    project_file.read_defaults(renderer)
+    return project, project_file.layout(contents, renderer)
+
+
+def finish(project: Project, files: list[File]) -> None:
+    renderer = Renderer(project)
+    # Property files come last, since they may use the docs.
+    for file in sorted(files, key=lambda file: file.kind is Kind.PROPERTIES):
+        try:
+            if file.kind is Kind.MACROS:
+                _read_macros(project, file)
+            elif file.kind is Kind.DOCS:
+                project.docs |= properties.docs_in(file)
+            elif file.kind is Kind.SNAPSHOT:
+                raise unsupported("a snapshot", "keep history in an incremental model")
+            elif file.path not in ROOT_FILES:
+                properties.read(file, renderer)
+        except ProjectError as error:
+            project.report.add(error, Place(file.path, 1))
+
+
+def _read_macros(project: Project, file: File) -> None:
+    for macro in find_macros(file.path, text_of(file.path, file.content)):
+        if earlier := project.macros.get(macro.name):
+            message = f"the macro {macro.name!r} is also defined in {earlier.place.path}"
+            project.report.error("duplicate_name", message, macro.place, "rename or remove one of them")
+        project.macros[macro.name] = macro
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^\w-]+", "-", name.lower()).strip("-")

@@ -1,0 +1,70 @@
+"""All that a project's models share: its settings, variables, macros, properties and sources."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lakemill.tables import Table
+from lakemill.v1.step_pb2 import Attachment, Freshness
+from lakemill_common.lake_settings import ALIAS
+from lakemill_planner.config.fields import Settings
+from lakemill_planner.config.yamltext import Block
+from lakemill_planner.problems import Report
+from lakemill_planner.render.macros import Macro
+from lakemill_planner.render.relation import Relation
+
+
+@dataclass(eq=False)
+class Source:
+    """A table under `sources` in a property file."""
+
+    names: tuple[str, str]
+    table: Table
+    relation: Relation
+    settings: Settings
+    freshness: Freshness | None
+
+    @property
+    def is_in_lake(self) -> bool:
+        return not self.relation.sql
+
+
+@dataclass
+class Project:
+    folder: str
+    env: dict[str, str]
+    unset_env: frozenset[str]
+    # It has a dbt_project.yml and no lakemill.yml, so dbt's rules hold where the two differ.
+    dbt: bool = False
+    file: Block = field(default_factory=Block)
+    name: str = ""
+    default_schema: str = "main"
+    # What the project's SQL may call the lake.
+    database: str = ALIAS
+    # The DuckDB file that dbt would build in.
+    dbt_file: str = ""
+    target: dict[str, Any] = field(default_factory=dict)
+    threads: int = 0
+    stop_on_stale_source: bool = False
+    attachments: list[Attachment] = field(default_factory=list)
+    vars: dict[str, Any] = field(default_factory=dict)
+    packages: set[str] = field(default_factory=set)
+    macros: dict[str, Macro] = field(default_factory=dict)
+    docs: dict[str, str] = field(default_factory=dict)
+    # By section ("models" or "seeds") and folders: the defaults set at that very level.
+    defaults: dict[tuple[str, ...], Block] = field(default_factory=dict)
+    # By the model's name in lower case.
+    properties: dict[str, list[Block]] = field(default_factory=dict)
+    # Changes when a file with properties of that model does, so that an edit to one file spares the other models.
+    property_stamps: dict[str, str] = field(default_factory=dict)
+    sources: dict[tuple[str, str], Source] = field(default_factory=dict)
+    report: Report = field(default_factory=Report)
+
+    def relation(self, source_name: str, table_name: str) -> Relation:
+        """An undeclared source is the table of that name."""
+        declared = self.sources.get((source_name, table_name))
+        return declared.relation if declared else Relation(self.database, source_name, table_name)
+
+    def defaults_for(self, section: str, *names: str) -> list[Block]:
+        """From the widest to the nearest."""
+        keys = ((section, *names[:depth]) for depth in range(len(names) + 1))
+        return [self.defaults[key] for key in keys if key in self.defaults]

@@ -1,0 +1,79 @@
+"""Property files, in dbt's format: descriptions, tests, contracts and sources."""
+
+import re
+from typing import Any
+
+from lakemill.tables import fold
+from lakemill_planner.config import project_file, sources, values, yamltext
+from lakemill_planner.config.files import File, text_of
+from lakemill_planner.config.yamltext import Block
+from lakemill_planner.dbt.fields import unsupported
+from lakemill_planner.memo import digest
+from lakemill_planner.problems import Place, ProjectError, closest
+from lakemill_planner.render.renderer import Renderer
+
+_SECTIONS = ("models", "seeds", "sources")
+_OTHER_SECTIONS = (
+    *("version", "macros", "analyses", "exposures", "metrics", "groups", "semantic_models", "saved_queries"),
+    *("snapshots", "unit_tests", "data_tests", "anchors", "functions"),
+)
+# A folder also holds YAML that is none of Lakemill's business.
+_LOOKS_LIKE_PROPERTIES = re.compile(
+    rb"^(\xef\xbb\xbf)?[ {]{0,4}['\"]?(models?|seeds?|sources?|snapshots|unit_tests)['\"]?\s*:|^version\s*: *2\s*$|\0",
+    re.MULTILINE | re.IGNORECASE,
+)
+_DOCS = re.compile(r"\{%-?\s*docs\s+(\w+)\s*-?%\}")
+_END_DOCS = re.compile(r"\{%-?\s*enddocs\s*-?%\}")
+_IGNORED = ("name", "config", "latest_version", "deprecation_date", "time_spine", "versions")
+
+
+def docs_in(file: File) -> dict[str, str]:
+    blocks = _END_DOCS.split(text_of(file.path, file.content))[:-1] if b"enddocs" in file.content else []
+    return {found[1]: block[found.end() :].strip() for block in blocks if (found := _DOCS.search(block))}
+
+
+def read(file: File, renderer: Renderer) -> None:
+    project = renderer.project
+    if not _LOOKS_LIKE_PROPERTIES.search(file.content):
+        return
+    document = yamltext.load_block(text_of(file.path, file.content), Place(file.path, 1), dbt=project.dbt)
+    _check_sections(document, renderer)
+    stamp = digest(file.path, file.content)
+    for section in _SECTIONS:
+        for entry in document.named_blocks(section):
+            try:
+                if section == "sources":
+                    sources.read(entry, file, renderer)
+                else:
+                    name = fold(values.name(entry["name"]))
+                    project.properties.setdefault(name, []).extend(_layers(entry, renderer))
+                    project.property_stamps[name] = project.property_stamps.get(name, "") + stamp
+            except ValueError as error:
+                project.report.bad_value(section, error, entry.place)
+            except ProjectError as error:
+                project.report.add(error, entry.place)
+
+
+def _check_sections(document: Block, renderer: Renderer) -> None:
+    report = renderer.project.report
+    for key in document.keys() - {*_SECTIONS, *_OTHER_SECTIONS}:
+        if match := closest(key, _SECTIONS, cutoff=0.8):
+            report.error(
+                "unknown_field", f"there is no section `{key}`", document.place_of(key), f"did you mean {match!r}?"
+            )
+    for entry in document.named_blocks("snapshots"):
+        if "relation" in entry:
+            report.add(unsupported("a snapshot", "keep history in an incremental model"), entry.place)
+    if document.get("unit_tests"):
+        report.warn("unit_tests_skipped", "unit tests are not run", document.place_of("unit_tests"))
+
+
+def _layers(entry: Block, renderer: Renderer) -> list[Block]:
+    """The entry's own fields, then those under `config`."""
+    if entry.get("versions"):
+        error = unsupported("`versions`", "give each version a name of its own")
+        renderer.project.report.add(error, entry.place_of("versions"))
+    own: dict[str, Any] = {key: value for key, value in entry.items() if key not in _IGNORED}
+    if "columns" in own:
+        own["columns"] = sources.with_descriptions(own["columns"], renderer)
+    return [project_file.rendered(each, renderer) for each in (entry.with_values(own), entry.block("config"))]

@@ -1,0 +1,124 @@
+"""The `sources` of a property file. A table takes what it does not set from its source."""
+
+import re
+import string
+from typing import Any
+
+from lakemill.tables import Table, fold, identifier, literal
+from lakemill.v1.step_pb2 import Freshness
+from lakemill_planner.config import fields, project_file, values
+from lakemill_planner.config.files import File
+from lakemill_planner.config.project import Project, Source
+from lakemill_planner.config.yamltext import Block
+from lakemill_planner.dbt.fields import refuse_unsupported
+from lakemill_planner.problems import ProjectError, did_you_mean
+from lakemill_planner.render.relation import Relation
+from lakemill_planner.render.renderer import Renderer
+
+_AS_FOR_MODELS = ("description", "tags", "tests", "data_tests", "columns")
+_FIELDS = (
+    *("name", "schema", "database", "identifier", "tables", "freshness", "loaded_at_field", "loaded_at_query"),
+    *("external_location", "formatter", "enabled", "config", "meta", "loader", "quoting", "external", *_AS_FOR_MODELS),
+)
+
+
+def read(source: Block, file: File, renderer: Renderer) -> None:
+    project, source_name = renderer.project, values.name(source["name"])
+    shared = _options(source, renderer)
+    for table in source.named_blocks("tables"):
+        name, own = values.name(table["name"]), _options(table, renderer)
+        defaults = project.defaults_for("sources", *file.folders, source_name, name)
+        options = {key: value for layer in (*defaults, shared, own) for key, value in layer.items()}
+        if not values.flag(options.get("enabled", True)):
+            continue
+        if isinstance(shared.get("freshness"), dict) and isinstance(own.get("freshness"), dict):
+            options["freshness"] = shared["freshness"] | own["freshness"]
+        if "loaded_at_field" in own:
+            options["loaded_at_query"] = own.get("loaded_at_query")
+        refuse_unsupported("plugin", options.get("plugin"))
+        target = Table(values.name(options.get("schema") or source_name), values.name(own.get("identifier") or name))
+        relation = _relation(target, options, project)
+        described = {key: own[key] for key in _AS_FOR_MODELS if key in own}
+        described["columns"] = with_descriptions(own.get("columns"), renderer)
+        layers = (source.with_values({"tags": shared.get("tags")}), table.with_values(described))
+        settings = fields.merge(layers, table.place, project.report, dbt=project.dbt)
+        project.sources[source_name, name] = Source(
+            (source_name, name), target, relation, settings, _freshness(options, relation)
+        )
+
+
+def with_descriptions(columns: Any, renderer: Renderer) -> Any:
+    """Columns with their descriptions and types rendered. Their tests are rendered later."""
+    if not isinstance(columns, list):
+        return columns
+    return [
+        column.with_values(
+            column
+            | {
+                key: project_file.described(column[key], column.place, renderer)
+                for key in ("description", "data_type")
+                if key in column
+            }
+        )
+        if isinstance(column, Block)
+        else column
+        for column in columns
+    ]
+
+
+def _options(entry: Block, renderer: Renderer) -> dict[str, Any]:
+    """dbt has moved these fields about: each may stand in the entry, in its `meta` or in its `config`."""
+    for key in () if renderer.project.dbt else entry.keys() - set(_FIELDS):
+        hint = did_you_mean(key, _FIELDS)
+        raise ProjectError("unknown_field", f"a source has no field `{key}`", hint, entry.place_of(key))
+    config = entry.block("config")
+    merged = {**entry.block("meta"), **config.block("meta"), **entry, **config}
+    query = {"loaded_at_query": merged.pop("loaded_at_query")} if "loaded_at_query" in merged else {}
+    wanted = {key: value for key, value in merged.items() if key not in ("tables", "meta", "config")}
+    return project_file.rendered(entry.with_values(wanted), renderer) | query
+
+
+def _relation(table: Table, options: dict[str, Any], project: Project) -> Relation:
+    database, sql = values.text(options.get("database") or project.database), ""
+    if location := options.get("external_location"):
+        known = {**options, "identifier": table.name, "schema": table.schema, "database": database}
+        sql = _filled(values.text(location), values.text(options.get("formatter", "newstyle")), known).strip()
+        sql = sql if "(" in sql or sql.startswith("'") else literal(sql)
+    elif any(fold(each.alias) == fold(database) for each in project.attachments):
+        sql = f"{identifier(database)}.{table.sql}"
+    return Relation(database, table.schema, table.name, sql)
+
+
+def _filled(location: str, formatter: str, known: dict[str, Any]) -> str:
+    """Not by `str.format`, which would let the text reach into Python's objects."""
+    try:
+        if formatter == "template":
+            return string.Template(location).substitute(known)
+        pattern = r"%(%)|%\((\w+)\)s" if formatter == "oldstyle" else r"([{}])\1|\{(\w+)\}"
+        return re.sub(pattern, lambda found: found[1] or str(known[found[2]]), location)
+    except KeyError as error:
+        raise ProjectError("bad_value", f"`external_location` names {error}, which the source does not set") from None
+
+
+def _freshness(options: dict[str, Any], relation: Relation) -> Freshness | None:
+    if not options.get("freshness"):
+        return None
+    rules = values.mapping(options["freshness"])
+    for key in rules.keys() - {"warn_after", "error_after", "filter"}:
+        hint = did_you_mean(key, ("warn_after", "error_after", "filter"))
+        raise ProjectError("unknown_field", f"`freshness` has no field `{key}`", hint)
+    warn, error = (_seconds(rules.get(key)) for key in ("warn_after", "error_after"))
+    query = re.sub(r"\{\{\s*this\s*\}\}", lambda _: str(relation), values.text(options.get("loaded_at_query") or ""))
+    if not query and (column := options.get("loaded_at_field")):
+        where = f" WHERE {values.text(rules['filter'])}" if rules.get("filter") else ""
+        query = f"SELECT max({values.text(column)}) FROM {relation}{where}"
+    if (warn is None and error is None) or (relation.sql and not query):
+        return None
+    return Freshness(loaded_at_sql=query, warn_after_seconds=warn, error_after_seconds=error)
+
+
+def _seconds(limit: Any) -> float | None:
+    """`{count: 6, period: hour}`, or `6 hours`."""
+    if isinstance(limit, dict):
+        limit = limit.get("count") is not None and f"{limit['count']} {limit.get('period')}"
+    return values.duration(limit) if limit else None

@@ -1,0 +1,1 @@
+"""What only dbt projects need. It all ends in the same manifest."""

@@ -1,0 +1,65 @@
+"""dbt's settings that Lakemill lacks. One that would change rows is an error; one that would not is let through."""
+
+from typing import Any
+
+from lakemill_planner.problems import ProjectError
+
+PACKAGE_HINT = "write a macro of your own under macros/, and call that"
+
+_COSMETIC = frozenset(
+    {"docs", "persist_docs", "group", "access", "quoting", "quote_columns", "labels", "grants", "indexes"}
+    | {"packages", "event_time", "on_configuration_change", "static_analysis", "freshness", "fast"}
+)
+# Other warehouses' hints on storage, which dbt-duckdb ignores too.
+_STORAGE_HINTS = frozenset({"sort", "sort_type", "dist", "bind", "transient", "cluster_by", "partition_by", "unlogged"})
+_UNSUPPORTED = {
+    **dict.fromkeys(("pre_hook", "post_hook"), "move its work into a model, or run it outside Lakemill"),
+    "sql_header": "a model is one query: move the header's work into it, or into a macro",
+    **dict.fromkeys(("incremental_predicates", "predicates"), "remove it: keys are matched in the whole table"),
+    **dict.fromkeys(
+        ("merge_clauses", "merge_update_condition", "merge_insert_condition", "merge_on_using_columns"),
+        "filter the batch under is_incremental() instead",
+    ),
+    **dict.fromkeys(("merge_update_set_expressions", "merge_returning_columns"), "compute the values in the model"),
+    "plugin": "load the data with `lakemill load` instead",
+}
+_SPELLINGS = {
+    ("incremental_strategy", "delete+insert"): "delete_insert",
+    ("incremental_strategy", "default"): None,
+    # dbt's default, which drops new columns in silence. Lakemill's own default takes its place.
+    ("on_schema_change", "ignore"): "fail",
+    ("materialized", "seed"): "table",
+}
+_UNSUPPORTED_VALUES = {
+    ("materialized", "external"): "use `table`, and export it with `lakemill query`",
+    ("materialized", "snapshot"): "keep history in an incremental model",
+    ("materialized", "materialized_view"): "use `table`",
+    ("materialized", "table_function"): "use a view or a macro",
+    ("incremental_strategy", "microbatch"): "use `insert_overwrite` with a `watermark`",
+}
+
+
+def unsupported(what: str, hint: str) -> ProjectError:
+    return ProjectError("unsupported", f"{what} is not supported", hint)
+
+
+def translated(key: str, value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if hint := _UNSUPPORTED_VALUES.get((key, value)):
+        raise unsupported(f"`{key}: {value}`", hint)
+    return _SPELLINGS.get((key, value), value)
+
+
+def is_cosmetic(key: str, *, dbt: bool) -> bool:
+    return key in _COSMETIC or (dbt and key in _STORAGE_HINTS)
+
+
+def takes_mapping(key: str) -> bool:
+    """Without a `+`, any other key with a mapping under it names a folder."""
+    return key.replace("-", "_") in ("persist_docs", "quoting", "grants", "docs", "labels", "pre_hook", "post_hook")
+
+
+def refuse_unsupported(key: str, value: Any) -> None:
+    if value and (hint := _UNSUPPORTED.get(key.replace("-", "_"))):
+        raise unsupported(f"`{key}`", hint)

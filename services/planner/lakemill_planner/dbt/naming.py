@@ -1,0 +1,23 @@
+"""Where a model's table goes. dbt puts the target's schema before a custom one, unless a macro says otherwise."""
+
+from lakemill.tables import Table
+from lakemill_planner.config.fields import Settings
+from lakemill_planner.problems import Report
+from lakemill_planner.render.renderer import Renderer, Rendering
+from lakemill_planner.render.template import Template
+
+
+def table_for(name: str, settings: Settings, report: Report, renderer: Renderer) -> Table:
+    project, custom, alias = renderer.project, settings.get("schema"), settings.get("table_name")
+
+    def generated(macro: str, argument: str | None) -> str:
+        if not any(prefix + macro in project.macros for prefix in ("", "default__", "duckdb__")):
+            return ""
+        rendering = Rendering(report, settings.place, settings=settings.given, is_snippet=True)
+        return renderer.render(
+            Template(f"{{{{ {macro}(_custom, model) }}}}", None), rendering, _custom=argument
+        ).sql.strip()
+
+    usual = f"{project.default_schema}_{custom}" if custom and project.dbt else custom or project.default_schema
+    schema = settings.get("schema_name") or generated("generate_schema_name", custom) or usual
+    return Table(schema, generated("generate_alias_name", alias) or alias or name)

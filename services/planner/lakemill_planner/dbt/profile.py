@@ -1,0 +1,64 @@
+"""The target in a profiles.yml beside the project file, and the names of the project's packages."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+
+from lakemill_common.lake_settings import LakeSettings
+from lakemill_planner.config import attachments, values, yamltext
+from lakemill_planner.config.files import text_of
+from lakemill_planner.config.project_file import setting
+from lakemill_planner.config.yamltext import Block
+from lakemill_planner.dbt.fields import unsupported
+from lakemill_planner.problems import Place, ProjectError, did_you_mean
+from lakemill_planner.render.renderer import Renderer
+
+PROFILES = "profiles.yml"
+PACKAGE_FILES = ("packages.yml", "dependencies.yml")
+
+# Settings of DuckDB that change how fast a query runs, and not what it gives.
+_HARMLESS_SETTING = re.compile(
+    r"threads|worker_threads|memory_limit|max_memory|(max_)?temp_directory(_size)?|preserve_insertion_order"
+    r"|(s3|http|azure|autoinstall|autoload|enable_progress|enable_object|enable_http|checkpoint|wal|extension)_\w+"
+)
+
+
+def read_profile(contents: Mapping[str, bytes], renderer: Renderer, settings: LakeSettings) -> None:
+    """Only the values that matter are rendered, so a profile's credentials are never asked for."""
+    project = renderer.project
+    if PROFILES not in contents or "profile" not in project.file:
+        return
+    profiles = yamltext.load_block(text_of(PROFILES, contents[PROFILES]), Place(PROFILES, 1), dbt=True)
+    if not (profile := profiles.block(setting(project.file, "profile", values.name, "", renderer))):
+        return
+    outputs, name = profile.block("outputs"), setting(profile, "target", values.name, "default", renderer)
+    if name not in outputs:
+        message = f"the profile has no target named {name!r}"
+        raise ProjectError("bad_value", message, did_you_mean(name, outputs), profile.place_of("target"))
+    output = outputs.block(name)
+    if (kind := setting(output, "type", values.name, "duckdb", renderer)) != "duckdb":
+        message = f"the target is {kind}, but the models will run on DuckDB"
+        project.report.warn("other_adapter", message, output.place_of("type"))
+    path = setting(output, "path", values.text, ":memory:", renderer).partition("?")[0]
+    stem = posixpath.splitext(posixpath.basename(path.rpartition(":")[2]))[0]
+    project.dbt_file = "" if ":" in path else path
+    project.database = setting(output, "database", values.name, stem or "memory", renderer)
+    project.default_schema = setting(output, "schema", values.name, "main", renderer)
+    project.threads = setting(output, "threads", values.count, 0, renderer)
+    project.target.update(name=name, target_name=name, profile_name=project.file["profile"], path=path)
+    attachments.read(output, renderer, settings)
+    _check_settings(output.block("settings"), renderer)
+
+
+def package_names(contents: Mapping[str, bytes]) -> set[str]:
+    """As far as their addresses tell: `dbt-labs/dbt_utils` is `dbt_utils`."""
+    texts = (text_of(path, contents[path]) for path in PACKAGE_FILES if path in contents)
+    addresses = (found for text in texts for found in re.findall(r"(?:package|git|local):\s*['\"]?([^\s'\"]+)", text))
+    return {posixpath.basename(address.rstrip("/")).removesuffix(".git").replace("-", "_") for address in addresses}
+
+
+def _check_settings(block: Block, renderer: Renderer) -> None:
+    for key, value in block.items():
+        if not _HARMLESS_SETTING.fullmatch(key.lower()) and (key.lower(), value) != ("timezone", "UTC"):
+            error = unsupported(f"the DuckDB setting `{key}`", "sessions run in UTC, with DuckDB's defaults: remove it")
+            renderer.project.report.add(error, block.place_of(key))

@@ -1,0 +1,139 @@
+"""Who comes after whom, and which step each test gates."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
+
+from lakemill.tables import Table, fold
+from lakemill.v1.manifest_pb2 import EdgeOrigin
+from lakemill_planner.config.fields import Settings
+from lakemill_planner.nodes.node import BODY, DataTest, Node
+from lakemill_planner.nodes.source_checks import check_node
+from lakemill_planner.problems import Report, did_you_mean
+
+Parents = dict[Node, EdgeOrigin.ValueType]
+
+
+class Graph:
+    def __init__(self, nodes: list[Node], report: Report) -> None:
+        self._report = report
+        models = [node for node in nodes if not node.is_check]
+        self._by_name = {fold(output.name): node for node in models for output in node.step.outputs}
+        self._by_name |= {fold(node.name): node for node in models}
+        self.producers = {table: node for node in models for table in node.tables}
+        self.parents: dict[Node, Parents] = {node: self._lineage(node) for node in models}
+        self.tests: dict[Node, list[DataTest]] = defaultdict(list)
+
+        reading = {test: self._models_read(test, node) for node in nodes for test in node.tests}
+        ordered = self._ordered(models, reading)
+        self._checks = {table: node for node in nodes if node.is_check for table in node.tables}
+        position = {node: index for index, node in enumerate(ordered)}
+        for node in nodes:
+            for test in node.tests:
+                self._gate(test, node, sorted(reading[test], key=position.__getitem__))
+        candidates = dict.fromkeys([*(node for node in nodes if node.is_check), *self._checks.values()])
+        checks = [node for node in candidates if node in self.tests or node.step.HasField("freshness")]
+        self._put_checks_first(checks, models)
+        # Parents first.
+        self.order = checks + ordered
+
+    def _lineage(self, node: Node) -> Parents:
+        parents: Parents = {}
+        for role, statement in node.statements.items():
+            for table in statement.query.tables if statement.query else ():
+                # Its batch and its helper queries may read the rows that it has so far.
+                if (parent := self.producers.get(table)) and (parent is not node or role == BODY):
+                    parents[parent] = EdgeOrigin.EDGE_ORIGIN_INFERRED
+        for name in node.settings.get("depends_on", ()):
+            if parent := self._named(name):
+                parents[parent] = EdgeOrigin.EDGE_ORIGIN_DEPENDS_ON
+            else:
+                place, hint = node.settings.place_of("depends_on"), did_you_mean(name, self._by_name)
+                self._report.error("unknown_ref", f"there is no model named {name!r}", place, hint)
+        for target in node.refs.values():
+            if (parent := self._by_name[fold(target.model)]) is not node or parent in parents:
+                parents[parent] = EdgeOrigin.EDGE_ORIGIN_REF
+        return parents
+
+    def _named(self, name: str) -> Node | None:
+        schema, _, table = name.partition(".")
+        return self._by_name.get(fold(name)) or self.producers.get(Table(schema, table))
+
+    def _models_read(self, test: DataTest, owner: Node) -> set[Node]:
+        tables = test.statement.query.tables if test.statement.query else ()
+        read = {self.producers[table] for table in tables if table in self.producers}
+        read.update(self._by_name[fold(target.model)] for target in test.refs.values())
+        return read if owner.is_check else read | {owner}
+
+    def _ordered(self, models: list[Node], reading: dict[DataTest, set[Node]]) -> list[Node]:
+        """Parents first. Where no cycle comes of it, a model also follows the others that its own tests read."""
+        index = {node: position for position, node in enumerate(models)}
+        # For each model: how many parents, and how many of those others, are still to come.
+        waiting = {node: [len(self.parents[node]), 0] for node in models}
+        followers: dict[Node, list[tuple[Node, int]]] = defaultdict(list)
+        for node in models:
+            for parent in self.parents[node]:
+                followers[parent].append((node, 0))
+            for other in {other for test in node.tests for other in reading[test]} - {node}:
+                followers[other].append((node, 1))
+                waiting[node][1] += 1
+        ready = [(bool(others), index[node]) for node, (parents, others) in waiting.items() if not parents]
+        heapq.heapify(ready)
+        ordered = []
+        while ready:
+            node = models[heapq.heappop(ready)[1]]
+            if waiting.pop(node, None) is None:
+                continue
+            ordered.append(node)
+            for follower, kind in followers[node]:
+                if counts := waiting.get(follower):
+                    counts[kind] -= 1
+                    if not counts[0]:
+                        heapq.heappush(ready, (bool(counts[1]), index[follower]))
+        for cycle in self._cycles(list(waiting)):
+            self._report_cycle(cycle)
+        return ordered + list(waiting)
+
+    def _cycles(self, stuck: list[Node]) -> Iterator[list[Node]]:
+        """Each stuck model has a stuck parent, so going up from it ends in a cycle."""
+        remaining, seen = set(stuck), set()
+        for node in stuck:
+            path = []
+            while node not in seen:
+                seen.add(node)
+                path.append(node)
+                node = next(parent for parent in self.parents[node] if parent in remaining)
+            if node in path:
+                yield path[path.index(node) :]
+
+    def _report_cycle(self, cycle: list[Node]) -> None:
+        first, place = cycle[0], cycle[0].settings.place
+        if (body := first.statements.get(BODY)) and body.query:
+            lines = (body.query.tables.get(table) for table in cycle[1 % len(cycle)].tables)
+            place = body.locate(next(filter(None, lines), 0))
+        hint = (
+            "remove one of these references"
+            if len(cycle) > 1
+            else "read {{ this }} only under is_incremental(); to read a loaded table, rename the model"
+        )
+        path = " -> ".join(node.name for node in (*cycle, first))
+        self._report.error("cycle", f"the models read each other in a cycle: {path}", place, hint)
+
+    def _gate(self, test: DataTest, owner: Node, models: list[Node]) -> None:
+        """A test gates the last model that it reads, since only then can it run."""
+        gate = models[-1] if models else owner
+        for other in models[:-1]:
+            self.parents[gate].setdefault(other, EdgeOrigin.EDGE_ORIGIN_TEST)
+        if not models and not owner.sources and test.statement.query and test.statement.query.tables:
+            table = next(iter(test.statement.query.tables))
+            gate = self._checks.setdefault(table, check_node(table, Settings(owner.settings.place)))
+        self.tests[gate].append(test)
+
+    def _put_checks_first(self, checks: list[Node], models: list[Node]) -> None:
+        self.parents |= {node: {} for node in checks}
+        by_table = {table: node for node in checks for table in node.tables if table not in self.producers}
+        by_source = {names: node for node in checks if not node.tables for names in node.sources}
+        for node in models if checks else ():
+            tables = (table for query in node.queries() for table in query.tables)
+            for check in filter(None, (*map(by_table.get, tables), *map(by_source.get, node.sources))):
+                self.parents[node][check] = EdgeOrigin.EDGE_ORIGIN_TEST

@@ -1,0 +1,1 @@
+"""One node of the graph for each model, seed, checked source and SQL test."""

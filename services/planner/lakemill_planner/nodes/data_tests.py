@@ -1,0 +1,183 @@
+"""Tests: those declared on a table, and those written as a query."""
+
+import re
+from typing import Any
+
+from lakemill.tables import Table, fold
+from lakemill.v1.step_pb2 import Materialization, Severity, Step, Test
+from lakemill_planner.config import values
+from lakemill_planner.config.columns import TestSpec
+from lakemill_planner.config.fields import Settings
+from lakemill_planner.config.files import File, text_of
+from lakemill_planner.config.header import split_header
+from lakemill_planner.dbt.fields import PACKAGE_HINT, unsupported
+from lakemill_planner.nodes.builtin_tests import BUILT_IN, Term
+from lakemill_planner.nodes.node import DataTest, Node, Statement
+from lakemill_planner.problems import Place, ProjectError, Report, did_you_mean
+from lakemill_planner.render.relation import Relation
+from lakemill_planner.render.renderer import Renderer, Rendering
+from lakemill_planner.render.template import Template
+from lakemill_planner.sql.text import is_balanced, tidy
+
+_SETTINGS = (
+    *("name", "severity", "where", "warn_if", "error_if", "enabled", "limit", "fail_calc"),
+    *("description", "tags", "meta", "store_failures", "store_failures_as", "schema", "database", "alias", "group"),
+)
+_THRESHOLD = re.compile(r"\s*(!=|<>|==?|[<>]=?)\s*(\d{1,18})\s*", re.ASCII)
+_BARE_CALL = re.compile(r"\s*(env_var|ref|var|source|doc)\s*\(.+\)\s*", re.DOTALL)
+_CUSTOM_CALL = Template("{{ _test(**_arguments) }}", None)
+
+
+def add_declared(
+    node: Node, subject: str, settings: Settings, tested: Relation, folders: tuple[str, ...], renderer: Renderer
+) -> None:
+    for spec in settings.all_tests():
+        rendering = Rendering(Report(node.name), spec.place, tested, is_snippet=True)
+        try:
+            options = _defaults(renderer, folders) | _rendered(spec.options, rendering, renderer)
+            if values.flag(options.get("enabled", True)) and not rendering.failed:
+                test, sql = _declared(spec, options, rendering, renderer)
+                test.name = test.name or re.sub(
+                    r"\W+", "_", "_".join((spec.kind, subject, *(test.columns or [spec.column])))
+                ).strip("_")
+                _add(node, test, options, rendering, Statement(sql, spec.place))
+        except ValueError as error:
+            rendering.report.bad_value(spec.kind, error, spec.place)
+        except ProjectError as error:
+            rendering.report.add(error, spec.place)
+        _finish(node, rendering)
+
+
+def sql_test_node(file: File, renderer: Renderer) -> Node:
+    """It stands in the graph only if its test reads no table."""
+    place, name = Place(file.path, 1), f"test:{file.stem}"
+    step = Step(model=name, materialization=Materialization.MATERIALIZATION_SOURCE, path=file.path)
+    node, rendering = Node(name, Settings(place), step, Report()), Rendering(Report(), place)
+    try:
+        header, text = split_header(text_of(file.path, file.content), file.path, "--")
+        renderer.render(Template.of(text, live_comments=renderer.project.dbt), rendering)
+        options = _defaults(renderer, (*file.folders, file.stem))
+        for layer in (header, *rendering.config):
+            _refuse_unknown(() if renderer.project.dbt else layer, _SETTINGS, "a test", layer.place)
+            options |= layer
+        if not values.flag(options.get("enabled", True)):
+            return node
+        _add(node, Test(name=file.stem, kind="sql"), options, rendering, Statement(rendering.sql, place, text))
+    except ValueError as error:
+        rendering.report.bad_value(file.stem, error, place)
+    except ProjectError as error:
+        rendering.report.add(error, place)
+    _finish(node, rendering)
+    return node
+
+
+def _finish(node: Node, rendering: Rendering) -> None:
+    node.remember(rendering)
+    # As in dbt, a test goes when a model that it reads is disabled.
+    if rendering.refers_to_disabled:
+        node.report.fleeting = True
+    else:
+        node.report.include(rendering.report)
+
+
+def _defaults(renderer: Renderer, folders: tuple[str, ...]) -> dict[str, Any]:
+    return {key: value for layer in renderer.project.defaults_for("tests", *folders) for key, value in layer.items()}
+
+
+def _rendered(options: dict[str, Any], rendering: Rendering, renderer: Renderer) -> dict[str, Any]:
+    def with_braces(key: str, value: Any) -> Any:
+        if key == "to" and isinstance(value, str) and renderer.table_of(value):
+            value = f"ref({value!r})"
+        return f"{{{{ {value.strip()} }}}}" if isinstance(value, str) and _BARE_CALL.fullmatch(value) else value
+
+    return {
+        key: renderer.value(with_braces(key, value), rendering)
+        for key, value in options.items()
+        if key != "description"
+    }
+
+
+def _declared(spec: TestSpec, options: dict[str, Any], rendering: Rendering, renderer: Renderer) -> tuple[Test, str]:
+    project, tested = renderer.project, rendering.this
+    assert tested
+    kind, where = spec.kind.removeprefix(f"{project.name}."), values.text(options.get("where") or "")
+    if where and not is_balanced(where):
+        raise ValueError("has a `where` whose parentheses or quotes do not match")
+    rows = f"(SELECT * FROM {tested} WHERE {where}\n)" if where else tested
+    arguments = {key: value for key, value in options.items() if key not in _SETTINGS}
+    test = Test(kind=kind)
+    if f"test_{kind}" in project.macros:
+        test.columns.extend(filter(None, [spec.column and Term.of(spec.column).column]))
+        given = {"model": rows, **({"column_name": spec.column} if spec.column else {}), **arguments}
+        renderer.render(_CUSTOM_CALL, rendering, _test=renderer.macro(f"test_{kind}"), _arguments=given)
+        # What the YAML says wins over what the test's macro says.
+        options |= {key: value for layer in rendering.config for key, value in layer.items() if key not in spec.options}
+        if kind in BUILT_IN:
+            test.kind = f"custom_{kind}"
+        return test, rendering.sql
+    if kind not in BUILT_IN:
+        if "." in kind:
+            raise unsupported(f"the package's test `{kind}`", PACKAGE_HINT)
+        known = [*BUILT_IN, *(name.removeprefix("test_") for name in project.macros if name.startswith("test_"))]
+        raise ProjectError("unknown_test", f"there is no test named {kind!r}", did_you_mean(kind, known))
+    if project.dbt and isinstance(listed := arguments.get("values"), list):
+        # dbt does not escape them, so its users do.
+        arguments["values"] = [each.replace("''", "'") if isinstance(each, str) else each for each in listed]
+    return test, _built_in(test, spec, arguments, str(rows), where, tested)
+
+
+def _built_in(test: Test, spec: TestSpec, arguments: dict[str, Any], rows: str, where: str, tested: Relation) -> str:
+    write, required, optional = BUILT_IN[test.kind]
+    _refuse_unknown(arguments, (*required, *optional, *_SETTINGS), f"`{test.kind}`", spec.place)
+    terms = [Term.of(each) for each in values.names(arguments.get("columns") or spec.column or [])]
+    for missing in [
+        *(key for key in required if key not in arguments),
+        *(["column_name"] if not terms and test.kind != "check" else []),
+    ]:
+        raise ValueError(f"needs `{missing}`")
+    check = write(rows, terms, arguments)
+    if not all(term.column for term in terms):
+        return check.sql
+    if not (where and test.kind == "unique"):
+        test.columns.extend(term.column for term in terms)
+    if not tested.sql and (check.offends or check.aggregate):
+        conditions = " AND ".join(
+            f"({each}\n)" if each is where else f"({each})" for each in (where, check.offends) if each
+        )
+        only = f" FILTER (WHERE {conditions})" if conditions else ""
+        test.scan.table.CopyFrom(Table(tested.schema, tested.identifier).message)
+        test.scan.aggregate = check.aggregate(only) if check.aggregate else f"count(*){only}"
+        test.scan.row_by_row = bool(check.offends)
+    return check.sql
+
+
+def _add(node: Node, test: Test, options: dict[str, Any], rendering: Rendering, statement: Statement) -> None:
+    if fold(values.text(options.get("fail_calc", "count(*)"))).replace(" ", "") != "count(*)":
+        raise unsupported("`fail_calc`", "let the query give one row for each failure")
+    warns = values.one_of("error", "warn")(options.get("severity", "error")) == "warn"
+    test.name = values.name(options.get("name") or test.name)
+    test.severity = Severity.SEVERITY_WARN if warns else Severity.SEVERITY_ERROR
+    test.warn_if, test.error_if = (_threshold(options, key) for key in ("warn_if", "error_if"))
+    test.path, test.line = statement.place
+    if options.get("limit") is not None:
+        statement.text = f"FROM ({tidy(statement.text)}\n) LIMIT {values.count(options['limit'])}"
+    # A scan only tells whether there are offending rows, so it cannot serve a test that none would fail.
+    if options.get("limit") is not None or any(
+        each[:1] in ("<", "=") or each.startswith(("!=", ">= 0")) for each in (test.warn_if, test.error_if)
+    ):
+        test.ClearField("scan")
+    if not rendering.failed:
+        node.tests.append(DataTest(test, statement, rendering.refs))
+
+
+def _threshold(options: dict[str, Any], key: str) -> str:
+    if not (found := _THRESHOLD.fullmatch(values.text(options.get(key) or "!= 0"))):
+        raise ValueError(f"has a `{key}` that is no comparison; write it like '> 10'")
+    threshold = f"{ {'<>': '!=', '==': '='}.get(found[1], found[1]) } {int(found[2])}"
+    return "" if threshold == "!= 0" else threshold
+
+
+def _refuse_unknown(given: Any, known: tuple[str, ...], owner: str, place: Place) -> None:
+    for key in given:
+        if key not in known:
+            raise ProjectError("unknown_field", f"{owner} has no field `{key}`", did_you_mean(key, known), place)

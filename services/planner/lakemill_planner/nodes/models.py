@@ -1,0 +1,176 @@
+"""The second pass over a model: with every table's name known, its SQL and its tests are rendered."""
+
+import json
+
+from lakemill.tables import fold
+from lakemill.v1.step_pb2 import Column, Materialization, Output, PythonCode, Seed, Step
+from lakemill_planner import limits
+from lakemill_planner.config.fields import TEMPLATES
+from lakemill_planner.config.files import Kind
+from lakemill_planner.memo import digest
+from lakemill_planner.nodes import data_tests, incremental
+from lakemill_planner.nodes.declaration import Declaration, Produced
+from lakemill_planner.nodes.node import BATCH, BODY, Node
+from lakemill_planner.nodes.python_code import PythonFacts
+from lakemill_planner.problems import Place, Report
+from lakemill_planner.render.relation import Relation
+from lakemill_planner.render.renderer import Renderer, Rendering, Target
+from lakemill_planner.render.template import Call, Template
+from lakemill_planner.sql import scratch
+
+# A Python model's statements are `FROM <relation>`, under these prefixes.
+PYTHON_REF, PYTHON_SOURCE, FROM = "ref:", "source:", "FROM "
+
+_ONLY_DESCRIBING = ("description", "tags", "owner", "layer", "compute_profile", "env")
+
+
+def model_node(declared: Declaration, renderer: Renderer) -> Node:
+    return _Building(declared, renderer).node()
+
+
+class _Building:
+    def __init__(self, declared: Declaration, renderer: Renderer) -> None:
+        self._declared, self._renderer, self._settings = declared, renderer, declared.settings
+        step = Step(
+            model=declared.name,
+            materialization=Materialization.Value(f"MATERIALIZATION_{self._settings.get('materialized').upper()}"),
+            path=declared.file.path,
+            compute_profile=self._settings.get("compute_profile", ""),
+        )
+        tables = [renderer.table_of(each.name) or each.table for each in declared.outputs]
+        self._node = Node(declared.name, self._settings, step, Report(declared.name), tables)
+        self._node.looked_up = {
+            fold(each.name): Target(declared.name, table) for each, table in zip(declared.outputs, tables, strict=True)
+        }
+        self._this = Relation(renderer.project.database, tables[0].schema, tables[0].name)
+        self._is_incremental = step.materialization == Materialization.MATERIALIZATION_INCREMENTAL
+
+    def node(self) -> Node:
+        node, declared = self._node, self._declared
+        filters_itself = True
+        if declared.template:
+            filters_itself = self._sql(declared.template)
+        elif declared.python:
+            filters_itself = self._python(declared.python)
+        elif declared.file.kind is Kind.SEED:
+            self._seed()
+        if self._is_incremental:
+            self._incremental(filters_itself)
+        else:
+            incremental.note_idle_fields(self._settings, node.report)
+        for produced, table in zip(declared.outputs, node.tables, strict=True):
+            if not node.is_ephemeral:
+                node.step.outputs.append(self._output(produced))
+            tested = Relation(self._this.database, table.schema, table.name)
+            data_tests.add_declared(
+                node, produced.name, produced.settings, tested, declared.file.folders, self._renderer
+            )
+        if declared.python and self._settings.outputs and self._settings.all_tests():
+            hint = "put each test under the output that it checks"
+            node.report.error(
+                "bad_test",
+                "a model with `outputs` has no table of its own to test",
+                self._settings.place_of("tests"),
+                hint,
+            )
+        return node
+
+    def _sql(self, template: Template) -> bool:
+        full = self._render(template, self._settings.place)
+        self._node.add(BODY, full, self._declared.text)
+        if self._is_incremental and full.asks_if_incremental:
+            batch = self._render(template, self._settings.place, incremental=True)
+            if batch.sql != full.sql:
+                self._node.add(BATCH, batch, self._declared.text)
+        return BATCH in self._node.statements or self._node.report.failed
+
+    def _python(self, facts: PythonFacts) -> bool:
+        node, settings = self._node, self._settings
+        for function, prefix, calls in (("ref", PYTHON_REF, facts.refs), ("source", PYTHON_SOURCE, facts.sources)):
+            for arguments, place in calls.items():
+                template = Template("", [FROM, Call(function, arguments, {}, place.line)])
+                node.add(
+                    prefix + (arguments[-1] if function == "ref" else ".".join(arguments)),
+                    self._render(template, place),
+                )
+        config = {key: value for key, value in settings.given.items() if key not in _ONLY_DESCRIBING}
+        code = PythonCode(
+            source=self._declared.text,
+            config_json=json.dumps(config, default=str, sort_keys=True),
+            env=settings.get("env", {}),
+            named_outputs=bool(settings.outputs),
+        )
+        node.step.python.CopyFrom(code)
+        node.step.volatility = "" if settings.get("deterministic") else "is Python without `deterministic: true`"
+        node.fingerprint = digest(
+            facts.hash, code.config_json, json.dumps(settings.get("env"), sort_keys=True), *settings.outputs
+        )
+        return facts.asks_if_incremental
+
+    def _seed(self) -> None:
+        node, settings, content = self._node, self._settings, self._declared.file.content
+        if len(content) > limits.SEED_BYTES:
+            message = f"the seed is larger than {limits.SEED_BYTES // 2**20} MiB"
+            node.report.error("limit_exceeded", message, settings.place, "bring it in with `lakemill load`")
+            return
+        declared = {
+            each.name: each.type for each in settings.columns.values() if each.type and settings.enforce_contract
+        }
+        types = declared | settings.get("column_types", {})
+        seed = Seed(
+            csv=content,
+            column_types={name: self._type(kind, settings.place_of("column_types")) for name, kind in types.items()},
+            delimiter=settings.get("delimiter", ""),
+            date_format=settings.get("date_format", ""),
+            iso_dates_only=self._renderer.project.dbt and "date_format" not in settings.given,
+        )
+        node.step.seed.CopyFrom(seed)
+        node.fingerprint = digest(seed.SerializeToString(deterministic=True))
+
+    def _incremental(self, filters_itself: bool) -> None:
+        node, settings = self._node, self._settings
+        node.step.incremental.CopyFrom(
+            incremental.settle(settings, node.report, filters_itself=filters_itself, dbt=self._renderer.project.dbt)
+        )
+        node.fingerprint = digest(node.fingerprint, incremental.fingerprint(node.step.incremental))
+        for key in TEMPLATES:
+            if text := settings.get(key):
+                node.add(
+                    key, self._render(Template.of(text), settings.place_of(key), incremental=True, is_snippet=True)
+                )
+
+    def _output(self, produced: Produced) -> Output:
+        settings, report = produced.settings, self._node.report
+        output = Output(
+            name=produced.name,
+            target=produced.table.message,
+            description=settings.get("description", "").strip(),
+            enforce_contract=settings.enforce_contract,
+        )
+        for column in settings.columns.values():
+            kind = self._type(column.type, column.place) if column.type and settings.enforce_contract else ""
+            output.columns.append(Column(name=column.name, type=kind, description=column.description))
+            if settings.enforce_contract and not column.type:
+                report.error(
+                    "bad_contract",
+                    f"the contract gives no type for {column.name!r}",
+                    column.place,
+                    "set its `data_type`",
+                )
+        if settings.enforce_contract and not settings.columns:
+            hint = "list them under `columns`, each with its type"
+            report.error("bad_contract", "the contract has no columns", settings.place_of("contract"), hint)
+        return output
+
+    def _type(self, written: str, place: Place) -> str:
+        try:
+            return str(scratch.type_named(written))
+        except ValueError as error:
+            self._node.report.error("bad_value", str(error), place)
+            return ""
+
+    def _render(
+        self, template: Template, place: Place, *, incremental: bool = False, is_snippet: bool = False
+    ) -> Rendering:
+        rendering = Rendering(self._node.report, place, self._this, self._settings.given, incremental, is_snippet)
+        return self._renderer.render(template, rendering)

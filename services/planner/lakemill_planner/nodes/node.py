@@ -1,0 +1,124 @@
+"""What is known of a node once it is rendered and parsed, before it meets the others."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from lakemill.tables import Table
+from lakemill.v1.step_pb2 import Materialization, Step, Test
+from lakemill_planner.config.fields import Settings
+from lakemill_planner.problems import Place, ProjectError, Report
+from lakemill_planner.render.relation import Relation
+from lakemill_planner.render.renderer import Rendering, Target
+from lakemill_planner.sql import ast, vetting
+from lakemill_planner.sql.vetting import Query, Scope
+
+# The roles of a node's statements. A Python model has one more for each table that it asks for.
+BODY, BATCH, DELTA_KEYS, LOADS, LOADED_AT = "sql", "incremental", "delta_keys_sql", "loads_sql", "loaded_at"
+
+# Matching rendered lines to written ones takes quadratic time at worst.
+_MATCHED_LINES = 2_000
+
+
+@dataclass(eq=False)
+class Statement:
+    """SQL that a user wrote, rendered."""
+
+    text: str
+    place: Place
+    # The file's text, when the statement is all of it.
+    written: str = ""
+    # Absent when it was refused.
+    query: Query | None = None
+
+    def locate(self, line: int) -> Place:
+        """The line of the file that a rendered line came from."""
+        if not self.written or not line:
+            return self.place
+        written, rendered = self.written.split("\n"), self.text.split("\n")
+        if max(len(written), len(rendered)) > _MATCHED_LINES:
+            return Place(self.place.path, min(line, len(written)))
+        matcher = difflib.SequenceMatcher(None, written, rendered, autojunk=False)
+        for change, low, high, start, end in matcher.get_opcodes():
+            if start < line <= end:
+                if change == "equal" or high - low == end - start:
+                    return Place(self.place.path, low + line - start)
+                nearby = range(max(low - 1, 0), max(high, 1))
+                best = max(nearby, key=lambda at: _likeness(written[at], rendered[line - 1]))
+                return Place(self.place.path, best + 1)
+        return Place(self.place.path, len(self.written.rstrip().split("\n")))
+
+
+@dataclass(eq=False)
+class DataTest:
+    # Less what follows from its statement.
+    test: Test
+    statement: Statement
+    # The models that it names with `ref`.
+    refs: dict[str, Target]
+
+
+@dataclass(eq=False)
+class Node:
+    name: str
+    settings: Settings
+    # Less its SQL and what depends on other nodes.
+    step: Step
+    report: Report
+    # Its outputs' tables. An ephemeral model has one too, by which its readers name it.
+    tables: list[Table] = field(default_factory=list)
+    statements: dict[str, Statement] = field(default_factory=dict)
+    tests: list[DataTest] = field(default_factory=list)
+    # What its statements name.
+    refs: dict[str, Target] = field(default_factory=dict)
+    sources: dict[tuple[str, str], Relation] = field(default_factory=dict)
+    # The same, with what its tests name: the node is out of date once one of these means something else.
+    looked_up: dict[str, Target] = field(default_factory=dict)
+    sources_looked_up: dict[tuple[str, str], Relation] = field(default_factory=dict)
+    # Covers what decides the rows, beside the statements.
+    fingerprint: str = ""
+
+    @property
+    def is_ephemeral(self) -> bool:
+        return self.step.materialization == Materialization.MATERIALIZATION_EPHEMERAL
+
+    @property
+    def is_check(self) -> bool:
+        return self.step.materialization == Materialization.MATERIALIZATION_SOURCE
+
+    def add(self, role: str, rendering: Rendering, written: str = "") -> None:
+        self.refs |= rendering.refs
+        self.sources |= rendering.sources
+        self.remember(rendering)
+        if not rendering.failed:
+            self.statements[role] = Statement(rendering.sql, rendering.place, written)
+
+    def remember(self, rendering: Rendering) -> None:
+        self.looked_up |= rendering.refs
+        self.sources_looked_up |= rendering.sources
+
+    def queries(self) -> Iterator[Query]:
+        return (each.query for each in self.statements.values() if each.query)
+
+
+def vet_all(nodes: Iterable[Node], scope: Scope) -> None:
+    """Gives each statement its query, or its node an error."""
+    waiting: list[tuple[Statement, Report]] = []
+    for node in nodes:
+        for statement in (*node.statements.values(), *(each.statement for each in node.tests)):
+            try:
+                statement.text = vetting.prepared(statement.text)
+                waiting.append((statement, node.report))
+            except ProjectError as error:
+                node.report.add(error, statement.place)
+    for (statement, report), parsed in zip(waiting, ast.parse_each([each.text for each, _ in waiting]), strict=True):
+        try:
+            if isinstance(parsed, ProjectError):
+                raise parsed
+            statement.query = vetting.vet(statement.text, parsed, scope)
+        except ProjectError as error:
+            report.add(error, statement.locate(error.place.line))
+
+
+def _likeness(written: str, rendered: str) -> float:
+    return difflib.SequenceMatcher(None, written.strip()[:200], rendered.strip()[:200]).ratio()

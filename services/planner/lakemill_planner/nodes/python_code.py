@@ -1,0 +1,76 @@
+"""What a Python model asks for, read from its syntax tree. The planner never runs it."""
+
+import ast
+import re
+import warnings
+from dataclasses import dataclass, field
+
+from lakemill_planner.config.yamltext import Block
+from lakemill_planner.memo import digest
+from lakemill_planner.problems import Place, ProjectError, Report
+
+_DEFINES_MODEL = re.compile(rb"(?:^|\r|\xef\xbb\xbf)def\s+model\s*\(|#\s*@(?:model|definite):", re.MULTILINE)
+
+
+@dataclass
+class PythonFacts:
+    # Comments and layout do not change it.
+    hash: str
+    # The arguments of each `ref` and `source` call, with its place.
+    refs: dict[tuple[str, ...], Place] = field(default_factory=dict)
+    sources: dict[tuple[str, ...], Place] = field(default_factory=dict)
+    config: list[Block] = field(default_factory=list)
+    strings: set[str] = field(default_factory=set)
+    asks_if_incremental: bool = False
+
+
+def is_model(content: bytes) -> bool:
+    """A folder may also hold scripts."""
+    return _DEFINES_MODEL.search(content) is not None
+
+
+def read_python(text: str, path: str, report: Report) -> PythonFacts:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text)
+        facts = PythonFacts(digest(ast.dump(tree)))
+    except SyntaxError as error:
+        raise ProjectError("syntax_error", error.msg, "correct the Python", Place(path, error.lineno or 1)) from None
+    except (RecursionError, MemoryError, ValueError):
+        raise ProjectError("limit_exceeded", "the code nests too deeply") from None
+    model = next(
+        (each for each in reversed(tree.body) if isinstance(each, ast.FunctionDef) and each.name == "model"), None
+    )
+    if not model or len(parameters := model.args.posonlyargs + model.args.args) != 2:
+        place = Place(path, model.lineno if model else 1)
+        raise ProjectError("bad_python_model", "a Python model needs `def model(ctx, session)`", place=place)
+    contexts = {parameters[0].arg, "ctx", "dbt"}
+    for node in sorted(ast.walk(tree), key=lambda node: getattr(node, "lineno", 0)):
+        match node:
+            case ast.Constant(str() as string):
+                facts.strings.add(string)
+            case ast.Attribute(attr="is_incremental"):
+                facts.asks_if_incremental = True
+            case ast.Call(ast.Attribute(ast.Name(owner), "ref" | "source" | "config" as method)) if owner in contexts:
+                _read_call(node, method, Place(path, node.lineno), facts, report)
+    return facts
+
+
+def _read_call(call: ast.Call, method: str, place: Place, facts: PythonFacts, report: Report) -> None:
+    try:
+        arguments = tuple(ast.literal_eval(each) for each in call.args)
+        keywords = {each.arg or "**": ast.literal_eval(each.value) for each in call.keywords}
+    except (ValueError, TypeError):
+        hint = "the planner reads the code without running it"
+        report.error("bad_python_model", f"the arguments of {method}() must be written out", place, hint)
+        return
+    if method == "config":
+        facts.config.append(Block(keywords, place))
+    elif (
+        keywords
+        or len(arguments) not in (2, 1 + (method == "source"))
+        or not all(isinstance(each, str) for each in arguments)
+    ):
+        report.error("bad_python_model", "write ref('model') or source('schema', 'table')", place)
+    else:
+        (facts.refs if method == "ref" else facts.sources).setdefault(arguments, place)

@@ -1,0 +1,96 @@
+"""Files in, manifest out: config, render, parse, graph, bind, assemble."""
+
+from collections.abc import Mapping
+
+from lakemill.v1.manifest_pb2 import Manifest
+from lakemill.v1.planner_pb2 import PlanRequest
+from lakemill_common.lake_settings import LakeSettings
+from lakemill_common.telemetry import tracer
+from lakemill_planner import remarks
+from lakemill_planner.assembly import Assembly
+from lakemill_planner.bind.binder import Binder
+from lakemill_planner.bind.lake_shapes import LakeShapes
+from lakemill_planner.config import loading
+from lakemill_planner.config.files import File, Kind, contents_of
+from lakemill_planner.config.project import Project
+from lakemill_planner.graph import Graph
+from lakemill_planner.memo import Memo, Memos, digest
+from lakemill_planner.nodes.gathering import Gathering
+from lakemill_planner.problems import NOWHERE, ProjectError, Report
+
+
+class Planning:
+    def __init__(self, settings: LakeSettings, lake: LakeShapes) -> None:
+        self._settings, self._lake, self._memos = settings, lake, Memos()
+
+    def plan(self, request: PlanRequest, manifest: Manifest) -> None:
+        """Fills in `manifest`, which is too large to be copied lightly."""
+        report, folder = Report(), request.source.folder
+        try:
+            contents = contents_of(request.source)
+            memo = self._memos.open(folder)
+            self._fill(manifest, request, contents, memo, report)
+            # A round that only asks for variables must not push out what the next one needs.
+            if not report.wanted_env:
+                self._memos.close(folder, memo, len(contents), sum(map(len, contents.values())))
+        except ProjectError as error:
+            report.add(error, NOWHERE)
+        manifest.diagnostics.extend(report.in_order())
+        manifest.wanted_env.extend(sorted(report.wanted_env))
+        attachments = (each.SerializeToString() for each in manifest.attachments)
+        manifest.hash = digest(manifest.folder, *attachments, *(model.content_hash for model in manifest.models))
+
+    def _fill(
+        self, manifest: Manifest, request: PlanRequest, contents: Mapping[str, bytes], memo: Memo, report: Report
+    ) -> None:
+        with tracer.start_as_current_span("planner.config", attributes={"files": len(contents)}):
+            project, files, context = self._project(request, contents, memo)
+        report.include(project.report)
+        manifest.name, manifest.default_schema = project.name, project.default_schema
+        manifest.folder = project.folder if self._settings.local_files else ""
+        manifest.threads, manifest.stop_on_stale_source = project.threads, project.stop_on_stale_source
+        manifest.attachments.extend(project.attachments)
+
+        nodes = Gathering(project, context, memo, report).nodes(files, self._settings)
+        if report.wanted_env:
+            return
+        if not nodes and not report.failed:
+            report.error("no_models", "the folder has no models", NOWHERE, "add a .sql file, or run `lakemill init`")
+        graph = Graph(nodes, report)
+        with tracer.start_as_current_span("planner.bind"), Binder(project, self._settings, self._lake, memo) as binder:
+            bound = binder.bind(graph, report)
+        remarks.on_outside_tables(graph, binder.shapes, project, self._lake, report)
+        remarks.on_models(graph, bound, report)
+        with tracer.start_as_current_span("planner.assemble", attributes={"models": len(graph.order)}):
+            manifest.models.extend(Assembly(graph, bound, memo).models())
+
+    def _project(
+        self, request: PlanRequest, contents: Mapping[str, bytes], memo: Memo
+    ) -> tuple[Project, list[File], str]:
+        """The project, its files, and a hash of all that its models share but the property files."""
+        project, layout = loading.start(request, contents, self._settings)
+        files, source = layout.sort(contents), request.source
+        shared = [file for file in files if file.kind in loading.SHARED_KINDS]
+        context = digest(
+            repr(
+                (
+                    project.default_schema,
+                    sorted(source.vars.items()),
+                    sorted(source.env.items()),
+                    sorted(source.unset_env),
+                )
+            ),
+            *(contents.get(path, b"\0") for path in loading.ROOT_FILES),
+            *(part for file in shared if _is_shared(file) for part in (file.path, file.content)),
+        )
+        key = ("project", context, *shared)
+        if remembered := memo.get(key):
+            return remembered, files, context
+        loading.finish(project, shared)
+        if project.report.reusable:
+            memo.keep(key, project)
+        return project, files, context
+
+
+def _is_shared(file: File) -> bool:
+    return file.kind is Kind.MACROS or (file.kind is Kind.DOCS and b"enddocs" in file.content)

@@ -1,0 +1,66 @@
+"""What each RPC does, free of gRPC and of threads."""
+
+import gc
+import sys
+
+from lakemill.v1 import planner_pb2 as api
+from lakemill_common.lake_settings import LakeSettings
+from lakemill_planner import limits, queries
+from lakemill_planner.bind.lake_shapes import LakeShapes
+from lakemill_planner.compile.snapshot import compile_snapshot
+from lakemill_planner.plan import Planning
+from lakemill_planner.review.changes import compare
+from lakemill_planner.sql import ast, scratch
+
+
+class Planner:
+    """Its methods may run side by side."""
+
+    def __init__(self, settings: LakeSettings) -> None:
+        self._settings = settings
+        self._lake = LakeShapes(settings)
+        self._planning = Planning(settings, self._lake)
+
+    def warm_up(self) -> bool:
+        """Whether there is nothing left to prepare."""
+        scratch.built_in_functions()
+        return self._lake.warm_up()
+
+    def Plan(self, request: api.PlanRequest) -> api.PlanResponse:
+        response = api.PlanResponse()
+        self._planning.plan(request, response.manifest)
+        return response
+
+    def Compile(self, request: api.CompileRequest) -> api.CompileResponse:
+        response = api.CompileResponse()
+        compile_snapshot(request, response.snapshot)
+        return response
+
+    def Compare(self, request: api.CompareRequest) -> api.CompareResponse:
+        response = api.CompareResponse()
+        compare(request, self._lake, response.changes)
+        return response
+
+    def VetQuery(self, request: api.VetQueryRequest) -> api.VetQueryResponse:
+        return queries.vet_query(request.sql, self._settings)
+
+    def ParseAst(self, request: api.ParseAstRequest) -> api.ParseAstResponse:
+        return api.ParseAstResponse(trees=ast.serialize(request.queries, whole=True))
+
+    def TraceColumn(self, request: api.TraceColumnRequest) -> api.TraceColumnResponse:
+        from lakemill_planner.review import column_lineage  # sqlglot takes a tenth of a second to import.
+
+        return api.TraceColumnResponse(lineage=column_lineage.trace(request, self._lake))
+
+    def RenderContracts(self, request: api.RenderContractsRequest) -> api.RenderContractsResponse:
+        from lakemill_planner.review import contracts
+
+        return api.RenderContractsResponse(contracts=contracts.render(request, self._lake))
+
+
+def tune_interpreter() -> None:
+    # One level of SQL is a few levels of JSON, and each of those is two calls.
+    sys.setrecursionlimit(12 * limits.SQL_DEPTH)
+    # A plan makes many objects that it keeps, and the collector would visit them over and over.
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 20)

@@ -1,0 +1,95 @@
+"""What is wrong with a project. Each stage reports and carries on, so that a plan lists every fault at once."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lakemill.v1.manifest_pb2 import Diagnostic
+from lakemill.v1.step_pb2 import Severity
+
+
+class Place(NamedTuple):
+    path: str = ""
+    line: int = 0
+
+
+NOWHERE = Place()
+
+
+class ProjectError(Exception):
+    """A fault in the user's files. Whoever catches it fills in what the place lacks."""
+
+    def __init__(self, code: str, message: str, hint: str = "", place: Place = NOWHERE) -> None:
+        super().__init__(message)
+        self.code, self.message, self.hint, self.place = code, message, hint, place
+
+
+@dataclass
+class Report:
+    """What a piece of work found beside its result."""
+
+    model: str = ""
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    wanted_env: set[str] = field(default_factory=set)
+    failed: bool = False
+    # The same files may give another result next time.
+    fleeting: bool = False
+
+    @property
+    def reusable(self) -> bool:
+        return not (self.failed or self.fleeting)
+
+    def error(self, code: str, message: str, place: Place, hint: str = "") -> None:
+        self.failed = True
+        self._say(Severity.SEVERITY_ERROR, code, message, place, hint)
+
+    def warn(self, code: str, message: str, place: Place, hint: str = "") -> None:
+        self._say(Severity.SEVERITY_WARN, code, message, place, hint)
+
+    def note(self, code: str, message: str, place: Place, hint: str = "") -> None:
+        self._say(Severity.SEVERITY_NOTE, code, message, place, hint)
+
+    def add(self, error: ProjectError, place: Place) -> None:
+        self.error(error.code, error.message, error.place if error.place.path else place, error.hint)
+
+    def bad_value(self, key: str, error: ValueError, place: Place) -> None:
+        message, _, hint = str(error).partition("; ")
+        self.error("bad_value", f"`{key}` {message}", place, hint)
+
+    def include(self, other: "Report") -> None:
+        self.diagnostics += other.diagnostics
+        self.wanted_env |= other.wanted_env
+        self.failed |= other.failed
+        self.fleeting |= other.fleeting
+
+    def in_order(self) -> list[Diagnostic]:
+        """Each once, errors first: a macro or a folder default shows the same fault to every model that uses it."""
+        distinct = {(each.severity, each.path, each.line, each.message): each for each in reversed(self.diagnostics)}
+        return [distinct[key] for key in sorted(distinct)]
+
+    def _say(self, severity: Severity.ValueType, code: str, message: str, place: Place, hint: str) -> None:
+        self.diagnostics.append(
+            Diagnostic(
+                severity=severity,
+                code=code,
+                message=_printable(message),
+                hint=_printable(hint),
+                path=place.path,
+                line=place.line,
+                model=_printable(self.model),
+            )
+        )
+
+
+def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    spellings = {each.lower(): each for each in known}
+    return next((spellings[each] for each in difflib.get_close_matches(word.lower()[:200], spellings, 1, cutoff)), "")
+
+
+def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    return f"did you mean {match!r}?" if (match := closest(word, known)) else otherwise
+
+
+def _printable(text: str) -> str:
+    return text[:2000].encode(errors="replace").decode()

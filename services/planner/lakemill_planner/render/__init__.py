@@ -1,0 +1,1 @@
+"""Templates in, SQL text out."""

@@ -1,0 +1,76 @@
+"""The names that a template can use."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from lakemill_planner.dbt import context as dbt_context
+from lakemill_planner.render import sandbox
+from lakemill_planner.render.macros import ENTRY, Macro
+
+if TYPE_CHECKING:
+    from lakemill_planner.render.renderer import Renderer
+
+
+class _Returned(Exception):  # noqa: N818 - it carries a value, and is no error.
+    """`return` outside a macro makes no sense."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__("return() works only inside a macro")
+        self.value = value
+
+
+class _Config:
+    """Called, it sets fields. It also reads them."""
+
+    def __init__(self, renderer: "Renderer") -> None:
+        self._renderer = renderer
+
+    def __call__(self, fields: dict[str, Any] | None = None, /, **keywords: Any) -> str:
+        return self._renderer.config(fields, **keywords)
+
+    def get(self, name: str, default: Any = None, **_options: Any) -> Any:
+        value = self._renderer.current.settings.get({"alias": "table_name"}.get(name, name))
+        return default if value is None else value
+
+    def meta_get(self, name: str, default: Any = None) -> Any:
+        return self.get("meta", {}).get(name, default)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._renderer.current.settings[name]
+
+    require, meta_require = get, meta_get
+
+
+def names(renderer: "Renderer") -> dict[str, Any]:
+    """One dict for all the templates of a plan. Macros look names up in it as they run, so they see `this` change."""
+    project = renderer.project
+    known: dict[str, Any] = sandbox.built_ins()
+    macros = {name: _callable(macro, known, project.dbt) for name, macro in project.macros.items()}
+    known |= dbt_context.names(renderer, macros)
+    known |= {name: getattr(renderer, name) for name in ("ref", "source", "var", "env_var", "is_incremental")}
+    known["builtins"] = SimpleNamespace(ref=renderer.ref, source=renderer.source)
+    known |= {"config": _Config(renderer), "return": _return, **macros}
+    known.setdefault(project.name, SimpleNamespace(**macros))
+    return known
+
+
+def _return(value: Any) -> None:
+    raise _Returned(value)
+
+
+def _callable(macro: Macro, known: dict[str, Any], lenient: bool) -> Callable[..., Any]:
+    compiled: list[Callable[..., Any]] = []
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not compiled:
+            compiled.append(sandbox.macro(macro.text, macro.place.path, ENTRY, known, lenient=lenient))
+        try:
+            return compiled[0](*args, **kwargs)
+        except _Returned as returned:
+            return returned.value
+        except TypeError as error:
+            error.args = (str(error).replace(repr(ENTRY), repr(macro.name)),)
+            raise
+
+    return call

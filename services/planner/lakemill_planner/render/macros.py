@@ -1,0 +1,44 @@
+"""Finds the macros in a file. Each is compiled only when called, so one that nobody calls cannot fail a plan."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lakemill_planner.problems import Place, ProjectError
+from lakemill_planner.render.scanning import HIDDEN_BRACE, scan
+
+# What every macro is called inside its own template.
+ENTRY = "entry"
+
+_BLOCK = re.compile(r"\{%([-+]?\s*)(end)?(macro|test|materialization)\b\s*(\w*)")
+
+
+class Macro(NamedTuple):
+    name: str
+    place: Place
+    text: str
+
+
+def find_macros(path: str, text: str) -> Iterator[Macro]:
+    """A `{% test x %}` block is the macro `test_x`."""
+    pieces: list[str] = []
+    depth, done, line, name, first_line = 0, 0, 1, "", 0
+    for start, end, is_tag in scan(text, live_comments=True):
+        tag = text[start:end] if is_tag else HIDDEN_BRACE
+        line += text.count("\n", done, start)
+        pieces.append(text[done:start])
+        if block := _BLOCK.match(tag):
+            space, closes, kind, written = block.groups()
+            depth += -1 if closes else 1
+            if closes and depth == 0 and kind != "materialization":
+                yield Macro(name, Place(path, first_line), "".join(pieces) + f"{{%{space}endmacro %}}")
+            elif not closes and depth == 1:
+                name, first_line = f"test_{written}" if kind == "test" else written, line
+                pieces = ["{#" + "\n" * (line - 1) + "#}"]
+                tag = f"{{% macro {ENTRY}" + "\n" * block[0].count("\n") + tag[block.end() :]
+        pieces.append(tag)
+        done, line = end, line + text.count("\n", start, end)
+    if depth:
+        raise ProjectError(
+            "bad_template", f"the macro {name!r} is not closed", "end it with {% endmacro %}", Place(path, first_line)
+        )

@@ -1,0 +1,223 @@
+"""Renders templates, and notes what each one asked for."""
+
+import copy
+import functools
+import inspect
+import re
+import time
+import traceback
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any, NamedTuple
+
+from lakemill.tables import Table, fold
+from lakemill_planner import limits
+from lakemill_planner.config.project import Project
+from lakemill_planner.config.yamltext import Block
+from lakemill_planner.problems import Place, ProjectError, Report, did_you_mean
+from lakemill_planner.render.relation import Relation
+from lakemill_planner.render.scanning import HIDDEN_BRACE
+from lakemill_planner.render.template import Call, Template
+
+SECRET_PREFIX = "DBT_ENV_SECRET"
+
+_ABSENT: Any = object()
+_ONE_EXPRESSION = re.compile(r"\s*\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}\s*", re.DOTALL)
+# Suggestions compare a name with every model's, so a project with thousands of bad refs gets only the first few.
+_SUGGESTIONS = 50
+
+
+class Target(NamedTuple):
+    """What a name means to `ref`."""
+
+    model: str
+    table: Table
+
+
+@dataclass
+class Rendering:
+    """One rendering: what it is about, and what the template turned out to use."""
+
+    report: Report
+    # Of the template's first line.
+    place: Place
+    this: Relation | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    incremental: bool = False
+    # The place of every fault, when the template is a value within a file.
+    is_snippet: bool = False
+    # A secret is left blank, where otherwise it is refused.
+    blanks_secrets: bool = False
+
+    sql: str = ""
+    refs: dict[str, Target] = field(default_factory=dict)
+    sources: dict[tuple[str, str], Relation] = field(default_factory=dict)
+    config: list[Block] = field(default_factory=list)
+    asks_if_incremental: bool = False
+    refers_to_disabled: bool = False
+    failed: bool = False
+
+
+class Renderer:
+    """Serves one plan. Until `targets` is set it renders only to learn settings, as dbt does while it parses."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.targets: dict[str, Target] | None = None
+        self.disabled: set[str] = set()
+        self.current = Rendering(Report(), Place())
+        self._line = 0
+        self._suggestions = _SUGGESTIONS
+        self._seconds_left = limits.RENDER_SECONDS
+
+    @functools.cached_property
+    def macros_set_config(self) -> bool:
+        macros = self.project.macros.values()
+        return any(re.search(r"\bconfig\s*\(", each.text) for each in macros if not each.name.startswith("test_"))
+
+    @functools.cached_property
+    def _names(self) -> dict[str, Any]:
+        from lakemill_planner.render import context
+
+        return context.names(self)
+
+    def macro(self, name: str) -> Any:
+        return self._names[name]
+
+    def table_of(self, name: str) -> Table | None:
+        target = (self.targets or {}).get(fold(name))
+        return target.table if target else None
+
+    def render(self, template: Template, rendering: Rendering, **extra: Any) -> Rendering:
+        outer, self.current = self.current, rendering
+        try:
+            rendering.sql = self.text_of(template, extra).replace(HIDDEN_BRACE, "{")
+        except Exception as error:  # A template can raise whatever Python can.
+            self.fail(error, reversed(list(traceback.walk_tb(error.__traceback__))))
+        finally:
+            self.current = outer
+        return rendering
+
+    def value(self, written: Any, rendering: Rendering) -> Any:
+        """Renders each text within a YAML value. A text that is one expression keeps that expression's type."""
+        if isinstance(written, dict):
+            rendered = {key: self.value(each, rendering) for key, each in written.items()}
+            return written.with_values(rendered) if isinstance(written, Block) else rendered
+        if isinstance(written, list):
+            return [self.value(each, rendering) for each in written]
+        if not isinstance(written, str) or ("{{" not in written and "{%" not in written):
+            return written
+        template, kept = Template.of(written, live_comments=True), list[Any]()
+        if template.pieces is None and (found := _ONE_EXPRESSION.fullmatch(written)):
+            self.render(Template(f"{{{{ _keep(({found[1]})) }}}}", None), rendering, _keep=kept.append)
+            return next(
+                (each if isinstance(each, bool | int | float | list | dict) else str(each or "") for each in kept), ""
+            )
+        return self.render(template, rendering).sql
+
+    def text_of(self, template: Template, extra: dict[str, Any] | None = None) -> str:
+        """Within the current rendering."""
+        if template.pieces is not None:
+            return "".join(self._called(each) if isinstance(each, Call) else each for each in template.pieces)
+        from lakemill_planner.render import sandbox
+
+        self._names.update(this=self.current.this, execute=self.targets is not None)
+        names, started = self._names | extra if extra else self._names, time.monotonic()
+        path = "" if self.current.is_snippet else self.current.place.path
+        deadline = started + min(limits.TEMPLATE_SECONDS, self._seconds_left)
+        try:
+            return sandbox.run(template.text, path, names, deadline, lenient=self.project.dbt)
+        finally:
+            self._seconds_left -= time.monotonic() - started
+
+    def fail(self, error: Exception, frames: Iterable[tuple[FrameType, int]] | None = None) -> None:
+        """Reports a fault at the line being rendered. The template may go on, to show its other faults."""
+        if not isinstance(error, ProjectError):
+            message = "macros call each other without end" if isinstance(error, RecursionError) else str(error)
+            error = ProjectError("bad_template", message or type(error).__name__)
+        self.current.failed = True
+        self.current.report.add(error, self.place(frames))
+
+    def place(self, frames: Iterable[tuple[FrameType, int]] | None = None) -> Place:
+        base = self.current.place
+        if self._line:
+            return base if self.current.is_snippet else Place(base.path, self._line)
+        for frame, line in traceback.walk_stack(inspect.currentframe()) if frames is None else frames:
+            if (template := frame.f_globals.get("__jinja_template__")) and template.name:
+                return Place(template.name, template.get_corresponding_lineno(line))
+        return base
+
+    def ref(self, first: str, second: str | None = None, **version: Any) -> Relation:
+        """`ref('model')` or `ref('project', 'model')`."""
+        name, database = str(first if second is None else second), self.project.database
+        if self.targets is None:
+            # A setting such as `delta_keys_sql` is rendered again, once the targets are known.
+            return Relation(database, self.project.default_schema, name, f"{{{{ ref({name!r}) }}}}")
+        if any(version.values()) or (second is not None and first != self.project.name):
+            what = "a version of a model" if any(version.values()) else f"a model of the package {first!r}"
+            self.fail(ProjectError("unsupported", f"a ref to {what} is not supported", "give the model a file here"))
+        elif target := self.targets.get(fold(name)):
+            self.current.refs[fold(name)] = target
+            return Relation(database, target.table.schema, target.table.name)
+        elif fold(name) in self.disabled:
+            self.current.refers_to_disabled = True
+            self.fail(ProjectError("unknown_ref", f"the model {name!r} is disabled", "enable it, or remove the ref"))
+        else:
+            self._suggestions -= 1
+            hint = did_you_mean(name, self.targets if self._suggestions > 0 else (), "use source() for a loaded table")
+            self.fail(ProjectError("unknown_ref", f"there is no model named {name!r}", hint))
+        return Relation(database, self.project.default_schema, name)
+
+    def source(self, source_name: str, table_name: str) -> Relation:
+        names = str(source_name), str(table_name)
+        relation = self.current.sources[names] = self.project.relation(*names)
+        return relation
+
+    def config(self, fields: dict[str, Any] | None = None, /, **keywords: Any) -> str:
+        place, given = self.place(), {**(fields or {}), **keywords}
+        self.current.config.append(Block({str(key): value for key, value in given.items()}, place))
+        return ""
+
+    def var(self, name: str, default: Any = _ABSENT) -> Any:
+        value = self.project.vars.get(name, default)
+        if value is _ABSENT:
+            hint = did_you_mean(name, self.project.vars, f"pass --var {name}=VALUE, or set it under `vars`")
+            self.fail(ProjectError("unknown_var", f"the variable {name!r} is not set", hint))
+            return ""
+        if name not in self.project.vars:
+            return default
+        if isinstance(value, str) and ("{{" in value or "{%" in value):
+            return self.text_of(Template.of(value, live_comments=True))
+        return copy.deepcopy(value)
+
+    def env_var(self, name: str, default: Any = _ABSENT) -> Any:
+        if name.startswith(SECRET_PREFIX):
+            if not self.current.blanks_secrets:
+                hint = "rendered SQL and settings are stored and shown: keep secrets out of them"
+                self.fail(ProjectError("secret_in_sql", f"{name} is a secret, which only a profile may read", hint))
+            return ""
+        if name in self.project.env:
+            return self.project.env[name]
+        if name not in self.project.unset_env:
+            self.current.report.wanted_env.add(name)
+        elif default is _ABSENT:
+            message = f"the environment variable {name} is not set"
+            self.fail(ProjectError("unknown_env_var", message, "set it, or give env_var() a default"))
+        # "0" also passes for a number, so the template can go on and name the other variables that it needs.
+        return "0" if default is _ABSENT else default
+
+    def is_incremental(self) -> bool:
+        self.current.asks_if_incremental = True
+        return self.current.incremental
+
+    def _called(self, call: Call) -> str:
+        function: Callable[..., object] = getattr(self, call.function)
+        self._line = call.line
+        try:
+            return str(function(*call.arguments, **call.keywords))
+        except TypeError:
+            self.fail(ProjectError("bad_template", "source() takes two names", "write source('schema', 'table')"))
+            return ""
+        finally:
+            self._line = 0

@@ -1,0 +1,76 @@
+"""A text to render. Most models hold only literal `ref`, `source` and `config` calls, and never meet Jinja,
+whose compiler costs more than all the rest of planning a model.
+"""
+
+import ast
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from lakemill_planner.render.scanning import HIDDEN_BRACE, scan
+
+_NAME = r"""\s*(?:'([^'\\]*)'|"([^"\\]*)")\s*"""
+_REFERENCE = re.compile(rf"\{{\{{\s*(ref|source)\({_NAME}(?:,{_NAME})?\)\s*\}}\}}")
+_CONFIG = re.compile(r"\{\{\s*(config\(.{0,5000}\))\s*\}\}", re.DOTALL)
+_CONSTANTS = {"true": True, "false": False, "none": None}
+
+
+class Call(NamedTuple):
+    function: str
+    arguments: tuple[str, ...]
+    keywords: dict[str, Any]
+    line: int
+
+
+@dataclass(frozen=True)
+class Template:
+    # With SQL's own braces hidden.
+    text: str
+    # Text and calls in turn, if that is all there is to it.
+    pieces: list[str | Call] | None
+
+    @classmethod
+    def of(cls, text: str, *, live_comments: bool = False) -> "Template":
+        if "{" not in text:
+            return cls(text, [text])
+        masked: list[str] = []
+        pieces: list[str | Call] | None = []
+        done, line = 0, 1
+        for start, end, is_tag in scan(text, live_comments=live_comments):
+            before, tag = text[done:start], text[start:end] if is_tag else HIDDEN_BRACE
+            masked += (before, tag)
+            line += before.count("\n")
+            if pieces is not None and (piece := _simple(tag, line) if is_tag else tag) is not None:
+                pieces += (before, piece, "\n" * tag.count("\n") if tag.startswith("{{") else "")
+            else:
+                pieces = None
+            done, line = end, line + tag.count("\n")
+        return cls("".join(masked) + text[done:], None if pieces is None else [*pieces, text[done:]])
+
+
+def _simple(tag: str, line: int) -> str | Call | None:
+    if found := _REFERENCE.fullmatch(tag):
+        return Call(found[1], tuple(name for name in found.groups()[1:] if name is not None), {}, line)
+    if tag.startswith("{#") and tag.endswith("#}") and "-" not in (tag[2], tag[-3]):
+        return ""
+    if (found := _CONFIG.fullmatch(tag)) and "\\" not in tag:
+        try:
+            call = ast.parse(found[1], mode="eval").body
+            if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and not call.args:
+                return Call("config", (), {each.arg or "**": _literal(each.value) for each in call.keywords}, line)
+        except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            return None
+    return None
+
+
+def _literal(node: ast.expr) -> Any:
+    match node:
+        case ast.Constant(str() | int() | float() | None as value):
+            return value
+        case ast.Name(name) if name in _CONSTANTS:
+            return _CONSTANTS[name]
+        case ast.List(items) | ast.Tuple(items):
+            return [_literal(item) for item in items]
+        case ast.Dict(keys, items):
+            return {key and _literal(key): _literal(item) for key, item in zip(keys, items, strict=True)}
+    raise ValueError("not a literal")

@@ -1,0 +1,1 @@
+"""SQL text in, vetted queries out. DuckDB's parser is the authority."""

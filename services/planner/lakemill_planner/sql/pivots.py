@@ -1,0 +1,85 @@
+"""DuckDB cannot serialize a PIVOT whose values come from the data.
+
+A token scan turns each PIVOT into a plain SELECT of the same expressions over the same source. That stand-in is
+never run: it lets the real parser find every table and function, so such a query is vetted like any other.
+"""
+
+from dataclasses import dataclass
+
+from lakemill_planner.sql.text import Edit, edited, tokens
+
+_KEYWORDS = ("pivot", "pivot_wider")
+_JOINS_WITHOUT_CONDITION = ("cross", "natural", "positional")
+
+
+@dataclass
+class _Level:
+    """What is known inside one pair of parentheses."""
+
+    # "source" after PIVOT, "columns" after its ON, and "standard" inside `PIVOT (... FOR ...)`.
+    part: str = ""
+    open_joins: int = 0
+    listing: bool = False
+
+
+class StandIn:
+    def __init__(self, sql: str) -> None:
+        self._edits = _edits(sql)
+        self.sql = edited(sql, self._edits)
+
+    def original(self, position: int) -> int:
+        """The position in the query of what stands at `position` in the stand-in."""
+        for start, end, text in self._edits:
+            if position >= start + len(text):
+                position -= len(text) - (end - start)
+            else:
+                break
+        return position
+
+
+def _edits(sql: str) -> list[Edit]:
+    found = tokens(sql)
+    edits, levels, standard = [], [_Level()], False
+    for index, (start, word) in enumerate(found):
+        level, before, text = levels[-1], found[index - 1].word if index else "(", None
+        if word in ("(", "[", "{"):
+            levels.append(_Level("standard" if standard else "", listing=level.part == "columns" and before == "in"))
+            text, standard = "(SELECT " if standard else None, False
+        elif word in (")", "]", "}") and len(levels) > 1:
+            levels.pop()
+        elif word in _KEYWORDS and before not in (".", "as"):
+            standard = _is_standard([token.word for token in found[index + 1 :]])
+            text = "," if standard else "FROM"
+            level.part = level.part if standard else "source"
+        elif word == "as" and level.listing and found[index - 1].word in ("'", *"0123456789"):
+            text = ","
+        else:
+            text = _clause(level, word)
+        if text is not None:
+            edits.append(Edit(start, start + len(word), text))
+    return edits
+
+
+def _clause(level: _Level, word: str) -> str | None:
+    match level.part, word:
+        case "source", "join":
+            level.open_joins += 1
+        case "source", _ if word in _JOINS_WITHOUT_CONDITION or (word in ("on", "using") and level.open_joins):
+            level.open_joins -= 1
+        case "source", "on" | "using":
+            level.part = "columns" if word == "on" else ""
+            return "SELECT"
+        case ("columns", "using") | ("standard", "for"):
+            level.part = ""
+            return ","
+    return None
+
+
+def _is_standard(following: list[str]) -> bool:
+    """Whether the words after PIVOT are `(aggregates FOR ...)`, and not a subquery to pivot."""
+    depth = 0
+    for word in following:
+        depth += (word in ("(", "[")) - (word in (")", "]"))
+        if depth <= 0 or (depth == 1 and word in ("for", "select", "from")):
+            return depth == 1 and word == "for"
+    return False

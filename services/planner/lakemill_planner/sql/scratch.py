@@ -1,0 +1,59 @@
+"""Empty DuckDB instances that reach nothing outside themselves."""
+
+import functools
+import threading
+from typing import Any
+
+import duckdb
+from duckdb.sqltypes import DuckDBPyType
+
+from lakemill.tables import fold
+
+_lock = threading.Lock()
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(
+        config={
+            "threads": 1,
+            "enable_external_access": False,
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+        }
+    )
+    connection.execute("SET python_enable_replacements = false; SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    return connection
+
+
+def rows(sql: str) -> list[tuple[Any, ...]]:
+    with _cursor() as cursor:
+        return cursor.execute(sql).fetchall()
+
+
+@functools.lru_cache(maxsize=1024)
+def type_named(text: str) -> DuckDBPyType:
+    """Raises ValueError."""
+    try:
+        with _cursor() as cursor:
+            return cursor.sqltype(text)
+    except duckdb.Error:
+        raise ValueError(f"{text!r} is not a type of DuckDB") from None
+
+
+@functools.cache
+def built_in_functions() -> dict[str, bool]:
+    """Whether each one, by DuckDB's own word, always gives the same result for the same arguments."""
+    stable = "bool_and(coalesce(stability, 'CONSISTENT') = 'CONSISTENT')"
+    return {
+        fold(name): value for name, value in rows(f"SELECT function_name, {stable} FROM duckdb_functions() GROUP BY 1")
+    }
+
+
+def _cursor() -> duckdb.DuckDBPyConnection:
+    with _lock:
+        return _shared().cursor()
+
+
+@functools.cache
+def _shared() -> duckdb.DuckDBPyConnection:
+    return connect()

@@ -1,0 +1,187 @@
+"""The one gate for all SQL that users write: models, tests, their helper queries and ad hoc queries."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lakemill.tables import Table, fold, literal
+from lakemill.v1.manifest_pb2 import SourceKind
+from lakemill_common.lake_settings import ALIAS, LakeSettings
+from lakemill_planner import limits
+from lakemill_planner.memo import digest
+from lakemill_planner.problems import Place, ProjectError
+from lakemill_planner.sql import policy
+from lakemill_planner.sql.ast import Call, Name, Parsed
+from lakemill_planner.sql.rewriting import column_edits
+from lakemill_planner.sql.text import Edit, edited, end_of_name, line_at, tidy
+from lakemill_planner.sql.volatility import volatility
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the names in a query mean."""
+
+    settings: LakeSettings
+    folder: str = ""
+    # The schema of a bare name, unless `bare_names` has the table.
+    schema: str = "main"
+    bare_names: dict[str, Table] = field(default_factory=dict)
+    # In lower case. A dbt project has a name of its own for the lake.
+    lake_names: frozenset[str] = frozenset({ALIAS})
+    attached: frozenset[str] = frozenset()
+
+
+class Read(NamedTuple):
+    raw: str
+    kind: SourceKind.ValueType
+    table: Table | None
+    line: int
+
+
+@dataclass
+class Query:
+    """One query that reaches only what it may, with lake tables as schema.table and files by absolute path."""
+
+    parsed: Parsed
+    sql: str = ""
+    hash: str = ""
+    reads: list[Read] = field(default_factory=list)
+    # The lake's tables and views, each with the line that first names it.
+    tables: dict[Table, int] = field(default_factory=dict)
+    # Paths, patterns and URLs.
+    files: list[str] = field(default_factory=list)
+    # What it reads beside `tables`, if anything.
+    outside: str = ""
+    # It reads something whose columns may change without a sign: a database, a URL, a computed path.
+    reads_unseen: bool = False
+    # Why empty copies of its tables are not enough to bind it.
+    unbindable: str = ""
+    volatility: str = ""
+
+
+def prepared(text: str) -> str:
+    """What to hand to the parser, and then to `vet`."""
+    if len(text) > limits.TEXT_BYTES:
+        raise ProjectError("limit_exceeded", f"the query is longer than {limits.TEXT_BYTES // 2**20} MiB")
+    if "\0" in text or (not text.isascii() and re.search("[\ud800-\udfff]", text)):
+        raise ProjectError("syntax_error", "the query holds a NUL or a broken character", "remove it")
+    return tidy(text)
+
+
+def vet(sql: str, parsed: Parsed, scope: Scope) -> Query:
+    """An error's place holds only the line within the query."""
+    return _Vetting(sql, parsed, scope).query()
+
+
+class _Vetting:
+    def __init__(self, sql: str, parsed: Parsed, scope: Scope) -> None:
+        self._sql, self._scope, self._query = sql, scope, Query(parsed)
+        self._edits: list[Edit] = []
+        self._at = 0
+
+    def query(self) -> Query:
+        query, parsed = self._query, self._query.parsed
+        try:
+            self._check_all()
+        except ProjectError as error:
+            error.place = Place("", self._line)
+            raise
+        if parsed.long_columns:
+            renamed = {table: table.sql for table in query.tables}
+            self._edits += column_edits(self._sql, parsed, renamed, self._scope.lake_names)
+        query.sql = edited(self._sql, self._edits)
+        query.hash = digest(parsed.hash, *(table.sql for table in query.tables), *query.files)
+        query.volatility = volatility(parsed) or (query.outside and f"reads {query.outside}")
+        if parsed.degraded or parsed.travels_in_time:
+            query.unbindable = parsed.degraded or "it reads a table's past"
+        return query
+
+    def _check_all(self) -> None:
+        parsed = self._query.parsed
+        for call in parsed.functions:
+            self._at = call.start
+            policy.check_function(call)
+        for listing in parsed.listings:
+            policy.check_listing(listing.parts[0])
+            self._query.outside = "the list of tables"
+        for name in parsed.tables:
+            self._at = name.start
+            self._table(name)
+        for call in parsed.table_functions:
+            self._at = call.start
+            self._table_function(call)
+
+    def _table(self, name: Name) -> None:
+        end = end_of_name(self._sql, name.start, name.parts)
+        if end is None:
+            raise policy.refusal(
+                f"this spelling of {'.'.join(name.parts)}", "write the name plainly or in double quotes"
+            )
+        raw, first, scope = self._sql[name.start : end], fold(name.parts[0]), self._scope
+        if policy.names_a_file(name.parts):
+            self._file(".".join(name.parts), name.start, end)
+        elif policy.is_system_view(name.parts):
+            self._query.outside = f"the system view {raw}"
+        elif len(name.parts) > 1 and first in scope.attached:
+            table = Table(*name.parts[1:]) if len(name.parts) == 3 else Table("main", name.parts[1])
+            self._query.reads.append(Read(raw, SourceKind.SOURCE_KIND_ATTACHED, table, self._line))
+            self._query.outside, self._query.reads_unseen = f"the attached database {name.parts[0]}", True
+        else:
+            table = self._lake_table(name.parts)
+            self._query.reads.append(Read(raw, SourceKind.SOURCE_KIND_TABLE, table, self._line))
+            self._query.tables.setdefault(table, self._line)
+            if name.parts != (table.schema, table.name):
+                # The name may mean something else once its database is dropped from it.
+                if policy.is_system_view((table.schema, table.name)) or policy.names_a_file((table.schema, table.name)):
+                    raise policy.refusal(raw)
+                self._edits.append(Edit(name.start, end, table.sql))
+
+    def _lake_table(self, parts: tuple[str, ...]) -> Table:
+        scope = self._scope
+        if len(parts) == 1:
+            return scope.bare_names.get(fold(parts[0])) or Table(scope.schema, parts[0])
+        if len(parts) == 2:
+            return Table("main" if fold(parts[0]) == ALIAS else parts[0], parts[1])
+        if fold(parts[0]) not in scope.lake_names:
+            raise ProjectError(
+                "unknown_database",
+                f"there is no database named {parts[0]!r}",
+                "name a table of the lake as schema.table, or list the database under `attach`",
+            )
+        return Table(parts[1], parts[2])
+
+    def _table_function(self, call: Call) -> None:
+        query = self._query
+        if call.name in policy.FILE_FUNCTIONS:
+            self._files(call)
+            return
+        if call.name in policy.CATALOG_FUNCTIONS:
+            query.outside = f"{call.name}()"
+        elif call.name in policy.HISTORY_FUNCTIONS:
+            query.outside, query.unbindable = "the lake's history", "it reads the lake's history"
+        elif call.name not in policy.PURE_FUNCTIONS:
+            raise policy.refusal(f"the table function {call.name}()")
+        query.reads.append(Read(f"{call.name}()", SourceKind.SOURCE_KIND_FUNCTION, None, self._line))
+
+    def _files(self, call: Call) -> None:
+        ends = [end_of_name(self._sql, each.start, each.parts) for each in call.literals or ()]
+        if call.literals and all(ends):
+            for each, end in zip(call.literals, ends, strict=True):
+                self._file(each.parts[0], each.start, end or 0)
+        elif self._scope.settings.local_files:
+            self._query.reads.append(Read(f"{call.name}()", SourceKind.SOURCE_KIND_FILE, None, self._line))
+            self._query.outside, self._query.reads_unseen = "files", True
+        else:
+            raise policy.refusal(f"a computed path in {call.name}()", "write the path as a plain string")
+
+    def _file(self, written: str, start: int, end: int) -> None:
+        path = policy.open_path(written, self._scope.folder, self._scope.settings)
+        self._edits.append(Edit(start, end, literal(path)))
+        self._query.files.append(path)
+        self._query.reads.append(Read(written, SourceKind.SOURCE_KIND_FILE, None, self._line))
+        self._query.outside = f"the file {written}"
+        self._query.reads_unseen |= policy.is_url(path)
+
+    @property
+    def _line(self) -> int:
+        return line_at(self._sql, self._at)

@@ -1,0 +1,44 @@
+"""Why a query may give other rows over the same tables."""
+
+from lakemill_planner.sql import scratch
+from lakemill_planner.sql.ast import Call, Parsed
+
+# The parser takes these for columns.
+_KEYWORDS = frozenset(
+    {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
+    | {"current_catalog", "current_schema", "current_role", "current_user", "session_user"}
+)
+# DuckDB calls these stable, or says nothing because they are macros.
+_HIDDEN = frozenset(
+    {"ago", "current_localtime", "current_localtimestamp", "current_setting", "current_catalog", "getvariable"}
+    | {"pg_conf_load_time", "pg_postmaster_start_time", "pg_get_viewdef", "reservoir_quantile", "version"}
+)
+# DuckDB calls `error` volatile only to keep it in place, and does not list what its binder handles itself.
+_STABLE = frozenset({"error", "unnest", "unlist"})
+
+
+def volatility(parsed: Parsed) -> str:
+    if parsed.degraded:
+        return parsed.degraded
+    if parsed.samples:
+        return "takes a sample"
+    if parsed.travels_in_time:
+        return "reads a table's past"
+    if keywords := _KEYWORDS & parsed.column_names:
+        return f"reads {min(keywords)}"
+    return next(filter(None, map(_of_call, parsed.functions)), "")
+
+
+def is_built_in(function: str) -> bool:
+    return function in scratch.built_in_functions() or function in _STABLE
+
+
+def _of_call(call: Call) -> str:
+    if call.name in _STABLE:
+        return ""
+    if not is_built_in(call.name):
+        return f"calls {call.name}(), which is not built in"
+    from_today = call.name == "age" and call.argument_count < 2
+    if from_today or call.name in _HIDDEN or not scratch.built_in_functions()[call.name]:
+        return f"calls {call.name}()"
+    return ""
