@@ -16,6 +16,12 @@ def fold(name: str) -> str:
     return name.lower() if name.isascii() else name.translate(_ASCII_LOWER)
 
 
+def is_reserved(schema: str) -> bool:
+    """Lakemill's own schemas, and names that DuckDB would confuse with one of its catalogs."""
+    taken = ("lake", "memory", "system", "temp", "information_schema", "pg_catalog")
+    return fold(schema) in taken or fold(schema).startswith(RESERVED_PREFIX)
+
+
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 

@@ -222,24 +222,30 @@ class Fault(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
-    THREADS_FIELD_NUMBER: _builtins.int
+    LIMITS_FIELD_NUMBER: _builtins.int
+    ENDS_SESSION_FIELD_NUMBER: _builtins.int
     kind: Global___FaultKind.ValueType
     message: _builtins.str
     reason: _builtins.str
     """An error reason, for faults that go back to a client."""
-    threads: _builtins.int
-    """The threads that the session had."""
+    ends_session: _builtins.bool
+    """The process is of no further use."""
+    @_builtins.property
+    def limits(self) -> _workers_pb2.ComputeProfile:
+        """What the session was held to."""
+
     def __init__(
         self,
         *,
         kind: Global___FaultKind.ValueType = ...,
         message: _builtins.str = ...,
         reason: _builtins.str = ...,
-        threads: _builtins.int = ...,
+        limits: _workers_pb2.ComputeProfile | None = ...,
+        ends_session: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "message", b"message", "reason", b"reason", "threads", b"threads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ends_session", b"ends_session", "kind", b"kind", "limits", b"limits", "message", b"message", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -478,6 +484,7 @@ class StepOutcome(_message.Message):
     TESTS_FIELD_NUMBER: _builtins.int
     LOADED_TIME_FIELD_NUMBER: _builtins.int
     PRINTED_FIELD_NUMBER: _builtins.int
+    ANNOTATED_FIELD_NUMBER: _builtins.int
     wrote: _builtins.bool
     """It changed the rows, the columns or the definition of an output."""
     full: _builtins.bool
@@ -485,6 +492,8 @@ class StepOutcome(_message.Message):
     rows: _builtins.int
     printed: _builtins.str
     """What a Python model printed."""
+    annotated: _builtins.bool
+    """It changed comments or processed load ids, which need a commit although no row changed."""
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -504,10 +513,11 @@ class StepOutcome(_message.Message):
         tests: _abc.Iterable[_runs_pb2.TestResult] | None = ...,
         loaded_time: _timestamp_pb2.Timestamp | None = ...,
         printed: _builtins.str = ...,
+        annotated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "loaded_time", b"loaded_time", "rows", b"rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "full", b"full", "loaded_time", b"loaded_time", "notes", b"notes", "printed", b"printed", "rows", b"rows", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "annotated", b"annotated", "full", b"full", "loaded_time", b"loaded_time", "notes", b"notes", "printed", b"printed", "rows", b"rows", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rows: _TypeAlias = _typing.Literal["rows"]  # noqa: Y015
     _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015

@@ -369,7 +369,7 @@ class BuildRecord(_message.Message):
     commit_snapshot: _builtins.int
     """The commit of the transaction that built or last checked it. 0 when that wrote nothing."""
     write_snapshot: _builtins.int
-    """The last commit in which the slot wrote it. 0 for a source."""
+    """A snapshot at which the target was the slot's own. Whatever got its name later is not. 0 for a source."""
     comments_hash: _builtins.str
     """Covers the descriptions that the lake has as comments."""
     volatility: _builtins.str

@@ -1,7 +1,6 @@
 """A DuckDB instance as Lakemill runs it: known extensions, UTC, and closed to what it need not reach."""
 
 from collections.abc import Iterable
-from importlib import resources
 
 import duckdb
 
@@ -25,15 +24,9 @@ def connect(settings: LakeSettings) -> duckdb.DuckDBPyConnection:
     # Else a missing table named `settings` would be read from the Python variable of that name.
     connection.execute("SET python_enable_replacements = false; SET enable_progress_bar = false")
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
-    for name in ("postgres_scanner", "ducklake", *(["httpfs"] if settings.uses_network else [])):
-        connection.execute(f"LOAD {literal(extension_file(name))}")
+    for statement in settings.load_sql():
+        connection.execute(statement)
     return connection
-
-
-def extension_file(name: str) -> str:
-    """DuckDB's signed extension, from the package that carries it, so that nothing is downloaded."""
-    folder = resources.files(f"duckdb_extension_{name}") / "extensions" / f"v{duckdb.__version__}"
-    return str(folder / f"{name}.duckdb_extension")
 
 
 def attach_database(connection: duckdb.DuckDBPyConnection, attachment: Attachment, settings: LakeSettings) -> None:

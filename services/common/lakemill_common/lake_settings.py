@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, field
+from importlib import resources
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -41,6 +42,10 @@ class LakeSettings:
     def uses_network(self) -> bool:
         return any(re.match("(s3|https?)://", place) for place in (self.data, *self.allowed_locations))
 
+    def load_sql(self) -> list[str]:
+        names = ("postgres_scanner", "ducklake", *(["httpfs"] if self.uses_network else []))
+        return [f"LOAD {literal(extension_file(name))}" for name in names]
+
     def attach_sql(self, *options: str) -> list[str]:
         """Statements that open the lake. Credentials go in secrets, which no query can read back."""
         statements = [f"CREATE OR REPLACE SECRET lakemill_metadata (TYPE postgres, URI {literal(self.url)})"]
@@ -59,3 +64,9 @@ class LakeSettings:
         for secret in filter(None, secrets):
             text = text.replace(secret, "***")
         return text
+
+
+def extension_file(name: str) -> str:
+    """DuckDB's signed extension, from the package that carries it, so that nothing is downloaded."""
+    [release] = (resources.files(f"duckdb_extension_{name}") / "extensions").iterdir()
+    return str(release / f"{name}.duckdb_extension")

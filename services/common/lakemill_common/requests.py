@@ -1,6 +1,7 @@
 """What surrounds every RPC: a span, the access check, typed errors and one log line."""
 
 import contextlib
+import inspect
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
@@ -15,7 +16,7 @@ from lakemill_common import telemetry
 # Gets the method, as "/lakemill.v1.RunService/GetRun", and the bearer token; raises to refuse.
 # It runs in the handler's task, so it can leave the caller in a context variable.
 Authorize = Callable[[str, str], Awaitable[None]]
-# Servicers ignore their context: errors are raised, and the caller comes from `Authorize`.
+# Servicers rarely need their context: errors are raised, and the caller comes from `Authorize`.
 Context = grpc.aio.ServicerContext[Any, Any]
 
 log = structlog.get_logger()
@@ -38,10 +39,11 @@ class RequestInterceptor(grpc.aio.ServerInterceptor):
 
         async def respond(request: Any, context: Context) -> Any:
             async with self._request(method, headers, context):
-                if not handler.response_streaming:
-                    return await behaviour(request, context)
+                answer = behaviour(request, context)
+                if inspect.isawaitable(answer):
+                    return await answer
                 # Closed here and not by the collector, so that a client that leaves frees what it held.
-                async with contextlib.aclosing(behaviour(request, context)) as responses:
+                async with contextlib.aclosing(answer) as responses:
                     async for response in responses:
                         await context.write(response)
                 return None

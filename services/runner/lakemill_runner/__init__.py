@@ -1,0 +1,1 @@
+"""Claims runs and builds them in DuckDB sessions, each a child process."""

@@ -1,0 +1,26 @@
+"""Walks the graph of a build, test or freshness run."""
+
+import asyncio
+
+from lakemill.v1.runs_pb2 import RUN_STATE_FAILED, RUN_STATE_QUEUED, RUN_STATE_SUCCEEDED
+from lakemill.v1.workers_pb2 import Ending
+from lakemill_runner.build.lane import Lane
+from lakemill_runner.build.progress import Progress
+from lakemill_runner.job import Job
+from lakemill_runner.sessions import Session
+
+_NAMED_FAILURES = 5
+
+
+async def build(job: Job, session: Session) -> Ending:
+    progress = Progress(job)
+    async with asyncio.TaskGroup() as lanes:
+        lanes.create_task(Lane(progress, session).run())
+        for _ in range(progress.options.threads - 1):
+            lanes.create_task(Lane(progress, None).run())
+    if not progress.walk.is_finished:
+        return Ending(state=RUN_STATE_QUEUED)
+    if not (failed := progress.failed):
+        return Ending(state=RUN_STATE_SUCCEEDED)
+    more = f" and {len(failed) - _NAMED_FAILURES} more" if len(failed) > _NAMED_FAILURES else ""
+    return Ending(state=RUN_STATE_FAILED, error=f"{', '.join(failed[:_NAMED_FAILURES])}{more} failed")

@@ -1,0 +1,104 @@
+"""What the lanes of one run share: the walk, and what a failure means for it."""
+
+import asyncio
+import contextlib
+import time
+from collections import ChainMap, defaultdict
+from collections.abc import Iterable, Iterator
+
+from lakemill.tables import Table
+from lakemill.v1 import runs_pb2 as runs
+from lakemill.v1.session_pb2 import FAULT_KIND_KILLED, FAULT_KIND_MEMORY, FAULT_KIND_REPLAY, Fault
+from lakemill.v1.step_pb2 import Step
+from lakemill_runner import results
+from lakemill_runner.build.walk import Walk, longest_path_first
+from lakemill_runner.job import Job
+
+# More sessions slow small models down, so others join in only once a step has run this long.
+SLOW_SECONDS = 0.25
+# A kill may have had nothing to do with the step, so even one thread gets a few tries.
+_TRIES_AT_ONE_THREAD = {FAULT_KIND_KILLED: 3, FAULT_KIND_MEMORY: 1, FAULT_KIND_REPLAY: 2}
+
+
+class Progress:
+    def __init__(self, job: Job) -> None:
+        run = job.assignment.run
+        self.job = job
+        self.options = run.options
+        self.builds = run.kind == runs.RUN_KIND_BUILD
+        self.adopt = {Table.of(name) for name in job.assignment.adopt}
+        production = {Table.of(record.target): record for record in job.assignment.production_views}
+        self.records = ChainMap(job.records, production) if production else job.records
+        ended = {result.model: result.state for result in run.steps}
+        steps = [step for step in job.assignment.snapshot.steps if step.model not in ended]
+        self.walk = Walk(
+            longest_path_first(steps, self.seconds_last_time) if run.options.threads > 1 else steps, self.builds
+        )
+        self.failed = [model for model, state in ended.items() if state == runs.STEP_STATE_FAILED]
+        # The oldest moment from which some step must know the lake's changes.
+        known = (job.records.get(Table.of(output.target)) for step in steps for output in step.outputs)
+        self.changes_after = min((each.read_snapshot for each in known if each and each.read_snapshot), default=None)
+        self.has_mixed_profiles = len({step.compute_profile for step in job.assignment.snapshot.steps}) > 1
+        self.max_threads: dict[str, int] = {}
+        self.notes: dict[str, list[str]] = defaultdict(list)
+        self._tries_at_one_thread: dict[str, int] = defaultdict(int)
+        self._running_since: dict[str, float] = {}
+        self._changed = asyncio.Event()
+
+    def seconds_last_time(self, step: Step) -> float:
+        record = self.job.records.get(Table.of(step.outputs[0].target)) if step.outputs else None
+        return record.seconds if record else 0.0
+
+    @contextlib.contextmanager
+    def running(self, step: Step) -> Iterator[None]:
+        self._running_since[step.model] = time.monotonic()
+        try:
+            yield
+        finally:
+            del self._running_since[step.model]
+
+    @property
+    def has_slow_step(self) -> bool:
+        return any(time.monotonic() - since > SLOW_SECONDS for since in self._running_since.values())
+
+    def wake(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def wait(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._changed.wait(), SLOW_SECONDS / 2)
+
+    def may_retry(self, step: Step, fault: Fault) -> bool:
+        """Fewer threads need less memory."""
+        threads = fault.limits.threads
+        if fault.kind not in _TRIES_AT_ONE_THREAD:
+            return False
+        if threads <= 1 or fault.kind == FAULT_KIND_REPLAY:
+            self._tries_at_one_thread[step.model] += 1
+            if self._tries_at_one_thread[step.model] >= _TRIES_AT_ONE_THREAD[fault.kind]:
+                return False
+        if fault.kind != FAULT_KIND_REPLAY:
+            self.max_threads[step.model] = fewer = max(1, threads // 2) if threads else 0
+            cause = "it ran out of memory" if fault.kind == FAULT_KIND_MEMORY else fault.message
+            note = f"retried{f' with {fewer} of {threads} threads' if fewer < threads else ''}, because {cause}"
+            self.notes[step.model].append(note)
+            self.job.reporter.log("warning", note, step.model)
+        return True
+
+    def fail(self, step: Step, result: runs.StepResult, error: str, to_replay: Iterable[Step]) -> None:
+        result.state, result.error = runs.STEP_STATE_FAILED, error
+        result.ClearField("rows")
+        self.failed.append(step.model)
+        self.job.reporter.steps([result])
+        self.job.reporter.log("error", error, step.model)
+        self._end(self.walk.fail(step), runs.STEP_STATE_SKIPPED, f"it depends on {step.model}, which failed")
+        if self.options.atomic:
+            self._end(self.walk.withdraw(lambda _: True), runs.STEP_STATE_SKIPPED, f"--atomic, and {step.model} failed")
+        elif self.options.fail_fast:
+            good = {each.model for each in to_replay}
+            rest = self.walk.withdraw(lambda pending: pending.model not in good)
+            self._end(rest, runs.STEP_STATE_SKIPPED, f"--fail-fast, and {step.model} failed")
+
+    def _end(self, steps: list[Step], state: runs.StepState.ValueType, reason: str) -> None:
+        self.job.reporter.steps(results.of_step(step, state, reason) for step in steps)

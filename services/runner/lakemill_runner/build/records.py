@@ -1,0 +1,50 @@
+"""What to remember of a step that succeeded."""
+
+from collections.abc import Iterable, Mapping
+
+from lakemill.tables import Table
+from lakemill.v1.runs_pb2 import VERDICT_PASSED, StepResult
+from lakemill.v1.session_pb2 import StepOutcome
+from lakemill.v1.step_pb2 import MATERIALIZATION_INCREMENTAL, MATERIALIZATION_SOURCE, MATERIALIZATION_VIEW, Step
+from lakemill.v1.workers_pb2 import BuildRecord
+from lakemill_runner.build.staleness import comments_hash
+
+
+def after_step(
+    step: Step, result: StepResult, outcome: StepOutcome, earlier: Mapping[Table, BuildRecord], snapshot: int
+) -> list[BuildRecord]:
+    # A test that warned is left out, so that it runs and warns again.
+    warned = {test.name for test in result.tests if test.verdict != VERDICT_PASSED}
+    is_view, records = step.materialization == MATERIALIZATION_VIEW, []
+    for output in step.outputs:
+        before = earlier.get(Table.of(output.target), BuildRecord())
+        records.append(
+            BuildRecord(
+                target=output.target,
+                model=step.model,
+                materialization=step.materialization,
+                hash=step.hash,
+                full_build_hash=step.hash if outcome.full else before.full_build_hash or step.hash,
+                earlier_full_build_hash=before.full_build_hash if outcome.wrote else before.earlier_full_build_hash,
+                read_snapshot=snapshot,
+                # An adopted table that needed no change is the slot's from here on.
+                write_snapshot=0 if step.materialization == MATERIALIZATION_SOURCE else snapshot,
+                passed_tests=[test.hash for test in step.tests if test.name not in warned],
+                comments_hash=comments_hash(output),
+                inputs=step.inputs if is_view else (),
+                volatility=step.volatility if is_view else "",
+                seconds=result.seconds if outcome.wrote else before.seconds,
+            )
+        )
+    return records
+
+
+def are_current(step: Step, records: Iterable[BuildRecord | None]) -> bool:
+    """For a step that did nothing. A test that was removed must be forgotten, or its return would pass unrun."""
+    hashes = {test.hash for test in step.tests}
+    return all(record and record.model == step.model and hashes.issuperset(record.passed_tests) for record in records)
+
+
+def has_older_rows(step: Step, record: BuildRecord | None) -> bool:
+    is_incremental = step.materialization == MATERIALIZATION_INCREMENTAL
+    return is_incremental and record is not None and record.full_build_hash not in ("", step.hash)

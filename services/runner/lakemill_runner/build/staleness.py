@@ -1,0 +1,180 @@
+"""Unchanged or not: pure decisions over the build records and one transaction's view of the lake.
+
+Whatever cannot be proven unchanged is built.
+"""
+
+import hashlib
+import sys
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from lakemill.tables import Table
+from lakemill.v1.runs_pb2 import RunOptions
+from lakemill.v1.session_pb2 import LakeObject, LakeState
+from lakemill.v1.step_pb2 import (
+    MATERIALIZATION_EPHEMERAL,
+    MATERIALIZATION_SOURCE,
+    MATERIALIZATION_VIEW,
+    Output,
+    Step,
+    TableName,
+    Test,
+)
+from lakemill.v1.workers_pb2 import BuildRecord
+
+# Stands for the open transaction, which is later than every snapshot.
+_UNCOMMITTED = sys.maxsize
+
+
+@dataclass(frozen=True)
+class Trail:
+    """The past of a table, or of a view and all that lies behind it."""
+
+    # Why nothing can be proven of it.
+    doubt: str = ""
+    # The last two snapshots that changed it, with the table changed. Two, since a reader ignores its own commit.
+    latest: tuple[tuple[int, Table], ...] = ()
+    bytes: int = 0
+
+
+class LakeView:
+    def __init__(self, state: LakeState, records: Mapping[Table, BuildRecord]) -> None:
+        self.snapshot = state.snapshot
+        self.objects = {Table(each.schema, each.name): each for each in state.objects}
+        self.records = records
+        self._complete_after = state.complete_after
+        self._trails: dict[Table, Trail] = {}
+
+    def note_write(self, table: Table) -> None:
+        self._trails[table] = Trail(latest=((_UNCOMMITTED, table),), bytes=self._own_trail(table).bytes)
+
+    def was_read(self, table: Table) -> bool:
+        return table in self._trails
+
+    def trail(self, table: Table) -> Trail:
+        if table not in self._trails:
+            # Set first, so that views which read each other in a circle come to an end.
+            self._trails[table] = own = self._own_trail(table)
+            if not own.doubt and self.objects[table].is_view:
+                self._trails[table] = _joined([own, *(self.trail(Table.of(t)) for t in self.records[table].inputs)])
+        return self._trails[table]
+
+    def change_since(self, record: BuildRecord, names: Iterable[TableName], own: Collection[Table]) -> str:
+        """Why these tables may not be as the record saw them. Empty if they are."""
+        if not self._complete_after <= record.read_snapshot <= self.snapshot:
+            return "the lake's history since its last build has expired"
+        for table in map(Table.of, names):
+            trail = self._own_trail(table) if table in own else self.trail(table)
+            if table in own and not trail.doubt and self.objects[table].is_view:
+                trail = _joined([trail, *(self.trail(Table.of(name)) for name in record.inputs)])
+            if trail.doubt:
+                return trail.doubt
+            for snapshot, changed in trail.latest:
+                if snapshot > record.read_snapshot and snapshot != record.commit_snapshot:
+                    return f"{changed} changed"
+        return ""
+
+    def _own_trail(self, table: Table) -> Trail:
+        if not (found := self.objects.get(table)):
+            return Trail(f"it reads {table}, whose state is not known")
+        record = self.records.get(table)
+        if found.is_view and not (record and owns(record, found)):
+            return Trail(f"it reads {table}, a view made outside the project")
+        if found.is_view and record and record.volatility:
+            return Trail(f"it reads the view {table}, which {record.volatility}")
+        snapshots = sorted({found.created, *found.changes[-2:]}, reverse=True)[:2]
+        return Trail("", tuple((snapshot, table) for snapshot in snapshots), found.bytes)
+
+
+@dataclass(frozen=True)
+class Decision:
+    # Why it is built. Empty when it is not.
+    build: str = ""
+    tests: list[Test] = field(default_factory=list)
+    proven_tests: Collection[str] = ()
+    # Its descriptions or its contract need a look.
+    comment: bool = False
+    freshness: bool = False
+    refusal: str = ""
+
+    @property
+    def needs_session(self) -> bool:
+        return bool(self.build or self.tests or self.comment or self.freshness)
+
+
+def decide(step: Step, lake: LakeView, options: RunOptions, adopt: Collection[Table]) -> Decision:
+    targets = {Table.of(output.target): output for output in step.outputs}
+    records = [record for target in targets if (record := lake.records.get(target))]
+    is_known = bool(records) and len(records) == len(targets) and not options.force
+    for name in step.inputs:
+        lake.trail(Table.of(name))  # So that `was_read` knows, whatever is decided.
+    if step.materialization in (MATERIALIZATION_SOURCE, MATERIALIZATION_EPHEMERAL):
+        tests = _stale_tests(step, lake, records[0], targets) if is_known else list(step.tests)
+        return Decision(tests=tests, freshness=step.HasField("freshness"))
+    for target in targets:
+        if target in lake.objects and target not in adopt and not owns(lake.records.get(target), lake.objects[target]):
+            return Decision(refusal=f"{target} exists, and this project did not build it. Give the model another "
+                            "name or schema, or take the table over with --adopt")  # fmt: skip
+    comment = any(comments_hash(targets[Table.of(each.target)]) != each.comments_hash for each in records)
+    if reason := _reason_to_build(step, lake, options, targets):
+        untouched = is_known and not lake.change_since(records[0], [r.target for r in records], targets)
+        return Decision(reason, list(step.tests), records[0].passed_tests if untouched else (), comment or not records)
+    # A view's columns follow its inputs.
+    if step.materialization == MATERIALIZATION_VIEW and step.outputs[0].enforce_contract:
+        comment |= bool(lake.change_since(records[0], step.inputs, targets))
+    return Decision(tests=_stale_tests(step, lake, records[0], targets), comment=comment)
+
+
+def decide_checks(step: Step, lake: LakeView) -> Decision:
+    """For a run that only tests what is there."""
+    for target in (Table.of(output.target) for output in step.outputs):
+        if target not in lake.objects and step.materialization != MATERIALIZATION_SOURCE:
+            return Decision(refusal=f"{target} has not been built: run `lakemill build` first")
+    return Decision(tests=list(step.tests), freshness=step.HasField("freshness"))
+
+
+def owns(record: BuildRecord | None, found: LakeObject | None) -> bool:
+    """Whatever had this name when the slot last wrote it is the slot's. Anything created later is not."""
+    return bool(record and found and record.write_snapshot and found.created <= record.write_snapshot)
+
+
+def comments_hash(output: Output) -> str:
+    return hashlib.blake2b(output.SerializeToString(deterministic=True), digest_size=8).hexdigest()
+
+
+def _reason_to_build(step: Step, lake: LakeView, options: RunOptions, targets: Collection[Table]) -> str:
+    for target in targets:
+        if not (record := lake.records.get(target)) or not record.write_snapshot:
+            return "first build"
+        if not owns(record, lake.objects.get(target)):
+            return f"{target} was {'replaced' if target in lake.objects else 'dropped'} outside the project"
+        if options.full_refresh or options.force:
+            return "--full-refresh" if options.full_refresh else "--force"
+        if record.hash != step.hash:
+            return "its definition changed" if record.hash else "it was rolled back"
+        if step.materialization == MATERIALIZATION_VIEW:
+            return ""
+        if step.volatility:
+            return f"it {step.volatility}"
+        if change := lake.change_since(record, step.inputs, targets):
+            return change
+        if change := lake.change_since(record, [record.target], targets):
+            return f"{change} outside the project"
+    return ""
+
+
+def _stale_tests(step: Step, lake: LakeView, record: BuildRecord, targets: Collection[Table]) -> list[Test]:
+    return [
+        test
+        for test in step.tests
+        if test.hash not in record.passed_tests or test.volatility or lake.change_since(record, test.inputs, targets)
+    ]
+
+
+def _joined(trails: list[Trail]) -> Trail:
+    latest = dict(change for trail in trails for change in trail.latest)
+    return Trail(
+        next((trail.doubt for trail in trails if trail.doubt), ""),
+        tuple((snapshot, latest[snapshot]) for snapshot in sorted(latest, reverse=True)[:2]),
+        sum(trail.bytes for trail in trails),
+    )

@@ -1,0 +1,134 @@
+"""What every kind of run works with: its assignment, its reporter, and fenced transactions."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+
+from lakemill.tables import Table
+from lakemill.v1.session_pb2 import (
+    FAULT_KIND_PASSING,
+    FAULT_KIND_REPLAY,
+    Abandon,
+    Begin,
+    Epoch,
+    Fence,
+    LakeState,
+    OpenSession,
+)
+from lakemill.v1.workers_pb2 import Assignment, BuildRecord, Commit
+from lakemill_common.telemetry import tracer
+from lakemill_runner.config import DEFAULT_PROFILE, RunnerSettings
+from lakemill_runner.faults import FaultError
+from lakemill_runner.fleet import Fleet
+from lakemill_runner.reporter import Reporter
+from lakemill_runner.sessions import Session
+
+
+@dataclass
+class Job:
+    assignment: Assignment
+    reporter: Reporter
+    fleet: Fleet
+    settings: RunnerSettings
+    # The runner is shutting down: finish the step at hand, commit, and start nothing.
+    draining: bool = False
+    # The slot's build records, as of its last commit.
+    records: dict[Table, BuildRecord] = field(default_factory=dict)
+    # The newest snapshot that the attempt has seen or made.
+    latest_snapshot: int = 0
+
+    @property
+    def epoch(self) -> Epoch:
+        return Epoch(slot=self.assignment.slot, number=self.assignment.epoch)
+
+    def span_attributes(self) -> dict[str, str | int]:
+        run = self.assignment.run
+        return {
+            "lakemill.project": run.project,
+            "lakemill.environment": run.environment,
+            "lakemill.version": run.version,
+            "lakemill.run": run.id,
+        }
+
+    def opening(self, profile: str = "", python: bool = False) -> OpenSession:
+        """By default, for the run's own profile."""
+        snapshot = self.assignment.snapshot
+        profile = profile or self.assignment.run.compute_profile or DEFAULT_PROFILE
+        return OpenSession(profile=profile, python=python, folder=snapshot.folder, attachments=snapshot.attachments)
+
+    async def lease(self, opening: OpenSession) -> Session:
+        waiting = f"waiting for a free session of the profile {opening.profile!r}"
+        return await self.fleet.lease(opening, lambda: self.reporter.log("warning", waiting))
+
+    async def take_over(self, session: Session) -> None:
+        """Fences out any earlier attempt, and only then catches the catalog up with what the lake holds."""
+        assignment, reporter = self.assignment, self.reporter
+        synced = assignment.synced_snapshot if assignment.HasField("synced_snapshot") else None
+        fenced = await session.call(fence=Fence(epoch=self.epoch, commits_after=synced))
+        self.latest_snapshot = reporter.next.synced_snapshot = fenced.snapshot
+        if fenced.commits:
+            reporter.next.commits.extend(_stamped(commit, commit.snapshot) for commit in fenced.commits)
+            reporter.next.reassign = True
+            self.assignment = (await reporter.flush()).assignment
+        self.records = {Table.of(record.target): record for record in self.assignment.records}
+
+    async def begin(self, session: Session, changes_after: int | None = None) -> "Transaction":
+        lake = (await session.call(begin=Begin(epoch=self.epoch, changes_after=changes_after))).lake
+        self.latest_snapshot = max(self.latest_snapshot, lake.snapshot)
+        return Transaction(self, session, lake)
+
+
+@dataclass
+class Transaction:
+    job: Job
+    session: Session
+    lake: LakeState
+    began: float = field(default_factory=time.monotonic)
+
+    @property
+    def seconds_left(self) -> float:
+        return self.job.settings.transaction_seconds - (time.monotonic() - self.began)
+
+    async def abandon(self) -> None:
+        if self.session.is_usable:
+            await self.session.call(abandon=Abandon())
+
+    async def commit(self, commit: Commit) -> int:
+        """Raises a fault of the kind REPLAY if it surely did not happen, and PASSING if it may have."""
+        assignment = self.job.assignment
+        commit.run_id, commit.attempt, commit.slot = assignment.run.id, assignment.run.attempt, assignment.slot
+        # First the catalog gets the statements, so that a crash cannot leave a commit unexplained.
+        await self.job.reporter.flush()
+        if self.seconds_left <= 0:
+            raise FaultError.of(FAULT_KIND_PASSING, "the transaction outlasted LAKEMILL_TRANSACTION_TIME")
+        committing = asyncio.create_task(self._commit(commit))
+        try:
+            return await asyncio.shield(committing)
+        except asyncio.CancelledError:
+            await committing  # Stopping it now would leave its outcome unknown.
+            raise
+
+    async def _commit(self, commit: Commit) -> int:
+        job = self.job
+        with tracer.start_as_current_span("commit", attributes=job.span_attributes()) as span:
+            try:
+                snapshot = (await self.session.call(commit=commit)).snapshot
+            except FaultError as error:
+                error.fault.kind = error.kind if error.kind == FAULT_KIND_REPLAY else FAULT_KIND_PASSING
+                raise
+            span.set_attributes({"lakemill.steps": len(commit.steps), "lakemill.snapshot": snapshot})
+        job.reporter.next.commits.append(_stamped(commit, snapshot))
+        job.reporter.log("info", f"committed {len(commit.steps)} steps as lake snapshot {snapshot}")
+        job.records.update((Table.of(record.target), record) for record in commit.records)
+        job.latest_snapshot = max(job.latest_snapshot, snapshot)
+        return snapshot
+
+
+def _stamped(commit: Commit, snapshot: int) -> Commit:
+    """A commit learns its snapshot only after it is written."""
+    commit.snapshot, written = snapshot, set(commit.steps)
+    for record in commit.records:
+        record.commit_snapshot = snapshot
+        if record.model in written:
+            record.write_snapshot = snapshot
+    return commit

@@ -1,0 +1,30 @@
+"""The tables that Lakemill keeps in the lake for itself."""
+
+import hashlib
+
+from lakemill.tables import RESERVED_PREFIX, Table
+from lakemill.v1.session_pb2 import Epoch
+
+FAILURES_SCHEMA = f"{RESERVED_PREFIX}_failures"
+
+
+def lease_table(epoch: Epoch) -> Table:
+    """Every commit of a slot inserts into it, so dropping it stops all that its holder has not yet committed."""
+    return Table(RESERVED_PREFIX, f"lease_{epoch.slot}_{epoch.number}")
+
+
+def epoch_of(schema: str, name: str) -> Epoch | None:
+    """The reverse of `lease_table`."""
+    if schema != RESERVED_PREFIX or not name.startswith("lease_"):
+        return None
+    _, slot, number = name.split("_")
+    return Epoch(slot=slot, number=int(number))
+
+
+def loads_table(target: Table) -> Table:
+    """The load ids that a model has processed."""
+    return Table(RESERVED_PREFIX, "loads_" + hashlib.sha256(repr(target.key).encode()).hexdigest()[:20])
+
+
+def failures_prefix(project: str, environment: str) -> str:
+    return f"{project}__{environment}__" if environment else f"{project}__"

@@ -1,0 +1,1 @@
+"""The session process: the only code of the runner that touches DuckDB."""

@@ -1,0 +1,89 @@
+"""The session process. Its arguments are a socket to its runner and a scratch folder.
+
+The first frame says which databases to attach. Standard input carries nothing: it closes when the runner dies.
+"""
+
+import os
+import shutil
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import duckdb
+
+from lakemill.tables import literal
+from lakemill.v1.session_pb2 import LeaseSessionRequest, LeaseSessionResponse, OpenSession
+from lakemill_common import engine
+from lakemill_common.lake_settings import LakeSettings
+from lakemill_runner.framing import LENGTH, framed
+from lakemill_runner.session.commands import Commands
+from lakemill_runner.session.diagnosis import breaks_session, diagnose
+from lakemill_runner.session.ducklake import WritableLake
+
+# Postgres may be starting beside us, or another session may be creating the lake.
+_PATIENCE_SECONDS = 15
+
+
+def main() -> None:
+    runner, scratch, settings = socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2]), LakeSettings.from_env()
+    threading.Thread(target=_die_with_runner, args=[os.dup(0), scratch], daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    requests, commands = _requests(runner.makefile("rb")), None
+    first = next(requests)
+
+    def send(response: LeaseSessionResponse) -> None:
+        runner.sendall(framed(response))
+
+    try:
+        commands = Commands(_open_lake(settings, scratch, first.open), scratch, send)
+    except Exception as error:
+        failure = error
+    for request in requests:
+        response = LeaseSessionResponse()
+        try:
+            if not commands:
+                raise failure
+            commands.carry_out(request, response)
+        except Exception as error:
+            response.fault.CopyFrom(diagnose(error, committing=request.HasField("commit")))
+            response.fault.message = settings.redact(response.fault.message)
+            response.fault.ends_session = not commands or breaks_session(error, response.fault)
+        send(response)
+
+
+def _open_lake(settings: LakeSettings, scratch: Path, opening: OpenSession) -> WritableLake:
+    connection, deadline = engine.connect(settings), time.monotonic() + _PATIENCE_SECONDS
+    connection.execute(f"SET temp_directory = {literal(str(scratch / 'spill'))}")
+    # Else a HUGEINT that a Python model hands back would be rounded on its way through Arrow.
+    connection.execute("SET arrow_lossless_conversion = true")
+    while True:
+        try:
+            lake = WritableLake.open(connection, settings)
+            break
+        except duckdb.Error:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+    for attachment in opening.attachments:
+        engine.attach_database(connection, attachment, settings)
+    engine.confine(connection, settings, [f"{scratch}/"])
+    return lake
+
+
+def _requests(stream: BinaryIO) -> Iterator[LeaseSessionRequest]:
+    while header := stream.read(LENGTH.size):
+        yield LeaseSessionRequest.FromString(stream.read(LENGTH.unpack(header)[0]))
+
+
+def _die_with_runner(pipe: int, scratch: Path) -> None:
+    os.read(pipe, 1)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,133 @@
+"""A session: one connection to the lake, and the commands that it carries out one at a time."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import duckdb
+
+from lakemill.tables import Table, literal
+from lakemill.v1.lake_pb2 import ListChangesRequest, ListChangesResponse, QueryRequest
+from lakemill.v1.session_pb2 import FAULT_KIND_REPLAY, Epoch, LeaseSessionRequest, LeaseSessionResponse, RunStep
+from lakemill.v1.workers_pb2 import ComputeProfile
+from lakemill_runner.faults import FaultError
+from lakemill_runner.names import lease_table
+from lakemill_runner.session import chores, diffs, leases, queries
+from lakemill_runner.session.ducklake import WritableLake
+from lakemill_runner.session.gates import Gates
+from lakemill_runner.session.loading import Loading
+from lakemill_runner.session.steps import StepRun
+from lakemill_runner.session.work import Work
+
+
+class Commands:
+    def __init__(self, lake: WritableLake, scratch: Path, send: Callable[[LeaseSessionResponse], None]) -> None:
+        self._lake = lake
+        self._scratch = scratch
+        self._send = send
+        self._epoch = Epoch()
+        self._schemas: set[str] = set()
+        self._failures: dict[Table, Path] = {}
+        # Steps whose output has collated text, which no type shows until the lake refuses it.
+        self._collated: set[str] = set()
+        self._settings: dict[str, str] = {}
+
+    def carry_out(self, request: LeaseSessionRequest, response: LeaseSessionResponse) -> None:
+        """Fills in `response` as it goes, so that a failure still shows what ran."""
+        lake, work = self._lake, Work(self._lake, self._scratch, response.outcome, self._schemas)
+        command = request.WhichOneof("command")
+        # A transaction that has failed takes nothing but its rollback.
+        if command not in ("abandon", "commit"):
+            self._limit(request.limits)
+        match command:
+            case "open":
+                self._set(file_search_path=request.open.folder)
+            case "fence":
+                response.snapshot = leases.fence(work, request.fence.epoch)
+                if request.fence.HasField("commits_after"):
+                    response.commits.extend(lake.commits(request.fence.epoch.slot, request.fence.commits_after))
+            case "begin":
+                work.begin()
+                after = request.begin.changes_after if request.begin.HasField("changes_after") else None
+                response.lake.CopyFrom(lake.state(lake.current_snapshot(), after))
+                self._epoch = request.begin.epoch
+                leases.check(response.lake.objects, self._epoch)
+            case "run_step":
+                self._run_step(work, request.run_step)
+            case "restore":
+                chores.restore(work, request.restore)
+            case "drop":
+                chores.drop(work, request.drop)
+            case "commit":
+                work.run(f"INSERT INTO {lease_table(self._epoch).sql} VALUES ({request.commit.attempt})")
+                response.snapshot = lake.commit(request.commit)
+                self._store_failures(work)
+            case "abandon":
+                work.roll_back()
+                self._store_failures(work)
+            case "compact":
+                chores.compact(work, request.compact)
+            case "sweep":
+                chores.sweep(work, request.sweep)
+            case "query":
+                self._query(work, request.query)
+            case "load":
+                response.load.CopyFrom(Loading(work, request.load).run())
+            case "diff":
+                response.diff.CopyFrom(diffs.diff(work, request.diff))
+            case "list_changes":
+                response.list_changes.CopyFrom(self._list_changes(request.list_changes))
+
+    def _run_step(self, work: Work, request: RunStep) -> None:
+        known_collated = request.step.hash in self._collated
+        try:
+            StepRun(work, request, Gates(work, request, self._failures), known_collated).run()
+        except duckdb.InvalidInputException as error:
+            if known_collated or "Collations are not supported" not in str(error):
+                raise
+            self._collated.add(request.step.hash)
+            raise FaultError.of(FAULT_KIND_REPLAY, "the lake cannot store collated text") from error
+        work.drop_staged()
+
+    def _query(self, work: Work, request: QueryRequest) -> None:
+        self._set(preserve_insertion_order="true")
+        work.begin()  # It never commits.
+        try:
+            work.outcome.rows = queries.stream(
+                self._lake.connection,
+                request,
+                self._scratch,
+                lambda part: self._send(LeaseSessionResponse(query=part, more=True)),
+            )
+        finally:
+            work.roll_back()
+
+    def _list_changes(self, request: ListChangesRequest) -> ListChangesResponse:
+        response = ListChangesResponse(snapshot=self._lake.current_snapshot())
+        after = request.after_snapshot
+        if request.HasField("after_snapshot") and after < response.snapshot:
+            state = self._lake.state(response.snapshot, after)
+            for each in state.objects:
+                if each.changes or each.created > after or state.complete_after > after:
+                    response.tables.add(schema=each.schema, name=each.name)
+        return response
+
+    def _store_failures(self, work: Work) -> None:
+        while self._failures:
+            table, path = self._failures.popitem()
+            work.create_table(table, f"FROM read_parquet({literal(str(path))}, hive_partitioning = false)")
+            shutil.rmtree(path.parent)
+
+    def _limit(self, limits: ComputeProfile) -> None:
+        self._set(
+            threads=str(limits.threads),
+            memory_limit=f"{limits.memory_bytes}B",
+            max_temp_directory_size=f"{limits.spill_bytes}B",
+            preserve_insertion_order=str(limits.preserve_insertion_order).lower(),
+        )
+
+    def _set(self, **settings: str) -> None:
+        for name, value in settings.items():
+            if self._settings.get(name) != value:
+                self._lake.connection.execute(f"SET {name} = {literal(value)}")
+                self._settings[name] = value

@@ -1,0 +1,211 @@
+"""All that the runner knows of DuckLake's functions and metadata tables."""
+
+import base64
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+
+import duckdb
+
+from lakemill.tables import Table, identifier, literal
+from lakemill.v1.session_pb2 import LakeObject, LakeState
+from lakemill.v1.workers_pb2 import Commit
+from lakemill_common.lake import Lake
+from lakemill_common.lake_settings import ALIAS, LakeSettings
+
+_AUTHOR = "lakemill"
+_CHANGE = re.compile(r"([a-z_]+):(\d+)")
+# These leave rows as they are. A kind that is not listed counts as a change, so a new one cannot cause a wrong skip.
+# Comments are "altered" too, so changed columns are found in `ducklake_column` instead.
+_HARMLESS = {"merge_adjacent", "rewrite_delete", "compacted_table", "inline_flush", "altered_table", "altered_view"}
+
+
+class WritableLake(Lake):
+    @classmethod
+    def open(cls, connection: duckdb.DuckDBPyConnection, settings: LakeSettings) -> "WritableLake":
+        """Creates the lake if need be."""
+        for statement in settings.attach_sql(f"DATA_PATH {literal(settings.data)}"):
+            connection.execute(statement)
+        # Writers of different tables race for the next snapshot id. The default gives up after 10 tries.
+        connection.execute(
+            "SET ducklake_max_retry_count = 60; SET ducklake_retry_wait_ms = 20; SET ducklake_retry_backoff = 1.07"
+        )
+        lake = cls(connection)
+        if not lake.metadata("select 1 from ducklake_metadata where key = 'parquet_version'"):
+            connection.execute(f"CALL {ALIAS}.set_option('parquet_version', 2)")  # A quarter faster on TPC-H.
+        return lake
+
+    def current_snapshot(self) -> int:
+        """In a transaction this pins the snapshot, which BEGIN alone does not."""
+        return self._number(f"FROM ducklake_current_snapshot('{ALIAS}')")
+
+    def commit(self, commit: Commit) -> int:
+        """Commits the open transaction so that `commits` finds it again, and gives its snapshot."""
+        info = {"slot": commit.slot, "run": commit.run_id, "attempt": commit.attempt, "steps": list(commit.steps)}
+        info["record"] = base64.b64encode(commit.SerializeToString()).decode()
+        message = f"run {commit.run_id}"
+        self.connection.execute(
+            f"CALL {ALIAS}.set_commit_message('{_AUTHOR}', ?, extra_info => ?)", [message, json.dumps(info)]
+        )
+        self.connection.execute("COMMIT")
+        return self._number(f"FROM ducklake_last_committed_snapshot('{ALIAS}')")
+
+    def commits(self, slot: str, after: int) -> list[Commit]:
+        start = json.dumps({"slot": slot})[:-1]
+        rows = self.metadata(
+            "select snapshot_id, commit_extra_info from ducklake_snapshot_changes "
+            f"where snapshot_id > {after} and author = '{_AUTHOR}' "
+            f"and starts_with(commit_extra_info, {literal(start)}) order by snapshot_id"
+        )
+        commits = [Commit.FromString(base64.b64decode(json.loads(info)["record"])) for _, info in rows]
+        for commit, (snapshot, _) in zip(commits, rows, strict=True):
+            commit.snapshot = snapshot
+        return commits
+
+    def state(self, snapshot: int, changes_after: int | None = None, schema: str | None = None) -> LakeState:
+        """The tables and views at a snapshot, and what changed them."""
+        after = snapshot if changes_after is None else min(changes_after, snapshot)
+        changes, complete_after = self._changes(after, snapshot) if after < snapshot else ({}, after)
+        rows = self.metadata(
+            f"""
+            select s.schema_name, o.name, o.is_view, o.id, o.begin_snapshot, coalesce(z.file_size_bytes, 0)
+            from (
+                select schema_id, table_name as name, false as is_view, table_id as id, begin_snapshot
+                from ducklake_table t where {_alive("t", snapshot)}
+                union all
+                select schema_id, view_name, true, view_id, begin_snapshot
+                from ducklake_view v where {_alive("v", snapshot)}
+            ) o
+            join ducklake_schema s on s.schema_id = o.schema_id and {_alive("s", snapshot)}
+            left join ducklake_table_stats z on z.table_id = o.id
+            {f"where s.schema_name = {literal(schema)}" if schema else ""}
+            """
+        )
+        state = LakeState(snapshot=snapshot, complete_after=complete_after)
+        for schema_name, name, is_view, object_id, created, size in rows:
+            touched = sorted(changes.get(object_id, ()))
+            state.objects.add(
+                schema=schema_name, name=name, is_view=is_view, created=created, changes=touched, bytes=size
+            )
+        return state
+
+    def find(self, tables: Iterable[Table], snapshot: int) -> dict[Table, LakeObject]:
+        wanted = set(tables)
+        return {t: each for each in self.state(snapshot).objects if (t := Table(each.schema, each.name)) in wanted}
+
+    def view_sql(self, view: LakeObject, snapshot: int) -> str:
+        """What follows the name in CREATE VIEW."""
+        [(sql, aliases)] = self.metadata(
+            f"select sql, column_aliases from ducklake_view o {_named(view, 'view', snapshot)}"
+        )
+        return f"{f'({aliases}) ' if aliases else ''}AS {sql.replace('{DUCKLAKE_CATALOG}', ALIAS)}"
+
+    def comments(self, of: LakeObject, snapshot: int) -> tuple[str, dict[str, str]]:
+        """The comment of a table or view at a snapshot, and those of its columns."""
+        kind = "view" if of.is_view else "table"
+        chosen = f"(select {kind}_id from ducklake_{kind} o {_named(of, kind, snapshot)})"
+        is_comment = f"g.key = 'comment' and g.value is not null and {_alive('g', snapshot)}"
+        own = self.metadata(f"select g.value from ducklake_tag g where g.object_id = {chosen} and {is_comment}")
+        columns = self.metadata(
+            "select c.column_name, g.value from ducklake_column_tag g join ducklake_column c "
+            f"using (table_id, column_id) where table_id = {chosen} and {is_comment} and {_alive('c', snapshot)}"
+        )
+        return own[0][0] if own else "", dict(columns)
+
+    def last_written(self, table: Table) -> datetime | None:
+        """When rows last arrived or changed. If that snapshot has expired: the oldest time that is still known."""
+        snapshot = self.current_snapshot()
+        state = self.state(snapshot, changes_after=0)
+        found = [each for each in state.objects if Table(each.schema, each.name) == table and not each.is_view]
+        if not found:
+            return None
+        last = max(found[0].created, *found[0].changes, 0)
+        [(time,)] = self.metadata(f"select min(snapshot_time) from ducklake_snapshot where snapshot_id >= {last}")
+        return time  # type: ignore[no-any-return]
+
+    def fragmented(self) -> set[Table]:
+        """Tables that compaction might help."""
+        rows = self.metadata(
+            """
+            select s.schema_name, t.table_name
+            from ducklake_table t join ducklake_schema s on s.schema_id = t.schema_id and s.end_snapshot is null
+            where t.end_snapshot is null and t.table_id in (
+                select table_id from ducklake_data_file where end_snapshot is null group by 1 having count(*) > 1
+                union select table_id from ducklake_delete_file where end_snapshot is null)
+            """
+        )
+        return {Table(*row) for row in rows}
+
+    def oldest_needed(self, retention_seconds: float) -> int:
+        """The snapshot that was the current one at the start of the retention period."""
+        [(snapshot,)] = self.metadata(
+            "select coalesce(max(snapshot_id), 0) from ducklake_snapshot "
+            f"where snapshot_time < now() - make_interval(secs => {retention_seconds})"
+        )
+        return int(snapshot)
+
+    def expire_sql(self, before: int) -> list[str]:
+        old = [
+            row[0] for row in self.metadata(f"select snapshot_id from ducklake_snapshot where snapshot_id < {before}")
+        ]
+        return [f"CALL ducklake_expire_snapshots('{ALIAS}', versions => {old})"] if old else []
+
+    def _changes(self, after: int, snapshot: int) -> tuple[dict[int, set[int]], int]:
+        span = f"between {after + 1} and {snapshot}"
+        log = self.metadata(f"select snapshot_id, changes_made from ducklake_snapshot_changes where snapshot_id {span}")
+        changes: dict[int, set[int]] = defaultdict(set)
+        altered = set()
+        for at, made in log:
+            for kind, table_id in _CHANGE.findall(made or ""):
+                if kind not in _HARMLESS:
+                    changes[int(table_id)].add(at)
+                elif kind == "altered_table":
+                    altered.add(table_id)
+        if altered:
+            for table_id, at in self.metadata(
+                "select distinct table_id, at from ducklake_column, unnest(array[begin_snapshot, end_snapshot]) at "
+                f"where table_id in ({', '.join(altered)}) and at {span}"
+            ):
+                changes[table_id].add(at)
+        kept, complete_after = {at for at, _ in log}, snapshot
+        while complete_after in kept:
+            complete_after -= 1
+        return changes, complete_after
+
+    def _number(self, query: str) -> int:
+        [(number,)] = self.connection.execute(query).fetchall()
+        return int(number)
+
+
+def compact_sql(table: Table) -> list[str]:
+    where = f"'{ALIAS}', {literal(table.name)}, schema => {literal(table.schema)}"
+    return [
+        f"CALL ducklake_rewrite_data_files({where}, delete_threshold => 0.1)",
+        f"CALL ducklake_merge_adjacent_files({where})",
+    ]
+
+
+def remove_files_sql(age_seconds: float) -> list[str]:
+    """A younger file may belong to an open transaction, which would then commit a table that cannot be read."""
+    older = f"older_than => now() - to_milliseconds({int(age_seconds * 1000)})"
+    return [
+        f"CALL ducklake_cleanup_old_files('{ALIAS}', {older})",
+        f"CALL ducklake_delete_orphaned_files('{ALIAS}', {older})",
+    ]
+
+
+def at_snapshot(table: Table, snapshot: int) -> str:
+    return f"{identifier(ALIAS)}.{table.sql} AT (VERSION => {snapshot})"
+
+
+def _alive(row: str, snapshot: int) -> str:
+    return f"{row}.begin_snapshot <= {snapshot} and coalesce({row}.end_snapshot > {snapshot}, true)"
+
+
+def _named(of: LakeObject, kind: str, snapshot: int) -> str:
+    return (
+        f"join ducklake_schema s using (schema_id) where s.schema_name = {literal(of.schema)} "
+        f"and o.{kind}_name = {literal(of.name)} and {_alive('o', snapshot)} and {_alive('s', snapshot)}"
+    )

@@ -1,0 +1,157 @@
+"""Runs a user's Python model. The process is thrown away afterwards."""
+
+import contextlib
+import json
+import linecache
+import os
+import sys
+import traceback
+import types
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+
+from lakemill.tables import Table
+from lakemill.v1.step_pb2 import Step
+from lakemill_common.lake_settings import ALIAS
+from lakemill_runner.faults import FaultError, refusal
+from lakemill_runner.session.work import Work
+
+_MAX_PRINTED_BYTES = 64 * 2**10
+_LIMITS = {"MEMORY_LIMIT": "memory_limit", "THREADS": "threads", "MAX_TEMP_DIRECTORY_SIZE": "max_temp_directory_size"}
+
+
+class Config(dict[str, Any]):
+    def __call__(self, **_settings: Any) -> None:
+        """The planner has read this call from the syntax tree."""
+
+
+class IsIncremental(int):
+    """Works as `ctx.is_incremental` and as `ctx.is_incremental()`."""
+
+    def __call__(self) -> bool:
+        return bool(self)
+
+    def __repr__(self) -> str:
+        return repr(bool(self))
+
+
+@dataclass(frozen=True)
+class This:
+    schema: str
+    identifier: str
+    database: str = ALIAS
+
+    def __str__(self) -> str:
+        return Table(self.schema, self.identifier).sql
+
+
+class Context:
+    def __init__(self, step: Step, session: duckdb.DuckDBPyConnection, streams: Any, incremental: bool) -> None:
+        self._code = step.python
+        self._session = session
+        self._streams = streams
+        self.config = Config(json.loads(step.python.config_json or "{}"))
+        self.this = This(step.outputs[0].target.schema, step.outputs[0].target.name)
+        self.is_incremental = IsIncremental(incremental)
+
+    def ref(self, *name: str) -> duckdb.DuckDBPyRelation:
+        return self._relation(self._code.refs, name[-1])
+
+    def source(self, source: str, table: str) -> duckdb.DuckDBPyRelation:
+        return self._relation(self._code.sources, f"{source}.{table}")
+
+    def _relation(self, known: Mapping[str, str], name: str) -> duckdb.DuckDBPyRelation:
+        if name not in known:
+            raise LookupError(f"the plan does not know {name!r}: give ref() and source() plain string literals")
+        return self._streams.relation(self._session, f"FROM {known[name]}")  # type: ignore[no-any-return]
+
+
+@contextlib.contextmanager
+def results(work: Work, step: Step, incremental: bool) -> Iterator[list[str]]:
+    """A query for each output, valid inside the block. In an increment it is empty when the output is."""
+    from lakemill_runner.session.arrow_streams import Streams  # Only these sessions pay for importing Arrow.
+
+    writer = work.lake.connection
+    _export_limits(writer, step.python.env)
+    streams = Streams(writer, work.scratch)
+    # The user's connection never commits, and its queries cannot cut off the statement that stores the result.
+    session = streams.connect()
+    session.execute("SET python_enable_replacements = true")
+    with _printing_to(work), _as_users_fault(step.path, streams):
+        returned = _load(step).model(Context(step, session, streams, incremental), session)
+        queries = []
+        for index, output in enumerate(_by_output(step, returned)):
+            name = f"lakemill_python_{index}"
+            writer.register(name, streams.reader(output, last=index == len(step.outputs) - 1))
+            # A stream can be read only once, and some strategies read their model twice.
+            if incremental or step.incremental.load_key:
+                rows = work.stage(f"{name}_staged", f"FROM {name}")
+                queries.append(f"FROM {name}_staged" if rows or not incremental else "")
+            else:
+                queries.append(f"FROM {name}")
+        yield queries
+
+
+def _load(step: Step) -> types.ModuleType:
+    source = step.python.source
+    linecache.cache[step.path] = (len(source), None, source.splitlines(keepends=True), step.path)
+    module = sys.modules["lakemill_model"] = types.ModuleType("lakemill_model")
+    exec(compile(source, step.path, "exec"), module.__dict__)
+    return module
+
+
+def _by_output(step: Step, returned: Any) -> list[Any]:
+    if not step.python.named_outputs:
+        return [returned]
+    names = [output.name for output in step.outputs]
+    if isinstance(returned, Mapping) and set(returned) == set(names):
+        return [returned[name] for name in names]
+    if isinstance(returned, tuple | list) and len(returned) == len(names):
+        return list(returned)
+    raise refusal(f"model() must return a dict with a table for each of its outputs: {', '.join(names)}")
+
+
+def _export_limits(connection: duckdb.DuckDBPyConnection, overrides: Mapping[str, str]) -> None:
+    """For code that opens a DuckDB of its own."""
+    for name, setting in {**_LIMITS, "TEMP_DIRECTORY": "temp_directory"}.items():
+        [(value,)] = connection.execute("SELECT current_setting(?)", [setting]).fetchall()
+        os.environ[f"DUCKDB_{name}"] = str(value).replace(" ", "") if name in _LIMITS else value
+    os.environ.update(overrides)
+
+
+@contextlib.contextmanager
+def _printing_to(work: Work) -> Iterator[None]:
+    """By descriptor, so that native libraries are heard too."""
+    with (work.scratch / "printed").open("w+b") as file:
+        for descriptor in (1, 2):
+            os.dup2(file.fileno(), descriptor)
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            file.seek(max(0, file.tell() - _MAX_PRINTED_BYTES))
+            work.outcome.printed += file.read().decode(errors="replace")
+
+
+@contextlib.contextmanager
+def _as_users_fault(path: str, streams: Any) -> Iterator[None]:
+    try:
+        yield
+    except (FaultError, MemoryError, duckdb.OutOfMemoryException):
+        raise
+    except BaseException as raised:
+        # An error inside a generator of batches reaches us as DuckDB's, without its traceback.
+        error = streams.error or raised
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+        if not frames:
+            raise
+        lines = ["Traceback (most recent call last):\n", *traceback.format_list(frames)]
+        lines += traceback.format_exception_only(error)
+        if isinstance(error, ModuleNotFoundError) and error.name:
+            package = error.name.partition(".")[0]
+            lines.append(f"Install {package} where the runner runs: uv pip install --python {sys.executable} {package}")
+        raise refusal("".join(lines).rstrip()) from error
