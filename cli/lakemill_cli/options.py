@@ -55,6 +55,10 @@ def _settings(clear_cron: bool, enable: bool, disabled: bool, **given: Any) -> P
     return ProjectSettings(**given)
 
 
+def _run_options(timeout: float | None, step_timeout: float | None, **given: Any) -> RunOptions:
+    return RunOptions(run_timeout_seconds=timeout or 0, step_timeout_seconds=step_timeout or 0, **given)
+
+
 source = OptionGroup(
     "source",
     _source,
@@ -106,15 +110,15 @@ _CHECKING = (
     _flag("--fail-fast", "Stop at the first failure."),
     _flag("--store-failures", "Keep each failed test's rows in a table."),
     _option("--threads", "Use up to this many sessions at once.", type=click.IntRange(1, 1024), metavar="N"),
-    _option("--timeout run_timeout_seconds", "Fail this run after so long, such as 30m.", type=TIME_LIMIT),
-    _option("--step-timeout step_timeout_seconds", "Fail a step of this run after so long.", type=TIME_LIMIT),
+    _option("--timeout", "Fail this run after so long, such as 30m.", type=TIME_LIMIT),
+    _option("--step-timeout", "Fail a step of this run after so long.", type=TIME_LIMIT),
 )
 
-checking = OptionGroup("run_options", RunOptions, *_CHECKING)
+checking = OptionGroup("run_options", _run_options, *_CHECKING)
 
 building = OptionGroup(
     "run_options",
-    RunOptions,
+    _run_options,
     _flag("--full-refresh", "Rebuild incremental models from scratch."),
     _flag("--force", "Rebuild models although nothing has changed."),
     _flag("--atomic", "Commit all the models or none."),
