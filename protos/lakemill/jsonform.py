@@ -24,6 +24,16 @@ def word(enum: Any, number: int) -> str:
     return enum_words(enum.DESCRIPTOR)[number]
 
 
+def number(enum: Any, text: str) -> Any:
+    """The reverse of `word`."""
+    return _enum_numbers(enum.DESCRIPTOR)[text]
+
+
+@functools.cache
+def _enum_numbers(enum: Any) -> dict[str, int]:
+    return {text: number for number, text in enum_words(enum).items()}
+
+
 def to_json(message: Message) -> dict[str, Any]:
     """Fields that can be absent appear only when set; all others always do."""
     return {
@@ -70,7 +80,7 @@ def _number_enums(value: Any, descriptor: Any, enum: Any = None) -> Any:
     if isinstance(value, list):
         return [_number_enums(item, descriptor, enum) for item in value]
     if enum and isinstance(value, str):
-        return {text: number for number, text in enum_words(enum).items()}.get(value, value)
+        return _enum_numbers(enum).get(value, value)
     if descriptor and isinstance(value, dict):
         fields = descriptor.fields_by_name
         return {

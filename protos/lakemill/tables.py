@@ -1,6 +1,8 @@
 """Names and text on their way into SQL."""
 
+import re
 import string
+import unicodedata
 from dataclasses import dataclass, field
 
 from lakemill.v1.step_pb2 import TableName
@@ -22,11 +24,17 @@ def is_reserved(schema: str) -> bool:
     return fold(schema) in taken or fold(schema).startswith(RESERVED_PREFIX)
 
 
+def slug_of(name: str) -> str:
+    """How a project's name appears in addresses and commands."""
+    return re.sub(r"[^\w]+", "-", unicodedata.normalize("NFC", name).lower()).strip("-")
+
+
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
 def literal(text: str) -> str:
+    """Used in place of parameters, since binding one makes DuckDB import pandas: 0.3 s and 70 MB a process."""
     return "'" + text.replace("'", "''") + "'"
 
 

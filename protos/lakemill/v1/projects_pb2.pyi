@@ -312,6 +312,7 @@ class Version(_message.Message):
     REMOVED_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
+    COMPUTE_PROFILE_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     hash: _builtins.str
     git_commit: _builtins.str
@@ -320,6 +321,8 @@ class Version(_message.Message):
     added: _builtins.int
     changed: _builtins.int
     removed: _builtins.int
+    compute_profile: _builtins.str
+    """The project's, when the version was made."""
     @_builtins.property
     def warnings(self) -> _containers.RepeatedCompositeFieldContainer[_manifest_pb2.Diagnostic]: ...
     @_builtins.property
@@ -337,10 +340,11 @@ class Version(_message.Message):
         removed: _builtins.int = ...,
         warnings: _abc.Iterable[_manifest_pb2.Diagnostic] | None = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
+        compute_profile: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "author", b"author", "changed", b"changed", "create_time", b"create_time", "git_commit", b"git_commit", "hash", b"hash", "model_count", b"model_count", "number", b"number", "removed", b"removed", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "author", b"author", "changed", b"changed", "compute_profile", b"compute_profile", "create_time", b"create_time", "git_commit", b"git_commit", "hash", b"hash", "model_count", b"model_count", "number", b"number", "removed", b"removed", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

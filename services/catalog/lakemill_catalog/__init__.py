@@ -1,0 +1,1 @@
+"""The one address that clients need: projects, versions, runs and the queue, on Postgres."""

@@ -46,6 +46,6 @@ def attach_database(connection: duckdb.DuckDBPyConnection, attachment: Attachmen
 def confine(connection: duckdb.DuckDBPyConnection, settings: LakeSettings, scratch: Iterable[str] = ()) -> None:
     """The second line of defence. The planner's check of each query is the first, and closes the rest."""
     places = [settings.data, *settings.allowed_locations, *scratch, *(["/"] if settings.local_files else [])]
-    connection.execute("SET allowed_directories = ?", [places])
-    connection.execute("SET allowed_configs = ?", [list(_ADJUSTABLE)])
+    for name, allowed in (("allowed_directories", places), ("allowed_configs", _ADJUSTABLE)):
+        connection.execute(f"SET {name} = [{', '.join(map(literal, allowed))}]")
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")

@@ -125,11 +125,11 @@ class TextColumn:
         return exact_cast(value, spelling.type, target, self.name) if target else value
 
     def _choose(self, spellings: list[Spelling], warnings: list[str] | None) -> Spelling | None:
-        if not (first := self._first("true")):
+        if not self._first("true"):
             return None
         # One value rules out most spellings at no cost.
-        attempts = ", ".join(spelling.attempt("$1") + " IS NOT NULL" for spelling in spellings)
-        [fits_first] = self.connection.execute(f"SELECT {attempts}", [first]).fetchall()
+        attempts = ", ".join(spelling.attempt(self.text) + " IS NOT NULL" for spelling in spellings)
+        [fits_first] = self.connection.execute(f"SELECT {attempts} FROM ({self._first_sql('true')})").fetchall()
         misfit = functools.cache(lambda spelling: self._first(f"{spelling.attempt(self.text)} IS NULL"))
         candidates = [spelling for spelling, fits in zip(spellings, fits_first, strict=True) if fits]
         chosen = next((spelling for spelling in candidates if not misfit(spelling)), None)
@@ -152,14 +152,16 @@ class TextColumn:
     def _why_text(self, misfit: str | None) -> list[str]:
         """Text loses nothing, but is a surprise where most values look like numbers or dates."""
         typed = rf"\s*({_WHOLE}|{_ISO_DAY}.*|{_LOOKS_TYPED})\s*"
-        matches = f"avg(regexp_full_match({self.text}, ?)::INT), bool_or(regexp_full_match({self.text}, ?))"
-        [(share, has_codes)] = self.connection.execute(f"SELECT {matches} FROM sample", [typed, r"0\d+"]).fetchall()
+        matches = rf"avg(({self.text} ~ {literal(typed)})::INT), bool_or({self.text} ~ '0\d+')"
+        [(share, has_codes)] = self.connection.execute(f"SELECT {matches} FROM sample").fetchall()
         if has_codes or (share or 0) <= 0.5:
             return []
         value = misfit or self._first("true")
         return [f"column {identifier(self.name)} stays text, because {value!r} is not a plain number or date"]
 
     def _first(self, condition: str) -> str | None:
-        query = f"SELECT {self.text} FROM {self.rows} WHERE trim({self.text}) <> '' AND {condition} LIMIT 1"
-        found = self.connection.execute(query).fetchall()
+        found = self.connection.execute(self._first_sql(condition)).fetchall()
         return found[0][0] if found else None
+
+    def _first_sql(self, condition: str) -> str:
+        return f"SELECT {self.text} FROM {self.rows} WHERE trim({self.text}) <> '' AND {condition} LIMIT 1"

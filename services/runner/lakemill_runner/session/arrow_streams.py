@@ -35,9 +35,7 @@ class Streams:
         for kind, methods in _STREAMING_METHODS.items():
             for method in methods:
                 setattr(kind, method, self._method(kind))
-        duckdb.DuckDBPyRelation.__arrow_c_stream__ = (  # type: ignore[method-assign, assignment]
-            lambda relation, requested_schema=None: relation.to_arrow_reader().__arrow_c_stream__(requested_schema)
-        )
+        duckdb.DuckDBPyRelation.__arrow_c_stream__ = _c_stream  # type: ignore[method-assign]
 
     def connect(self) -> duckdb.DuckDBPyConnection:
         connection = self._writer.cursor()
@@ -92,3 +90,7 @@ class Streams:
                 for batch in batches:
                     spool.write_batch(batch)
             return pa.ipc.open_stream(pa.OSFile(file.name))
+
+
+def _c_stream(self: duckdb.DuckDBPyRelation, requested_schema: object | None = None) -> Any:
+    return self.to_arrow_reader().__arrow_c_stream__(requested_schema)

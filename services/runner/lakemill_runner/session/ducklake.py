@@ -45,10 +45,8 @@ class WritableLake(Lake):
         """Commits the open transaction so that `commits` finds it again, and gives its snapshot."""
         info = {"slot": commit.slot, "run": commit.run_id, "attempt": commit.attempt, "steps": list(commit.steps)}
         info["record"] = base64.b64encode(commit.SerializeToString()).decode()
-        message = f"run {commit.run_id}"
-        self.connection.execute(
-            f"CALL {ALIAS}.set_commit_message('{_AUTHOR}', ?, extra_info => ?)", [message, json.dumps(info)]
-        )
+        message, extra_info = literal(f"run {commit.run_id}"), literal(json.dumps(info))
+        self.connection.execute(f"CALL {ALIAS}.set_commit_message('{_AUTHOR}', {message}, extra_info => {extra_info})")
         self.connection.execute("COMMIT")
         return self._number(f"FROM ducklake_last_committed_snapshot('{ALIAS}')")
 

@@ -117,7 +117,7 @@ def _by_output(step: Step, returned: Any) -> list[Any]:
 def _export_limits(connection: duckdb.DuckDBPyConnection, overrides: Mapping[str, str]) -> None:
     """For code that opens a DuckDB of its own."""
     for name, setting in {**_LIMITS, "TEMP_DIRECTORY": "temp_directory"}.items():
-        [(value,)] = connection.execute("SELECT current_setting(?)", [setting]).fetchall()
+        [(value,)] = connection.execute(f"SELECT current_setting('{setting}')").fetchall()
         os.environ[f"DUCKDB_{name}"] = str(value).replace(" ", "") if name in _LIMITS else value
     os.environ.update(overrides)
 

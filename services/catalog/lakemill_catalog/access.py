@@ -1,0 +1,103 @@
+"""Who is calling, and what they may call."""
+
+import contextvars
+import hashlib
+import hmac
+import time
+from dataclasses import dataclass
+
+from lakemill.errors import LakemillError, Reason
+from lakemill.jsonform import word
+from lakemill.tables import Table, fold
+from lakemill.v1.access_pb2 import ROLE_ADMIN, ROLE_EDITOR, ROLE_SERVICE, ROLE_VIEWER, Role
+from lakemill_catalog.config import CatalogSettings
+from lakemill_catalog.database import Database
+
+_READING = (
+    "ServerReflectionInfo GetStatus ListProjects GetProject ListVersions CompareVersions GetLineage ListContracts "
+    "GetRun ListRuns WatchRun ListLogs ListEnvironments Query Diff"
+)
+_EDITING = (
+    "ApplyProject CompileProject UpdateProject DeleteProject CreateRun CancelRun RetryRun RollbackRun "
+    "DropEnvironment Load"
+)
+_ADMINISTERING = "CreateToken ListTokens RevokeToken GetAttachSql Maintain"
+_WORKING = "Heartbeat ClaimRun ReportRun ListChanges"
+# A method that is not named here is closed to everyone.
+_METHODS = {
+    ROLE_VIEWER: {*_READING.split()},
+    ROLE_EDITOR: {*_READING.split(), *_EDITING.split()},
+    ROLE_ADMIN: {*_READING.split(), *_EDITING.split(), *_ADMINISTERING.split()},
+    ROLE_SERVICE: {*_WORKING.split(), "GetStatus"},
+}
+
+
+@dataclass(frozen=True)
+class Caller:
+    identity: str
+    role: Role.ValueType
+    # Folded "schema" or "schema.table". Empty for everything.
+    scopes: tuple[str, ...] = ()
+
+    @property
+    def sees_projects_as(self) -> str | None:
+        """The argument for `projects.VISIBLE`."""
+        return None if self.role == ROLE_ADMIN else self.identity
+
+    def may_read(self, table: Table) -> bool:
+        schema, name = table.key
+        return not self.scopes or any(scope.split(".", 1) in ([schema], [schema, name]) for scope in self.scopes)
+
+
+# Background duties act as Lakemill itself.
+_caller = contextvars.ContextVar("caller", default=Caller("lakemill", ROLE_ADMIN))  # noqa: B039 (it is frozen)
+
+
+def caller() -> Caller:
+    return _caller.get()
+
+
+def hash_secret(secret: str) -> bytes:
+    """Secrets are long and random, so a fast hash is enough."""
+    return hashlib.sha256(secret.encode()).digest()
+
+
+class Gate:
+    def __init__(self, database: Database, settings: CatalogSettings) -> None:
+        self._database = database
+        self._settings = settings
+        self._last_use = time.monotonic()
+
+    @property
+    def idle_seconds(self) -> float:
+        return time.monotonic() - self._last_use
+
+    async def authorize(self, path: str, token: str) -> None:
+        method = path.rpartition("/")[2]
+        if method not in _METHODS[ROLE_SERVICE]:
+            self._last_use = time.monotonic()
+        if not token and not self._settings.network.service_token:
+            _caller.set(Caller("local", ROLE_ADMIN))  # Whoever can open the socket owns the stack.
+            return
+        _caller.set(known := await self._identify(token))
+        if method not in _METHODS[known.role]:
+            role = word(Role, known.role)
+            raise LakemillError(
+                Reason.PERMISSION_DENIED, f"{known.identity} has the role {role}, which may not {method}"
+            )
+
+    async def _identify(self, token: str) -> Caller:
+        settings = self._settings
+        if not token:
+            raise LakemillError(Reason.UNAUTHENTICATED, "this server needs a token: set LAKEMILL_TOKEN")
+        if settings.network.service_token and settings.network.is_service(token):
+            return Caller("service", ROLE_SERVICE)
+        if settings.admin_token and hmac.compare_digest(hash_secret(token), hash_secret(settings.admin_token)):
+            return Caller("admin", ROLE_ADMIN)
+        async with self._database.connection() as connection:
+            row = await connection.fetchrow(
+                "select * from tokens where secret_hash = $1 and revoke_time is null", hash_secret(token)
+            )
+        if not row:
+            raise LakemillError(Reason.UNAUTHENTICATED, "the token is not valid, or was revoked: ask an admin for one")
+        return Caller(row["identity"], row["role"], tuple(map(fold, row["scopes"])))

@@ -1,0 +1,53 @@
+"""Gathers what a runner needs for one attempt, as things stand when it starts."""
+
+from lakemill.jsonform import number
+from lakemill.v1.runs_pb2 import RunState
+from lakemill.v1.step_pb2 import MATERIALIZATION_VIEW
+from lakemill.v1.workers_pb2 import Assignment, BuildRecord, Commit, Upkeep
+from lakemill_catalog import projects, runs, slots, snapshots, versions
+from lakemill_catalog.database import Connection, Row
+
+
+async def of_run(connection: Connection, run: Row) -> Assignment:
+    assignment = Assignment.FromString(run["assignment"])
+    assignment.run.CopyFrom(runs.message(run))
+    assignment.snapshot.CopyFrom(await snapshots.of_run(connection, run))
+    query = "select * from run_steps where run_position = $1 and state = any($2)"
+    ended = await connection.fetch(query, run["position"], runs.ENDED_STEP_STATES)
+    assignment.run.steps.extend(runs.step_result(row, run["state"]) for row in ended)
+    if run["settle_as"]:
+        assignment.settle_as = number(RunState, run["settle_as"])
+    if slot := await connection.fetchrow("select * from slots where id = $1", run["slot"]):
+        await _add_slot(connection, assignment, run, slot)
+    else:
+        assignment.upkeep.CopyFrom(await _upkeep(connection))
+    return assignment
+
+
+async def _add_slot(connection: Connection, assignment: Assignment, run: Row, slot: Row) -> None:
+    project_id, environment = slot["project_id"], slot["environment"]
+    assignment.MergeFrom(Assignment(slot=slot["id"], epoch=slot["epoch"], synced_snapshot=slot["synced_snapshot"]))
+    assignment.records.extend(await slots.records(connection, project_id, environment))
+    if environment:
+        assignment.production_views.extend(await slots.records(connection, project_id, only=MATERIALIZATION_VIEW))
+    if adopting := set(slot["adopt"]):
+        steps = (step for step in assignment.snapshot.steps if step.model in adopting)
+        assignment.adopt.extend(output.target for step in steps for output in step.outputs)
+    if run["kind"] == "prune":
+        project = await projects.get(connection, project_id)
+        wanted = [] if environment else versions.outputs(await versions.manifest(connection, project))
+        assignment.drop.extend(await slots.owned(connection, project_id, environment, besides=wanted))
+    if run["kind"] == "rollback":
+        query = "select commit from commits where run_id = $1 order by snapshot"
+        assignment.undo.extend(
+            Commit.FromString(row[0]) for row in await connection.fetch(query, assignment.run.origin_run_id)
+        )
+
+
+async def _upkeep(connection: Connection) -> Upkeep:
+    owned = await connection.fetch("select record from build_records where write_snapshot > 0")
+    return Upkeep(
+        owned=[BuildRecord.FromString(row["record"]).target for row in owned],
+        slots=[row["id"] for row in await connection.fetch("select id from slots")],
+        keep_after_snapshot=await connection.fetchval("select min(synced_snapshot) from slots where unsettled"),
+    )

@@ -1,0 +1,32 @@
+"""Lists come in pages, each starting after the last key of the one before."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from lakemill.errors import LakemillError, Reason
+from lakemill_catalog.database import Row
+
+_DEFAULT_SIZE = 100
+_MAX_SIZE = 1000
+
+
+class Paged(Protocol):
+    page_size: int
+    page_token: str
+
+
+def limit(request: Paged) -> int:
+    """How many rows to fetch: one more than the page, to learn whether another follows."""
+    return min(max(request.page_size, 0) or _DEFAULT_SIZE, _MAX_SIZE) + 1
+
+
+def number_token(request: Paged) -> int | None:
+    token = request.page_token
+    if token and not (token.isascii() and token.isdigit() and len(token) < 19):
+        raise LakemillError(Reason.INVALID_ARGUMENT, "page_token is not one that this list gave")
+    return int(token) if token else None
+
+
+def split(rows: Sequence[Row], request: Paged, key: str) -> tuple[Sequence[Row], str]:
+    """The page, and the token of the next."""
+    return (rows[:-1], str(rows[-2][key])) if len(rows) == limit(request) else (rows, "")

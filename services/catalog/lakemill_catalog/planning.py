@@ -1,0 +1,100 @@
+"""The catalog's calls to the planner."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from lakemill.errors import LakemillError, Reason
+from lakemill.v1 import planner_pb2 as planner
+from lakemill.v1.manifest_pb2 import Changes, Diagnostic, Manifest, ProjectSource, Selection
+from lakemill.v1.planner_pb2_grpc import PlannerServiceStub
+from lakemill.v1.step_pb2 import SEVERITY_ERROR, Snapshot
+from lakemill_catalog import lineage, versions
+from lakemill_catalog.config import CatalogSettings
+from lakemill_catalog.database import Database, Row
+from lakemill_catalog.recent import Recent
+
+if TYPE_CHECKING:
+    from lakemill.v1.planner_pb2_grpc import PlannerServiceAsyncStub
+
+_PATIENCE_SECONDS = 15
+
+
+class Planning:
+    def __init__(self, database: Database, settings: CatalogSettings) -> None:
+        self._channel = settings.network.peer(settings.planner)
+        self._stub = PlannerServiceStub(self._channel)
+        self._database = database
+        self._snapshots = Recent[Snapshot](4)
+
+    async def stub(self) -> "PlannerServiceAsyncStub":
+        """Waits a little for a planner that is starting."""
+        try:
+            await asyncio.wait_for(self._channel.channel_ready(), _PATIENCE_SECONDS)
+        except TimeoutError:
+            raise LakemillError(Reason.UNAVAILABLE, "the planner is not answering: check that it runs") from None
+        return self._stub
+
+    async def plan(self, source: ProjectSource, name: str, default_schema: str | None) -> Manifest:
+        """The manifest may hold errors."""
+        async with self._database.connection() as connection:
+            stored = await connection.fetch(
+                "select unnest(former_slugs || slug), default_schema from projects where default_schema <> ''"
+            )
+        schemas = {} if default_schema is not None else {row[0]: row[1] for row in stored}
+        request = planner.PlanRequest(
+            source=source, name=name, default_schema=default_schema or "", stored_default_schemas=schemas
+        )
+        manifest = (await (await self.stub()).Plan(request)).manifest
+        if wanted := manifest.wanted_env:
+            raise LakemillError(
+                Reason.INVALID_PROJECT,
+                f"the project reads environment variables that were not sent: {', '.join(wanted)}",
+                [Diagnostic(severity=SEVERITY_ERROR, code="wanted_env", message=each) for each in wanted],
+            )
+        return manifest
+
+    async def compile(
+        self,
+        manifest: Manifest,
+        selection: Selection,
+        purpose: planner.Purpose.ValueType,
+        profile: str,
+        redirect: planner.Redirect | None = None,
+    ) -> Snapshot:
+        request = planner.CompileRequest(
+            selection=selection, purpose=purpose, compute_profile=profile, redirect=redirect
+        )
+        key = (manifest.hash, manifest.stop_on_stale_source, request.SerializeToString(deterministic=True))
+
+        async def ask() -> Snapshot:
+            request.manifest.CopyFrom(manifest)
+            return (await (await self.stub()).Compile(request)).snapshot
+
+        return await self._snapshots.get(key, ask)
+
+    async def changes(self, project: Row | None, slug: str, after: Manifest) -> Changes:
+        """Against the project's current version."""
+        request = planner.CompareRequest(project=slug)
+        async with self._database.connection() as connection:
+            if project and project["current_version"]:
+                before = await versions.manifest(connection, project)
+                if (before.hash, before.default_schema) == (after.hash, after.default_schema):
+                    return Changes()
+                request.before.CopyFrom(before)
+                request.readers.extend(await lineage.readers_of(connection, project))
+        request.after.CopyFrom(after)
+        return (await (await self.stub()).Compare(request)).changes
+
+
+def errors_of(manifest: Manifest) -> list[Diagnostic]:
+    return [each for each in manifest.diagnostics if each.severity == SEVERITY_ERROR]
+
+
+def warnings_of(manifest: Manifest) -> list[Diagnostic]:
+    return [each for each in manifest.diagnostics if each.severity != SEVERITY_ERROR]
+
+
+def refuse(errors: list[Diagnostic]) -> None:
+    if errors:
+        count = "an error" if len(errors) == 1 else f"{len(errors)} errors"
+        raise LakemillError(Reason.INVALID_PROJECT, f"the project has {count}", errors)

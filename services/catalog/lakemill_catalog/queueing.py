@@ -1,0 +1,226 @@
+"""Puts runs of every kind in the one queue."""
+
+import secrets
+from collections.abc import Sequence
+
+from lakemill.errors import LakemillError, Reason
+from lakemill.jsonform import word
+from lakemill.tables import fold
+from lakemill.v1 import planner_pb2, runs_pb2
+from lakemill.v1.manifest_pb2 import Manifest
+from lakemill.v1.runs_pb2 import CreateRunRequest, CreateRunResponse, Run, RunKind, RunOptions
+from lakemill.v1.step_pb2 import Snapshot
+from lakemill.v1.workers_pb2 import Assignment
+from lakemill_catalog import planning, projects, runs, signals, slots, snapshots, versions
+from lakemill_catalog.access import caller
+from lakemill_catalog.config import CatalogSettings
+from lakemill_catalog.database import Connection, Database, Row
+from lakemill_catalog.planning import Planning
+from lakemill_catalog.project_settings import SettingsCheck
+from lakemill_catalog.runners import DEFAULT_PROFILE
+from lakemill_common import telemetry
+
+MAX_THREADS = 64
+_PURPOSES = {
+    runs_pb2.RUN_KIND_BUILD: planner_pb2.PURPOSE_BUILD,
+    runs_pb2.RUN_KIND_TEST: planner_pb2.PURPOSE_TEST,
+    runs_pb2.RUN_KIND_FRESHNESS: planner_pb2.PURPOSE_FRESHNESS,
+}
+
+
+class Queue:
+    def __init__(self, database: Database, planner: Planning, check: SettingsCheck, settings: CatalogSettings) -> None:
+        self._database = database
+        self._planner = planner
+        self._check = check
+        self._settings = settings
+
+    async def create(self, request: CreateRunRequest, trigger: str = "manual") -> CreateRunResponse:
+        kind, environment = request.kind or runs_pb2.RUN_KIND_BUILD, slots.environment_name(request.environment)
+        if kind not in (*_PURPOSES, runs_pb2.RUN_KIND_PRUNE) or (kind not in _PURPOSES and environment):
+            raise LakemillError(Reason.INVALID_ARGUMENT, "a run of that kind has a call of its own")
+        if (
+            request.HasField("source")
+            and kind in (runs_pb2.RUN_KIND_BUILD, runs_pb2.RUN_KIND_PRUNE)
+            and not environment
+        ):
+            raise LakemillError(Reason.INVALID_ARGUMENT, "production runs only what was applied: name an environment")
+        response = CreateRunResponse()
+        run = Run(
+            kind=kind, environment=environment, trigger=trigger, selection=request.selection, options=request.options
+        )
+        if request.HasField("source"):
+            project, manifest = await self._plan_folder(request, response)
+        else:
+            async with self._database.connection() as connection:
+                project = await projects.get(connection, request.project)
+                manifest = await versions.manifest(connection, project, request.version if kind in _PURPOSES else 0)
+            run.version = (kind in _PURPOSES and request.version) or project["current_version"]
+        snapshot = await self._compile(run, project, manifest, request.build_everything) if kind in _PURPOSES else None
+        async with self._database.transaction() as connection:
+            response.run.CopyFrom(
+                await self.add(connection, project, Assignment(run=run), request.request_id, snapshot)
+            )
+        return response
+
+    async def retry(self, run_id: str, request_id: str) -> Run:
+        async with self._database.transaction() as connection:
+            origin, project = await _ended_run(connection, run_id)
+            if origin["state"] == "succeeded":
+                raise LakemillError(Reason.NOTHING_TO_DO, f"run {run_id} succeeded, so there is nothing to retry")
+            again = Assignment.FromString(origin["assignment"])
+            again.run.trigger = "retry"
+            if not origin["definition_hash"]:
+                return await self.add(connection, project, again, request_id)
+            done = (runs_pb2.STEP_STATE_BUILT, runs_pb2.STEP_STATE_UNCHANGED)
+            left = [step.model for step in await runs.all_steps(connection, origin) if step.state not in done]
+            again.run.origin_run_id = run_id
+            return await self.add(connection, project, again, request_id, only_models=left)
+
+    async def roll_back(self, run_id: str, request_id: str) -> Run:
+        async with self._database.transaction() as connection:
+            origin, project = await _ended_run(connection, run_id)
+            query = "select count(*) from run_steps where run_position = $1 and lake_snapshot is not null"
+            if not await connection.fetchval(query, origin["position"]):
+                raise LakemillError(Reason.NOTHING_TO_DO, f"run {run_id} changed no table, so there is nothing to undo")
+            run = Run(
+                kind=runs_pb2.RUN_KIND_ROLLBACK,
+                environment=origin["environment"],
+                trigger="manual",
+                origin_run_id=run_id,
+            )
+            return await self.add(connection, project, Assignment(run=run), request_id)
+
+    async def drop_environment(self, reference: str, name: str, request_id: str, trigger: str = "manual") -> Run:
+        async with self._database.transaction() as connection:
+            project, environment = await projects.get(connection, reference), slots.environment_name(name)
+            if not environment or not await slots.find(connection, project["id"], environment):
+                raise LakemillError(Reason.NOT_FOUND, f"{project['slug']} has no environment {name!r}")
+            run = Run(kind=runs_pb2.RUN_KIND_PRUNE, environment=environment, trigger=trigger)
+            return await self.add(connection, project, Assignment(run=run), request_id)
+
+    async def maintain(self, request_id: str, trigger: str = "manual") -> list[Run]:
+        """Each project first, which also catches the catalog up, and then the whole lake."""
+        async with self._database.transaction() as connection:
+            rows = await connection.fetch(
+                "select projects.*, environment from projects join slots on project_id = projects.id "
+                "where environment = '' or unsettled order by slug"
+            )
+            queued = []
+            for project, environment in [*((row, row["environment"]) for row in rows), (None, "")]:
+                run = Run(kind=runs_pb2.RUN_KIND_MAINTAIN, trigger=trigger, environment=environment)
+                own_id = request_id and f"{request_id}:{project['id'] if project else ''}:{environment}"
+                queued.append(await self.add(connection, project, Assignment(run=run), own_id))
+            return queued
+
+    async def add(
+        self,
+        connection: Connection,
+        project: Row | None,
+        assignment: Assignment,
+        request_id: str,
+        snapshot: Snapshot | None = None,
+        only_models: Sequence[str] | None = None,
+    ) -> Run:
+        """Gives the run that is there already, for a repeated request or a schedule that is still waiting."""
+        run, most = assignment.run, self._settings.max_queued_runs
+        if await connection.fetchval("select count(*) from runs where state = 'queued'") >= most:
+            raise LakemillError(Reason.LIMIT_EXCEEDED, f"{most:,} runs are queued already (LAKEMILL_MAX_QUEUED_RUNS)")
+        if snapshot:
+            await snapshots.store(connection, snapshot)
+            run.definition_hash = snapshot.hash
+        slot = (await slots.ensure(connection, project, run.environment))["id"] if project else ""
+        run.project_id, run.author, run.trace_id = (
+            project["id"] if project else "",
+            caller().identity,
+            telemetry.trace_id(),
+        )
+        run.compute_profile = run.compute_profile or DEFAULT_PROFILE
+        assignment.traceparent = telemetry.trace_headers().get("traceparent", "")
+        key = f"{caller().identity}:{request_id}" if request_id else None
+        run_id = await connection.fetchval(
+            """
+            insert into runs (id, request_id, project_id, slot, environment, kind, trigger, full_refresh, profile,
+                definition_hash, only_models, assignment, total_steps)
+            values ($1, $2, nullif($3, ''), $4, $5, $6, $7, $8, $9, nullif($10, ''), $11, $12, $13)
+            on conflict do nothing returning id
+            """,
+            *(secrets.token_hex(6), key, run.project_id, slot, run.environment, word(RunKind, run.kind), run.trigger),
+            *(run.options.full_refresh, run.compute_profile, run.definition_hash, only_models),
+            *(assignment.SerializeToString(), len(snapshot.steps if snapshot else only_models or ())),
+        ) or await connection.fetchval(
+            """
+            select id from runs where request_id = $1
+                or (slot, trigger, full_refresh) = ($2, $3, $4) and state in ('queued', 'running')
+            order by request_id = $1 desc nulls last, position desc limit 1
+            """,
+            *(key, slot, run.trigger, run.options.full_refresh),
+        )
+        await signals.notify(connection, signals.QUEUE)
+        return runs.message(await runs.get(connection, run_id))
+
+    async def _plan_folder(self, request: CreateRunRequest, response: CreateRunResponse) -> tuple[Row, Manifest]:
+        manifest = await self._planner.plan(request.source, request.project, None)
+        planning.refuse(planning.errors_of(manifest))
+        await self._check.require_profiles(model.step.compute_profile for model in manifest.models)
+        name = request.project or manifest.name
+        async with self._database.connection() as connection:
+            project = (
+                await projects.named_by_files(connection, name, bool(request.project))
+                or await projects.create(connection, name)
+                or await projects.get(connection, name)
+            )
+        response.warnings.extend(planning.warnings_of(manifest))
+        if request.environment:
+            response.changes.CopyFrom(await self._planner.changes(project, project["slug"], manifest))
+        return project, manifest
+
+    async def _compile(self, run: Run, project: Row, manifest: Manifest, everything: bool) -> Snapshot:
+        """Also settles the run's profile and options."""
+        redirect = await self._redirect(project, run.environment, everything) if run.environment else None
+        purpose = _PURPOSES[run.kind]
+        snapshot = await self._planner.compile(manifest, run.selection, purpose, project["compute_profile"], redirect)
+        profiles = list(dict.fromkeys(step.compute_profile or DEFAULT_PROFILE for step in snapshot.steps))
+        run.compute_profile = profiles[0] if profiles and DEFAULT_PROFILE not in profiles else DEFAULT_PROFILE
+        options = run.options
+        _check_options(options, snapshot, profiles)
+        options.threads = options.threads or (1 if options.atomic else min(manifest.threads, MAX_THREADS) or 1)
+        options.run_timeout_seconds = options.run_timeout_seconds or project["run_timeout_seconds"]
+        options.step_timeout_seconds = options.step_timeout_seconds or project["step_timeout_seconds"]
+        return snapshot
+
+    async def _redirect(self, project: Row, environment: str, everything: bool) -> planner_pb2.Redirect:
+        async with self._database.connection() as connection:
+            slot = await slots.ensure(connection, project, environment)
+            built = await slots.records(connection, project["id"])
+        production = {
+            fold(f"{each.target.schema}.{each.target.name}"): planner_pb2.Redirect.Built(
+                hash=each.hash, passed_tests=each.passed_tests
+            )
+            for each in built
+        }
+        return planner_pb2.Redirect(schema_prefix=slot["schema_prefix"], production=production, everything=everything)
+
+
+def _check_options(options: RunOptions, snapshot: Snapshot, profiles: list[str]) -> None:
+    if not 0 <= options.threads <= MAX_THREADS:
+        raise LakemillError(Reason.INVALID_ARGUMENT, f"--threads must be from 1 to {MAX_THREADS}")
+    if not (options.run_timeout_seconds >= 0 and options.step_timeout_seconds >= 0):
+        raise LakemillError(Reason.INVALID_ARGUMENT, "a time limit cannot be below zero")
+    obstacles = {
+        "more than one thread": options.threads > 1,
+        f"mixed compute profiles ({', '.join(profiles)})": len(profiles) > 1,
+        "Python models": options.atomic and any(step.HasField("python") for step in snapshot.steps),
+    }
+    for obstacle, is_there in obstacles.items():
+        if options.atomic and is_there:
+            raise LakemillError(Reason.INVALID_ARGUMENT, f"--atomic needs one session, so it cannot go with {obstacle}")
+
+
+async def _ended_run(connection: Connection, run_id: str) -> tuple[Row, Row | None]:
+    run = await runs.get(connection, run_id)
+    if run["state"] in runs.OPEN_STATES:
+        raise LakemillError(Reason.BUSY, f"run {run_id} has not ended: wait for it, or cancel it")
+    if run["environment"] and not await connection.fetchval("select true from slots where id = $1", run["slot"]):
+        raise LakemillError(Reason.NOTHING_TO_DO, f"the environment {run['environment']!r} has been dropped since")
+    return run, await projects.get(connection, run["project_id"]) if run["project_id"] else None

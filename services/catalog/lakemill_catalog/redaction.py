@@ -1,0 +1,57 @@
+"""A token that is limited to some tables sees no values from the others: samples, errors, prints and seeds."""
+
+from collections.abc import Iterable
+
+from lakemill.tables import Table
+from lakemill.v1.runs_pb2 import LogLine, StepResult
+from lakemill.v1.step_pb2 import Step, TableName
+from lakemill_catalog.access import caller
+
+HIDDEN = "(hidden, because it may quote rows that your token does not cover)"
+
+
+class Redactor:
+    def __init__(self, steps: Iterable[Step]) -> None:
+        self._steps = {step.model: step for step in steps} if caller().scopes else None
+
+    def results(self, results: Iterable[StepResult]) -> None:
+        for result in results if self._steps is not None else ():
+            step = self._step(result.model)
+            open_tests = {
+                test.name for test in step.tests if test.inputs and not test.volatility and _open(test.inputs)
+            }
+            for test in result.tests:
+                if test.name not in open_tests:
+                    test.ClearField("samples")
+                    test.error = test.error and HIDDEN
+            if not self._is_open(step):
+                result.error = result.error and HIDDEN
+                result.ClearField("notes")
+                result.ClearField("statements")
+                result.ClearField("freshness")
+
+    def logs(self, lines: Iterable[LogLine]) -> None:
+        for line in lines if self._steps is not None else ():
+            if line.model and not self._is_open(self._step(line.model)):
+                line.message = HIDDEN
+
+    def _step(self, model: str) -> Step:
+        return (self._steps or {}).get(model, Step())
+
+    def _is_open(self, step: Step) -> bool:
+        read = [*step.inputs, *(name for test in step.tests for name in test.inputs)]
+        # Python and volatile steps may read what no list of inputs shows.
+        is_plain = bool(step.outputs) and not (step.volatility or step.HasField("python"))
+        return is_plain and _open([*(output.target for output in step.outputs), *read])
+
+
+def hide_seeds(steps: Iterable[Step]) -> set[str]:
+    """Gives the paths of the seeds that it emptied."""
+    hidden = [step for step in steps if step.HasField("seed") and not _open([step.outputs[0].target])]
+    for step in hidden:
+        step.seed.ClearField("csv")
+    return {step.path for step in hidden}
+
+
+def _open(names: Iterable[TableName]) -> bool:
+    return all(caller().may_read(Table.of(name)) for name in names)

@@ -1,0 +1,77 @@
+from collections.abc import AsyncIterator, Iterable
+
+from lakemill.errors import LakemillError, Reason
+from lakemill.tables import Table
+from lakemill.v1 import lake_pb2 as pb
+from lakemill.v1.lake_pb2_grpc import LakeServiceServicer
+from lakemill.v1.planner_pb2 import VetQueryRequest
+from lakemill.v1.step_pb2 import TableName
+from lakemill_catalog import slots, versions
+from lakemill_catalog.access import caller
+from lakemill_catalog.database import Database
+from lakemill_catalog.planning import Planning
+from lakemill_catalog.runners import Lakes
+from lakemill_common.requests import Context
+
+
+class LakeService(LakeServiceServicer):
+    """Checks access, and forwards to a runner."""
+
+    def __init__(self, database: Database, planner: Planning, lakes: Lakes) -> None:
+        self._database = database
+        self._planner = planner
+        self._lakes = lakes
+
+    async def Query(self, request: pb.QueryRequest, context: Context) -> AsyncIterator[pb.QueryResponse]:
+        vetted = await (await self._planner.stub()).VetQuery(VetQueryRequest(sql=request.sql))
+        if caller().scopes and vetted.reads_more:
+            raise LakemillError(
+                Reason.PERMISSION_DENIED, "your token covers only some tables, and this query may read more"
+            )
+        _require_readable(vetted.tables)
+        forwarded = pb.QueryRequest(
+            sql=vetted.sql, format=request.format, limit=max(request.limit, 0), folder=request.folder
+        )
+        async with self._database.connection() as connection:
+            forwarded.attachments.extend(await versions.attachments(connection))
+        stream = (await self._lakes.pick()).Query(forwarded)
+        try:
+            async for part in stream:
+                yield part
+        finally:
+            stream.cancel()
+
+    async def Load(self, request_iterator: AsyncIterator[pb.LoadRequest], context: Context) -> pb.LoadResponse:
+        first = await anext(request_iterator, pb.LoadRequest())
+        if not first.HasField("header"):
+            raise LakemillError(Reason.INVALID_ARGUMENT, "a load starts with its header")
+        if first.header.mode:
+            # A DuckDB file may bring any table of the schema, or any table at all.
+            [key], table = versions.keys([Table.of(first.header.table)]), first.header.table
+            start = "" if not table.schema else key if table.name else key.removesuffix('""')
+            async with self._database.connection() as connection:
+                await slots.refuse_others_tables(connection, [start])
+
+        async def parts() -> AsyncIterator[pb.LoadRequest]:
+            yield first
+            async for part in request_iterator:
+                yield part
+
+        return await (await self._lakes.pick()).Load(parts())
+
+    async def Diff(self, request: pb.DiffRequest, context: Context) -> pb.DiffResponse:
+        _require_readable([request.before.table, request.after.table])
+        return await (await self._lakes.pick()).Diff(request, timeout=context.time_remaining())
+
+    async def GetAttachSql(self, request: pb.GetAttachSqlRequest, context: Context) -> pb.GetAttachSqlResponse:
+        return await (await self._lakes.pick()).GetAttachSql(request)
+
+    async def ListChanges(self, request: pb.ListChangesRequest, context: Context) -> pb.ListChangesResponse:
+        return await (await self._lakes.pick()).ListChanges(request)
+
+
+def _require_readable(names: Iterable[TableName]) -> None:
+    for table in map(Table.of, names):
+        if not caller().may_read(table):
+            covered = ", ".join(caller().scopes)
+            raise LakemillError(Reason.PERMISSION_DENIED, f"your token does not cover {table}: it covers {covered}")

@@ -1,0 +1,211 @@
+import difflib
+
+from lakemill.errors import LakemillError, Reason
+from lakemill.jsonform import word
+from lakemill.v1 import planner_pb2
+from lakemill.v1 import projects_pb2 as pb
+from lakemill.v1.access_pb2 import ROLE_ADMIN
+from lakemill.v1.manifest_pb2 import ColumnName, Model, ProjectManifest
+from lakemill.v1.projects_pb2_grpc import ProjectServiceServicer
+from lakemill.v1.runs_pb2 import RunState
+from lakemill.v1.step_pb2 import TableName
+from lakemill_catalog import lineage, model_views, paging, planning, projects, runs, slots, versions
+from lakemill_catalog.access import caller
+from lakemill_catalog.applying import Applying
+from lakemill_catalog.database import Connection, Database, Row
+from lakemill_catalog.planning import Planning
+from lakemill_catalog.project_settings import SettingsCheck
+from lakemill_catalog.redaction import Redactor, hide_seeds
+from lakemill_common.requests import Context
+
+
+class ProjectService(ProjectServiceServicer):
+    def __init__(self, database: Database, planner: Planning, applying: Applying, check: SettingsCheck) -> None:
+        self._database = database
+        self._planner = planner
+        self._applying = applying
+        self._check = check
+
+    async def ApplyProject(self, request: pb.ApplyProjectRequest, context: Context) -> pb.ApplyProjectResponse:
+        return await self._applying.apply(request)
+
+    async def CompileProject(self, request: pb.CompileProjectRequest, context: Context) -> pb.CompileProjectResponse:
+        schema = request.default_schema if request.HasField("default_schema") else None
+        manifest = await self._planner.plan(request.source, request.name, schema)
+        planning.refuse(planning.errors_of(manifest))
+        snapshot = await self._planner.compile(manifest, request.selection, planner_pb2.PURPOSE_BUILD, "")
+        return pb.CompileProjectResponse(steps=snapshot.steps, warnings=planning.warnings_of(manifest))
+
+    async def ListProjects(self, request: pb.ListProjectsRequest, context: Context) -> pb.ListProjectsResponse:
+        def pattern(name: str) -> str:
+            return name and lineage.key_pattern(name, bare="schema")
+
+        async with self._database.connection() as connection:
+            filters = (
+                request.text,
+                word(RunState, request.last_run_state),
+                pattern(request.source),
+                pattern(request.output),
+            )
+            found = await projects.search(connection, *filters, request.page_token, paging.limit(request))
+            rows, token = paging.split(found, request, "slug")
+            return pb.ListProjectsResponse(
+                projects=await _with_last_runs(connection, list(rows)), next_page_token=token
+            )
+
+    async def GetProject(self, request: pb.GetProjectRequest, context: Context) -> pb.GetProjectResponse:
+        async with self._database.connection() as connection:
+            project = await projects.get(connection, request.project)
+            response = pb.GetProjectResponse(project=(await _with_last_runs(connection, [project]))[0])
+            if not (project["current_version"] or request.version):
+                return response
+            response.version.CopyFrom(await versions.get(connection, project, request.version))
+            manifest = await versions.manifest(connection, project, request.version)
+            models = [_named(list(manifest.models), request.model)] if request.model else list(manifest.models)
+            response.models.extend(model_views.in_view(model, request.view) for model in models)
+            hide_seeds(model.step for model in response.models)
+            if request.view == pb.MODEL_VIEW_FULL:
+                files = await versions.files(
+                    connection, project, response.version.number, [models[0].path] if request.model else None
+                )
+                response.files.extend(f for f in files if not (caller().scopes and model_views.is_data(f.path)))
+            response.last_results.extend(await runs.last_results(connection, project["id"], [m.name for m in models]))
+            Redactor(model.step for model in models).results(response.last_results)
+            response.warnings.extend(
+                [*response.version.warnings, *await slots.older_rows(connection, project["id"], manifest)]
+            )
+        if request.include_ast:
+            with_sql = [
+                (shown, model.step.sql) for shown, model in zip(response.models, models, strict=True) if model.step.sql
+            ]
+            parsed = await (await self._planner.stub()).ParseAst(
+                planner_pb2.ParseAstRequest(queries=[sql for _, sql in with_sql])
+            )
+            for (shown, _), tree in zip(with_sql, parsed.trees, strict=True):
+                shown.ast.json = tree
+        return response
+
+    async def UpdateProject(self, request: pb.UpdateProjectRequest, context: Context) -> pb.UpdateProjectResponse:
+        async with self._database.connection() as connection:
+            project = await projects.get(connection, request.project)
+        if request.share_with or request.unshare_with:
+            _require_owner(project, "share")
+        columns = await self._check.columns(request.settings, project)
+        async with self._database.transaction() as connection:
+            project = await projects.lock(connection, project["id"])
+            if request.HasField("name"):
+                columns |= await projects.renaming(connection, project, request.name)
+            await projects.update(connection, project, columns)
+            await projects.share(connection, project["id"], request.share_with, request.unshare_with)
+            return pb.UpdateProjectResponse(project=projects.message(await projects.get(connection, project["id"])))
+
+    async def DeleteProject(self, request: pb.DeleteProjectRequest, context: Context) -> pb.DeleteProjectResponse:
+        async with self._database.transaction() as connection:
+            project = await projects.get(connection, request.project)
+            _require_owner(project, "delete")
+            await projects.delete(connection, project)
+        return pb.DeleteProjectResponse(project=projects.message(project))
+
+    async def ListVersions(self, request: pb.ListVersionsRequest, context: Context) -> pb.ListVersionsResponse:
+        async with self._database.connection() as connection:
+            project = await projects.get(connection, request.project)
+            found = await connection.fetch(
+                "select number, version from versions where project_id = $1 and number < $2::bigint "
+                "order by number desc limit $3",
+                *(project["id"], paging.number_token(request) or 2**31, paging.limit(request)),
+            )
+        rows, token = paging.split(found, request, "number")
+        return pb.ListVersionsResponse(
+            versions=[pb.Version.FromString(row["version"]) for row in rows], next_page_token=token
+        )
+
+    async def CompareVersions(self, request: pb.CompareVersionsRequest, context: Context) -> pb.CompareVersionsResponse:
+        async with self._database.connection() as connection:
+            project = await projects.get(connection, request.project)
+            numbers = [number or project["current_version"] for number in (request.before, request.after)]
+            before, after = [await versions.manifest(connection, project, number) for number in numbers]
+            paths = await versions.changed_paths(connection, project, *numbers)
+            old, new = [await versions.files(connection, project, number, paths) for number in numbers]
+        compared = await (await self._planner.stub()).Compare(
+            planner_pb2.CompareRequest(project=project["slug"], before=before, after=after)
+        )
+        return pb.CompareVersionsResponse(
+            changes=compared.changes, files=model_views.file_diffs(old, new, bool(caller().scopes))
+        )
+
+    async def GetLineage(self, request: pb.GetLineageRequest, context: Context) -> pb.GetLineageResponse:
+        table, _, column = request.column.rpartition(".")
+        if request.column and "." not in table:
+            raise LakemillError(
+                Reason.INVALID_ARGUMENT, f"write the column as schema.table.column, not {request.column!r}"
+            )
+        async with self._database.connection() as connection:
+            manifests = await _lineage_scope(connection, request, table)
+        if request.column:
+            schema, _, name = table.partition(".")
+            traced = ColumnName(table=TableName(schema=schema, name=name), column=column)
+            found = await (await self._planner.stub()).TraceColumn(
+                planner_pb2.TraceColumnRequest(column=traced, projects=manifests)
+            )
+            return pb.GetLineageResponse(columns=found.lineage)
+        nodes = list(lineage.nodes(manifests))
+        return pb.GetLineageResponse(
+            models=lineage.downstream(nodes, request.source_table) if request.source_table else nodes
+        )
+
+    async def ListContracts(self, request: pb.ListContractsRequest, context: Context) -> pb.ListContractsResponse:
+        async with self._database.connection() as connection:
+            project = await projects.get(connection, request.project)
+            [whole] = await lineage.manifests(connection, [project], request.version)
+        if request.model:
+            model = _named(list(whole.manifest.models), request.model)
+            whole.manifest.ClearField("models")
+            whole.manifest.models.append(model)
+        rendering = planner_pb2.RenderContractsRequest(
+            project=whole, version=request.version or project["current_version"]
+        )
+        return pb.ListContractsResponse(
+            contracts=(await (await self._planner.stub()).RenderContracts(rendering)).contracts
+        )
+
+
+async def _with_last_runs(connection: Connection, rows: list[Row]) -> list[pb.Project]:
+    last, listed = (
+        await runs.last_builds(connection, [row["id"] for row in rows]),
+        [projects.message(row) for row in rows],
+    )
+    for project in listed:
+        if project.id in last:
+            project.last_run.CopyFrom(runs.message(last[project.id]))
+    return listed
+
+
+async def _lineage_scope(
+    connection: Connection, request: pb.GetLineageRequest, column_table: str
+) -> list[ProjectManifest]:
+    if request.run_id:
+        run = runs.message(await runs.get(connection, request.run_id))
+        if not run.version:
+            raise LakemillError(
+                Reason.NOT_FOUND, f"run {run.id} used no stored version: see `lakemill show {run.id} --sql`"
+            )
+        return await lineage.manifests(connection, [await projects.get(connection, run.project_id)], run.version)
+    if request.project:
+        return await lineage.manifests(connection, [await projects.get(connection, request.project)], request.version)
+    if table := column_table or request.source_table:
+        return await lineage.around(connection, table, upstream_too=bool(column_table))
+    return await lineage.everything(connection)
+
+
+def _named(models: list[Model], name: str) -> Model:
+    if found := [model for model in models if model.name == name]:
+        return found[0]
+    close = difflib.get_close_matches(name, [model.name for model in models], 1)
+    raise LakemillError(Reason.NOT_FOUND, f"no model {name!r}" + (f": did you mean {close[0]!r}?" if close else ""))
+
+
+def _require_owner(project: Row, action: str) -> None:
+    if caller().role != ROLE_ADMIN and caller().identity != project["owner"]:
+        raise LakemillError(
+            Reason.PERMISSION_DENIED, f"only its owner, {project['owner']}, or an admin may {action} it"
+        )

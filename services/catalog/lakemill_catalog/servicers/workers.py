@@ -1,0 +1,51 @@
+import asyncio
+import time
+
+from lakemill.v1 import workers_pb2 as pb
+from lakemill.v1.workers_pb2_grpc import WorkerServiceServicer
+from lakemill_catalog import assignments, leases, reports, runners, runs, signals
+from lakemill_catalog.config import CatalogSettings
+from lakemill_catalog.database import Database
+from lakemill_catalog.signals import Signals
+from lakemill_common.requests import Context
+
+# Behind NOTIFY, and what ends a back-off.
+_POLL_SECONDS = 0.5
+# For each session that a runner is using, so that an idle runner gets there first.
+_YIELD_SECONDS = 0.02
+
+
+class WorkerService(WorkerServiceServicer):
+    def __init__(self, database: Database, changes: Signals, settings: CatalogSettings) -> None:
+        self._database = database
+        self._signals = changes
+        self._settings = settings
+
+    async def Heartbeat(self, request: pb.HeartbeatRequest, context: Context) -> pb.HeartbeatResponse:
+        async with self._database.connection() as connection:
+            await runners.announce(connection, request.runner)
+            response = await leases.renew(connection, request.leases, self._settings.lease_seconds)
+            response.peers.extend(peer for peer in await runners.alive(connection) if peer.id != request.runner.id)
+        return response
+
+    async def ClaimRun(self, request: pb.ClaimRunRequest, context: Context) -> pb.ClaimRunResponse:
+        deadline = time.monotonic() + request.wait_seconds
+        with self._signals.watch(signals.QUEUE) as waiter:
+            while True:
+                async with self._database.transaction() as connection:
+                    if run := await leases.claim_run(connection, request.runner, self._settings.lease_seconds):
+                        return pb.ClaimRunResponse(assignment=await assignments.of_run(connection, run))
+                if time.monotonic() >= deadline:
+                    return pb.ClaimRunResponse()
+                await waiter.pause(_POLL_SECONDS)
+                async with self._database.connection() as connection:
+                    busy = await leases.held_by(connection, request.runner.id)
+                await asyncio.sleep(busy * _YIELD_SECONDS)
+
+    async def ReportRun(self, request: pb.ReportRunRequest, context: Context) -> pb.ReportRunResponse:
+        async with self._database.transaction() as connection:
+            await reports.apply(connection, request, self._settings)
+            if not request.reassign:
+                return pb.ReportRunResponse()
+            run = await runs.get(connection, request.lease.run_id)
+            return pb.ReportRunResponse(assignment=await assignments.of_run(connection, run))

@@ -1,0 +1,172 @@
+"""A slot is one project in one environment, with the record of what it has built."""
+
+import re
+import secrets
+from collections.abc import Iterable, Sequence
+
+from lakemill.errors import LakemillError, Reason
+from lakemill.tables import Table
+from lakemill.v1.manifest_pb2 import Diagnostic, Manifest
+from lakemill.v1.step_pb2 import MATERIALIZATION_INCREMENTAL, SEVERITY_WARN, Materialization, TableName
+from lakemill.v1.workers_pb2 import BuildRecord, Commit, Verified
+from lakemill_catalog import projects, versions
+from lakemill_catalog.access import caller
+from lakemill_catalog.database import Connection, Row
+from lakemill_catalog.versions import keys
+
+
+def environment_name(name: str) -> str:
+    if name and (not re.fullmatch(r"[A-Za-z0-9][\w-]{0,62}", name, re.ASCII) or name.lower() in ("prod", "production")):
+        raise LakemillError(
+            Reason.INVALID_ARGUMENT,
+            f"{name!r} cannot name an environment: use up to 63 letters, digits, - and _. For production, name none",
+        )
+    return name.lower()
+
+
+async def find(connection: Connection, project_id: str, environment: str = "") -> Row | None:
+    return await connection.fetchrow(
+        "select * from slots where (project_id, environment) = ($1, $2)", project_id, environment
+    )
+
+
+async def ensure(connection: Connection, project: Row, environment: str = "") -> Row:
+    """Using an environment puts off its expiry."""
+    prefix = f"{project['slug']}__{environment}__".replace("-", "_") if environment else ""
+    slot = await connection.fetchrow(
+        """
+        insert into slots (id, project_id, environment, schema_prefix) values ($1, $2, $3, $4)
+        on conflict (project_id, environment) do update set update_time = now() returning *
+        """,
+        *(secrets.token_hex(8), project["id"], environment, prefix),
+    )
+    assert slot
+    return slot
+
+
+async def records(
+    connection: Connection, project_id: str, environment: str = "", only: Materialization.ValueType | None = None
+) -> list[BuildRecord]:
+    rows = await connection.fetch(
+        """
+        select record, read_snapshot from build_records
+        where slot = (select id from slots where (project_id, environment) = ($1, $2))
+        and ($3::smallint is null or materialization = $3)
+        """,
+        *(project_id, environment, only),
+    )
+    found = [BuildRecord.FromString(row[0]) for row in rows]
+    for record, row in zip(found, rows, strict=True):
+        record.read_snapshot = row[1]
+    return found
+
+
+async def owned(
+    connection: Connection, project_id: str, environment: str, besides: Iterable[Table] = ()
+) -> list[TableName]:
+    rows = await connection.fetch(
+        """
+        select record from build_records where slot = (select id from slots where (project_id, environment) = ($1, $2))
+        and write_snapshot > 0 and key not in (select unnest($3::text[])) order by key
+        """,
+        *(project_id, environment, keys(besides)),
+    )
+    return [BuildRecord.FromString(row["record"]).target for row in rows]
+
+
+async def older_rows(connection: Connection, project_id: str, manifest: Manifest) -> list[Diagnostic]:
+    built = {Table.of(r.target): r for r in await records(connection, project_id, only=MATERIALIZATION_INCREMENTAL)}
+    return [
+        Diagnostic(
+            severity=SEVERITY_WARN,
+            code="older_rows",
+            message=f"older rows of {model.name} came from an earlier version of the model",
+            hint=f"to recompute them, run with --full-refresh --select {model.name}",
+            path=model.path,
+            model=model.name,
+        )
+        for model in (manifest.models if built else ())
+        if model.step.materialization == MATERIALIZATION_INCREMENTAL
+        and (record := built.get(Table.of(model.step.outputs[0].target)))
+        and record.full_build_hash not in ("", model.step.hash)
+    ]
+
+
+async def allow_adoption(connection: Connection, project: Row, manifest: Manifest) -> None:
+    await refuse_others_tables(connection, keys(versions.outputs(manifest)))
+    slot = await ensure(connection, project)
+    names = [model.name for model in manifest.models]
+    await connection.execute("update slots set adopt = $2 where id = $1", slot["id"], names)
+
+
+async def refuse_others_tables(connection: Connection, key_starts: list[str]) -> None:
+    """A project that is not shared with the caller keeps its tables."""
+    if (identity := caller().sees_projects_as) and (
+        key := await connection.fetchval(
+            f"""
+            select key from projects join slots on project_id = projects.id join build_records on slot = slots.id
+            where not {projects.VISIBLE} and write_snapshot > 0 and key ^@ any($2) limit 1
+            """,
+            *(identity, key_starts),
+        )
+    ):
+        raise LakemillError(Reason.PERMISSION_DENIED, f"{key} belongs to a project that is not shared with you")
+
+
+async def apply_commit(connection: Connection, commit: Commit) -> bool:
+    """False if it was applied before."""
+    if not await connection.fetchval(
+        "insert into commits values ($1, $2, $3, $4) on conflict do nothing returning true",
+        *(commit.slot, commit.snapshot, commit.run_id, commit.SerializeToString()),
+    ):
+        return False
+    await save_records(connection, commit.slot, commit.records)
+    await connection.execute(
+        "delete from build_records where slot = $1 and key = any($2)", commit.slot, keys(map(Table.of, commit.dropped))
+    )
+    return True
+
+
+async def save_records(connection: Connection, slot: str, saved: Sequence[BuildRecord]) -> None:
+    if not saved:
+        return
+    await connection.execute(
+        """
+        with new (key, materialization, write_snapshot, read_snapshot, record) as (
+            select * from unnest($2::text[], $3::smallint[], $4::bigint[], $5::bigint[], $6::bytea[])
+        ), adopted as (
+            delete from build_records old using new
+            where old.key = new.key and old.slot <> $1 and old.write_snapshot between 1 and new.write_snapshot
+        )
+        insert into build_records select $1, * from new
+        on conflict (slot, key) do update set (materialization, write_snapshot, read_snapshot, record)
+            = (excluded.materialization, excluded.write_snapshot, excluded.read_snapshot, excluded.record)
+        """,
+        slot,
+        keys(Table.of(record.target) for record in saved),
+        [record.materialization for record in saved],
+        [record.write_snapshot for record in saved],
+        [record.read_snapshot for record in saved],
+        [record.SerializeToString() for record in saved],
+    )
+
+
+async def save_verified(connection: Connection, slot: str, verified: Verified) -> None:
+    await connection.execute(
+        "update build_records set read_snapshot = $2 where slot = $1 and key = any($3) and read_snapshot < $2",
+        *(slot, verified.snapshot, keys(map(Table.of, verified.targets))),
+    )
+
+
+async def use_up_adoption(connection: Connection, slot: str, run_position: int) -> None:
+    """An --adopt covers each table until its model has next succeeded, and is no standing permission."""
+    await connection.execute(
+        """
+        update slots set adopt = array(
+            select unnest(adopt) except
+            select model from run_steps where run_position = $2 and state in ('built', 'unchanged')
+        )
+        where id = $1 and adopt <> '{}'
+        """,
+        *(slot, run_position),
+    )

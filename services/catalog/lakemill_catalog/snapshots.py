@@ -1,0 +1,36 @@
+"""The steps of runs, stored once for each definition hash."""
+
+import zlib
+
+from lakemill.v1.step_pb2 import Snapshot
+from lakemill_catalog.database import Connection, Row
+from lakemill_catalog.recent import Recent
+
+_snapshots = Recent[Snapshot](8)
+
+
+async def store(connection: Connection, snapshot: Snapshot) -> None:
+    # Marking it used keeps the clean-up away from one that a run is about to refer to.
+    if not await connection.fetchval(
+        "update snapshots set use_time = now() where hash = $1 returning true", snapshot.hash
+    ):
+        packed = zlib.compress(snapshot.SerializeToString(), 1)
+        await connection.execute("insert into snapshots values ($1, $2) on conflict do nothing", snapshot.hash, packed)
+    _snapshots.put(snapshot.hash, snapshot)
+
+
+async def of_run(connection: Connection, run: Row) -> Snapshot:
+    """Shared with other callers: copy it before any change."""
+
+    async def load() -> Snapshot:
+        packed = await connection.fetchval("select snapshot from snapshots where hash = $1", run["definition_hash"])
+        return Snapshot.FromString(zlib.decompress(packed))
+
+    if not run["definition_hash"]:
+        return Snapshot()
+    whole = await _snapshots.get(run["definition_hash"], load)
+    if run["only_models"] is None:
+        return whole
+    only = set(run["only_models"])
+    steps = [step for step in whole.steps if step.model in only]
+    return Snapshot(hash=whole.hash, folder=whole.folder, attachments=whole.attachments, steps=steps)
