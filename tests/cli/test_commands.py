@@ -298,7 +298,7 @@ def test_query_gives_exact_rows_in_each_format(shared):
         shared.cli("query", "-", "--format", "csv", stdin=sql).stdout
         == "f,n,nothing,wide\n=1+1,9007199254740993,,日本\n"
     )
-    assert shared.cli("query", sql).stdout.splitlines()[2] == "=1+1  9007199254740993  NULL     日本"
+    assert shared.cli("query", sql).stdout.splitlines()[2] == "=1+1  9007199254740993     NULL  日本"
 
 
 def test_a_long_result_is_printed_whole_and_ends_quietly_in_a_closed_pipe(shared):

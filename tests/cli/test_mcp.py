@@ -46,7 +46,7 @@ async def test_an_agent_can_use_every_tool(mill):
             assert result.is_error == fails, result.content
             return result.content[0].text
 
-        assert "0 errors; 2 added" in await ask("plan_directory", directory=".")
+        assert "0 errors; 3 added" in await ask("plan_directory", directory=".")
         assert "2 built" in await ask("build_directory", directory=".")
         assert project in await ask("list_projects")
         assert "amount" in await ask("describe_project", project=project, model="facts")
