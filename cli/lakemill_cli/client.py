@@ -48,11 +48,11 @@ class Client:
 
     @classmethod
     def local(cls, stack: LocalStack, note: Callable[[str], None]) -> "Client":
-        """Restarts a stack that runs other code than this command's, unless that would interrupt its work."""
+        """Restarts a stack that runs other code than this command's, unless that would interrupt a run."""
         state = stack.ensure()
         if state.code_stamp != code_stamp():
             if _is_busy(state):
-                note("note: the local stack runs older code, and will restart once it has no work in progress")
+                note("note: the local stack runs older code, and will restart once no run is in progress")
             else:
                 stack.stop(state.pid)
                 state = stack.ensure()
@@ -175,4 +175,4 @@ def _is_busy(state: StackState) -> bool:
         return True
     finally:
         client.close()
-    return bool(status.running_runs or any(runner.busy_sessions for runner in status.runners))
+    return bool(status.running_runs)

@@ -48,7 +48,9 @@ def build(
         raise click.UsageError("--full goes with --env. Did you mean --full-refresh or --force?")
     else:
         applied = send(app, request, source, settings)
-        app.out.note(*[plans.headline(applied)] * applied.created, *plans.orphans(applied))
+        if applied.created:
+            app.out.note(plans.headline(applied))
+        app.out.note(*plans.orphans(applied))
         # That very version, whatever someone else applies meanwhile.
         run.project, run.version = applied.project.id, applied.version.number
     return running.carry_out(app, lambda: running.create(app, run), run_results=run_results)

@@ -6,7 +6,7 @@ from xml.etree import ElementTree as Xml
 from lakemill.v1 import runs_pb2 as pb
 from lakemill.v1.manifest_pb2 import Diagnostic
 from lakemill_cli.text import safe_block
-from lakemill_cli.views.runs import test_problem, why
+from lakemill_cli.views.runs import own_error, test_problem, why
 
 _STEP_OUTCOMES = {pb.STEP_STATE_FAILED: "failure", pb.STEP_STATE_SKIPPED: "skipped", pb.STEP_STATE_CANCELLED: "skipped"}
 _TEST_OUTCOMES = {pb.VERDICT_FAILED: "failure", pb.VERDICT_WARNED: "system-out"}
@@ -21,7 +21,9 @@ def render(run: pb.Run, breaking: Iterable[Diagnostic]) -> str:
             _add_case(suite, test.name, _TEST_OUTCOMES.get(test.verdict), "\n".join(test_problem(test)))
     # What fails the command without failing a step must show too.
     others = [(f"contract of {each.model}", each.message) for each in breaking]
-    if others := others + [("run", run.error)] * bool(run.error):
+    if error := own_error(run):
+        others.append(("run", error))
+    if others:
         suite = Xml.SubElement(root, "testsuite", name=safe_block(run.project))
         for name, message in others:
             _add_case(suite, name, "failure", message)

@@ -12,7 +12,7 @@ from lakemill_cli.views import diffs, plans, runs
 
 # A comment on GitHub holds 65,536 characters.
 _MAX_TABLE_ROWS, _MAX_BLOCK_CHARACTERS = 100, 12_000
-_MARKUP = re.compile(r"[\\`*_\[\]<>|&~#!$@:]")
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~#!$@]")
 
 
 def render(run: Run, changes: Changes, comparisons: Sequence[Comparison], passed: bool) -> str:

@@ -95,7 +95,7 @@ def outcome(run: Run) -> Iterator[str]:
     yield from problems(run)
     yield summary(run)
     if run.state == pb.RUN_STATE_FAILED and run.kind == pb.RUN_KIND_BUILD:
-        yield f"After changing a model, build again. After fixing the data: lakemill retry {run.id}"
+        yield f"After editing the project, build again. After fixing a source: lakemill retry {run.id}"
 
 
 def details(run: Run) -> Iterator[str]:
@@ -141,8 +141,13 @@ def problems(run: Run) -> Iterator[str]:
     for step in run.steps:
         if step.state == pb.STEP_STATE_FAILED or step.tests or step.freshness.verdict == pb.VERDICT_WARNED:
             yield from step_problems(step)
-    if run.error:
-        yield f"error: {run.error}"
+    if error := own_error(run):
+        yield f"error: {error}"
+
+
+def own_error(run: Run) -> str:
+    """What went wrong with the run itself, such as a time limit. Empty when its error only lists the failed steps."""
+    return "" if run.counts.failed and run.error.endswith(" failed") else run.error
 
 
 def step_problems(step: StepResult) -> Iterator[str]:

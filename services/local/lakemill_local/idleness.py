@@ -33,7 +33,6 @@ class IdleWatch:
         from lakemill.v1.access_pb2_grpc import AccessServiceStub
 
         status = AccessServiceStub(Endpoint(self._catalog).channel()).GetStatus(GetStatusRequest(), timeout=10)
-        sessions = sum(runner.busy_sessions for runner in status.runners)
-        needed = status.queued_runs or status.running_runs or status.scheduled_projects or sessions
+        needed = status.queued_runs or status.running_runs or status.scheduled_projects
         if not needed and status.idle_seconds >= self._limit:
             sys.exit(_IDLE)
