@@ -1,5 +1,6 @@
 """The local stack's hard cases, on real processes."""
 
+import compileall
 import contextlib
 import json
 import os
@@ -36,6 +37,7 @@ def code(tmp_path_factory):
     copy = tmp_path_factory.mktemp("code")
     for package in [*REPOSITORY.glob("services/*/lakemill_*"), REPOSITORY / "protos/lakemill"]:
         shutil.copytree(package, copy / package.name)
+    compileall.compile_dir(copy, quiet=2)
     return copy
 
 

@@ -126,7 +126,7 @@ def details(run: Run) -> Iterator[str]:
 
 
 def step_line(step: StepResult) -> str:
-    amount = counted(step.rows, "row") if step.HasField("rows") else ""
+    amount = counted(step.rows, "row") if step.HasField("rows") and step.state == pb.STEP_STATE_BUILT else ""
     extras = ", ".join(filter(None, (word(Materialization, step.materialization), amount)))
     took = duration(step.seconds) if step.seconds else ""
     line = f"{word(StepState, step.state):<9}  {step.model:<30}  {extras:<26}  {took:>7}  {_first_line(why(step))}"

@@ -58,6 +58,8 @@ def _settings(name: str, home: Home, postgres: Postgres) -> dict[str, str]:
             "SCRATCH": str(home.scratch),
             "PROFILES": profiles,
             "PYTHON_PROFILES": profiles,
+            # Someone is waiting for `lakemill down`. A step that needs longer starts again with the stack.
+            "DRAIN_TIME": "3s",
         },
     }
     return {"LISTEN": home.address(name), "LOCAL_FILES": "true", **own[name]}

@@ -22,7 +22,7 @@ from lakemill_local.postgres import Postgres
 # Postgres refuses to start for a moment after a kill, until its old backends have noticed.
 _MAX_FAILED_STARTS = 5
 # The runner drains through the catalog, which needs Postgres. With each group, how long it may take.
-_STOP_ORDER = ((("runner",), 30.0), (("catalog", "planner"), 5.0), (("postgres",), 20.0))
+_STOP_ORDER = ((("runner",), 15.0), (("catalog", "planner"), 5.0), (("postgres",), 20.0))
 
 
 class Supervisor:
