@@ -39,6 +39,8 @@ class Endpoint:
     token: str = field(default="", repr=False)
     ca_file: str = ""
     trace_headers: Callable[[], Mapping[str, str]] = dict
+    # The name that the server's certificate must bear, where that is not the address's host.
+    tls_name: str = ""
 
     def channel(self) -> grpc.Channel:
         return cast(grpc.Channel, _Channel(self._open(grpc), self))
@@ -54,7 +56,8 @@ class Endpoint:
         if is_unix(self.address):
             return api.insecure_channel(self.address, CHANNEL_OPTIONS)
         roots = Path(self.ca_file).read_bytes() if self.ca_file else None
-        return api.secure_channel(self.address, grpc.ssl_channel_credentials(roots), CHANNEL_OPTIONS)
+        named = [("grpc.ssl_target_name_override", self.tls_name)] if self.tls_name else []
+        return api.secure_channel(self.address, grpc.ssl_channel_credentials(roots), (*CHANNEL_OPTIONS, *named))
 
 
 def is_unix(address: str) -> bool:

@@ -12,6 +12,7 @@ from lakemill.tables import Table, fold
 from lakemill.v1.access_pb2 import ROLE_ADMIN, ROLE_EDITOR, ROLE_SERVICE, ROLE_VIEWER, Role
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Database
+from lakemill_common.settings import SettingsError
 
 _READING = (
     "ServerReflectionInfo GetStatus ListProjects GetProject ListVersions CompareVersions GetLineage ListContracts "
@@ -64,6 +65,8 @@ def hash_secret(secret: str) -> bytes:
 
 class Gate:
     def __init__(self, database: Database, settings: CatalogSettings) -> None:
+        if settings.admin_token and settings.admin_token == settings.network.service_token:
+            raise SettingsError("LAKEMILL_ADMIN_TOKEN and LAKEMILL_SERVICE_TOKEN must differ")
         self._database = database
         self._settings = settings
         self._last_use = time.monotonic()

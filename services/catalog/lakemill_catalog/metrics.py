@@ -41,10 +41,12 @@ async def count_queue(connection: Connection, profiles: Iterable[str]) -> None:
     for state, counts in (("queued", _queued), ("running", _running)):
         counts.update(
             {
-                **dict.fromkeys([*counts, *profiles], 0),
+                **dict.fromkeys(["default", *counts, *profiles], 0),
                 **{row["profile"]: row["count"] for row in rows if row["state"] == state},
             }
         )
+    for profile in _queued:
+        lost_leases.add(0, {"lakemill.profile": profile})  # A series that began at 1 would show no increase.
 
 
 def note_claim(run: Row) -> None:

@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
-from urllib.parse import parse_qs, unquote, urlsplit
 
 from lakemill.tables import identifier, literal
-from lakemill_common import settings
+from lakemill_common import credentials, settings
+from lakemill_common.settings import SettingsError
 
 # What every session calls the lake.
 ALIAS = "lake"
@@ -23,19 +23,27 @@ class LakeSettings:
     local_files: bool = False
     # Folders, URL prefixes and databases that models may read.
     allowed_locations: tuple[str, ...] = ()
+    # The options of DuckDB's S3 secret.
     s3: dict[str, str] = field(default_factory=dict, repr=False)
+    # Certificates to trust for S3 and https:// locations, in place of the public ones.
+    storage_ca: str = ""
 
     @classmethod
     def from_env(cls) -> "LakeSettings":
-        data = settings.required("LAKE_DATA")
-        s3 = {key: settings.text(f"S3_{key}") for key in ("ENDPOINT", "REGION", "KEY_ID", "SECRET", "URL_STYLE")}
-        s3["USE_SSL"] = "" if settings.flag("S3_USE_SSL", default=True) else "false"
+        url, data = settings.required("LAKE_URL"), settings.required("LAKE_DATA")
+        # libpq would take the rest of such a password for a host or a database, and quote it in its error.
+        if re.search(r"://[^:/@]*:[^?]*[@/][^?]*@", url):
+            raise SettingsError("LAKEMILL_LAKE_URL: in the password, write @ as %40 and / as %2F")
+        if "://" in data and not data.startswith("s3://"):
+            raise SettingsError("LAKEMILL_LAKE_DATA must be a folder or start with s3://")
+        allowed = settings.items("ALLOWED_LOCATIONS")
         return cls(
-            url=settings.required("LAKE_URL"),
+            url=url,
             data=(data if "://" in data else str(Path(data).absolute())).rstrip("/") + "/",
             local_files=settings.flag("LOCAL_FILES"),
-            allowed_locations=settings.items("ALLOWED_LOCATIONS"),
-            s3={key: value for key, value in s3.items() if value},
+            allowed_locations=allowed,
+            s3=_s3_options() if any(place.startswith("s3://") for place in (data, *allowed)) else {},
+            storage_ca=settings.text("S3_CA"),
         )
 
     @property
@@ -44,7 +52,10 @@ class LakeSettings:
 
     def load_sql(self) -> list[str]:
         names = ("postgres_scanner", "ducklake", *(["httpfs"] if self.uses_network else []))
-        return [f"LOAD {literal(extension_file(name))}" for name in names]
+        statements = [f"LOAD {literal(extension_file(name))}" for name in names]
+        if self.uses_network and self.storage_ca:
+            statements.append(f"SET GLOBAL ca_cert_file = {literal(self.storage_ca)}")
+        return statements
 
     def attach_sql(self, *options: str) -> list[str]:
         """Statements that open the lake. Credentials go in secrets, which no query can read back."""
@@ -58,12 +69,36 @@ class LakeSettings:
 
     def redact(self, text: str) -> str:
         """DuckDB's errors may quote a connection string."""
-        parts = urlsplit(self.url)
-        password = parts.password or parse_qs(parts.query).get("password", [""])[0]
-        secrets = (password, unquote(password), os.environ.get("PGPASSWORD"), self.s3.get("SECRET"))
-        for secret in filter(None, secrets):
-            text = text.replace(secret, "***")
-        return text
+        own = (*credentials.passwords_in(self.url), self.s3.get("SECRET", ""), self.s3.get("SESSION_TOKEN", ""))
+        return credentials.redact(text, credentials.spellings([*own, *credentials.of_this_process()]))
+
+
+def _s3_options() -> dict[str, str]:
+    """Lakemill's settings, else the variables of AWS's own tools. Nothing is looked up over the network."""
+    keys = {
+        "KEY_ID": settings.text("S3_KEY_ID"),
+        "SECRET": settings.text("S3_SECRET"),
+        "SESSION_TOKEN": settings.text("S3_SESSION_TOKEN"),
+    }
+    # The three belong together, so they come from one place.
+    if not any(keys.values()):
+        keys = dict(zip(keys, map(_aws, ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN")), strict=True))
+    if bool(keys["KEY_ID"]) != bool(keys["SECRET"]):
+        raise SettingsError("set both LAKEMILL_S3_KEY_ID and LAKEMILL_S3_SECRET, or neither")
+    scheme, _, host = settings.text("S3_ENDPOINT", _aws("ENDPOINT_URL_S3") or _aws("ENDPOINT_URL")).rpartition("://")
+    options = {
+        **keys,
+        "REGION": settings.text("S3_REGION", _aws("REGION") or _aws("DEFAULT_REGION")),
+        "ENDPOINT": host.rstrip("/"),
+        "USE_SSL": "false" if scheme == "http" else "",
+        # Servers other than AWS's seldom have a DNS name for each bucket.
+        "URL_STYLE": settings.text("S3_URL_STYLE", "path" if host else ""),
+    }
+    return {key: value for key, value in options.items() if value}
+
+
+def _aws(name: str) -> str:
+    return os.environ.get(f"AWS_{name}", "").strip()
 
 
 def extension_file(name: str) -> str:

@@ -2,12 +2,14 @@
 
 import contextlib
 import inspect
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import grpc
 import structlog
+from google.protobuf.message import DecodeError
 from opentelemetry.trace import SpanKind, StatusCode
 
 from lakemill.errors import LakemillError, Reason
@@ -21,6 +23,7 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 log = structlog.get_logger()
 
+_BEARER = re.compile("^bearer +", re.IGNORECASE)
 _OPEN = "/grpc.health.v1.Health/"
 # Made every few seconds for ever: they would drown the rest.
 _ROUTINE = ("/Heartbeat", "/ClaimRun", "/GetStatus", "/ListChanges")
@@ -37,9 +40,9 @@ class RequestInterceptor(grpc.aio.ServerInterceptor):
         kind = "_".join("stream" if s else "unary" for s in (handler.request_streaming, handler.response_streaming))
         behaviour, headers = getattr(handler, kind), dict(handler_call_details.invocation_metadata)
 
-        async def respond(request: Any, context: Context) -> Any:
+        async def respond(requests: AsyncIterator[Any], context: Context) -> Any:
             async with self._request(method, headers, context):
-                answer = behaviour(request, context)
+                answer = behaviour(requests if handler.request_streaming else await _only_request(context), context)
                 if inspect.isawaitable(answer):
                     return await answer
                 # Closed here and not by the collector, so that a client that leaves frees what it held.
@@ -48,14 +51,20 @@ class RequestInterceptor(grpc.aio.ServerInterceptor):
                         await context.write(response)
                 return None
 
-        return handler._replace(**{kind: respond})
+        # Served as a stream, which is the same on the wire, so that no request is read before its caller is known.
+        serving = (
+            grpc.stream_stream_rpc_method_handler
+            if handler.response_streaming
+            else grpc.stream_unary_rpc_method_handler
+        )
+        return serving(respond, handler.request_deserializer, handler.response_serializer)
 
     @contextlib.asynccontextmanager
     async def _request(self, method: str, headers: dict[str, str], context: Context) -> AsyncIterator[None]:
         started, routine, failure = time.monotonic(), method.endswith(_ROUTINE), None
         with contextlib.nullcontext() if routine else _span(method, headers) as span:
             try:
-                await self._authorize(method, headers.get("authorization", "").removeprefix("Bearer "))
+                await self._authorize(method, _BEARER.sub("", headers.get("authorization", "")))
                 yield
             except Exception as error:
                 failure = _typed(error)
@@ -67,6 +76,16 @@ class RequestInterceptor(grpc.aio.ServerInterceptor):
         if failure:
             status = failure.to_status()
             await context.abort(status.code, status.details or "", status.trailing_metadata)
+
+
+async def _only_request(context: Context) -> Any:
+    try:
+        request = await context.read()
+    except DecodeError:
+        raise LakemillError(Reason.INVALID_ARGUMENT, "the request is not the message that this call takes") from None
+    if request is grpc.aio.EOF:  # type: ignore[attr-defined]
+        raise LakemillError(Reason.INVALID_ARGUMENT, "the call ended before its request had arrived")
+    return request
 
 
 def _span(method: str, headers: dict[str, str]) -> Any:
@@ -81,7 +100,7 @@ def _typed(error: Exception) -> LakemillError:
     if isinstance(error, grpc.RpcError):
         return LakemillError.from_rpc(error)
     log.error("request crashed", exc_info=error)
-    # The text of an unforeseen error may hold anything, credentials included: it stays in the log.
+    # The text of an unforeseen error may hold anything, rows included: it stays in the log.
     return LakemillError(
         Reason.INTERNAL, f"internal error ({type(error).__name__}); the service's log has trace {telemetry.trace_id()}"
     )

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import hmac
+import re
 import signal
+import ssl
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
@@ -22,6 +24,9 @@ from lakemill_common.settings import SettingsError
 
 # Calls in flight get this long to end at a shutdown.
 _GRACE_SECONDS = 1.0
+# By default gRPC shares a port that is taken, and each call would go to either service.
+_OWN_PORT = ("grpc.so_reuseport", 0)
+_IP_ADDRESS = re.compile(r"([\d.]+|\[.*\]):\d+")
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Network:
     tls_cert: str
     tls_key: str
     tls_ca: str
+    # A pod's IP address is in no certificate, so a peer that is called by one must bear this name instead.
+    tls_peer_name: str
     # Kubernetes' gRPC probes cannot speak TLS, so health may also be served alone and in the clear.
     health_listen: str
 
@@ -43,6 +50,7 @@ class Network:
             tls_cert=settings.text("TLS_CERT"),
             tls_key=settings.text("TLS_KEY"),
             tls_ca=settings.text("TLS_CA"),
+            tls_peer_name=settings.text("TLS_PEER_NAME"),
             health_listen=settings.text("HEALTH_LISTEN"),
         )
         if not is_unix(network.listen) and not (network.service_token and network.tls_cert and network.tls_key):
@@ -50,10 +58,13 @@ class Network:
                 f"refusing to listen on {network.listen} without authentication: "
                 "set LAKEMILL_SERVICE_TOKEN, LAKEMILL_TLS_CERT and LAKEMILL_TLS_KEY"
             )
+        if network.tls_ca and not Path(network.tls_ca).is_file():
+            raise SettingsError(f"LAKEMILL_TLS_CA: there is no file {network.tls_ca}")
         return network
 
     def peer(self, address: str) -> grpc.aio.Channel:
-        return Endpoint(address, self.service_token, self.tls_ca, telemetry.trace_headers).aio_channel()
+        name = self.tls_peer_name if _IP_ADDRESS.fullmatch(address) else ""
+        return Endpoint(address, self.service_token, self.tls_ca, telemetry.trace_headers, name).aio_channel()
 
     def is_service(self, token: str) -> bool:
         """With no service token set, the socket's file permissions are the guard."""
@@ -69,13 +80,13 @@ async def serve(
     network: Network, services: Mapping[str, Callable[[grpc.aio.Server], None]], authorize: Authorize
 ) -> AsyncIterator[None]:
     """Listens while the block runs. `services` maps each full service name to what adds it to a server."""
-    server = grpc.aio.server(interceptors=[RequestInterceptor(authorize)], options=CHANNEL_OPTIONS)
+    server = grpc.aio.server(interceptors=[RequestInterceptor(authorize)], options=(*CHANNEL_OPTIONS, _OWN_PORT))
     for add in services.values():
         add(server)
     reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     servers = [_listening(server, network.listen, _credentials(network))]
     if network.health_listen:
-        servers.append(_listening(grpc.aio.server(), network.health_listen, None))
+        servers.append(_listening(grpc.aio.server(options=[_OWN_PORT]), network.health_listen, None))
     status = health.aio.HealthServicer()
     for each in servers:
         health_pb2_grpc.add_HealthServicer_to_server(status, each)
@@ -119,15 +130,28 @@ async def in_background(*duties: Coroutine[Any, Any, None]) -> AsyncIterator[Non
 def _credentials(network: Network) -> grpc.ServerCredentials | None:
     if is_unix(network.listen):
         return None
+
+    def read() -> grpc.ServerCertificateConfiguration:
+        pair = (Path(network.tls_key).read_bytes(), Path(network.tls_cert).read_bytes())
+        return grpc.ssl_server_certificate_configuration([pair])
+
+    def renewed() -> grpc.ServerCertificateConfiguration | None:
+        """Called for each new connection. gRPC keeps the last good pair while the files are half replaced."""
+        with contextlib.suppress(OSError):
+            return read()
+        return None
+
     try:
-        return grpc.ssl_server_credentials([(Path(network.tls_key).read_bytes(), Path(network.tls_cert).read_bytes())])
+        # gRPC would accept a pair that does not match, and then fail each connection.
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(network.tls_cert, network.tls_key, password="")
+        return grpc.dynamic_ssl_server_credentials(read(), renewed)  # type: ignore[arg-type]
     except OSError as error:
-        raise SettingsError(f"cannot read the TLS files: {error}") from error
+        raise SettingsError(f"cannot use LAKEMILL_TLS_CERT and LAKEMILL_TLS_KEY: {error}") from error
 
 
 def _listening(server: grpc.aio.Server, address: str, tls: grpc.ServerCredentials | None) -> grpc.aio.Server:
     try:
         server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
     except RuntimeError as error:
-        raise SettingsError(f"cannot listen on {address}: it is taken, or the TLS files are not valid") from error
+        raise SettingsError(f"cannot listen on {address}: it is taken, or is no address of this machine") from error
     return server

@@ -4,20 +4,22 @@ import contextlib
 import importlib
 import logging
 import os
+import socket
 import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import structlog
 from opentelemetry import context, metrics, trace
-from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider, sampling
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-from structlog.typing import EventDict
+from structlog.typing import EventDict, Processor
 
-from lakemill_common import settings
+from lakemill_common import credentials, settings
 
 tracer = trace.get_tracer("lakemill")
 meter = metrics.get_meter("lakemill")
@@ -33,7 +35,9 @@ _SPAN_QUEUE = 65_536
 def started(service: str) -> Iterator[None]:
     """Sets up logs, traces and metrics for this process, and flushes them at the end."""
     _configure_logs(service)
-    resource = Resource.create({} if "OTEL_SERVICE_NAME" in os.environ else {"service.name": f"lakemill-{service}"})
+    # Without an instance id, the metrics of two replicas would overwrite each other.
+    own = {"service.name": f"lakemill-{service}", "service.instance.id": f"{socket.gethostname()}-{os.getpid()}"}
+    resource = Resource.create(own).merge(OTELResourceDetector().detect())
     providers = [_start_traces(resource), _start_metrics(resource)]
     try:
         yield
@@ -41,8 +45,9 @@ def started(service: str) -> Iterator[None]:
         flushes = [threading.Thread(target=each.shutdown, daemon=True) for each in providers if each]
         for flush in flushes:
             flush.start()
+        deadline = time.monotonic() + _FLUSH_SECONDS
         for flush in flushes:
-            flush.join(_FLUSH_SECONDS)
+            flush.join(max(deadline - time.monotonic(), 0))
 
 
 def trace_headers() -> dict[str, str]:
@@ -67,7 +72,8 @@ def _start_traces(resource: Resource) -> TracerProvider:
     sampler = None if exporter else sampling.ALWAYS_OFF
     provider = TracerProvider(sampler, resource, shutdown_on_exit=False)
     if exporter:
-        provider.add_span_processor(BatchSpanProcessor(exporter, max_queue_size=_SPAN_QUEUE))
+        queue = None if "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ else _SPAN_QUEUE
+        provider.add_span_processor(BatchSpanProcessor(exporter, max_queue_size=queue))
     trace.set_tracer_provider(provider)
     return provider
 
@@ -100,17 +106,33 @@ def _configure_logs(service: str) -> None:
             event["trace_id"] = current
         return event
 
+    def hide_credentials(_logger: Any, _method: str, event: EventDict) -> EventDict:
+        return {
+            key: credentials.redact(value, hidden) if isinstance(value, str) else value for key, value in event.items()
+        }
+
+    hidden = credentials.spellings(credentials.of_this_process())
     level = logging.getLevelNamesMapping().get(settings.text("LOG_LEVEL").upper(), logging.INFO)
+    processors: list[Processor] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        add_origin,
+        structlog.processors.format_exc_info,
+        hide_credentials,
+        structlog.processors.JSONRenderer(),
+    ]
     structlog.configure(
-        processors=[
-            structlog.contextvars.merge_contextvars,
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso"),
-            add_origin,
-            structlog.processors.format_exc_info,
-            structlog.processors.JSONRenderer(),
-        ],
+        processors=processors,
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
     )
+    # The warnings of libraries, such as the exporter's, take the same form.
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *processors]
+        )
+    )
+    logging.basicConfig(level=max(level, logging.WARNING), handlers=[handler])

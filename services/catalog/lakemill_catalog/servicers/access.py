@@ -11,7 +11,7 @@ from lakemill_catalog.database import Database, Row
 from lakemill_common.requests import Context
 
 # Runs and grants record these as their authors, so no token may pass for one.
-_BUILT_IN_IDENTITIES = ("lakemill", "service", "local")
+_BUILT_IN_IDENTITIES = ("admin", "lakemill", "local", "service")
 
 
 class AccessService(AccessServiceServicer):
@@ -67,7 +67,7 @@ class AccessService(AccessServiceServicer):
 
 def _check(request: pb.CreateTokenRequest) -> None:
     problem = ""
-    if not re.fullmatch(r"[\w.@+-]{1,100}", request.identity) or request.identity in _BUILT_IN_IDENTITIES:
+    if not re.fullmatch(r"[\w.@+-]{1,100}", request.identity) or request.identity.lower() in _BUILT_IN_IDENTITIES:
         problem = f"an identity takes up to 100 letters, digits and . @ + - _, and is none of {_BUILT_IN_IDENTITIES}"
     elif request.role not in (pb.ROLE_VIEWER, pb.ROLE_EDITOR, pb.ROLE_ADMIN):
         problem = "the role must be viewer, editor or admin"
