@@ -1,21 +1,21 @@
 """The planner's program."""
 
 import asyncio
+import contextlib
 import functools
-import threading
 from collections.abc import Awaitable, Callable
 from types import SimpleNamespace
 from typing import Any
 
+from lakemill.errors import LakemillError
 from lakemill.v1 import planner_pb2, planner_pb2_grpc
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_common.requests import Context
 from lakemill_common.serving import Network, in_background, run_service, serve
-from lakemill_planner.planner import Planner, tune_interpreter
+from lakemill_planner.hosts import Processes, Threads
 
 _SERVICE = planner_pb2.DESCRIPTOR.services_by_name["PlannerService"]
-# For the deepest query that the limits allow. Only what is touched takes memory.
-_STACK_BYTES = 64 * 2**20
+_WARM_UP_PAUSES = (0.1, 0.1, 0.2, 0.2, 0.5, 1, 2, 5, 10, 30)
 
 
 def main() -> None:
@@ -23,22 +23,22 @@ def main() -> None:
 
 
 async def _run(stopping: asyncio.Event) -> None:
-    network, planner = Network.from_env(), Planner(LakeSettings.from_env())
-    tune_interpreter()
-    threading.stack_size(_STACK_BYTES)
+    network, lake = Network.from_env(), LakeSettings.from_env()
+    host = Threads(lake) if lake.local_files else Processes(lake)
 
     def handler(method: str) -> Callable[[Any, Context], Awaitable[Any]]:
-        return lambda request, _context: asyncio.to_thread(getattr(planner, method), request)
+        return lambda request, _context: host.call(method, request)
 
     servicer: Any = SimpleNamespace(**{name: handler(name) for name in _SERVICE.methods_by_name})
     add = functools.partial(planner_pb2_grpc.add_PlannerServiceServicer_to_server, servicer)
-    async with serve(network, {_SERVICE.full_name: add}, network.services_only), in_background(_warm_up(planner)):
+    async with serve(network, {_SERVICE.full_name: add}, network.services_only), in_background(_warm_up(host)):
         await stopping.wait()
 
 
-async def _warm_up(planner: Planner) -> None:
+async def _warm_up(host: Threads | Processes) -> None:
     """Opens the lake before the first plan needs it. Postgres, or the lake, may come later than the planner."""
-    pause = 0.1
-    while not await asyncio.to_thread(planner.warm_up):
+    for pause in _WARM_UP_PAUSES:
+        with contextlib.suppress(LakemillError):
+            if await host.call("warm_up"):
+                return
         await asyncio.sleep(pause)
-        pause = min(pause * 2, 30)

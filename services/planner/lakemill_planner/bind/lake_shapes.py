@@ -59,10 +59,7 @@ class LakeShapes:
 
     def warm_up(self) -> bool:
         """Whether the lake is open."""
-        try:
-            return self._ask(lambda _: True, False)
-        except LakemillError:
-            return False
+        return self._ask(lambda _: True, False)
 
     def _shapes(self, lake: Lake, tables: Collection[Table]) -> dict[Table, Shape | None]:
         names = ", ".join(f"lower({literal(name)})" for name in {table.name for table in tables})

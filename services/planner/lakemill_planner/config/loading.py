@@ -1,9 +1,9 @@
 """Reads all that the models share, in the order in which each part needs the last."""
 
 import posixpath
-import re
 from collections.abc import Mapping
 
+from lakemill.tables import slug_of
 from lakemill.v1.planner_pb2 import PlanRequest
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_planner.config import attachments, project_file, properties, values
@@ -33,7 +33,7 @@ def start(request: PlanRequest, contents: Mapping[str, bytes], settings: LakeSet
     profile.read_profile(contents, renderer, settings)
     project.default_schema = (
         request.default_schema
-        or request.stored_default_schemas.get(slug(request.name or project.name))
+        or request.stored_default_schemas.get(slug_of(request.name or project.name))
         or setting(file, "default_schema", values.name, project.default_schema, renderer)
     )
     project.threads = setting(file, "threads", values.count, project.threads, renderer)
@@ -67,7 +67,3 @@ def _read_macros(project: Project, file: File) -> None:
             message = f"the macro {macro.name!r} is also defined in {earlier.place.path}"
             project.report.error("duplicate_name", message, macro.place, "rename or remove one of them")
         project.macros[macro.name] = macro
-
-
-def slug(name: str) -> str:
-    return re.sub(r"[^\w-]+", "-", name.lower()).strip("-")

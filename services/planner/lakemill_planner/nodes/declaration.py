@@ -45,6 +45,11 @@ class Declaration:
     def enabled(self) -> bool:
         return bool(self.settings.get("enabled", True))
 
+    @property
+    def section(self) -> str:
+        """Of the project file."""
+        return "seeds" if self.file.kind is Kind.SEED else "models"
+
     def is_current(self, project: Project) -> bool:
         return all(project.property_stamps.get(name) == stamp for name, stamp in self.property_stamps.items())
 
@@ -60,7 +65,7 @@ def declare(file: File, renderer: Renderer) -> Declaration:
         declared.report.add(error, place)
     name = next((layer["name"] for layer in reversed(own) if isinstance(layer.get("name"), str)), "")
     declared.name = declared.report.model = name.strip() or file.stem
-    defaults = project.defaults_for("seeds" if file.kind is Kind.SEED else "models", *file.folders, declared.name)
+    defaults = project.defaults_for(declared.section, *file.folders, declared.name)
     declared.settings = _settings(declared, declared.name, defaults, own, project)
     _settle_materialization(declared)
     settings = declared.settings

@@ -30,7 +30,9 @@ class Gathering:
 
     def nodes(self, files: list[File], settings: LakeSettings) -> list[Node]:
         with tracer.start_as_current_span("planner.render"):
-            declarations = self._distinct([self._declaration(file) for file in files if _is_model(file)])
+            declarations = [self._declaration(file) for file in files if _is_model(file)]
+            self._check_defaults(declarations)
+            declarations = self._distinct(declarations)
             self._check_properties(declarations)
             scope = self._scope(declarations, settings)
             context = digest(self._context, *scope.bare_names)
@@ -92,6 +94,15 @@ class Gathering:
             kept.append(declared)
         self._renderer.targets = targets
         return kept
+
+    def _check_defaults(self, declarations: list[Declaration]) -> None:
+        """Defaults under a mistyped folder would apply to nothing."""
+        unused = {key for key in self._project.defaults if key[0] in ("models", "seeds") and len(key) > 1}
+        paths = {(each.section, *each.file.folders, each.name) for each in declarations} if unused else ()
+        for key in sorted(unused - {path[:end] for path in paths for end in range(2, len(path) + 1)}):
+            hint = did_you_mean(key[-1], {part for path in paths for part in path[1:-1]})
+            message = f"the settings under `{'.'.join(key)}` apply to nothing"
+            self._report.warn("unused_defaults", message, self._project.defaults[key].place, hint)
 
     def _check_properties(self, declarations: list[Declaration]) -> None:
         """Tests that are declared for a mistyped name would never run."""

@@ -89,12 +89,24 @@ def _qualified(sql: str, columns: Columns, *, strict: bool = False) -> exp.Query
             schema.setdefault(_quoted(table.schema), {})[_quoted(table.name)] = dict.fromkeys(
                 map(_quoted, names), "unknown"
             )
-    query = qualify(
-        sqlglot.parse_one(sql, read="duckdb"), dialect="duckdb", schema=dict(schema), validate_qualify_columns=strict
-    )
+    query = qualify(_parsed(sql), dialect="duckdb", schema=dict(schema), validate_qualify_columns=strict)
     if not isinstance(query, exp.Query):
         raise UntraceableError("it is not a plain query")
     return query
+
+
+def _parsed(sql: str) -> exp.Expr:
+    tree = sqlglot.parse_one(sql, read="duckdb")
+    # In `name.upper()`, sqlglot takes `name` for the function's schema.
+    for call in list(tree.find_all(exp.Dot)):
+        parts = list(call.this.flatten()) if isinstance(call.this, exp.Dot) else [call.this]
+        if (
+            isinstance(call.expression, exp.Func)
+            and len(parts) < 3
+            and all(isinstance(each, exp.Identifier) for each in parts)
+        ):
+            call.set("this", exp.Column(this=parts[-1], table=parts[0] if len(parts) == 2 else None))
+    return tree
 
 
 def _quoted(name: str) -> str:

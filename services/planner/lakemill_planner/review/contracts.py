@@ -15,14 +15,16 @@ from lakemill.v1.step_pb2 import Column, Materialization, Output, Severity, Test
 from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.review.models import built, known_columns
 
-_API_VERSION = "v3.0.2"
-# The first that matches. This version of the standard counts timestamps as dates.
+_API_VERSION = "v3.1.0"
+# The first that matches.
 _LOGICAL_TYPES = {
     r".*\]": "array",
     r"(STRUCT|MAP)\(.*|JSON|VARIANT": "object",
     r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER": "integer",
     r"FLOAT|DOUBLE|DECIMAL.*": "number",
-    r"DATE|TIMESTAMP.*": "date",
+    r"DATE": "date",
+    r"TIMESTAMP.*": "timestamp",
+    r"TIME.*": "time",
     r"BOOLEAN": "boolean",
     r".*": "string",
 }
@@ -74,7 +76,7 @@ def _document(contract: Contract, project: str, version: int, model: Model) -> d
         dataProduct=project,
         description=_without_blanks(purpose=model.description),
         tags=list(model.tags),
-        team=[{"username": contract.owner, "role": "owner"}] if contract.owner else None,
+        team={"members": [{"username": contract.owner, "role": "owner"}]} if contract.owner else None,
         customProperties=[{"property": name, "value": value} for name, value in custom.items()],
     )
 

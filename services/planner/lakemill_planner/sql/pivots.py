@@ -16,7 +16,7 @@ _JOINS_WITHOUT_CONDITION = ("cross", "natural", "positional")
 class _Level:
     """What is known inside one pair of parentheses."""
 
-    # "source" after PIVOT, "columns" after its ON, and "standard" inside `PIVOT (... FOR ...)`.
+    # "source" after PIVOT, and "columns" after its ON.
     part: str = ""
     open_joins: int = 0
     listing: bool = False
@@ -39,20 +39,18 @@ class StandIn:
 
 def _edits(sql: str) -> list[Edit]:
     found = tokens(sql)
-    edits, levels, standard = [], [_Level()], False
+    words = [token.word for token in found]
+    edits, levels = [], [_Level()]
     for index, (start, word) in enumerate(found):
-        level, before, text = levels[-1], found[index - 1].word if index else "(", None
+        level, before, text = levels[-1], words[index - 1] if index else "(", None
         if word in ("(", "[", "{"):
-            levels.append(_Level("standard" if standard else "", listing=level.part == "columns" and before == "in"))
-            text, standard = "(SELECT " if standard else None, False
+            levels.append(_Level(listing=level.part == "columns" and before == "in"))
         elif word in (")", "]", "}") and len(levels) > 1:
             levels.pop()
-        elif word in _KEYWORDS and before not in (".", "as"):
-            standard = _is_standard([token.word for token in found[index + 1 :]])
-            text = "," if standard else "FROM"
-            level.part = level.part if standard else "source"
-        elif word == "as" and level.listing and found[index - 1].word in ("'", *"0123456789"):
-            text = ","
+        elif word in _KEYWORDS and before not in (".", "as") and not _is_standard(words, index + 1):
+            level.part, text = "source", "FROM"
+        elif word == "as" and level.listing and before in ("'", *"0123456789"):
+            text = ","  # `IN ('a' AS first)`
         else:
             text = _clause(level, word)
         if text is not None:
@@ -69,16 +67,16 @@ def _clause(level: _Level, word: str) -> str | None:
         case "source", "on" | "using":
             level.part = "columns" if word == "on" else ""
             return "SELECT"
-        case ("columns", "using") | ("standard", "for"):
+        case "columns", "using":
             level.part = ""
             return ","
     return None
 
 
-def _is_standard(following: list[str]) -> bool:
-    """Whether the words after PIVOT are `(aggregates FOR ...)`, and not a subquery to pivot."""
+def _is_standard(words: list[str], start: int) -> bool:
+    """Whether the words after PIVOT are `(aggregates FOR ...)`, which always lists its values."""
     depth = 0
-    for word in following:
+    for word in (words[at] for at in range(start, len(words))):
         depth += (word in ("(", "[")) - (word in (")", "]"))
         if depth <= 0 or (depth == 1 and word in ("for", "select", "from")):
             return depth == 1 and word == "for"
