@@ -5,6 +5,7 @@ READY := .venv/.ready
 
 setup: $(READY)
 	@scripts/install-system-packages.sh postgres
+	@$(BIN)/python -m compileall -q -x templates cli protos services
 
 $(READY): requirements.lock pyproject.toml
 	test -x $(BIN)/uv || { python3 -m venv .venv && $(BIN)/pip install --quiet uv; }

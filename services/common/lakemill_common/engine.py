@@ -10,7 +10,15 @@ from lakemill.v1.step_pb2 import Attachment
 from lakemill_common.lake_settings import LakeSettings
 
 # What a session sets for each step. Models are single queries, and cannot set anything.
-_ADJUSTABLE = ("threads", "memory_limit", "max_temp_directory_size", "preserve_insertion_order", "file_search_path")
+_ADJUSTABLE: tuple[str, ...] = (
+    "threads",
+    "memory_limit",
+    "max_temp_directory_size",
+    "preserve_insertion_order",
+    "file_search_path",
+)
+# DuckDB sets this one itself, around a PIVOT that has no list.
+_ADJUSTABLE += ("current_transaction_invalidation_policy",)
 
 
 def connect(settings: LakeSettings) -> duckdb.DuckDBPyConnection:
@@ -22,7 +30,7 @@ def connect(settings: LakeSettings) -> duckdb.DuckDBPyConnection:
         }
     )
     # Else a missing table named `settings` would be read from the Python variable of that name.
-    connection.execute("SET python_enable_replacements = false; SET enable_progress_bar = false")
+    connection.execute("SET SESSION python_enable_replacements = false; SET enable_progress_bar = false")
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
     for statement in settings.load_sql():
         connection.execute(statement)

@@ -64,7 +64,14 @@ class LakeSettings:
             s3 = ", ".join(f"{key} {literal(value)}" for key, value in self.s3.items())
             statements.append(f"CREATE OR REPLACE SECRET lakemill_storage (TYPE s3, {s3})")
         # Inlined rows make DDL twice as slow, and make tiny tables behave unlike large ones.
-        all_options = ", ".join(("META_SECRET 'lakemill_metadata'", "DATA_INLINING_ROW_LIMIT 0", *options))
+        all_options = ", ".join(
+            (
+                "META_SECRET 'lakemill_metadata'",
+                f"DATA_PATH {literal(self.data)}",
+                "DATA_INLINING_ROW_LIMIT 0",
+                *options,
+            )
+        )
         return [*statements, f"ATTACH 'ducklake:postgres:' AS {identifier(ALIAS)} ({all_options})", f"USE {ALIAS}"]
 
     def redact(self, text: str) -> str:

@@ -23,7 +23,6 @@ async def _serve(stopping: asyncio.Event) -> None:
     settings = RunnerSettings.from_env()
     with own_scratch(settings.scratch) as scratch:
         pool = SessionPool(f"{socket.gethostname()[:40]}-{secrets.token_hex(3)}", settings, scratch)
-        await pool.warm_up()
         worker = Worker(pool, settings)
         services = {
             "lakemill.v1.LakeService": functools.partial(

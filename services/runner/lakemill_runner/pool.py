@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 import itertools
 import time
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any
 
 from lakemill.v1.session_pb2 import OpenSession
 from lakemill.v1.workers_pb2 import ComputeProfile, Runner
@@ -34,7 +33,7 @@ class SessionPool:
         self._leased = 0
         self._query_turns = asyncio.Semaphore(settings.max_queries)
         self._numbers = itertools.count(1)
-        self._chores: set[asyncio.Task[None]] = set()
+        self._stopping: set[asyncio.Task[None]] = set()
 
     @property
     def has_room(self) -> bool:
@@ -73,61 +72,56 @@ class SessionPool:
             finally:
                 session.release()
 
-    async def warm_up(self) -> None:
-        self._retire([process for process in self._idle if not process.is_alive])
-        if not self._idle and not self.draining:
-            self._idle.insert(0, await SessionProcess.start(self._scratch, OpenSession()))
+    async def keep_a_spare(self) -> None:
+        """For a lease that will need a fresh process."""
+        if not any(process.is_fresh for process in self._idle) and not self.draining:
+            self._idle.insert(0, await SessionProcess.start(self._scratch))
 
     async def tend(self) -> None:
         """Keeps one small process warm, for ever."""
         try:
             while True:
-                if not self._leased:
-                    await self.warm_up()
+                self._retire([process for process in self._idle if not process.is_alive])
+                if not self._leased and not self._idle:
+                    await self.keep_a_spare()
                 await asyncio.sleep(1)
                 lingering = [each for each in self._idle if time.monotonic() - each.idle_since > _LINGER_SECONDS]
                 self._retire([e for e in lingering if e is not self._idle[-1] or e.resident_bytes() > _GROWN_BYTES])
         finally:
             self._retire(list(self._idle))
-            await asyncio.gather(*self._chores)
+            await asyncio.gather(*self._stopping)
 
     async def _lease(self, opening: OpenSession, profile: ComputeProfile, for_run: bool) -> LocalSession:
         # Attached databases stay locked, and Python may leave anything behind: such a process serves once.
-        reusable = not (opening.python or opening.attachments)
+        serves_once = bool(opening.python or opening.attachments)
+        warm = next((each for each in reversed(self._idle) if each.is_fresh or not serves_once), None)
         self._count(profile, for_run, +1)
         try:
-            process = await self._take(opening)
+            process = self._idle.pop(self._idle.index(warm)) if warm else await SessionProcess.start(self._scratch)
         except BaseException:
             self._count(profile, for_run, -1)
             raise
 
         def give_back(clean: bool) -> None:
             self._count(profile, for_run, -1)
-            if clean and reusable:
-                process.idle_since = time.monotonic()
-                self._idle.append(process)
-            else:
-                self._in_background(process.stop())
+            process.is_fresh, process.idle_since = False, time.monotonic()
+            self._idle.append(process)
+            if serves_once or not clean:
+                self._retire([process])
 
         session = LocalSession(process, lambda: self._settings.share(profile, self._leased), give_back)
         session.runner, session.name = self._id, f"{profile.name or DEFAULT_PROFILE}-{next(self._numbers)}"
         try:
             await session.call(open=opening)
             if opening.python:
-                await self.warm_up()  # For whatever comes next, while this one works.
+                await self.keep_a_spare()
         except BaseException as error:
             session.release()
             # A warm process may have died, or given up on Postgres, long before anyone needed it.
-            if isinstance(error, FaultError) and process.was_warm:
+            if warm and isinstance(error, FaultError) and error.fault.ends_session:
                 return await self._lease(opening, profile, for_run)
             raise
         return session
-
-    async def _take(self, opening: OpenSession) -> SessionProcess:
-        if self._idle and not opening.attachments:
-            self._idle[-1].was_warm = True
-            return self._idle.pop()
-        return await SessionProcess.start(self._scratch, opening)
 
     def _count(self, profile: ComputeProfile, for_run: bool, change: int) -> None:
         self._leased += change
@@ -137,9 +131,5 @@ class SessionPool:
     def _retire(self, processes: list[SessionProcess]) -> None:
         for process in processes:
             self._idle.remove(process)
-            self._in_background(process.stop())
-
-    def _in_background(self, chore: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(chore)
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
+            self._stopping.add(task := asyncio.create_task(process.stop()))
+            task.add_done_callback(self._stopping.discard)

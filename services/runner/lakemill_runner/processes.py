@@ -20,7 +20,6 @@ from lakemill.v1.session_pb2 import (
     FAULT_KIND_USER,
     LeaseSessionRequest,
     LeaseSessionResponse,
-    OpenSession,
 )
 from lakemill_runner.faults import FaultError
 from lakemill_runner.framing import LENGTH, framed
@@ -37,10 +36,11 @@ class SessionProcess:
     writer: asyncio.StreamWriter
     scratch: Path
     idle_since: float = field(default_factory=time.monotonic)
-    was_warm: bool = False
+    # No lease has had it yet, so it can still attach databases or run Python.
+    is_fresh: bool = True
 
     @classmethod
-    async def start(cls, scratch_root: Path, opening: OpenSession) -> "SessionProcess":
+    async def start(cls, scratch_root: Path) -> "SessionProcess":
         """Returns at once: the process opens the lake while its first command waits in the socket."""
         scratch = Path(tempfile.mkdtemp(prefix="session-", dir=scratch_root))
         ours, theirs = socket.socketpair()
@@ -53,9 +53,7 @@ class SessionProcess:
                 # Out of reach of a signal to the runner's group, so that a drain can finish its step.
                 start_new_session=True,
             )
-        started = cls(process, *await asyncio.open_unix_connection(sock=ours, limit=_BUFFER_BYTES), scratch)
-        started.send(LeaseSessionRequest(open=opening))
-        return started
+        return cls(process, *await asyncio.open_unix_connection(sock=ours, limit=_BUFFER_BYTES), scratch)
 
     @property
     def is_alive(self) -> bool:

@@ -46,6 +46,9 @@ class Worker:
                 await asyncio.sleep(_RETRY_SECONDS)
             elif assignment := await self._claim():
                 self._start(assignment)
+                if any(step.HasField("python") for step in assignment.snapshot.steps):
+                    await asyncio.sleep(0)  # The run takes its own session first.
+                    await self._pool.keep_a_spare()
 
     async def beat(self) -> None:
         while True:

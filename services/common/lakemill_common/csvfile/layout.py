@@ -93,9 +93,12 @@ def find(path: Path, options: CsvOptions) -> Layout:
         header = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced))[start]
     names = [cell.strip() for cell in header]
     skipped = [delimiter.join(row).strip(delimiter + " ") for row in rows[:start] if "".join(row).strip()]
-    if skipped and any(_VALUE_LIKE.fullmatch(name) for name in names) and not all(map(str.isdigit, names[1:])):
-        raise _bad(f"the header {skipped[-1][:60]!r} has fewer names than the rows have fields ({width})")
+    looks_like_a_row = any(_VALUE_LIKE.fullmatch(name) for name in names)
+    if skipped and looks_like_a_row:
+        raise _bad(f"cannot find the header: {skipped[-1][:60]!r} names too few of the {width} columns")
     warnings = [f"skipped a line above the header: {line[:60]!r}" for line in skipped if not line.startswith("sep=")]
+    if looks_like_a_row:
+        warnings.append(f"the first line is taken as the header, though it holds numbers: {', '.join(names)[:60]!r}")
     return Layout(delimiter, options.encoding, start, _distinct(names), spaced, warnings)
 
 

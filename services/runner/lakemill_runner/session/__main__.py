@@ -1,6 +1,6 @@
 """The session process. Its arguments are a socket to its runner and a scratch folder.
 
-The first frame says which databases to attach. Standard input carries nothing: it closes when the runner dies.
+Standard input carries nothing: it closes when the runner dies.
 """
 
 import os
@@ -16,7 +16,7 @@ from typing import BinaryIO
 import duckdb
 
 from lakemill.tables import literal
-from lakemill.v1.session_pb2 import LeaseSessionRequest, LeaseSessionResponse, OpenSession
+from lakemill.v1.session_pb2 import LeaseSessionRequest, LeaseSessionResponse
 from lakemill_common import engine
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_runner.framing import LENGTH, framed
@@ -32,17 +32,16 @@ def main() -> None:
     runner, scratch, settings = socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2]), LakeSettings.from_env()
     threading.Thread(target=_die_with_runner, args=[os.dup(0), scratch], daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    requests, commands = _requests(runner.makefile("rb")), None
-    first = next(requests)
+    commands = None
 
     def send(response: LeaseSessionResponse) -> None:
         runner.sendall(framed(response))
 
     try:
-        commands = Commands(_open_lake(settings, scratch, first.open), scratch, send)
+        commands = Commands(_open_lake(settings, scratch), settings, scratch, send)
     except Exception as error:
         failure = error
-    for request in requests:
+    for request in _requests(runner.makefile("rb")):
         response = LeaseSessionResponse()
         try:
             if not commands:
@@ -55,23 +54,18 @@ def main() -> None:
         send(response)
 
 
-def _open_lake(settings: LakeSettings, scratch: Path, opening: OpenSession) -> WritableLake:
+def _open_lake(settings: LakeSettings, scratch: Path) -> WritableLake:
     connection, deadline = engine.connect(settings), time.monotonic() + _PATIENCE_SECONDS
     connection.execute(f"SET temp_directory = {literal(str(scratch / 'spill'))}")
     # Else a HUGEINT that a Python model hands back would be rounded on its way through Arrow.
     connection.execute("SET arrow_lossless_conversion = true")
     while True:
         try:
-            lake = WritableLake.open(connection, settings)
-            break
+            return WritableLake.open(connection, settings)
         except duckdb.Error:
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.05)
-    for attachment in opening.attachments:
-        engine.attach_database(connection, attachment, settings)
-    engine.confine(connection, settings, [f"{scratch}/"])
-    return lake
 
 
 def _requests(stream: BinaryIO) -> Iterator[LeaseSessionRequest]:

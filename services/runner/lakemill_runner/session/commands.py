@@ -8,8 +8,17 @@ import duckdb
 
 from lakemill.tables import Table, literal
 from lakemill.v1.lake_pb2 import ListChangesRequest, ListChangesResponse, QueryRequest
-from lakemill.v1.session_pb2 import FAULT_KIND_REPLAY, Epoch, LeaseSessionRequest, LeaseSessionResponse, RunStep
+from lakemill.v1.session_pb2 import (
+    FAULT_KIND_REPLAY,
+    Epoch,
+    LeaseSessionRequest,
+    LeaseSessionResponse,
+    OpenSession,
+    RunStep,
+)
 from lakemill.v1.workers_pb2 import ComputeProfile
+from lakemill_common import engine
+from lakemill_common.lake_settings import LakeSettings
 from lakemill_runner.faults import FaultError
 from lakemill_runner.names import lease_table
 from lakemill_runner.session import chores, diffs, leases, queries
@@ -21,9 +30,17 @@ from lakemill_runner.session.work import Work
 
 
 class Commands:
-    def __init__(self, lake: WritableLake, scratch: Path, send: Callable[[LeaseSessionResponse], None]) -> None:
+    def __init__(
+        self,
+        lake: WritableLake,
+        lake_settings: LakeSettings,
+        scratch: Path,
+        send: Callable[[LeaseSessionResponse], None],
+    ) -> None:
         self._lake = lake
+        self._lake_settings = lake_settings
         self._scratch = scratch
+        self._is_fresh = True
         self._send = send
         self._epoch = Epoch()
         self._schemas: set[str] = set()
@@ -41,7 +58,7 @@ class Commands:
             self._limit(request.limits)
         match command:
             case "open":
-                self._set(file_search_path=request.open.folder)
+                self._open(request.open)
             case "fence":
                 response.snapshot = leases.fence(work, request.fence.epoch)
                 if request.fence.HasField("commits_after"):
@@ -77,6 +94,16 @@ class Commands:
                 response.diff.CopyFrom(diffs.diff(work, request.diff))
             case "list_changes":
                 response.list_changes.CopyFrom(self._list_changes(request.list_changes))
+
+    def _open(self, opening: OpenSession) -> None:
+        self._set(file_search_path=opening.folder)
+        if self._is_fresh:
+            for attachment in opening.attachments:
+                engine.attach_database(self._lake.connection, attachment, self._lake_settings)
+            # Python can reach everything anyway, and a confined DuckDB cannot query its data frames by name.
+            if not opening.python:
+                engine.confine(self._lake.connection, self._lake_settings, [f"{self._scratch}/"])
+            self._is_fresh = False
 
     def _run_step(self, work: Work, request: RunStep) -> None:
         known_collated = request.step.hash in self._collated

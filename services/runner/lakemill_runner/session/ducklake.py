@@ -26,7 +26,7 @@ class WritableLake(Lake):
     @classmethod
     def open(cls, connection: duckdb.DuckDBPyConnection, settings: LakeSettings) -> "WritableLake":
         """Creates the lake if need be."""
-        for statement in settings.attach_sql(f"DATA_PATH {literal(settings.data)}"):
+        for statement in settings.attach_sql():
             connection.execute(statement)
         # Writers of different tables race for the next snapshot id. The default gives up after 10 tries.
         connection.execute(

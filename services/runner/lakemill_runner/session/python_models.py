@@ -79,7 +79,6 @@ def results(work: Work, step: Step, incremental: bool) -> Iterator[list[str]]:
     streams = Streams(writer, work.scratch)
     # The user's connection never commits, and its queries cannot cut off the statement that stores the result.
     session = streams.connect()
-    session.execute("SET python_enable_replacements = true")
     with _printing_to(work), _as_users_fault(step.path, streams):
         returned = _load(step).model(Context(step, session, streams, incremental), session)
         queries = []

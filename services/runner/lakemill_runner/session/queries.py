@@ -11,6 +11,7 @@ from lakemill.tables import identifier, literal
 from lakemill.v1.lake_pb2 import ROW_FORMAT_CSV, ROW_FORMAT_TEXT, QueryRequest, QueryResponse
 from lakemill.v1.step_pb2 import Column
 from lakemill_common.storage import Shape, shape_of
+from lakemill_runner.session.work import execute
 
 _CHUNK_BYTES = 2**20
 
@@ -37,7 +38,7 @@ def stream(
         # Held open so that the reader ends even if the query fails before it opens the pipe.
         with pipe.open("wb"):
             copy = f"COPY (SELECT {values} FROM ({rows})) TO {literal(str(pipe))} ({options}, USE_TMP_FILE false)"
-            [(count,)] = connection.execute(copy).fetchall()
+            [(count,)] = execute(connection, copy)
         forwarding.result()
     return int(count)
 

@@ -28,7 +28,7 @@ class Work:
         statement.start_time.FromNanoseconds(time.time_ns())
         started = time.perf_counter()
         try:
-            return self.lake.connection.execute(sql).fetchall()
+            return execute(self.lake.connection, sql)
         finally:
             statement.seconds = time.perf_counter() - started
 
@@ -95,3 +95,9 @@ class Work:
         # CREATE OR REPLACE cannot turn a view into a table, or back.
         if other_kind:
             self.drop(other_kind)
+
+
+def execute(connection: duckdb.DuckDBPyConnection, sql: str) -> list[tuple[Any, ...]]:
+    """DuckDB turns a PIVOT without a list into several statements, and the last is not the one with the answer."""
+    answers = [(each.type, connection.execute(each).fetchall()) for each in connection.extract_statements(sql)]
+    return next(rows for kind, rows in reversed(answers) if kind != duckdb.StatementType.SET)
