@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     import rich.progress
 
 _UNDER_WAY = (STEP_STATE_PENDING, STEP_STATE_RUNNING, STEP_STATE_STAGED)
+# A shorter wait, as for the runner of a stack that has just started, is no news.
+_QUIET_WAIT_SECONDS = 1.0
 
 
 class Progress:
@@ -22,13 +25,12 @@ class Progress:
         self._out = out
         self._states: dict[str, int] = {}
         self._waiting_for = ""
+        self._announcement: threading.Timer | None = None
 
     def update(self, run: Run) -> None:
         """A step may be sent again, after a reconnection and at the end, and is told only once."""
+        self.wait_for(run.waiting_for)
         lines = []
-        if run.waiting_for and run.waiting_for != self._waiting_for:
-            lines.append(f"waiting: {run.waiting_for}")
-        self._waiting_for = run.waiting_for
         for step in run.steps:
             if self._states.get(step.model) != step.state:
                 self._states[step.model] = step.state
@@ -37,6 +39,17 @@ class Progress:
                     lines.append(step_line(step))
         if lines:
             self.say(*lines)
+
+    def wait_for(self, what: str) -> None:
+        if what == self._waiting_for:
+            return
+        if self._announcement:
+            self._announcement.cancel()
+        self._waiting_for = what
+        if what:
+            self._announcement = threading.Timer(_QUIET_WAIT_SECONDS, self.say, [f"waiting: {what}"])
+            self._announcement.daemon = True
+            self._announcement.start()
 
     def say(self, *lines: str) -> None:
         self._out.note(*lines)

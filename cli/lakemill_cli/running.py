@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from lakemill.v1.runs_pb2 import RUN_STATE_SUCCEEDED, CreateRunRequest, Run
+from lakemill.v1.runs_pb2 import RUN_STATE_SUCCEEDED, CreateRunRequest, GetRunRequest, Run
 from lakemill_cli.app import CHECK_FAILED, INTERRUPTED, App
 from lakemill_cli.views import runs as views
 from lakemill_cli.watching import Waiter
@@ -24,14 +24,19 @@ def carry_out(app: App, queue: Callable[[], Run], wait: bool = True, run_results
     run = waiter.wait(queue)
     app.out.result({"run": run}, views.outcome_listing(run), views.outcome(run))
     if run_results:
-        from lakemill_cli.reports.run_results import render
-
-        write_report(run_results, render(run))
+        write_run_results(app, run_results, run.id)
     return exit_code(run, waiter)
 
 
 def exit_code(run: Run, waiter: Waiter) -> int:
     return 0 if run.state == RUN_STATE_SUCCEEDED else INTERRUPTED if waiter.interrupted else CHECK_FAILED
+
+
+def write_run_results(app: App, path: Path, run_id: str) -> None:
+    from lakemill_cli.reports.run_results import render
+
+    response = app.client.runs.GetRun(GetRunRequest(run_id=run_id, include_sql=True))
+    write_report(path, render(response.run, response.snapshot))
 
 
 def write_report(path: Path, content: str) -> None:

@@ -280,6 +280,10 @@ def test_lineage_is_a_tree_or_a_diagram(shared):
     tree = shared.cli("lineage", "--project", shared.name).stdout.splitlines()
     names = [f"{shared.schema}.events", f"└── {shared.schema}.orders", f"    └── {shared.schema}.total"]
     assert [line.partition("  (")[0] for line in tree] == names
+    below = shared.cli("lineage", "--source-table", f"{shared.schema}.orders", "--format", "csv").stdout
+    assert [(edge["from"], edge["to"]) for edge in records(below)] == [
+        (f"{shared.schema}.orders", f"{shared.schema}.total")
+    ]
     assert shared.cli("lineage", "--project", shared.name, "--format", "mermaid").stdout.count(" --> ") == 2
 
 

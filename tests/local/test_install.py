@@ -46,10 +46,13 @@ def test_the_wheel_and_a_git_url_install_and_build_while_duckdb_reads(tmp_path):
         stack.run("build", "x", cwd=tmp_path)
         first = stack.state["pid"]
 
+        (tmp_path / "source/services/planner/lakemill_planner/added.py").touch()
+        run(*GIT, "add", ".", cwd=tmp_path / "source")
+        run(*GIT, "commit", "-qm", "Upgrade", cwd=tmp_path / "source")
         run(*install, "--reinstall-package", "lakemill", f"git+file://{tmp_path}/source", cwd=tmp_path)
         stack.run("init", "y", "--template", "incremental-python", cwd=tmp_path)
         stack.run("build", "y", cwd=tmp_path)
-        assert stack.state["pid"] != first, "a new install must get a new stack"
+        assert stack.state["pid"] != first, "new code must get a new stack"
 
         (tmp_path / "x/models/marts/revenue_by_category.sql").write_text(ENDLESS)
         stack.run("apply", "x", cwd=tmp_path)

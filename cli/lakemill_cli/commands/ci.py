@@ -10,7 +10,7 @@ import click
 from lakemill.jsonform import word
 from lakemill.tables import Table
 from lakemill.v1 import runs_pb2 as pb
-from lakemill.v1.manifest_pb2 import Changes, ProjectSource, Selection
+from lakemill.v1.manifest_pb2 import CHANGE_KIND_ADDED, CHANGE_KIND_REMOVED, Changes, ProjectSource, Selection
 from lakemill.v1.runs_pb2 import Environment, Run, RunOptions
 from lakemill_cli import comparing, options, running
 from lakemill_cli.app import CHECK_FAILED, App, command
@@ -18,7 +18,6 @@ from lakemill_cli.comparing import Comparison
 from lakemill_cli.listing import Cell, Listing
 from lakemill_cli.reports import junit as junit_report
 from lakemill_cli.reports import markdown as markdown_report
-from lakemill_cli.reports import run_results as dbt_results
 from lakemill_cli.views import diffs
 from lakemill_cli.views import runs as views
 from lakemill_cli.watching import Waiter, watch
@@ -79,9 +78,8 @@ def ci(
     run = waiter.wait(queue)
     status = running.exit_code(run, waiter) or (CHECK_FAILED if changes.breaking and not allow_breaking else 0)
     environment = next(iter(comparing.find_environments(app.client, run.project, run.environment)), None)
-    comparisons = (
-        _compare(app, environment, run, changes) if environment and with_diff and not waiter.interrupted else []
-    )
+    models = _worth_comparing(run, changes, full) if with_diff and not waiter.interrupted else set()
+    comparisons = _compare(app, environment, run, models) if environment and models else []
     kept = environment if status or keep else None
     if environment and not kept:
         _drop(app, environment)
@@ -94,20 +92,27 @@ def ci(
     if markdown:
         running.write_report(markdown, markdown_report.render(run, changes, comparisons, passed=not status))
     if run_results:
-        running.write_report(run_results, dbt_results.render(run))
+        running.write_run_results(app, run_results, run.id)
     return status
 
 
-def _compare(app: App, environment: Environment, run: Run, changes: Changes) -> list[Comparison]:
-    """Only what the change reaches: with --full the rest would differ merely by its age."""
-    reached = {each.model for each in changes.models if each.affects_rows}
-    reached |= {each.model for each in changes.downstream if each.project == run.project}
-    reached &= {step.model for step in run.steps if step.state in (pb.STEP_STATE_BUILT, pb.STEP_STATE_UNCHANGED)}
-    if not reached:
-        return []
+def _worth_comparing(run: Run, changes: Changes, full: bool) -> set[str]:
+    """Models that were built and that production has a table for."""
+    models = {step.model for step in run.steps if step.state in (pb.STEP_STATE_BUILT, pb.STEP_STATE_UNCHANGED)}
+    if full:
+        # What the change does not reach would differ merely by its age.
+        downstream = {each.model for each in changes.downstream if each.project == run.project}
+        models &= downstream | {each.model for each in changes.models if each.affects_rows}
+    vacated = {Table.of(each.target) for each in changes.models if each.kind == CHANGE_KIND_REMOVED}
+    return models - {
+        x.model for x in changes.models if x.kind == CHANGE_KIND_ADDED and Table.of(x.target) not in vacated
+    }
+
+
+def _compare(app: App, environment: Environment, run: Run, models: set[str]) -> list[Comparison]:
     snapshot = app.client.runs.GetRun(pb.GetRunRequest(run_id=run.id, include_sql=True)).snapshot
     keys, own = comparing.natural_keys(snapshot.steps), {Table.of(table) for table in environment.tables}
-    targets = [Table.of(output.target) for step in snapshot.steps if step.model in reached for output in step.outputs]
+    targets = [Table.of(output.target) for step in snapshot.steps if step.model in models for output in step.outputs]
     return [
         comparing.against_production(app.client, environment, target.message, keys.get(target, ()))
         for target in targets

@@ -12,8 +12,7 @@ from lakemill.v1.runs_pb2 import GetRunRequest, ListLogsRequest, ListRunsRequest
 from lakemill_cli import options
 from lakemill_cli.app import App, command
 from lakemill_cli.arguments import COUNT, MOMENT, EnumWord, day_of
-from lakemill_cli.reports import run_results as dbt_results
-from lakemill_cli.running import write_report
+from lakemill_cli.running import write_run_results
 from lakemill_cli.views import runs as views
 from lakemill_cli.views import steps
 from lakemill_cli.watching import watch
@@ -64,7 +63,7 @@ def show(app: App, run_id: str, sql: bool, model: str, run_results: Path | None)
     else:
         app.out.result(response, views.steps(run), views.details(run))
     if run_results:
-        write_report(run_results, dbt_results.render(run))
+        write_run_results(app, run_results, run.id)
 
 
 @command()

@@ -80,7 +80,7 @@ def lineage(app: App, project: str, source_table: str, column: str, run_id: str,
     )
     response = app.client.projects.GetLineage(request)
     app.out.warn(response.columns.warnings)
-    graph = Graph.of_columns(response.columns) if column else Graph.of_models(response.models)
+    graph = Graph.of_columns(response.columns) if column else Graph.of_models(response.models, source_table)
     app.out.result(response, graph.listing(), graph.mermaid() if app.out.format == "mermaid" else graph.tree())
 
 

@@ -44,7 +44,6 @@ def resume(app: App, project: str) -> None:
 def rename(app: App, project: str, name: str) -> None:
     """Give PROJECT a new name. It keeps its history and its tables."""
     _update(app, UpdateProjectRequest(project=project, name=name))
-    app.out.note(f"note: set 'name: {name}' in the project file too, or the next build makes a project of the old name")
 
 
 @command()

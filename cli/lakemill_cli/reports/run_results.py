@@ -8,7 +8,7 @@ from typing import Any
 from lakemill.jsonform import word
 from lakemill.tables import Table
 from lakemill.v1 import runs_pb2 as pb
-from lakemill.v1.step_pb2 import MATERIALIZATION_EPHEMERAL, MATERIALIZATION_SOURCE
+from lakemill.v1.step_pb2 import MATERIALIZATION_EPHEMERAL, MATERIALIZATION_SOURCE, Snapshot
 from lakemill_cli.views.runs import seconds, why
 
 _SCHEMA = "https://schemas.getdbt.com/dbt/run-results/v6.json"
@@ -18,7 +18,8 @@ _STEP_STATUS = {pb.STEP_STATE_BUILT: "success", pb.STEP_STATE_UNCHANGED: "succes
 _TEST_STATUS = {pb.VERDICT_PASSED: "pass", pb.VERDICT_WARNED: "warn", pb.VERDICT_FAILED: "fail"}
 
 
-def render(run: pb.Run) -> str:
+def render(run: pb.Run, snapshot: Snapshot) -> str:
+    seeds = {step.model for step in snapshot.steps if step.HasField("seed")}
     document = {
         "metadata": {
             "dbt_schema_version": _SCHEMA,
@@ -28,14 +29,14 @@ def render(run: pb.Run) -> str:
             "invocation_started_at": run.create_time.ToJsonString(),
             "env": {},
         },
-        "results": [result for step in run.steps for result in _results(run, step)],
+        "results": [result for step in run.steps for result in _results(run, step, step.model in seeds)],
         "elapsed_time": seconds(run) or 0.0,
         "args": {"which": word(pb.RunKind, run.kind), "select": list(run.selection.select)},
     }
     return json.dumps(document)
 
 
-def _results(run: pb.Run, step: pb.StepResult) -> Iterator[dict[str, Any]]:
+def _results(run: pb.Run, step: pb.StepResult, is_seed: bool) -> Iterator[dict[str, Any]]:
     package, started = run.project.replace("-", "_"), step.start_time.ToDatetime(UTC)
     ended = started + timedelta(seconds=step.seconds)
     timing = {"name": "execute", "started_at": _time(started), "completed_at": _time(ended)}
@@ -48,7 +49,7 @@ def _results(run: pb.Run, step: pb.StepResult) -> Iterator[dict[str, Any]]:
     if run.kind != pb.RUN_KIND_TEST and step.materialization not in (MATERIALIZATION_SOURCE, MATERIALIZATION_EPHEMERAL):
         yield {
             **common,
-            "unique_id": f"model.{package}.{step.model}",
+            "unique_id": f"{'seed' if is_seed else 'model'}.{package}.{step.model}",
             "status": _STEP_STATUS.get(step.state, "skipped"),
             "execution_time": step.seconds,
             "message": why(step),

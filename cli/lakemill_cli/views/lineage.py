@@ -24,8 +24,11 @@ class Graph:
     edges: dict[tuple[str, str], str] = field(default_factory=dict)
 
     @classmethod
-    def of_models(cls, nodes: Iterable[LineageNode]) -> "Graph":
-        """Nodes are named after their tables, which is how projects meet."""
+    def of_models(cls, nodes: Iterable[LineageNode], below: str = "") -> "Graph":
+        """Nodes are named after their tables, which is how projects meet.
+
+        With `below`, the nodes are the descendants of that table, which is then the only source that is drawn.
+        """
         models = [node for node in nodes if node.materialization != MATERIALIZATION_SOURCE]
         names = {(x.project, x.model): shown(x.targets[0]) if x.targets else f"{x.project}/{x.model}" for x in models}
         spelling = {fold(shown(target)): names[x.project, x.model] for x in models for target in x.targets}
@@ -38,8 +41,9 @@ class Graph:
                 if edge.origin != EDGE_ORIGIN_TEST and (parent := names.get((node.project, edge.parent))):
                     graph.edges[parent, name] = word(EdgeOrigin, edge.origin)
             for ref in node.source_refs:
-                if not ref.internal:
-                    source = shown(ref.table) or ref.raw
+                source = shown(ref.table) or ref.raw
+                is_root = below and fold(below) in (fold(source), fold(ref.table.name))
+                if is_root or not (ref.internal or (below and fold(source) not in spelling)):
                     graph.edges.setdefault((spelling.setdefault(fold(source), source), name), "source")
         return graph
 
