@@ -64,7 +64,7 @@ def test_the_wheel_and_a_git_url_install_and_build_while_duckdb_reads(tmp_path):
                 for step in json.loads(stack.run("show", run_id, "--format", "json").stdout)["run"]["steps"]
             ]
 
-        wait_until(lambda: states()[-1:] == ["running"])
+        wait_until(lambda: "running" in states())
         with open_lake(stack.run("attach").stdout) as reader:
             assert reader.sql("select category from x.revenue_by_category order by revenue").fetchall() == [
                 ("Tea",),

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -97,20 +97,18 @@ def stop(children: Iterable[Child], patience_seconds: float) -> None:
             time.sleep(0.005)
 
 
-@contextlib.contextmanager
-def guarded(lock: IO[bytes]) -> Iterator[None]:
+def post_guard(lock: IO[bytes]) -> None:
     """Leaves no orphans, even after kill -9: a shell waits for this process to end, then kills its group.
 
     The shell shares the lock, so the next stack cannot start before that is done.
     """
     if os.getpgrp() != os.getpid():
         os.setpgrp()
-    script = "trap '' HUP INT TERM; read line || kill -s KILL 0"
-    guard = subprocess.Popen(["/bin/sh", "-c", script], stdin=subprocess.PIPE, pass_fds=[lock.fileno()])
-    try:
-        yield
-    finally:
-        guard.communicate(b"stopped in order\n")
+    # The writing end is never used or closed: the kernel closes it, however this process ends.
+    reader, _writer = os.pipe()
+    script = "trap '' HUP INT TERM; read _; kill -s KILL 0"
+    subprocess.Popen(["/bin/sh", "-c", script], stdin=reader, pass_fds=[lock.fileno()])
+    os.close(reader)
 
 
 def kill_leftovers(group: int, folder: Path) -> None:

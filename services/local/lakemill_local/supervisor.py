@@ -23,6 +23,8 @@ from lakemill_local.postgres import Postgres
 _MAX_FAILED_STARTS = 5
 # The runner drains through the catalog, which needs Postgres. With each group, how long it may take.
 _STOP_ORDER = ((("runner",), 15.0), (("catalog", "planner"), 5.0), (("postgres",), 20.0))
+# A full disk fails the steps that write. The stack stays up, so that the user can see that and drop tables.
+_unless_disk_is_full = contextlib.suppress(OSError)
 
 
 class Supervisor:
@@ -43,20 +45,20 @@ class Supervisor:
             return
         earlier = self._home.read_state().get("pid")
         self._publish()
-        with lock, children.guarded(lock):
-            if earlier:
-                children.kill_leftovers(earlier, self._home.path)
-            wakeups = self._catch_signals()
-            try:
-                self._start(self._children["postgres"])
-                _import_shared_libraries()
-                while not self._stop_reason:
-                    self._tend()
-                    if select.select([wakeups], [], [], self._pause())[0]:
-                        os.read(wakeups, 4096)
-                _note(f"stopping: {self._stop_reason}")
-            finally:
-                self._stop()
+        children.post_guard(lock)
+        if earlier:
+            children.kill_leftovers(earlier, self._home.path)
+        wakeups = self._catch_signals()
+        try:
+            self._start(self._children["postgres"])
+            _import_shared_libraries()
+            while not self._stop_reason:
+                self._tend()
+                if select.select([wakeups], [], [], self._pause())[0]:
+                    os.read(wakeups, 4096)
+            _note(f"stopping: {self._stop_reason}")
+        finally:
+            self._stop()
 
     def _describe_children(self) -> list[Child]:
         home, postgres = self._home, self._postgres
@@ -104,7 +106,8 @@ class Supervisor:
             self._ready = True
             self._publish()
         if self._ready:
-            self._home.trim_logs()
+            with _unless_disk_is_full:
+                self._home.trim_logs()
             if self._idleness.is_idle():
                 self._stop_reason = "idle"
 
@@ -112,7 +115,8 @@ class Supervisor:
         if child.name == "postgres":
             self._postgres.clear_locks()
         child.start()
-        self._publish()
+        with _unless_disk_is_full:
+            self._publish()
 
     def _note_end(self, child: Child) -> None:
         if self._ready:
@@ -135,7 +139,7 @@ class Supervisor:
 
     def _stop(self) -> None:
         self._ready = False
-        if self._home.state.exists():
+        with contextlib.suppress(OSError):  # The home may be gone.
             self._publish()
         for names, patience_seconds in _STOP_ORDER:
             children.stop([self._children[name] for name in names], patience_seconds)
@@ -156,4 +160,5 @@ def _import_shared_libraries() -> None:
 
 
 def _note(text: str) -> None:
-    print(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {text}", file=sys.stderr, flush=True)
+    with _unless_disk_is_full:
+        print(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {text}", file=sys.stderr, flush=True)
