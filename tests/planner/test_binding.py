@@ -134,7 +134,7 @@ EDITS = {
     "seeds/e.csv": ["id\n1\n", "id\nx\n", None],
     "p.yml": [
         "models: [{name: c, columns: [{name: id, tests: [unique, {relationships: {to: b, field: id}}]}]}]",
-        "\nmodels: [{name: c, description: \"{{ doc('d') }}\", config: {materialized: table}, tests: {id: [not_null]}}]",
+        "\nmodels: [{name: c, description: \"{{ doc('d') }}\", config: {alias: k}, tests: {id: [not_null]}}]",
         None,
     ],
     "s.yml": [

@@ -56,6 +56,8 @@ def test_settings_are_read_however_they_are_laid_out(desk, text):
         ),
         ({"m.sql": header("depends_on: ordrs"), "orders.sql": "select 1"}, ("unknown_ref", "m.sql", 2), "'orders'"),
         ({"m.sql": header("tags: [a")}, ("bad_yaml", "m.sql", 3), "YAML"),
+        ({"m.sql": header("tags: a", sql="-- materialized: table\nselect 1")}, ("bad_yaml", "m.sql", 3), "indentation"),
+        ({"m.sql": "/* @model:\n  tags: a */ select 1"}, ("bad_yaml", "m.sql", 1), "--"),
         ({"m.sql": header("tags: a", "tags: b")}, ("bad_yaml", "m.sql", 3), "twice"),
         ({"m.sql": header("tests:", "  id: [not_nul]")}, ("unknown_test", "m.sql", 3), "'not_null'"),
         ({"m.sql": header("tests: {id: [{unique: {error_if: '> 1; drop'}}]}")}, ("bad_value", "m.sql", 2), "'> 10'"),

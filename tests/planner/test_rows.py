@@ -17,7 +17,8 @@ def test_ordinary_sql_builds_as_a_table_and_as_a_view(mill):
         "My Modèl": ("from {{ ref('select_KIND') }} select \"order by\"", [(2,)]),
         "braces": ("select '{%x' like '{%' as v, '{{1,2},{3,4}}' as w", [(True, "{{1,2},{3,4}}")]),
         "shadow": (
-            f"with comment_KIND as (select 5 as v) select c.v + r.v as v from comment_KIND c, {mill.schema}.comment_KIND r",
+            f"with comment_KIND as (select 5 as v) select c.v + r.v as v "
+            f"from comment_KIND c, {mill.schema}.comment_KIND r",
             [(6,)],
         ),
         "bare": ("select comment_KIND.v from comment_KIND", [(1,)]),
@@ -46,13 +47,15 @@ def test_ephemeral_models_are_inlined_wherever_they_are_read(mill):
             "twice.sql": header(
                 EPHEMERAL, sql="with base as (from {{ ref('base') }}) select base.n * 2 as n from base"
             ),
-            "joined.sql": "select base.n, {{ ref('twice') }}.n as m from {{ ref('base') }} join {{ ref('twice') }} using (n)",
-            "recursing.sql": "with recursive r as (select max(n) as n from twice union select n + 1 from r where n < 5) from r",
+            "joined.sql": "select base.n, {{ ref('twice') }}.n as m "
+            "from {{ ref('base') }} join {{ ref('twice') }} using (n)",
+            "recursing.sql": "with recursive r as (select max(n) as n from twice "
+            "union select n + 1 from r where n < 5) from r",
             "bracketed.sql": header(TABLE, sql="(with t as (from twice) from t) union (from base)"),
             "py.py": "def model(ctx, session):\n    return ctx.ref('twice')",
         }
     )
-    assert states(mill.build())["base"] == "built"
+    assert [test["name"] for test in mill.build()["base"]["tests"]] == ["unique_base_n"]
     expected = {
         "joined": [(0, 0), (2, 2)],
         "recursing": [(4,), (5,)],

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
@@ -21,7 +22,7 @@ def stub(desk):
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         address = f"unix:{folder}/planner.sock"
         settings = {"LISTEN": address, "LAKE_URL": desk.settings.url, "LAKE_DATA": desk.settings.data}
-        settings |= {"PLANNER_TIMEOUT": "10s", "PLANNER_MEMORY": "400MiB"}
+        settings |= {"PLANNER_TIMEOUT": "8s", "PLANNER_MEMORY": "400MiB"}
         env = os.environ | {f"LAKEMILL_{name}": value for name, value in settings.items()}
         with subprocess.Popen([Path(sys.executable).with_name("lakemill-planner")], env=env) as process:
             try:
@@ -32,7 +33,7 @@ def stub(desk):
 
 def start_plan(stub, sql):
     source = ProjectSource(folder="/project", files=[SourceFile(path="m.sql", content=sql.encode())])
-    return stub.Plan.future(api.PlanRequest(source=source), wait_for_ready=True)
+    return ThreadPoolExecutor(1).submit(stub.Plan, api.PlanRequest(source=source), wait_for_ready=True)
 
 
 def failure(call):

@@ -133,3 +133,9 @@ def test_a_template_past_a_limit_is_refused(desk, monkeypatch, template):
 def test_macros_that_call_each_other_for_ever_are_refused(desk):
     [error] = desk.errors({"m.sql": "select {{ f() }}", "macros/f.sql": "{% macro f() %}{{ f() }}{% endmacro %}"})
     assert "without end" in error.text
+
+
+def test_a_project_may_wrap_ref_in_a_macro_of_its_own(desk):
+    macro = "{% macro ref(name) %}(select id + 1 as more from {{ builtins.ref(name) }}){% endmacro %}"
+    model = desk.models({"a.sql": "select 1 as id", "m.sql": "from {{ ref('a') }}", "macros/ref.sql": macro})["m"]
+    assert (model.columns[0].name, model.parents[0].parent) == ("more", "a")

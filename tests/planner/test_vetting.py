@@ -37,6 +37,7 @@ CLOSED = [
     "pivot duckdb_settings() on name",
     "pivot raw.shops on city in (select name from duckdb_secrets())",
     "pivot raw.shops on city using max(getenv('HOME'))",
+    "with pg_settings as (select 1) pivot raw.shops on city in (select setting from pg_settings)",
     "from 'https://files.invalid/x.csv'",
 ]
 

@@ -25,7 +25,8 @@ class Assembly:
     def _remembered(self, node: Node) -> Model:
         graph = self._graph
         tests = {self._distinct_name(each): each for each in graph.tests.get(node, ())}
-        queries = [*node.queries(), *(each.statement.query for each in tests.values() if each.statement.query)]
+        own = () if node.is_ephemeral else node.queries()
+        queries = [*own, *(each.statement.query for each in tests.values() if each.statement.query)]
         parents = tuple((parent.name, origin) for parent, origin in graph.parents[node].items())
         declared = tuple(self._declared_inputs(node))
         key = (node, self._bound[node], parents, declared, *tests.items(), *self._inliner.needed_by(queries))

@@ -43,18 +43,18 @@ class Memos:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._by_folder: dict[str, tuple[dict[Hashable, Any], int, int]] = {}
+        self._by_slot: dict[Hashable, tuple[dict[Hashable, Any], int, int]] = {}
 
-    def open(self, folder: str) -> Memo:
-        return Memo(self._by_folder.get(folder, ({},))[0])
+    def open(self, slot: Hashable) -> Memo:
+        return Memo(self._by_slot.get(slot, ({},))[0])
 
-    def close(self, folder: str, memo: Memo, files: int, size: int) -> None:
+    def close(self, slot: Hashable, memo: Memo, files: int, size: int) -> None:
         with self._lock:
-            self._by_folder.pop(folder, None)
-            self._by_folder[folder] = (memo.kept, files, size)
-            while len(self._by_folder) > 1 and self._is_full():
-                del self._by_folder[next(iter(self._by_folder))]
+            self._by_slot.pop(slot, None)
+            self._by_slot[slot] = (memo.kept, files, size)
+            while len(self._by_slot) > 1 and self._is_full():
+                del self._by_slot[next(iter(self._by_slot))]
 
     def _is_full(self) -> bool:
-        _, files, sizes = zip(*self._by_folder.values(), strict=True)
+        _, files, sizes = zip(*self._by_slot.values(), strict=True)
         return len(files) > _REMEMBERED_PROJECTS or sum(files) > _REMEMBERED_FILES or sum(sizes) > _REMEMBERED_BYTES

@@ -25,14 +25,14 @@ class Planning:
 
     def plan(self, request: PlanRequest, manifest: Manifest) -> None:
         """Fills in `manifest`, which is too large to be copied lightly."""
-        report, folder = Report(), request.source.folder
+        report, source = Report(), request.source
+        # A client that is asked for variables calls twice, and each round has a memo of its own.
+        slot = (source.folder, bool(source.env or source.unset_env))
         try:
-            contents = contents_of(request.source)
-            memo = self._memos.open(folder)
+            contents = contents_of(source)
+            memo = self._memos.open(slot)
             self._fill(manifest, request, contents, memo, report)
-            # A round that only asks for variables must not push out what the next one needs.
-            if not report.wanted_env:
-                self._memos.close(folder, memo, len(contents), sum(map(len, contents.values())))
+            self._memos.close(slot, memo, len(contents), sum(map(len, contents.values())))
         except ProjectError as error:
             report.add(error, NOWHERE)
         manifest.diagnostics.extend(report.in_order())

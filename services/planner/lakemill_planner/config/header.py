@@ -4,6 +4,7 @@ import re
 import textwrap
 
 from lakemill_planner.config import yamltext
+from lakemill_planner.config.fields import FIELDS
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.problems import Place, ProjectError
 
@@ -19,6 +20,9 @@ def split_header(text: str, path: str, marker: str) -> tuple[Block, str]:
     opening = re.search(
         rf"^[^\S\n]*+{marker}++([^\S\n]*+)@(?:model|definite)\b[^\S\n]*(:?)(.*)$", text, re.IGNORECASE | re.MULTILINE
     )
+    if not opening and (misplaced := re.search(r"/\*[\s*]*+@(model|definite):", text)):
+        place = Place(path, text.count("\n", 0, misplaced.start()) + 1)
+        raise ProjectError("bad_yaml", "a header cannot stand in /* */", "start each of its lines with --", place)
     if not opening or (opening[3].strip() and not opening[2]):
         return Block(place=Place(path, 1)), text
     before, lines = text[: opening.start()], text[opening.end() :].split("\n")[1:]
@@ -56,7 +60,11 @@ def _field_lines(lines: list[str], marker: str, margin: int) -> list[str]:
         if indented is None:
             indented = indent > margin
         if indent <= margin:
-            continues = not indented and not after_gap and (looks_like_field or words.startswith(("- ", "#")))
+            # A field that lost its indent must not pass for a comment.
+            is_field = words.partition(":")[0] in FIELDS and looks_like_field
+            continues = not after_gap and (
+                is_field or (not indented and (looks_like_field or words.startswith(("- ", "#"))))
+            )
         else:
             continues = looks_like_field or not after_gap
         if not continues:

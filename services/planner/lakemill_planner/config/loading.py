@@ -1,6 +1,7 @@
 """Reads all that the models share, in the order in which each part needs the last."""
 
 import posixpath
+import re
 from collections.abc import Mapping
 
 from lakemill.tables import slug_of
@@ -54,7 +55,7 @@ def finish(project: Project, files: list[File]) -> None:
             elif file.kind is Kind.DOCS:
                 project.docs |= properties.docs_in(file)
             elif file.kind is Kind.SNAPSHOT:
-                raise unsupported("a snapshot", "keep history in an incremental model")
+                _refuse_snapshot(file)
             elif file.path not in ROOT_FILES:
                 properties.read(file, renderer)
         except ProjectError as error:
@@ -67,3 +68,10 @@ def _read_macros(project: Project, file: File) -> None:
             message = f"the macro {macro.name!r} is also defined in {earlier.place.path}"
             project.report.error("duplicate_name", message, macro.place, "rename or remove one of them")
         project.macros[macro.name] = macro
+
+
+def _refuse_snapshot(file: File) -> None:
+    if found := re.search(rb"\{%-?\s*snapshot\b", file.content):
+        error = unsupported("a snapshot", "keep history in an incremental model")
+        error.place = Place(file.path, file.content.count(b"\n", 0, found.start()) + 1)
+        raise error

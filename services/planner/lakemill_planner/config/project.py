@@ -59,6 +59,12 @@ class Project:
     sources: dict[tuple[str, str], Source] = field(default_factory=dict)
     report: Report = field(default_factory=Report)
 
+    @property
+    def float_is_double(self) -> bool:
+        """dbt-duckdb's flag, for `dbt.type_float()` and a seed's `float` columns."""
+        flags = self.file.get("flags")
+        return isinstance(flags, dict) and flags.get("duckdb_float_as_double") is True
+
     def relation(self, source_name: str, table_name: str) -> Relation:
         """An undeclared source is the table of that name."""
         declared = self.sources.get((source_name, table_name))

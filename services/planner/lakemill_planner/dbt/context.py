@@ -94,6 +94,7 @@ def names(renderer: "Renderer", macros: Macros) -> dict[str, Any]:
     packages = {*_WELL_KNOWN_PACKAGES, *project.packages}
     defaults = {
         **crossdb.MACROS,
+        **({"type_float": lambda: "DOUBLE"} if project.float_is_double else {}),
         "generate_schema_name": lambda custom, node=None: "_".join(
             filter(None, (project.default_schema, str(custom or "").strip()))
         ),
@@ -125,7 +126,6 @@ def names(renderer: "Renderer", macros: Macros) -> dict[str, Any]:
         "target": project.target,
         "project_name": project.name,
         "model": _Current(lambda: _model(renderer)),
-        "schema": _Current(lambda: renderer.current.this.schema if renderer.current.this else project.default_schema),
         "database": project.database,
         "doc": lambda *name: project.docs.get(name[-1], ""),
     }

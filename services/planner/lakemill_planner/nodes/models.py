@@ -117,6 +117,8 @@ class _Building:
             each.name: each.type for each in settings.columns.values() if each.type and settings.enforce_contract
         }
         types = declared | settings.get("column_types", {})
+        if self._renderer.project.float_is_double:
+            types |= {name: "double" for name, kind in types.items() if kind.strip().lower() == "float"}
         seed = Seed(
             csv=content,
             column_types={name: self._type(kind, settings.place_of("column_types")) for name, kind in types.items()},

@@ -49,7 +49,7 @@ def names(renderer: "Renderer") -> dict[str, Any]:
     macros = {name: _callable(macro, known, project.dbt) for name, macro in project.macros.items()}
     known |= dbt_context.names(renderer, macros)
     known |= {name: getattr(renderer, name) for name in ("ref", "source", "var", "env_var", "is_incremental")}
-    known["builtins"] = SimpleNamespace(ref=renderer.ref, source=renderer.source)
+    known["builtins"] = SimpleNamespace(ref=renderer.ref, source=renderer.source, var=renderer.var)
     known |= {"config": _Config(renderer), "return": _return, **macros}
     known.setdefault(project.name, SimpleNamespace(**macros))
     return known

@@ -30,6 +30,9 @@ def find_macros(path: str, text: str) -> Iterator[Macro]:
         if block := _BLOCK.match(tag):
             space, closes, kind, written = block.groups()
             depth += -1 if closes else 1
+            if kind == "materialization" and written in ("view", "table", "incremental", "seed"):
+                message = f"replacing the materialization {written!r} is not supported"
+                raise ProjectError("unsupported", message, "remove it", Place(path, line))
             if closes and depth == 0 and kind != "materialization":
                 yield Macro(name, Place(path, first_line), "".join(pieces) + f"{{%{space}endmacro %}}")
             elif not closes and depth == 1:

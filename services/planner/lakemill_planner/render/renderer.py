@@ -67,6 +67,7 @@ class Renderer:
         self.targets: dict[str, Target] | None = None
         self.disabled: set[str] = set()
         self.current = Rendering(Report(), Place())
+        self._overrides_built_ins = not project.macros.keys().isdisjoint(("ref", "source", "var"))
         self._line = 0
         self._suggestions = _SUGGESTIONS
         self._seconds_left = limits.RENDER_SECONDS
@@ -118,11 +119,14 @@ class Renderer:
 
     def text_of(self, template: Template, extra: dict[str, Any] | None = None) -> str:
         """Within the current rendering."""
-        if template.pieces is not None:
+        if template.pieces is not None and not (template.text and self._overrides_built_ins):
             return "".join(self._called(each) if isinstance(each, Call) else each for each in template.pieces)
         from lakemill_planner.render import sandbox
 
-        self._names.update(this=self.current.this, execute=self.targets is not None)
+        this = self.current.this
+        self._names.update(
+            this=this, schema=this.schema if this else self.project.default_schema, execute=self.targets is not None
+        )
         names, started = self._names | extra if extra else self._names, time.monotonic()
         path = "" if self.current.is_snippet else self.current.place.path
         deadline = started + min(limits.TEMPLATE_SECONDS, self._seconds_left)

@@ -1,5 +1,5 @@
-"""A text to render. Most models hold only literal `ref`, `source` and `config` calls, and never meet Jinja,
-whose compiler costs more than all the rest of planning a model.
+"""A text to render. Most models hold only literal `ref`, `source`, `var` and `config` calls, and never meet
+Jinja, whose compiler costs more than all the rest of planning a model.
 """
 
 import ast
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from lakemill_planner.render.scanning import HIDDEN_BRACE, scan
 
 _NAME = r"""\s*(?:'([^'\\]*)'|"([^"\\]*)")\s*"""
-_REFERENCE = re.compile(rf"\{{\{{\s*(ref|source)\({_NAME}(?:,{_NAME})?\)\s*\}}\}}")
+_REFERENCE = re.compile(rf"\{{\{{\s*(ref|source|var)\({_NAME}(?:,{_NAME})?\)\s*\}}\}}")
 _CONFIG = re.compile(r"\{\{\s*(config\(.{0,5000}\))\s*\}\}", re.DOTALL)
 _CONSTANTS = {"true": True, "false": False, "none": None}
 

@@ -65,6 +65,12 @@ def check_listing(name: str) -> None:
         raise refusal(f"SHOW {name}")
 
 
+def check_cte_beside_pivot(name: str) -> None:
+    """The subquery in a PIVOT's `IN (...)` sees no CTE, so there the name would mean the real thing."""
+    if names_a_file((name,)) or _SYSTEM_VIEW_IN_MAIN.fullmatch(fold(name)) or fold(name).startswith("pg_"):
+        raise refusal(f"a CTE named {name!r} beside a PIVOT", "rename it")
+
+
 def is_own_database(name: str) -> bool:
     return _OWN_DATABASES.fullmatch(fold(name)) is not None
 
@@ -89,7 +95,9 @@ def is_system_view(parts: tuple[str, ...]) -> bool:
 def names_a_file(parts: tuple[str, ...]) -> bool:
     """DuckDB joins the parts of a name that is no table with dots, and reads the file of that name."""
     joined = ".".join(parts)
-    return (len(parts) == 1 or "/" in joined or "\\" in joined) and _FILE_NAME.fullmatch(joined) is not None
+    if len(parts) > 1 and "/" in parts[0]:
+        return True
+    return (len(parts) == 1 or "/" in joined) and _FILE_NAME.fullmatch(joined) is not None
 
 
 def is_url(path: str) -> bool:

@@ -101,6 +101,8 @@ class _Vetting:
         for call in parsed.functions:
             self._at = call.start
             policy.check_function(call)
+        for cte in parsed.ctes if parsed.degraded else ():
+            policy.check_cte_beside_pivot(cte)
         for listing in parsed.listings:
             policy.check_listing(listing.parts[0])
             self._query.outside = "the list of tables"

@@ -1,0 +1,6 @@
+name: weather
+profile: weather
+
+models:
+  weather:
+    +materialized: table

@@ -1,0 +1,2 @@
+{{ config(materialized='view') }}
+select * from {{ ref('readings') }} where celsius is not null

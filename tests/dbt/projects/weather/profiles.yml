@@ -1,0 +1,4 @@
+weather:
+  target: dev
+  outputs:
+    dev: {type: duckdb, path: stations.duckdb, schema: weather}

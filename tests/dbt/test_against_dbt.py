@@ -1,0 +1,69 @@
+"""The same projects under real dbt and under Lakemill, table for table, over two rounds of data."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+import pytest
+
+HERE = Path(__file__).parent
+DBT_HOME = HERE.parents[1] / ".tools" / "dbt"
+ENV = {"BAKERY_REGION": "north"}
+NO_TELEMETRY = {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false"}
+
+
+@pytest.fixture(scope="module")
+def dbt():
+    """In an environment of its own, since it pins other versions of Lakemill's libraries."""
+    if not (DBT_HOME / "bin" / "dbt").exists():
+        uv = Path(sys.executable).with_name("uv")
+        packages = ["dbt-core==1.11.*", "dbt-duckdb", f"duckdb=={duckdb.__version__}", "pandas", "pyarrow"]
+        subprocess.run([uv, "venv", "--quiet", "--clear", "--python", sys.executable, DBT_HOME], check=True)
+        subprocess.run(
+            [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", DBT_HOME, *packages], check=True
+        )
+    return DBT_HOME / "bin" / "dbt"
+
+
+def tables(connection, database, prefix):
+    """Each table's kind, columns and rows. The lake stores HUGEINT as BIGINT."""
+    connection.execute("set TimeZone = 'UTC'")
+    listing = "select table_schema, table_name, table_type from information_schema.tables where table_catalog = ?"
+    found = {}
+    for schema, name, kind in connection.execute(listing, [database]).fetchall():
+        if schema.startswith(prefix):
+            rows = connection.sql(f'from "{database}"."{schema}"."{name}" order by all')
+            types = [str(each).replace("HUGEINT", "BIGINT") for each in rows.types]
+            found[f"{schema}.{name}"] = (kind, list(zip(rows.columns, types, strict=True)), rows.fetchall())
+    return found
+
+
+@pytest.mark.parametrize(
+    ("project", "database", "count"), [("bakery", "ovens", 12), ("weather", "stations", 6), ("harbour", "port", 4)]
+)
+def test_a_dbt_project_gives_the_same_tables_with_no_edit(mill, dbt, tmp_path, monkeypatch, project, database, count):
+    theirs, earlier = tmp_path / "under_dbt", {}
+    mill.write({"lakemill.yml": None})
+    mill.env |= ENV
+    for files in ("projects", "second_round"):
+        for folder in (theirs, mill.dir):
+            shutil.copytree(HERE / files / project, folder, dirs_exist_ok=True)
+            if not (folder / "registry.duckdb").exists():
+                with duckdb.connect(folder / "registry.duckdb") as registry:
+                    registry.execute("create table ships as from (values ('IMO1', 'NO'), ('IMO2', 'PT')) t(ship, flag)")
+        monkeypatch.chdir(theirs)  # dbt's views name files by relative paths.
+        run = subprocess.run([dbt, "build"], env=os.environ | ENV | NO_TELEMETRY, capture_output=True, text=True)
+        assert run.returncode == 0, run.stdout
+        mill.build()
+
+        with duckdb.connect(f"{database}.duckdb", read_only=True) as connection:
+            expected = tables(connection, database, project)
+        actual = tables(mill.lake(), "lake", project)
+        assert (sorted(actual), len(actual)) == (sorted(expected), count)
+        for name in expected:
+            assert actual[name] == expected[name], name
+        assert actual != earlier
+        earlier = actual
