@@ -1,0 +1,3 @@
+from lakemill_gateway.main import main
+
+main()

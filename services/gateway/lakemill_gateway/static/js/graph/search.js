@@ -1,0 +1,56 @@
+import { go } from "../address.js";
+import { tableName } from "../format.js";
+import { useKeys } from "../loading.js";
+import { Icon } from "../parts/icons.js";
+import { html, useRef, useState } from "../view.js";
+import { nodeLink } from "./card.js";
+
+const MOST_LISTED = 8;
+
+/** The nodes whose name, table or state has the text, shortest name first. Null when there is no text. */
+export function matching(nodes, results, text) {
+  const wanted = text.trim().toLowerCase();
+  if (!wanted) return null;
+  const words = (node) => `${node.label} ${node.table ? tableName(node.table) : ""}`.toLowerCase();
+  const found = [...nodes.values()].filter((node) => words(node).includes(wanted) || results.get(node.id)?.state === wanted);
+  return new Set(found.sort((one, other) => one.label.length - other.label.length));
+}
+
+export function Search({ text, onText, matches, onDone }) {
+  const input = useRef();
+  const [cursor, setCursor] = useState(0);
+  useKeys({ "/": () => input.current.select() });
+  const listed = [...(matches ?? [])].slice(0, MOST_LISTED);
+  const type = (typed) => {
+    onText(typed);
+    setCursor(0);
+  };
+  const finish = (node) => {
+    if (node) go(nodeLink(node.id));
+    type("");
+    onDone();
+  };
+  const keys = {
+    ArrowDown: () => setCursor(Math.min(cursor + 1, listed.length - 1)),
+    ArrowUp: () => setCursor(Math.max(cursor - 1, 0)),
+    Enter: () => finish(listed[cursor]),
+    Escape: () => finish(),
+  };
+  return html`
+    <div class="search">
+      <${Icon} name="search" />
+      <input ref=${input} role="combobox" aria-label="Find a model" placeholder="Find a model" value=${text}
+        aria-expanded=${Boolean(matches)} aria-controls="matches" aria-activedescendant="match-${cursor}"
+        onInput=${(event) => type(event.target.value)} onKeyDown=${(event) => keys[event.key]?.()} />
+      <kbd>/</kbd>
+      ${matches && html`
+        <ul id="matches" class="card" role="listbox">
+          ${listed.map((node, index) => html`
+            <li id="match-${index}" role="option" aria-selected=${index === cursor} onClick=${() => finish(node)}>
+              <${Icon} name=${node.kind} /><span>${node.label}</span>
+            </li>`)}
+          ${!listed.length && html`<li class="muted">Nothing matches</li>`}
+          ${matches.size > MOST_LISTED && html`<li class="muted">and ${matches.size - MOST_LISTED} more</li>`}
+        </ul>`}
+    </div>`;
+}

@@ -1,0 +1,56 @@
+// Hooks that tie a view to what lies outside it.
+import { get } from "./api.js";
+import { useEffect, useLayoutEffect, useState } from "./view.js";
+
+const POLL_MS = 3000;
+
+/**
+ * Gives `{data, error, reload}` for an API path, or for any key that `load` understands.
+ * `poll` keeps it fresh. `keep` goes on showing the last key's data until the next arrives.
+ * A change of `revision` loads it again.
+ */
+export function useLoad(key, { load = get, poll = false, keep = false, revision } = {}) {
+  const [result, setResult] = useState({});
+  const [round, setRound] = useState(0);
+  const reload = () => setRound((count) => count + 1);
+  useLayoutEffect(() => {
+    const leaving = new AbortController();
+    let timer;
+    const later = () => (timer = setTimeout(() => (document.hidden ? later() : reload()), POLL_MS));
+    const settle = (outcome) => {
+      if (leaving.signal.aborted) return;
+      setResult({ key, ...outcome });
+      if (poll) later();
+    };
+    load(key, leaving.signal).then((data) => settle({ data }), (error) => settle({ error }));
+    return () => {
+      leaving.abort();
+      clearTimeout(timer);
+    };
+  }, [key, round, revision]);
+  return { ...(keep || result.key === key ? result : {}), reload };
+}
+
+/** The time, renewed a few times a second while `ticking`. */
+export function useNow(ticking) {
+  const [, setNow] = useState(0);
+  useEffect(() => {
+    const timer = ticking && setInterval(() => setNow(Date.now()), 250);
+    return () => clearInterval(timer);
+  }, [ticking]);
+  return Date.now();
+}
+
+/** Calls `keys[event.key]`, unless the user is typing or a dialog is open. */
+export function useKeys(keys) {
+  useLayoutEffect(() => {
+    const press = (event) => {
+      const isTaken = event.target.closest("input, select, dialog") || event.ctrlKey || event.metaKey || event.altKey;
+      if (isTaken || !keys[event.key]) return;
+      event.preventDefault();
+      keys[event.key]();
+    };
+    addEventListener("keydown", press);
+    return () => removeEventListener("keydown", press);
+  });
+}

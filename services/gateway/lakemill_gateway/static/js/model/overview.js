@@ -1,0 +1,81 @@
+import { queryOf, runLink, withParams } from "../address.js";
+import { projectPath } from "../api.js";
+import { dotted, duration, fullTime } from "../format.js";
+import { useLoad } from "../loading.js";
+import { Facts, Section, Some } from "../parts/basics.js";
+import { Icon } from "../parts/icons.js";
+import { Diagnostics, Loaded } from "../parts/states.js";
+import { Outcome, TestResults } from "../run/outcome.js";
+import { html } from "../view.js";
+import { SourceRefs } from "./definition.js";
+import { WithModel } from "./loading.js";
+
+const RUNS_PLOTTED = 30;
+
+export const Overview = (props) => html`
+  <${WithModel} ...${props}>
+    ${(model, { warnings }) => html`
+      ${model.description && html`<p>${model.description}</p>`}
+      <${Diagnostics} kind="warned" diagnostics=${warnings.filter((each) => each.model === model.name)} />
+      ${props.result && html`<${Section} title="Last result"><${Outcome} step=${props.result} /><//>`}
+      <${Section} title="Past durations"><${Durations} ...${props} /><//>
+      <${Section} title="Definition"><${Definition} model=${model} /><//>
+      ${model.source_refs.length > 0 && html`<${Section} title="Source refs"><${SourceRefs} refs=${model.source_refs} /><//>`}
+      <${Neighbours} title="Upstream" nodes=${props.node.parents} />
+      <${Neighbours} title="Downstream" nodes=${props.node.children} />`}
+  <//>`;
+
+export const SourceOverview = ({ node, result }) => html`
+  <p>This project reads it, and does not build it.</p>
+  ${result && html`<${Section} title="Last check"><${Outcome} step=${result} /><${TestResults} tests=${result.tests} /><//>`}
+  <${Neighbours} title="Read by" nodes=${node.children} />`;
+
+function Definition({ model: { path, owner, tags, step } }) {
+  const { strategy, unique_key, partition_key, watermark, load_key } = step.incremental ?? {};
+  return html`
+    <${Facts} facts=${[
+      ["File", path],
+      ["Owner", owner],
+      ["Tags", tags.join(", ")],
+      ["Strategy", strategy],
+      ["Unique key", unique_key?.join(", ")],
+      ["Partition key", partition_key?.join(", ")],
+      ["Watermark", watermark],
+      ["Load key", load_key],
+      ["Compute profile", step.compute_profile],
+      ["Always rebuilt", step.volatility],
+    ]} />`;
+}
+
+const Neighbours = ({ title, nodes }) => nodes.length > 0 && html`
+  <${Section} title=${title}>
+    <${Some} of=${nodes} size=${20}>
+      ${(some) => html`
+        <div class="chips">
+          ${some.map(({ id, kind, label }) => html`
+            <a class="button" href=${withParams({ model: id })}><${Icon} name=${kind} />${label}</a>`)}
+        </div>`}
+    <//>
+  <//>`;
+
+function Durations({ project, node, result }) {
+  const query = queryOf({ model: node.id, kind: "build", page_size: RUNS_PLOTTED });
+  const history = useLoad(`${projectPath(project.slug)}/runs${query}&environment=`, { revision: result?.state });
+  return html`<${Loaded} from=${history}>${({ runs }) => html`<${Plot} runs=${runs} />`}<//>`;
+}
+
+function Plot({ runs }) {
+  const timed = runs.filter(({ steps }) => steps.length).toReversed();
+  if (!timed.length) return html`<p class="muted">It has not run yet.</p>`;
+  const longest = Math.max(0.001, ...timed.map(({ steps }) => steps[0].seconds));
+  const bar = ({ id, create_time, steps: [step] }) => {
+    const label = dotted(step.state, duration(step.seconds), fullTime(create_time));
+    const style = { height: `${(100 * step.seconds) / longest}%` };
+    return html`<a class=${step.state} href=${runLink(id, "", { model: step.model })} title=${label} aria-label=${label} style=${style} />`;
+  };
+  return html`
+    <div class="plot">
+      <div class="scale muted"><span>${duration(longest)}</span><span>0</span></div>
+      <div class="bars">${timed.map(bar)}</div>
+    </div>`;
+}

@@ -1,0 +1,82 @@
+import { params, projectLink, queryOf, withParams } from "../address.js";
+import { projectPath } from "../api.js";
+import { count, dotted } from "../format.js";
+import { useLoad } from "../loading.js";
+import { Filter, Pager, Section, Some, Table, When } from "../parts/basics.js";
+import { Diff } from "../parts/code.js";
+import { Diagnostics, Empty, Loaded } from "../parts/states.js";
+import { html } from "../view.js";
+
+export function Versions({ project }) {
+  const after = Number(params().after ?? project.current_version);
+  const before = Number(params().before ?? Math.max(1, after - 1));
+  const listing = useLoad(`${projectPath(project.slug)}/versions${queryOf({ page_token: params().page_token })}`);
+  const numbers = Array.from({ length: project.current_version }, (_, index) => project.current_version - index);
+  const options = numbers.map((number) => [number, `Version ${number}`]);
+  return html`
+    <div class="page versions">
+      <div class="stack">
+        <${Loaded} from=${listing}>
+          ${({ versions, next_page_token }) => html`
+            <ol class="card">
+              ${versions.map((version) => html`<${Version} ...${{ project, version }} isShown=${version.number === after} />`)}
+            </ol>
+            <${Pager} next=${next_page_token} />`}
+        <//>
+      </div>
+      <div class="stack">
+        <div class="row">
+          <h2>Changes from</h2><${Filter} name="before" label="Earlier version" options=${options} initial=${before} />
+          <h2>to</h2><${Filter} name="after" label="Later version" options=${options} initial=${after} />
+        </div>
+        ${before === after
+          ? html`<${Empty} title="Nothing to compare">Each apply that changes something makes a version.<//>`
+          : html`<${Comparison} path=${`${projectPath(project.slug)}/compare${queryOf({ before, after })}`} />`}
+      </div>
+    </div>`;
+}
+
+function Version({ project, version, isShown }) {
+  const changes = ["added", "changed", "removed"].map((kind) => version[kind] && `${version[kind]} ${kind}`);
+  const warnings = version.warnings.length && count(version.warnings.length, "warning");
+  return html`
+    <li aria-current=${isShown}>
+      <div class="row">
+        <a class="strong" href=${withParams({ after: version.number, before: "" })}>Version ${version.number}</a>
+        <a class="push" href=${projectLink(project.slug, "", { version: version.number })}>Graph</a>
+      </div>
+      <p>${dotted(...changes, warnings) || "No model changed"}</p>
+      <p class="muted"><${When} time=${version.create_time} /> by ${dotted(version.author, version.git_commit.slice(0, 8))}</p>
+    </li>`;
+}
+
+function columnChange({ column, kind, old_type, new_type }) {
+  return kind === "changed" ? `${column}: ${old_type} → ${new_type}` : `${kind === "added" ? "+" : "−"} ${column}`;
+}
+
+const Comparison = ({ path }) => html`
+  <${Loaded} from=${useLoad(path)}>
+    ${({ changes, files }) => html`
+      <${Diagnostics} kind="failed" diagnostics=${changes?.breaking ?? []} />
+      ${changes?.models.length > 0 && html`<${ModelChanges} models=${changes.models} />`}
+      <${Some} of=${files} size=${30}>
+        ${(some) => some.map(({ path, kind, unified_diff }) => html`
+          <${Section} title=${dotted(path, kind)}>
+            ${unified_diff ? html`<${Diff} text=${unified_diff} />` : html`<p class="muted">No lines are shown for this file.</p>`}
+          <//>`)}
+      <//>
+      ${!files.length && html`<p class="muted">The files are the same.</p>`}`}
+  <//>`;
+
+const ModelChanges = ({ models }) => html`
+  <${Some} of=${models} size=${30}>
+    ${(some) => html`
+      <${Table} headings=${["Model", "Change", "Columns"]}>
+        ${some.map((change) => html`
+          <tr>
+            <td class="strong">${change.model}</td>
+            <td>${dotted(change.kind, change.kind === "changed" && !change.affects_rows && "same rows")}</td>
+            <td><div class="chips">${change.columns.map((column) => html`<code>${columnChange(column)}</code>`)}</div></td>
+          </tr>`)}
+      <//>`}
+  <//>`;
