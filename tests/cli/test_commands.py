@@ -170,6 +170,12 @@ def test_a_failed_test_is_exit_1_and_shows_the_rows(shop):
     ]
 
 
+def test_sample_rows_are_exact_and_show_what_would_be_invisible(mill):
+    row = "select null::int as x, 'NULL' as word, 'a ' as padded, [12345678901234567890.123] as wide"
+    mill.write({"m.sql": f"-- @model:\n--   tests: {{x: [not_null]}}\n{row}"})
+    assert "NULL  'NULL'  'a '    [12345678901234567890.123]" in mill.cli("build", exit=1).stdout
+
+
 def test_runs_are_found_by_model_state_and_date(shop):
     add_event(shop, "1,1")
     shop.build(exit=1)

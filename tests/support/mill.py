@@ -5,7 +5,6 @@ import json
 import subprocess
 import uuid
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 
 import duckdb
@@ -95,13 +94,8 @@ class Mill:
 
 
 def open_lake(attach_sql: str) -> duckdb.DuckDBPyConnection:
-    """Loads the extensions from their packages, so that DuckDB downloads nothing."""
+    """As a user would, from what `lakemill attach` printed. DuckDB may download nothing."""
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-    for name in ("postgres_scanner", "ducklake"):
-        [file] = Path(str(resources.files(f"duckdb_extension_{name}"))).rglob("*.duckdb_extension")
-        connection.execute(f"LOAD '{file}'")
     connection.execute("SET TimeZone = 'UTC'")
-    for statement in connection.extract_statements(attach_sql):
-        if statement.type != duckdb.StatementType.LOAD:
-            connection.execute(statement)
+    connection.execute(attach_sql)
     return connection

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from lakemill_cli.comparing import Comparison
 from lakemill_cli.listing import Listing
 from lakemill_cli.text import indented
-from lakemill_cli.views.runs import parse_sample, sample_cell, samples
+from lakemill_cli.views.samples import parse_sample, sample_cell, samples
 
 
 def counts(comparisons: Iterable[Comparison]) -> Listing:

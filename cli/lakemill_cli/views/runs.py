@@ -1,15 +1,14 @@
 """Runs, their steps and their tests."""
 
-import json
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 from lakemill.jsonform import word
 from lakemill.v1 import runs_pb2 as pb
 from lakemill.v1.runs_pb2 import LogLine, Run, RunKind, RunState, StepResult, StepState, TestResult, Verdict
 from lakemill.v1.step_pb2 import Materialization
-from lakemill_cli.listing import Cell, Listing, facts, shown
+from lakemill_cli.listing import Listing, facts, shown
 from lakemill_cli.text import counted, duration, indented, safe_line
+from lakemill_cli.views.samples import samples
 
 _STATES = ("built", "unchanged", "failed", "skipped", "cancelled")
 
@@ -169,23 +168,6 @@ def test_problem(test: TestResult) -> Iterator[str]:
     yield from map(indented, samples(test.samples).lines())
     if test.HasField("stored_in"):
         yield indented(f"All of them are in {shown(test.stored_in)}")
-
-
-def samples(rows: Sequence[str]) -> Listing:
-    objects = [parse_sample(row) for row in rows]
-    header = list(dict.fromkeys(name for row in objects for name in row))
-    return Listing(header, [[sample_cell(row.get(name)) for name in header] for row in objects], keep_header=True)
-
-
-def parse_sample(row: str) -> Any:
-    """Numbers stay as the server wrote them: a float would round a wide decimal."""
-    return json.loads(row, parse_float=str, parse_constant=str)
-
-
-def sample_cell(value: object) -> Cell:
-    if isinstance(value, str):
-        return value or "''"
-    return "NULL" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def summary(run: Run) -> str:
