@@ -158,3 +158,11 @@ def test_a_plan_that_remembers_equals_one_that_starts_afresh(desk):
         present = {path: text for path, text in files.items() if text}
         warm, cold = desk.plan(present), desk.plan(present, fresh=True)
         assert (list(warm.models), list(warm.diagnostics)) == (list(cold.models), list(cold.diagnostics)), present
+
+
+def test_a_bare_name_is_looked_up_in_the_default_schema_and_then_in_main(desk):
+    with desk.lake() as lake:
+        lake.execute("create schema near; create table near.twin (near int)")
+        lake.execute("create table main.twin (far int); create table main.lone (lone int)")
+    models = desk.models({"own.sql": "select 1 as own", "m.sql": "from twin, lone, own"}, default_schema="near")
+    assert list(columns(models["m"])) == ["near", "lone", "own"]

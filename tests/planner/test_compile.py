@@ -173,3 +173,9 @@ def test_a_selection_in_an_environment_takes_the_changed_ancestors_along(desk, m
     assert list(in_environment(desk, manifest, edit, "d")) == ["b", "c", "d"]
     with pytest.raises(LakemillError, match="b is excluded"):
         in_environment(desk, manifest, edit, "d", ["b"])
+
+
+def test_testing_a_model_runs_its_tests_that_gate_a_later_one(desk):
+    manifest = desk.manifest(FILES | {"tests/both.sql": "select 1 from {{ ref('b') }}, {{ ref('c') }}"})
+    steps = desk.steps(manifest, "b", purpose=api.PURPOSE_TEST)
+    assert {name: [test.name for test in step.tests] for name, step in steps.items()} == {"c": ["both"]}

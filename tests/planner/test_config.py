@@ -235,3 +235,9 @@ def test_a_folder_default_that_matches_nothing_is_pointed_out(desk):
     [warning] = said(desk.manifest(files), Severity.SEVERITY_WARN)
     assert warning == Said("unused_defaults", "lakemill.yml", 3)
     assert "'marts'" in warning.text
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_property_file_is_read_however_it_was_saved(desk, newline):
+    text = "\ufeff# Shops.\nmodels:\n  - name: café\n    tests: {id: [unique]}\n".replace("\n", newline)
+    assert len(desk.models({"cafe\u0301.sql": "select 1 as id", "p.yml": text})["café"].step.tests) == 1

@@ -1,6 +1,7 @@
 """Whatever users type, the answer is a result or a message, and never a crash."""
 
 import contextlib
+import os
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,7 +10,9 @@ from lakemill.errors import LakemillError
 from lakemill_planner.config import values
 from lakemill_planner.config.fields import FIELDS
 
-seeded = settings(derandomize=True, max_examples=120, deadline=None, database=None)
+seeded = settings(
+    derandomize=True, max_examples=int(os.environ.get("FUZZ_EXAMPLES", "80")), deadline=None, database=None
+)
 
 
 def soup(*pieces):

@@ -44,7 +44,7 @@ class Processes:
         self._lake = lake
         # Too few, and slow plans queue the rest; each keeps its own memo, and up to the memory below.
         self._slots = asyncio.Semaphore(settings.number("PLANNER_PROCESSES", 3))
-        # Too low refuses large projects: 10,000 models take about 15 s and 600 MB.
+        # Too low refuses large projects: 10,000 models take about 10 s and 500 MB.
         self._seconds = settings.seconds("PLANNER_TIMEOUT", "2 minutes")
         self._memory = settings.size("PLANNER_MEMORY", 2**30)
         self._idle: list[_Child] = []
@@ -60,6 +60,9 @@ class Processes:
                 child.process.kill()
                 raise
             self._idle.append(child)
+            # What it remembers must leave room for the next request.
+            if child.resident_bytes() > 0.6 * self._memory:
+                self._idle.pop().process.kill()
         if isinstance(answer, Exception):
             raise answer
         return answer
@@ -71,10 +74,10 @@ class Processes:
             while not child.pipe.poll(_WATCH_SECONDS):
                 if time.monotonic() > deadline:
                     raise _refusal(f"took over {self._seconds:g} s", "TIMEOUT")
-                if psutil.Process(child.process.pid).memory_info().rss > self._memory:
+                if child.resident_bytes() > self._memory:
                     raise _refusal(f"needed over {self._memory // 2**20} MiB", "MEMORY")
             return child.pipe.recv()
-        except (EOFError, OSError, psutil.Error):
+        except (EOFError, OSError):
             raise LakemillError(Reason.INTERNAL, "the planner's process died on this request") from None
 
 
@@ -85,6 +88,12 @@ class _Child:
         self.process = spawning.Process(target=_child_main, args=(theirs, lake), daemon=True)
         self.process.start()
         theirs.close()
+
+    def resident_bytes(self) -> int:
+        try:
+            return psutil.Process(self.process.pid).memory_info().rss
+        except psutil.Error:
+            return 0
 
 
 def _refusal(what: str, setting: str) -> LakemillError:

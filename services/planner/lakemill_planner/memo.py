@@ -5,8 +5,8 @@ import threading
 from collections.abc import Hashable
 from typing import Any
 
-# A planned model takes about 15 KB here, so this is about 300 MB.
-_REMEMBERED_FILES = 20_000
+# A planned model takes about 20 KB here. The project planned last is kept whatever its size.
+_REMEMBERED_FILES = 10_000
 _REMEMBERED_PROJECTS = 32
 _REMEMBERED_BYTES = 128 * 2**20
 

@@ -51,7 +51,7 @@ class Planning:
         manifest.threads, manifest.stop_on_stale_source = project.threads, project.stop_on_stale_source
         manifest.attachments.extend(project.attachments)
 
-        nodes = Gathering(project, context, memo, report).nodes(files, self._settings)
+        nodes = Gathering(project, context, memo, report).nodes(files, self._settings, self._lake)
         if report.wanted_env:
             return
         if not nodes and not report.failed:

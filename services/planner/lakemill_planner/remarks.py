@@ -28,17 +28,11 @@ def on_outside_tables(
     written = {fold(table.schema) for table, node in graph.producers.items() if not node.is_ephemeral}
     declared = {source.table for source in project.sources.values()}
     missing = [table for table in readers if table not in existing]
-    known = [*lake.table_names(), *map(str, graph.producers)] if missing else []
+    known = [*graph.producers, *lake.tables()] if missing else []
     for index, table in enumerate(missing):
-        match = closest(str(table), known, cutoff=0.85) if index < _SUGGESTIONS else ""
-        models = (
-            [node.name for node in graph.order if node.name.lower() == table.name.lower()]
-            if index < _SUGGESTIONS
-            else []
-        )
         hint = f"load it with `lakemill load {project.dbt_file or f'FILE --table {table}'}`"
-        if match or models:
-            hint = f"did you mean {f'ref({models[0]!r})' if models and not match else match}? Else {hint}"
+        if index < _SUGGESTIONS and (match := _nearest(table, known)):
+            hint = f"did you mean {match}? Else {hint}"
         message = f"there is no table {table}, so its readers went unchecked: {_listed(readers[table])}"
         report.warn("missing_table", message, _first_place(table, readers[table]), hint)
     for table, nodes in readers.items():
@@ -68,6 +62,11 @@ def on_models(graph: Graph, bound: dict[Node, Bound], report: Report) -> None:
             )
             hint = "it only costs time: remove it, and order where the table is read"
             report.note("order_by", "the final ORDER BY does not order the stored table", place, hint)
+
+
+def _nearest(table: Table, known: list[Table]) -> str:
+    namesakes = (str(each) for each in known if fold(each.name) == fold(table.name))
+    return closest(str(table), map(str, known), cutoff=0.85) or next(namesakes, "")
 
 
 def _listed(nodes: dict[Node, Statement]) -> str:

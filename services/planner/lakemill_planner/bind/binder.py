@@ -18,7 +18,7 @@ from lakemill_planner.bind.workbench import UnreachableError, Workbench
 from lakemill_planner.config.project import Project
 from lakemill_planner.graph import Graph
 from lakemill_planner.memo import Memo
-from lakemill_planner.nodes.node import BODY, DELTA_KEYS, LOADS, Node, Statement
+from lakemill_planner.nodes.node import BODY, DELTA_KEYS, LOADS, DataTest, Node, Statement
 from lakemill_planner.problems import ProjectError, Report
 from lakemill_planner.sql.vetting import Query
 from lakemill_planner.sql.volatility import is_built_in
@@ -43,10 +43,10 @@ class Binder(contextlib.ExitStack):
         self.shapes: dict[Table, Shape | None] = {}
 
     def bind(self, graph: Graph, report: Report) -> dict[Node, Bound]:
-        tests = [(test.statement, node) for node in graph.order for test in graph.tests.get(node, ())]
+        tests = [test for node in graph.order for test in graph.tests.get(node, ())]
         statements = [
             *(each for node in graph.order for each in node.statements.values()),
-            *(each for each, _ in tests),
+            *(each.statement for each in tests),
         ]
         read = {table for each in statements if each.query for table in each.query.tables}
         self.shapes = self._lake.of(read - graph.producers.keys())
@@ -56,8 +56,8 @@ class Binder(contextlib.ExitStack):
             if not node.is_check:
                 self.shapes.update(zip(node.tables, bound.shapes, strict=True))
             report.include(bound.report)
-        for statement, _ in tests:
-            report.include(self._remembered(statement, filter(None, [statement.query]), self._test).report)
+        for test in tests:
+            report.include(self._remembered(test, filter(None, [test.statement.query]), self._test).report)
         return results
 
     def _remembered(self, subject: Hashable, queries: Iterable[Query], work: Callable[..., Bound]) -> Bound:
@@ -132,9 +132,14 @@ class Binder(contextlib.ExitStack):
             return tuple((name, str(kind)) for name, kind in columns)
         return rules.stored_shape(node, columns, bound.report)
 
-    def _test(self, statement: Statement) -> Bound:
-        bound = Bound(Report())
-        self._bind(statement, bound)
+    def _test(self, test: DataTest) -> Bound:
+        bound, query = Bound(Report()), test.statement.query
+        # Most tests name only their own columns, and finding those is much quicker than binding.
+        if query and test.is_plain and test.test.HasField("scan"):
+            columns = {fold(name) for name, _ in self.shapes.get(Table.of(test.test.scan.table)) or ()}
+            if query.parsed.column_names <= columns:
+                return bound
+        self._bind(test.statement, bound)
         return bound
 
     def _bind(

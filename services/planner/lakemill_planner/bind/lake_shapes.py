@@ -32,9 +32,11 @@ select schema_name, view_name, view_uuid || ':' || (
 from ducklake_view v join ducklake_schema s using (schema_id)
 where v.end_snapshot is null and s.end_snapshot is null and lower(view_name) in ({names})
 """
-_NAMES = """
-select schema_name, table_name from ducklake_table t join ducklake_schema s using (schema_id)
-where t.end_snapshot is null and s.end_snapshot is null
+_TABLES = """
+select schema_name, name from (
+    select schema_id, table_name as name from ducklake_table where end_snapshot is null
+    union all select schema_id, view_name from ducklake_view where end_snapshot is null
+) t join ducklake_schema s using (schema_id) where s.end_snapshot is null
 """
 
 
@@ -50,8 +52,10 @@ class LakeShapes:
         """Leaves out what is missing. A view that no longer binds has None."""
         return self._ask(lambda lake: self._shapes(lake, tables), {}) if tables else {}
 
-    def table_names(self) -> list[str]:
-        return self._ask(lambda lake: [f"{schema}.{name}" for schema, name in lake.metadata(_NAMES)], [])
+    def tables(self, schema: str = "") -> list[Table]:
+        """Views too. Of one schema, or of all."""
+        sql = _TABLES + (schema and f" and lower(schema_name) = lower({literal(schema)})")
+        return self._ask(lambda lake: [Table(*names) for names in sorted(lake.metadata(sql))], [])
 
     def has_macro(self, name: str) -> bool:
         sql = "select macro_name from ducklake_macro where end_snapshot is null"

@@ -23,9 +23,8 @@ class Environment:
         differing = {index for index, step in enumerate(steps) if self._differs(step)}
         # New checks of a source change no row, so nothing moves for their sake.
         self.moved = reach(differing - lineage.checks - lineage.ephemeral, reversed_edges(lineage.after))
-        self.differing = (
-            self.moved | (differing & lineage.checks) | (lineage.ephemeral if redirect.everything else set())
-        )
+        # Production has no record of an ephemeral model, so its tests always run.
+        self.differing = self.moved | (differing & lineage.checks) | lineage.ephemeral
         targets = (Table.of(output.target) for index in self.moved for output in steps[index].outputs)
         self._tables = {table: Table(redirect.schema_prefix + table.schema, table.name) for table in targets}
 

@@ -1,7 +1,8 @@
 """Picks the steps of a run, and keeps their order across the models that it leaves out."""
 
+from lakemill.tables import Table
 from lakemill.v1.planner_pb2 import CompileRequest, Purpose
-from lakemill.v1.step_pb2 import Snapshot, Step
+from lakemill.v1.step_pb2 import Snapshot, Step, Test
 from lakemill_planner.compile import selectors
 from lakemill_planner.compile.environment import Environment
 from lakemill_planner.compile.lineage import Lineage, reach
@@ -12,7 +13,9 @@ from lakemill_planner.memo import digest
 def compile_snapshot(request: CompileRequest, snapshot: Snapshot) -> None:
     manifest, lineage = request.manifest, Lineage(request.manifest)
     environment = Environment(request.redirect, lineage) if request.HasField("redirect") else None
-    chosen = sorted(_chosen(request, lineage, environment))
+    selected = _chosen(request, lineage, environment)
+    borrowed = _tests_gating_others(request, lineage, selected) if request.purpose == Purpose.PURPOSE_TEST else {}
+    chosen = sorted(index for index in selected | borrowed.keys() if _has_work(index, request, lineage))
     snapshot.folder = manifest.folder
     snapshot.attachments.extend(manifest.attachments)
     snapshot.steps.extend(lineage.models[index].step for index in chosen)
@@ -20,6 +23,9 @@ def compile_snapshot(request: CompileRequest, snapshot: Snapshot) -> None:
     for index, step in zip(chosen, snapshot.steps, strict=True):
         if after:
             step.after[:] = [lineage.models[each].name for each in sorted(after[index])]
+        if index in borrowed:
+            del step.tests[:]
+            step.tests.extend(borrowed[index])
         _adapt(step, request, is_check=index in lineage.checks)
     if environment:
         environment.redirect(snapshot.steps)
@@ -38,7 +44,18 @@ def _chosen(request: CompileRequest, lineage: Lineage, environment: Environment 
         chosen = _with_moved_ancestors(chosen & environment.differing, excluded, lineage, environment)
     if request.purpose != Purpose.PURPOSE_TEST and (lineage.checks or lineage.ephemeral):
         chosen |= _guards(chosen, lineage) - excluded
-    return {index for index in chosen if _has_work(index, request, lineage)}
+    return chosen
+
+
+def _tests_gating_others(request: CompileRequest, lineage: Lineage, selected: set[int]) -> dict[int, list[Test]]:
+    """The tests that read a selected model, by the unselected steps that they gate."""
+    tables = {Table.of(output.target) for index in selected for output in lineage.models[index].step.outputs}
+    left_out = selected | Selector(lineage, request.manifest.name).matching(request.selection.exclude)
+    others = ((index, model.step.tests) for index, model in enumerate(lineage.models) if index not in left_out)
+    found = {
+        index: [test for test in tests if not tables.isdisjoint(map(Table.of, test.inputs))] for index, tests in others
+    }
+    return {index: tests for index, tests in found.items() if tests}
 
 
 def _names_a_source(request: CompileRequest) -> bool:

@@ -3,6 +3,7 @@
 import enum
 import io
 import posixpath
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -32,7 +33,8 @@ class File(NamedTuple):
 
     @property
     def stem(self) -> str:
-        return posixpath.splitext(posixpath.basename(self.path))[0]
+        # macOS may spell a file's accents otherwise than an editor spells them in `ref`.
+        return unicodedata.normalize("NFC", posixpath.splitext(posixpath.basename(self.path))[0])
 
 
 _BY_SUFFIX = {"yml": Kind.PROPERTIES, "yaml": Kind.PROPERTIES, "md": Kind.DOCS}

@@ -34,7 +34,7 @@ def docs_in(file: File) -> dict[str, str]:
 
 def read(file: File, renderer: Renderer) -> None:
     project = renderer.project
-    if not _LOOKS_LIKE_PROPERTIES.search(file.content):
+    if not _LOOKS_LIKE_PROPERTIES.search(file.content.replace(b"\r", b"\n")):
         return
     document = yamltext.load_block(text_of(file.path, file.content), Place(file.path, 1), dbt=project.dbt)
     _check_sections(document, renderer)

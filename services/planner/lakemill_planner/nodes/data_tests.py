@@ -86,7 +86,7 @@ def _defaults(renderer: Renderer, folders: tuple[str, ...]) -> dict[str, Any]:
 
 def _rendered(options: dict[str, Any], rendering: Rendering, renderer: Renderer) -> dict[str, Any]:
     def with_braces(key: str, value: Any) -> Any:
-        if key == "to" and isinstance(value, str) and renderer.table_of(value):
+        if key == "to" and isinstance(value, str) and re.fullmatch(r"[\w -]+", value) and not renderer.project.dbt:
             value = f"ref({value!r})"
         return f"{{{{ {value.strip()} }}}}" if isinstance(value, str) and _BARE_CALL.fullmatch(value) else value
 
@@ -167,7 +167,8 @@ def _add(node: Node, test: Test, options: dict[str, Any], rendering: Rendering, 
     ):
         test.ClearField("scan")
     if not rendering.failed:
-        node.tests.append(DataTest(test, statement, rendering.refs))
+        is_plain = test.kind in ("not_null", "unique") and not options.get("where")
+        node.tests.append(DataTest(test, statement, rendering.refs, is_plain))
 
 
 def _threshold(options: dict[str, Any], key: str) -> str:

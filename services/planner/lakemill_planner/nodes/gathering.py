@@ -3,6 +3,7 @@
 from lakemill.tables import RESERVED_PREFIX, Table, fold
 from lakemill_common.lake_settings import ALIAS, LakeSettings
 from lakemill_common.telemetry import tracer
+from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.config.files import File, Kind
 from lakemill_planner.config.project import Project, Source
 from lakemill_planner.memo import Memo, digest
@@ -28,13 +29,13 @@ class Gathering:
         self._project, self._context, self._memo, self._report = project, context, memo, report
         self._renderer = Renderer(project)
 
-    def nodes(self, files: list[File], settings: LakeSettings) -> list[Node]:
+    def nodes(self, files: list[File], settings: LakeSettings, lake: LakeShapes) -> list[Node]:
         with tracer.start_as_current_span("planner.render"):
             declarations = [self._declaration(file) for file in files if _is_model(file)]
             self._check_defaults(declarations)
             declarations = self._distinct(declarations)
             self._check_properties(declarations)
-            scope = self._scope(declarations, settings)
+            scope = self._scope(declarations, settings, lake)
             context = digest(self._context, *scope.bare_names)
             subjects: list[Subject] = [
                 *declarations,
@@ -112,24 +113,32 @@ class Gathering:
             hint = did_you_mean(name, known if index < _SUGGESTIONS else (), "remove the entry")
             say("unknown_model", f"there is no model named {name!r}", self._project.properties[name][0].place, hint)
 
-    def _scope(self, declarations: list[Declaration], settings: LakeSettings) -> Scope:
+    def _scope(self, declarations: list[Declaration], settings: LakeSettings, lake: LakeShapes) -> Scope:
         project = self._project
-        # dbt's sessions stay in `main`, whatever the target's schema.
-        schema = "main" if project.dbt else project.default_schema
-        tables = (each.table for declared in declarations for each in declared.outputs)
-        elsewhere = (
-            ()
-            if schema == project.default_schema
-            else (each for each in tables if each.schema == project.default_schema)
-        )
         return Scope(
             settings,
             project.folder,
-            schema,
-            bare_names={fold(each.name): each for each in elsewhere},
+            # dbt's sessions stay in `main`, whatever the target's schema.
+            "main" if project.dbt else project.default_schema,
+            bare_names={fold(each.name): each for each in self._bare_elsewhere(declarations, lake)},
             lake_names=frozenset({ALIAS, fold(project.database)}),
             attached=frozenset(fold(each.alias) for each in project.attachments),
         )
+
+    def _bare_elsewhere(self, declarations: list[Declaration], lake: LakeShapes) -> list[Table]:
+        """A bare name is looked up in the default schema, and then in `main`."""
+        default = self._project.default_schema
+        if fold(default) == "main":
+            return []
+        produced = [each.table for declared in declarations for each in declared.outputs]
+        if self._project.dbt:
+            return [table for table in produced if fold(table.schema) == fold(default)]
+        if not (
+            in_main := dict.fromkeys([*(each for each in produced if each.schema == "main"), *lake.tables("main")])
+        ):
+            return []
+        nearer = {*produced, *lake.tables(default)}
+        return [table for table in in_main if Table(default, table.name) not in nearer]
 
     def _checked_sources(self) -> list[tuple[Source, ...]]:
         by_table: dict[Table, list[Source]] = {}

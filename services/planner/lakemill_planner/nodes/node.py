@@ -56,6 +56,8 @@ class DataTest:
     statement: Statement
     # The models that it names with `ref`.
     refs: dict[str, Target]
+    # It is `not_null` or `unique`, with no `where`.
+    is_plain: bool
 
 
 @dataclass(eq=False)
