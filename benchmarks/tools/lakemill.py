@@ -128,7 +128,8 @@ class Floor(Lakemill):
 
     def build(self) -> Sample:
         with self.connect() as lake:
-            lake.execute("set preserve_insertion_order = false")
+            # The query loads the lake's catalog, as a warm session has it.
+            lake.execute("set preserve_insertion_order = false; from duckdb_tables()").fetchall()
             with measure.measuring(tuple) as sample:
                 lake.execute("begin")
                 for model in self.project.models:

@@ -101,4 +101,9 @@ _CATALOG_BYTES = """
     )))[1]::text::bigint)::bigint
     from pg_stat_user_tables
 """
-_COPY_RUN = ""
+_COPY_RUN = """
+    insert into runs overriding user value
+    select copy.* from runs, generate_series(1, $2::integer) as number,
+        jsonb_populate_record(runs, jsonb_build_object('id', runs.id || '-' || number, 'request_id', null)) as copy
+    where runs.id = $1
+"""

@@ -1,19 +1,25 @@
 """Every call that reads, on a project of the usual size and on one ten times as large."""
 
+import contextlib
+import re
 import statistics
+import subprocess
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import httpx
+
 from benchmarks import measure, shapes
 from benchmarks.bench import Bench
-from benchmarks.measure import Sample
+from benchmarks.measure import BenchmarkError, Sample
 from benchmarks.report import Figure, Row, at_most, duration
-from benchmarks.tools.lakemill import Lakemill
+from benchmarks.tools.lakemill import PROGRAMS, Lakemill
 from lakemill.v1 import access_pb2, lake_pb2, projects_pb2, runs_pb2
 from lakemill.v1.lake_pb2_grpc import LakeServiceStub
 from lakemill.v1.projects_pb2 import GetLineageRequest, GetProjectRequest, ModelView
 from lakemill.v1.step_pb2 import TableName
+from lakemill_gateway.routes import PREFIX, ROUTES
 
 Calls = dict[str, Callable[[], object]]
 
@@ -26,6 +32,8 @@ def usual_project(bench: Bench) -> Iterator[Row]:
         mill.write(project.with_leaf_edited(1))
         mill.run("apply")
         yield from _timed(bench, mill, {**_project_calls(mill), **_other_calls(mill, run_id), **_commands(mill)})
+        with _gateway(mill) as client:
+            yield from _timed(bench, mill, _routes(mill, client, run_id))
 
 
 def huge_project(bench: Bench) -> Iterator[Row]:
@@ -105,3 +113,25 @@ def _commands(mill: Lakemill) -> Calls:
         "`lakemill lineage`": partial(mill.run, "lineage", "--project", name),
         "`lakemill contracts`": partial(mill.run, "contracts", name),
     }
+
+
+def _routes(mill: Lakemill, client: httpx.Client, run_id: str) -> Calls:
+    def get(path: str) -> None:
+        url = path.format(project=mill.folder.name, version=1, run_id=run_id)
+        client.get(url, params={"before": 1, "after": 2} if path.endswith("/compare") else {}).raise_for_status()
+
+    return {f"`GET {route.path}`": partial(get, route.path) for route in ROUTES if route.verb == "GET"}
+
+
+@contextlib.contextmanager
+def _gateway(mill: Lakemill) -> Iterator[httpx.Client]:
+    command = [str(PROGRAMS / "lakemill"), "ui", "--no-browser", "--port", "0"]
+    with subprocess.Popen(command, env=mill.env, stdout=subprocess.PIPE, text=True) as ui:
+        try:
+            if not (found := ui.stdout and re.search(r"(http://[^/]+).*token=(\S+)", ui.stdout.readline())):
+                raise BenchmarkError("`lakemill ui` printed no address")
+            headers = {"authorization": f"Bearer {found[2]}"}
+            with httpx.Client(base_url=found[1] + PREFIX, headers=headers, timeout=None, trust_env=False) as client:
+                yield client
+        finally:
+            ui.terminate()
