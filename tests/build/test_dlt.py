@@ -16,7 +16,9 @@ def test_each_dlt_load_is_processed_once(mill, tmp_path, monkeypatch):
     credentials.statements = [f"LOAD '{extension_file(name)}'" for name in ("postgres_scanner", "ducklake")]
     credentials.global_config = {"autoinstall_known_extensions": False}
     destination = dlt.destinations.ducklake(credentials)
-    pipeline = dlt.pipeline("events", pipelines_dir=str(tmp_path / "dlt"), destination=destination, dataset_name=f"{s}_raw")
+    pipeline = dlt.pipeline(
+        "events", pipelines_dir=str(tmp_path / "dlt"), destination=destination, dataset_name=f"{s}_raw"
+    )
     mill.write(
         {
             "events.sql": f"""-- @model:

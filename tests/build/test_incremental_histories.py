@@ -6,7 +6,10 @@ import pytest
 
 FAULT = "if((select broken from {s}.switch), error('planned fault'), true)"
 ROWS = f"select k1, k2, part, v, ts, load from {{s}}.raw where {FAULT}"
-NEWER = "{{% if is_incremental() %}} and (ts is null or ts >= (select coalesce(max(ts), 0) - 3 from {{{{ this }}}})) {{% endif %}}"
+NEWER = (
+    "{{% if is_incremental() %}} and (ts is null or ts >= (select coalesce(max(ts), 0) - 3 from {{{{ this }}}}))"
+    "{{% endif %}}"
+)
 EVENTS = f"select * from {{s}}.events where {FAULT}"
 KEY = "unique_key: [k1, k2]"
 WATERMARK = "watermark: ts, lookback: 3"
@@ -33,7 +36,8 @@ class History:
         self.lake, self.schema, self.random = lake, schema, random.Random(seed)
         self.clock, self.load, self.unfinished = 10, 0, []
         self.run(
-            "create schema {s}; create table {s}.switch as select false as broken; create table {s}.finished (load int);"
+            "create schema {s}; create table {s}.switch as select false as broken;"
+            "create table {s}.finished (load int);"
             "create table {s}.raw (k1 int, k2 varchar, part int, v int, ts int, load int);"
             "create table {s}.changed (k1 int, k2 varchar); create table {s}.events (id int, load int)"
         )

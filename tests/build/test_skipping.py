@@ -25,7 +25,9 @@ def test_skipping_equals_force(mill, seed):
             lake.execute(rng.choice([f"update {s}.{model} set n = -1", f"delete from {s}.{model}"]))
 
     def contents():
-        return lake.execute(" union all ".join(f"select '{m}', n from {s}.{m}" for m in models) + " order by 1").fetchall()
+        return lake.execute(
+            " union all ".join(f"select '{m}', n from {s}.{m}" for m in models) + " order by 1"
+        ).fetchall()
 
     edits = [
         lambda: rewrite(rng.choice(models)),

@@ -13,6 +13,7 @@ from click.testing import CliRunner
 
 from lakemill.channels import Endpoint
 from lakemill_cli.main import lakemill
+from lakemill_common.lake_settings import extension_file
 from tests.support.stack import LAKEMILL, Stack
 
 
@@ -97,5 +98,7 @@ def open_lake(attach_sql: str) -> duckdb.DuckDBPyConnection:
     """As a user would, from what `lakemill attach` printed. DuckDB may download nothing."""
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     connection.execute("SET TimeZone = 'UTC'")
+    for name in ("postgres_scanner", "ducklake"):
+        connection.execute(f"LOAD '{extension_file(name)}'")
     connection.execute(attach_sql)
     return connection

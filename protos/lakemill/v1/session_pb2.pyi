@@ -36,13 +36,15 @@ class _FaultKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FaultKind.V
     FAULT_KIND_MEMORY: _FaultKind.ValueType  # 2
     FAULT_KIND_SPILL: _FaultKind.ValueType  # 3
     FAULT_KIND_KILLED: _FaultKind.ValueType  # 4
-    """The process is gone."""
+    """The process was killed, or its runner is gone."""
     FAULT_KIND_REPLAY: _FaultKind.ValueType  # 5
     """The transaction did not commit, and may well do so when it is run again."""
     FAULT_KIND_PASSING: _FaultKind.ValueType  # 6
     """Postgres or the storage. A commit may or may not have happened."""
     FAULT_KIND_FENCED: _FaultKind.ValueType  # 7
     """A later attempt has taken the slot."""
+    FAULT_KIND_CRASHED: _FaultKind.ValueType  # 8
+    """The process ended by itself."""
 
 class FaultKind(_FaultKind, metaclass=_FaultKindEnumTypeWrapper): ...
 
@@ -52,13 +54,15 @@ FAULT_KIND_USER: FaultKind.ValueType  # 1
 FAULT_KIND_MEMORY: FaultKind.ValueType  # 2
 FAULT_KIND_SPILL: FaultKind.ValueType  # 3
 FAULT_KIND_KILLED: FaultKind.ValueType  # 4
-"""The process is gone."""
+"""The process was killed, or its runner is gone."""
 FAULT_KIND_REPLAY: FaultKind.ValueType  # 5
 """The transaction did not commit, and may well do so when it is run again."""
 FAULT_KIND_PASSING: FaultKind.ValueType  # 6
 """Postgres or the storage. A commit may or may not have happened."""
 FAULT_KIND_FENCED: FaultKind.ValueType  # 7
 """A later attempt has taken the slot."""
+FAULT_KIND_CRASHED: FaultKind.ValueType  # 8
+"""The process ended by itself."""
 Global___FaultKind: _TypeAlias = FaultKind  # noqa: Y015
 
 @_typing.final
@@ -552,21 +556,21 @@ Global___Restore: _TypeAlias = Restore  # noqa: Y015
 class Drop(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    TARGETS_FIELD_NUMBER: _builtins.int
-    WITH_SCHEMAS_FIELD_NUMBER: _builtins.int
-    with_schemas: _builtins.bool
-    """Also drop the schemas that this leaves empty."""
+    OBJECTS_FIELD_NUMBER: _builtins.int
+    SCHEMAS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def targets(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]: ...
+    def objects(self) -> _containers.RepeatedCompositeFieldContainer[Global___LakeObject]: ...
+    @_builtins.property
+    def schemas(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
-        targets: _abc.Iterable[_step_pb2.TableName] | None = ...,
-        with_schemas: _builtins.bool = ...,
+        objects: _abc.Iterable[Global___LakeObject] | None = ...,
+        schemas: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["targets", b"targets", "with_schemas", b"with_schemas"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["objects", b"objects", "schemas", b"schemas"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -371,6 +371,8 @@ class Seed(_message.Message):
     DELIMITER_FIELD_NUMBER: _builtins.int
     DATE_FORMAT_FIELD_NUMBER: _builtins.int
     ISO_DATES_ONLY_FIELD_NUMBER: _builtins.int
+    NULL_VALUES_FIELD_NUMBER: _builtins.int
+    NARROW_TYPES_FIELD_NUMBER: _builtins.int
     csv: _builtins.bytes
     delimiter: _builtins.str
     """Empty to detect."""
@@ -378,8 +380,14 @@ class Seed(_message.Message):
     """A strptime format for dates. Empty to detect, refusing what is ambiguous."""
     iso_dates_only: _builtins.bool
     """Dates in any other spelling stay text."""
+    narrow_types: _builtins.bool
+    """Whole numbers are INTEGER where they fit, as is a column with no values, and times of day stay text."""
     @_builtins.property
     def column_types(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def null_values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Whole values that mean NULL in any column."""
+
     def __init__(
         self,
         *,
@@ -388,10 +396,12 @@ class Seed(_message.Message):
         delimiter: _builtins.str = ...,
         date_format: _builtins.str = ...,
         iso_dates_only: _builtins.bool = ...,
+        null_values: _abc.Iterable[_builtins.str] | None = ...,
+        narrow_types: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column_types", b"column_types", "csv", b"csv", "date_format", b"date_format", "delimiter", b"delimiter", "iso_dates_only", b"iso_dates_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column_types", b"column_types", "csv", b"csv", "date_format", b"date_format", "delimiter", b"delimiter", "iso_dates_only", b"iso_dates_only", "narrow_types", b"narrow_types", "null_values", b"null_values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

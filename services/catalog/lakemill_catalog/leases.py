@@ -19,7 +19,7 @@ async def claim_run(connection: Connection, runner: Runner, lease_seconds: float
         """
         update runs set state = 'running', attempt = attempt + 1, runner = $1, last_report = 0,
             revision = revision + 1, start_time = coalesce(start_time, now()), lease_until = now() + $3 * interval '1s'
-        where state = 'queued' and id = (
+        where state = 'queued' and exists (select from runners where id = $1) and id = (
             select id from runs waiting where state = 'queued' and profile = any($2) and not_before <= now()
             and not exists (
                 select from runs other where other.state in ('queued', 'running') and other.slot = waiting.slot

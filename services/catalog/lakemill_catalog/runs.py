@@ -140,8 +140,10 @@ async def reported_steps(
 
 def step_result(row: Row, run_state: str) -> StepResult:
     result = StepResult.FromString(row["result"])
-    cut_short = run_state not in OPEN_STATES and row["state"] not in ENDED_STEP_STATES
-    result.state = runs_pb2.STEP_STATE_CANCELLED if cut_short else number(StepState, row["state"])
+    result.state = number(StepState, row["state"])
+    if run_state not in OPEN_STATES and row["state"] not in ENDED_STEP_STATES:
+        result.state, result.reason = runs_pb2.STEP_STATE_CANCELLED, "the run ended before it was committed"
+        result.ClearField("rows")
     if row["lake_snapshot"] is not None:
         result.lake_snapshot = row["lake_snapshot"]
     return result

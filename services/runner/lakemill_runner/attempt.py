@@ -38,7 +38,7 @@ class Attempt:
     async def run(self) -> None:
         job, run = self.job, self.job.assignment.run
         context = telemetry.context_from({"traceparent": job.assignment.traceparent})
-        attributes = {**job.span_attributes(), "lakemill.attempt": run.attempt, "lakemill.profile": run.compute_profile}
+        attributes = {**job.span_attributes(), "lakemill.attempt": run.attempt}
         with telemetry.tracer.start_as_current_span("run", context, attributes=attributes) as span:
             ending = await self._ending()
             outcome = word(runs.RunState, ending.state)

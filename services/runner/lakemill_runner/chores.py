@@ -1,39 +1,43 @@
 """The runs that build nothing: prune, rollback and maintain."""
 
+import graphlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from lakemill.tables import Table
+from lakemill.tables import Table, fold
 from lakemill.v1 import runs_pb2 as runs
 from lakemill.v1.session_pb2 import Compact, Drop, Restore, Sweep
 from lakemill.v1.workers_pb2 import BuildRecord, Commit
 from lakemill_runner.build.staleness import LakeView, owns
 from lakemill_runner.faults import refusal
 from lakemill_runner.job import Job
-from lakemill_runner.names import FAILURES_SCHEMA, failures_prefix
+from lakemill_runner.names import FAILURES_SCHEMA, failures_prefix, loads_table
 from lakemill_runner.results import fill_in, started
 from lakemill_runner.sessions import Session
 
 
 async def prune(job: Job, session: Session) -> None:
-    run, doomed = job.assignment.run, [Table.of(name) for name in job.assignment.drop]
-    if not doomed:
+    run = job.assignment.run
+    if not job.assignment.drop:
         return
     transaction = await job.begin(session)
-    lake, commit = LakeView(transaction.lake, job.records), Commit(dropped=job.assignment.drop)
-    for table in doomed:
+    lake, commit = LakeView(transaction.lake, job.records), Commit()
+    left = dict(lake.objects)
+    for table in _readers_first(job):
         result = started(str(table), session, table)
-        if owns(job.records.get(table), lake.objects.get(table)):
-            drop = Drop(targets=[table.message], with_schemas=bool(run.environment))
-            await _stage(job, session, result, "dropped", drop=drop)
+        commit.dropped.append(table.message)
+        if owns(job.records.get(table), left.get(table)):
+            objects = [left.pop(each) for each in (table, loads_table(table)) if each in left]
+            await _stage(job, session, result, "dropped", drop=Drop(objects=objects))
             commit.steps.append(result.model)
         else:
             result.state, result.reason = runs.STEP_STATE_UNCHANGED, "left alone: the project's own table is gone"
             job.reporter.steps([result])
     if run.environment:
         prefix = failures_prefix(run.project, run.environment)
-        failures = [t.message for t in lake.objects if t.schema == FAILURES_SCHEMA and t.name.startswith(prefix)]
-        await session.call(drop=Drop(targets=failures))
+        failures = [each for each in left.values() if each.schema == FAILURES_SCHEMA and each.name.startswith(prefix)]
+        emptied = {fold(name.schema) for name in commit.dropped} - {fold(table.schema) for table in left}
+        await session.call(drop=Drop(objects=failures, schemas=emptied))
     await transaction.commit(commit)
 
 
@@ -88,6 +92,12 @@ async def _stage(job: Job, session: Session, result: runs.StepResult, reason: st
     result.state, result.reason = runs.STEP_STATE_STAGED, reason
     job.reporter.steps([result])
     return outcome.wrote
+
+
+def _readers_first(job: Job) -> list[Table]:
+    """The tables to drop, in an order whose reverse can restore them."""
+    reads = {table: set(map(Table.of, job.records[table].inputs)) for table in map(Table.of, job.assignment.drop)}
+    return [table for table in graphlib.TopologicalSorter(reads).static_order() if table in reads][::-1]
 
 
 def _writes(commits: list[Commit]) -> list[tuple[int, BuildRecord]]:

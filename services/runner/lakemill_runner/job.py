@@ -4,6 +4,8 @@ import asyncio
 import time
 from dataclasses import dataclass, field
 
+from opentelemetry.trace import StatusCode
+
 from lakemill.tables import Table
 from lakemill.v1.session_pb2 import (
     FAULT_KIND_PASSING,
@@ -48,6 +50,7 @@ class Job:
             "lakemill.environment": run.environment,
             "lakemill.version": run.version,
             "lakemill.run": run.id,
+            "lakemill.profile": run.compute_profile,
         }
 
     def opening(self, profile: str = "", python: bool = False) -> OpenSession:
@@ -93,7 +96,7 @@ class Transaction:
         if self.session.is_usable:
             await self.session.call(abandon=Abandon())
 
-    async def commit(self, commit: Commit) -> int:
+    async def commit(self, commit: Commit, rows: int = 0) -> int:
         """Raises a fault of the kind REPLAY if it surely did not happen, and PASSING if it may have."""
         assignment = self.job.assignment
         commit.run_id, commit.attempt, commit.slot = assignment.run.id, assignment.run.attempt, assignment.slot
@@ -101,22 +104,28 @@ class Transaction:
         await self.job.reporter.flush()
         if self.seconds_left <= 0:
             raise FaultError.of(FAULT_KIND_PASSING, "the transaction outlasted LAKEMILL_TRANSACTION_TIME")
-        committing = asyncio.create_task(self._commit(commit))
+        committing = asyncio.create_task(self._commit(commit, rows))
         try:
             return await asyncio.shield(committing)
         except asyncio.CancelledError:
             await committing  # Stopping it now would leave its outcome unknown.
             raise
 
-    async def _commit(self, commit: Commit) -> int:
+    async def _commit(self, commit: Commit, rows: int) -> int:
         job = self.job
-        with tracer.start_as_current_span("commit", attributes=job.span_attributes()) as span:
+        attributes = {**job.span_attributes(), "lakemill.steps": len(commit.steps), "lakemill.rows": rows}
+        # Errors may quote rows, so spans get only the outcome.
+        with tracer.start_span(
+            "commit", attributes=attributes, record_exception=False, set_status_on_exception=False
+        ) as span:
             try:
                 snapshot = (await self.session.call(commit=commit)).snapshot
             except FaultError as error:
                 error.fault.kind = error.kind if error.kind == FAULT_KIND_REPLAY else FAULT_KIND_PASSING
+                span.set_attribute("lakemill.outcome", "conflict" if error.kind == FAULT_KIND_REPLAY else "unknown")
+                span.set_status(StatusCode.ERROR)
                 raise
-            span.set_attributes({"lakemill.steps": len(commit.steps), "lakemill.snapshot": snapshot})
+            span.set_attributes({"lakemill.outcome": "committed", "lakemill.snapshot": snapshot})
         job.reporter.next.commits.append(_stamped(commit, snapshot))
         job.reporter.log("info", f"committed {len(commit.steps)} steps as lake snapshot {snapshot}")
         job.records.update((Table.of(record.target), record) for record in commit.records)

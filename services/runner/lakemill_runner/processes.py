@@ -16,8 +16,8 @@ from pathlib import Path
 import psutil
 
 from lakemill.v1.session_pb2 import (
+    FAULT_KIND_CRASHED,
     FAULT_KIND_KILLED,
-    FAULT_KIND_USER,
     LeaseSessionRequest,
     LeaseSessionResponse,
 )
@@ -74,11 +74,11 @@ class SessionProcess:
             return LeaseSessionResponse.FromString(await self.reader.readexactly(length))
         except (asyncio.IncompleteReadError, ConnectionError):
             status = await self.process.wait()
-        # SIGKILL is how the kernel ends a process when memory runs out. Any other end would only happen again.
+        # SIGKILL is how the kernel ends a process when memory runs out.
         if status == -9:
             raise FaultError.of(FAULT_KIND_KILLED, "the session was killed, most likely for want of memory")
         how = f"signal {-status}" if status < 0 else f"exit status {status}"
-        raise FaultError.of(FAULT_KIND_USER, f"the session crashed ({how})")
+        raise FaultError.of(FAULT_KIND_CRASHED, f"the session crashed ({how})")
 
     async def stop(self) -> None:
         # The whole group, with whatever a Python model started.

@@ -12,5 +12,7 @@ async def hand_back_lapsed(database: Database, settings: CatalogSettings) -> Non
         ):
             run = await runs.get(connection, lapsed["id"])
             await leases.hand_back(connection, run, f"the runner {lapsed['runner']} stopped answering", settings)
+            # A frozen runner's long poll is still open, and must not claim again until the runner is heard from.
+            await connection.execute("delete from runners where id = $1", lapsed["runner"])
             metrics.lost_leases.add(1, {"lakemill.profile": run["profile"]})
         await metrics.count_queue(connection, settings.known_profiles)

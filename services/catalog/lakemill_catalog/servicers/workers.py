@@ -30,6 +30,8 @@ class WorkerService(WorkerServiceServicer):
 
     async def ClaimRun(self, request: pb.ClaimRunRequest, context: Context) -> pb.ClaimRunResponse:
         deadline = time.monotonic() + request.wait_seconds
+        async with self._database.connection() as connection:
+            await runners.announce(connection, request.runner)
         with self._signals.watch(signals.QUEUE) as waiter:
             while True:
                 async with self._database.transaction() as connection:

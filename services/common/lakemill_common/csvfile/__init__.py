@@ -12,7 +12,7 @@ from pathlib import Path
 import duckdb
 
 from lakemill.errors import LakemillError, Reason
-from lakemill.tables import fold, identifier
+from lakemill.tables import fold, identifier, literal
 from lakemill.v1.step_pb2 import Column, Seed
 from lakemill_common.csvfile import layout, spellings
 from lakemill_common.csvfile.options import CsvOptions
@@ -37,6 +37,9 @@ def select_csv(path: Path, options: CsvOptions, *, trust_sample: bool = False) -
     """
     found = layout.find(path, options)
     rows = found.rows_sql(path) if trust_sample and found.is_plain else found.tidy_rows_sql(path)
+    if options.null_values:
+        nulls = ", ".join(map(literal, options.null_values))
+        rows = f"(SELECT CASE WHEN COLUMNS(*) NOT IN ({nulls}) THEN COLUMNS(*) END FROM {rows})"
     declared = {fold(name): kind for name, kind in options.column_types.items()}
     if unknown := declared.keys() - {fold(name) for name in found.names}:
         raise LakemillError(Reason.BAD_FILE, f"a type is given for {min(unknown)!r}, which is not in the header")
@@ -59,7 +62,14 @@ def select_seed(seed: Seed, folder: Path) -> Reading:
     """Writes the seed into `folder`, where the query expects it."""
     path = folder / "seed.csv"
     path.write_bytes(seed.csv)
-    options = CsvOptions(seed.column_types, seed.delimiter, seed.date_format, iso_dates_only=seed.iso_dates_only)
+    options = CsvOptions(
+        seed.column_types,
+        seed.delimiter,
+        seed.date_format,
+        iso_dates_only=seed.iso_dates_only,
+        null_values=seed.null_values,
+        narrow_types=seed.narrow_types,
+    )
     return select_csv(path, options)
 
 

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 
@@ -13,5 +13,8 @@ class CsvOptions:
     encoding: str = ""
     # Dates in other spellings stay text.
     iso_dates_only: bool = False
+    null_values: Sequence[str] = ()
+    # INTEGER where it fits or there are no values, and no TIME.
+    narrow_types: bool = False
     # Columns to leave as text if the file has them, by folded name.
     text_columns: frozenset[str] = frozenset()

@@ -87,12 +87,13 @@ def _spellings(options: CsvOptions, delimiter: str) -> list[Spelling]:
     return [
         *given,
         Spelling("BOOLEAN", "(?i:true|false)", "lower(trim(@)) = 'true'"),
+        *([_plain("INTEGER", _WHOLE)] if options.narrow_types else []),
         _plain("BIGINT", _WHOLE),
         *numbers,
         _plain("DATE", _ISO_DAY),
         _plain("TIMESTAMP", f"{_ISO_DAY}([ T]{_CLOCK})?"),
         _plain("TIMESTAMPTZ", rf"{_ISO_DAY}[ T]{_CLOCK}(Z|[-+]\d\d(:?\d\d)?)"),
-        _plain("TIME", r"\d\d:\d\d:\d\d(\.\d{1,6})?"),
+        *([] if options.narrow_types else [_plain("TIME", r"\d\d:\d\d:\d\d(\.\d{1,6})?")]),
         *others,
     ]
 
@@ -115,6 +116,8 @@ class TextColumn:
         target = str(duckdb.sqltype(declared)) if declared else None
         if target == "VARCHAR" or (not target and fold(self.name) in options.text_columns):
             return self.text
+        if options.narrow_types and not target and not self._first("true"):
+            return "NULL::INTEGER"
         spelling = self._choose(_spellings(options, delimiter), None if target else warnings)
         if not spelling:
             return f"CAST(nullif(trim({self.text}), '') AS {target})" if target else self.text

@@ -48,7 +48,7 @@ class Group:
             steps=[each.step.model for each in staged if each.wrote],
             records=[record for each in staged for record in each.records],
         )
-        snapshot = await self.transaction.commit(commit)
+        snapshot = await self.transaction.commit(commit, sum(each.result.rows for each in staged))
         for each in staged:
             if not each.wrote:
                 self.report_unchanged(each)

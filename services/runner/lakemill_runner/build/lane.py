@@ -82,8 +82,13 @@ class Lane:
     def _expected_seconds(self, step: Step, group: Group) -> float:
         if step.materialization == MATERIALIZATION_VIEW and not step.tests:
             return 0.0
+        if seconds := self._progress.seconds_last_time(step):
+            return seconds
+        # Its cost is unknown, and other lanes may need the views that are staged: one early commit frees them.
+        if self._is_shared and all(each.step.materialization == MATERIALIZATION_VIEW for each in group.staged.values()):
+            return 0.0 if step.materialization == MATERIALIZATION_VIEW else _LONG_SECONDS
         size = sum(group.lake.trail(Table.of(name)).bytes for name in step.inputs)
-        return self._progress.seconds_last_time(step) or size / _BYTES_PER_SECOND
+        return size / _BYTES_PER_SECOND
 
     async def _is_wanted(self) -> bool:
         if not self._is_helper or self._group:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from lakemill.tables import Table
 from lakemill.v1 import runs_pb2 as runs
-from lakemill.v1.session_pb2 import FAULT_KIND_KILLED, FAULT_KIND_MEMORY, FAULT_KIND_REPLAY, Fault
+from lakemill.v1.session_pb2 import FAULT_KIND_CRASHED, FAULT_KIND_KILLED, FAULT_KIND_MEMORY, FAULT_KIND_REPLAY, Fault
 from lakemill.v1.step_pb2 import Step
 from lakemill_runner import results
 from lakemill_runner.build.walk import Walk, longest_path_first
@@ -17,7 +17,7 @@ from lakemill_runner.job import Job
 # More sessions slow small models down, so others join in only once a step has run this long.
 SLOW_SECONDS = 0.25
 # A kill may have had nothing to do with the step, so even one thread gets a few tries.
-_TRIES_AT_ONE_THREAD = {FAULT_KIND_KILLED: 3, FAULT_KIND_MEMORY: 1, FAULT_KIND_REPLAY: 2}
+_TRIES_AT_ONE_THREAD = {FAULT_KIND_KILLED: 3, FAULT_KIND_CRASHED: 2, FAULT_KIND_MEMORY: 1, FAULT_KIND_REPLAY: 2}
 
 
 class Progress:
@@ -72,7 +72,8 @@ class Progress:
     def may_retry(self, step: Step, fault: Fault) -> bool:
         """Fewer threads need less memory."""
         threads = fault.limits.threads
-        if fault.kind not in _TRIES_AT_ONE_THREAD:
+        # DuckDB can crash when Postgres goes away. Python that crashes would only do so again.
+        if fault.kind not in _TRIES_AT_ONE_THREAD or (fault.kind == FAULT_KIND_CRASHED and step.HasField("python")):
             return False
         if threads <= 1 or fault.kind == FAULT_KIND_REPLAY:
             self._tries_at_one_thread[step.model] += 1

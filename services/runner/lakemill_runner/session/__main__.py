@@ -62,8 +62,8 @@ def _open_lake(settings: LakeSettings, scratch: Path) -> WritableLake:
     while True:
         try:
             return WritableLake.open(connection, settings)
-        except duckdb.Error:
-            if time.monotonic() > deadline:
+        except duckdb.Error as error:
+            if time.monotonic() > deadline or "authentication failed" in str(error):
                 raise
             time.sleep(0.05)
 

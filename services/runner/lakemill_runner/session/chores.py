@@ -1,6 +1,6 @@
 """Work on the lake other than building: restoring, dropping, compacting and sweeping."""
 
-from lakemill.tables import RESERVED_PREFIX, Table, fold, identifier
+from lakemill.tables import RESERVED_PREFIX, Table, identifier
 from lakemill.v1.session_pb2 import Compact, Drop, Restore, Sweep
 from lakemill_runner.names import epoch_of, lease_table, loads_table
 from lakemill_runner.session import ducklake
@@ -28,15 +28,9 @@ def restore(work: Work, request: Restore) -> None:
 
 
 def drop(work: Work, request: Drop) -> None:
-    targets = {Table.of(name) for name in request.targets}
-    doomed = _with_loads(targets)
-    in_use = set()
-    for each in work.lake.state(work.lake.current_snapshot()).objects:
-        if Table(each.schema, each.name) in doomed:
-            work.drop(each)
-        else:
-            in_use.add(fold(each.schema))
-    for schema in {fold(target.schema) for target in targets} - in_use if request.with_schemas else ():
+    for each in request.objects:
+        work.drop(each)
+    for schema in request.schemas:
         work.run(f"DROP SCHEMA IF EXISTS {identifier(schema)}")
 
 
@@ -52,7 +46,7 @@ def sweep(work: Work, request: Sweep) -> None:
     keep_from = lake.oldest_needed(request.retention_seconds)
     if upkeep.HasField("keep_after_snapshot"):
         keep_from = min(keep_from, upkeep.keep_after_snapshot)
-    for each in lake.state(lake.current_snapshot(), schema=RESERVED_PREFIX).objects:
+    for each in lake.own_tables(lake.current_snapshot()):
         epoch = epoch_of(each.schema, each.name)
         # A young one may belong to a slot that is newer than the list.
         if epoch and epoch.slot not in upkeep.slots and each.created <= keep_from:

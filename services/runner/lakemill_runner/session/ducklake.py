@@ -4,16 +4,18 @@ import base64
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 from datetime import datetime
+from pathlib import Path
 
 import duckdb
 
-from lakemill.tables import Table, identifier, literal
+from lakemill.tables import RESERVED_PREFIX, Table, identifier, literal
 from lakemill.v1.session_pb2 import LakeObject, LakeState
 from lakemill.v1.workers_pb2 import Commit
 from lakemill_common.lake import Lake
 from lakemill_common.lake_settings import ALIAS, LakeSettings
+from lakemill_runner.faults import refusal
 
 _AUTHOR = "lakemill"
 _CHANGE = re.compile(r"([a-z_]+):(\d+)")
@@ -35,6 +37,10 @@ class WritableLake(Lake):
         lake = cls(connection)
         if not lake.metadata("select 1 from ducklake_metadata where key = 'parquet_version'"):
             connection.execute(f"CALL {ALIAS}.set_option('parquet_version', 2)")  # A quarter faster on TPC-H.
+        if "://" not in settings.data and not Path(settings.data).is_dir():
+            if lake.metadata("select 1 from ducklake_data_file limit 1"):
+                raise refusal(f"the lake's files are in {settings.data}, which this runner does not have: mount it")
+            Path(settings.data).mkdir(parents=True, exist_ok=True)
         return lake
 
     def current_snapshot(self) -> int:
@@ -62,7 +68,7 @@ class WritableLake(Lake):
             commit.snapshot = snapshot
         return commits
 
-    def state(self, snapshot: int, changes_after: int | None = None, schema: str | None = None) -> LakeState:
+    def state(self, snapshot: int, changes_after: int | None = None, only: str = "true") -> LakeState:
         """The tables and views at a snapshot, and what changed them."""
         after = snapshot if changes_after is None else min(changes_after, snapshot)
         changes, complete_after = self._changes(after, snapshot) if after < snapshot else ({}, after)
@@ -78,7 +84,7 @@ class WritableLake(Lake):
             ) o
             join ducklake_schema s on s.schema_id = o.schema_id and {_alive("s", snapshot)}
             left join ducklake_table_stats z on z.table_id = o.id
-            {f"where s.schema_name = {literal(schema)}" if schema else ""}
+            where {only}
             """
         )
         state = LakeState(snapshot=snapshot, complete_after=complete_after)
@@ -89,9 +95,15 @@ class WritableLake(Lake):
             )
         return state
 
-    def find(self, tables: Iterable[Table], snapshot: int) -> dict[Table, LakeObject]:
-        wanted = set(tables)
-        return {t: each for each in self.state(snapshot).objects if (t := Table(each.schema, each.name)) in wanted}
+    def own_tables(self, snapshot: int) -> Sequence[LakeObject]:
+        return self.state(snapshot, only=f"s.schema_name = '{RESERVED_PREFIX}'").objects
+
+    def find(
+        self, tables: Collection[Table], snapshot: int, changes_after: int | None = None
+    ) -> dict[Table, LakeObject]:
+        names = ", ".join(f"lower({literal(table.name)})" for table in tables)
+        named = self.state(snapshot, changes_after, f"lower(o.name) in ({names})").objects
+        return {table: each for each in named if (table := Table(each.schema, each.name)) in tables}
 
     def view_sql(self, view: LakeObject, snapshot: int) -> str:
         """What follows the name in CREATE VIEW."""
@@ -114,12 +126,10 @@ class WritableLake(Lake):
 
     def last_written(self, table: Table) -> datetime | None:
         """When rows last arrived or changed. If that snapshot has expired: the oldest time that is still known."""
-        snapshot = self.current_snapshot()
-        state = self.state(snapshot, changes_after=0)
-        found = [each for each in state.objects if Table(each.schema, each.name) == table and not each.is_view]
-        if not found:
+        found = self.find([table], self.current_snapshot(), changes_after=0).get(table)
+        if not found or found.is_view:
             return None
-        last = max(found[0].created, *found[0].changes, 0)
+        last = max([found.created, *found.changes])
         [(time,)] = self.metadata(f"select min(snapshot_time) from ducklake_snapshot where snapshot_id >= {last}")
         return time  # type: ignore[no-any-return]
 

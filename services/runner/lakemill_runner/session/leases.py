@@ -17,7 +17,7 @@ def fence(work: Work, epoch: Epoch) -> int:
     while True:
         work.begin()
         snapshot = work.lake.current_snapshot()
-        held = _epochs(work.lake.state(snapshot, schema=RESERVED_PREFIX).objects, epoch)
+        held = _epochs(work.lake.own_tables(snapshot), epoch)
         if held == {epoch.number}:
             work.roll_back()
             return snapshot

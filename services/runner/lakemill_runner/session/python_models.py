@@ -27,6 +27,9 @@ class Config(dict[str, Any]):
     def __call__(self, **_settings: Any) -> None:
         """The planner has read this call from the syntax tree."""
 
+    def meta_get(self, key: str, default: Any = None) -> Any:
+        return self.get("meta", {}).get(key, default)
+
 
 class IsIncremental(int):
     """Works as `ctx.is_incremental` and as `ctx.is_incremental()`."""

@@ -1,0 +1,116 @@
+"""Faults at random moments, on 3 runners and 2 catalogs. `make chaos` raises their number."""
+
+import collections
+import contextlib
+import json
+import os
+import random
+import signal
+import threading
+import time
+
+import duckdb
+
+from tests.faults.cluster import running_cluster
+from tests.faults.counting import COUNTERS, WHOLE, assert_counted, write_counters
+
+FAULTS = int(os.environ.get("CHAOS_FAULTS", "7"))
+SEED = int(os.environ.get("CHAOS_SEED", "1"))
+RUNNERS = ["runner0", "runner1", "runner2"]
+
+
+class Reader(threading.Thread):
+    """A client that must always find whole tables."""
+
+    def __init__(self, mills):
+        super().__init__()
+        self.mills, self.lake = mills, mills[0].lake()
+        self.stopping, self.seen = threading.Event(), collections.Counter()
+
+    def run(self):
+        while not self.stopping.wait(0.1):
+            for mill in self.mills:
+                try:
+                    self.seen[self.lake.execute(f"select count(r) from {mill.schema}.whole").fetchone()[0]] += 1
+                except duckdb.Error as error:
+                    if isinstance(error, duckdb.CatalogException) or ".parquet" in str(error):
+                        self.seen[str(error)] += 1  # Other errors are those of a Postgres that is down.
+
+
+class Waiter:
+    """Keeps one `run --wait` going, and counts those that succeed."""
+
+    def __init__(self, mill, *options):
+        self.mill, self.options, self.process, self.runs = mill, options, None, 1
+
+    def poll(self, again=True):
+        if self.process and (self.process.poll() is not None or not again):
+            stdout, stderr = self.process.communicate(timeout=180)
+            if stdout:
+                run = json.loads(stdout)["run"]
+                assert (run["state"], {step["state"] for step in run["steps"]}) == ("succeeded", {"built"}), run
+            else:
+                assert self.process.returncode == 2, stderr  # It found no server, and queued nothing.
+            self.runs += bool(stdout)
+            self.process = None
+        if again and not self.process:
+            self.process = self.mill.process("run", self.mill.name, "--wait", "--format", "json", *self.options)
+
+
+def test_nothing_is_lost_or_doubled():
+    rng = random.Random(SEED)
+    with running_cluster(catalogs=2, GROUP_TIME="100ms", MAX_FAULTS=30) as cluster, contextlib.ExitStack() as cleanup:
+        for name in RUNNERS:
+            cluster.start(name, THREADS=2, SESSIONS=2)
+        mills = [cleanup.enter_context(contextlib.closing(cluster.mill())) for _ in range(3)]
+        cluster.wait_for_runners(mills[0], len(RUNNERS))
+        for mill in mills:
+            write_counters(mill, pause_ms=150)
+            mill.build()
+        waiters = [Waiter(mills[0]), Waiter(mills[1], "--threads", "2"), Waiter(mills[2], "--atomic")]
+        reader = Reader(mills)
+        reader.start()
+        cleanup.callback(reader.join)
+        cleanup.callback(reader.stopping.set)
+
+        def keep_running(seconds):
+            deadline = time.monotonic() + seconds
+            while time.monotonic() < deadline:
+                for waiter in waiters:
+                    waiter.poll()
+                time.sleep(0.05)
+
+        def restart(name):
+            cluster.kill(name)
+            cluster.start(name)
+
+        def freeze(name):
+            cluster.signal(name, signal.SIGSTOP)
+            keep_running(3)
+            cluster.signal(name, signal.SIGCONT)
+
+        def drain(name):
+            cluster.signal(name, signal.SIGTERM)
+            cluster.processes[name].wait(60)
+            cluster.start(name)
+
+        faults = [
+            lambda: cluster.kill_sessions(rng.choice(RUNNERS)),
+            lambda: restart(rng.choice(RUNNERS)),
+            lambda: restart(rng.choice(cluster.catalogs)),
+            lambda: restart("planner"),
+            lambda: freeze(rng.choice(RUNNERS)),
+            lambda: drain(rng.choice(RUNNERS)),
+            cluster.crash_postgres,
+        ]
+        for number in range(FAULTS):
+            if number % len(faults) == 0:
+                rng.shuffle(faults)
+            keep_running(rng.uniform(0.3, 2.5))
+            faults[number % len(faults)]()
+        for waiter in waiters:
+            waiter.poll(again=False)
+            assert_counted(waiter.mill, waiter.runs)
+        assert set(reader.seen) == {WHOLE}
+        runs = sum(waiter.runs for waiter in waiters)
+        print(f"{FAULTS} faults, {runs} runs, {runs * len(COUNTERS)} appends, {reader.seen[WHOLE]} reads")

@@ -1,0 +1,188 @@
+"""Each fault at its worst moment. A lock on the lake's snapshot table holds a commit at a known point."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import subprocess
+
+import asyncpg
+import pytest
+
+from tests.faults.cluster import is_running, running_cluster
+from tests.faults.counting import assert_counted, write_counters
+from tests.support.waiting import wait_until
+
+ENDLESS = "-- @model: {materialized: table}\nselect max(hash(range)) as h from range(1000000000000)"
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with running_cluster(MAX_FAULTS=4) as cluster:
+        cluster.start("runner0")
+        yield cluster
+
+
+@pytest.fixture
+def mill(cluster):
+    """The counters stand at 1."""
+    with contextlib.closing(cluster.mill()) as mill:
+        cluster.wait_for_runners(mill, 1)
+        write_counters(mill)
+        mill.build()
+        yield mill
+
+
+@contextlib.contextmanager
+def build_held_in_its_commit(cluster, mill):
+    """Gives the waiting CLI. The commit goes on when the block ends."""
+    with asyncio.Runner() as loop:
+        holder = loop.run(asyncpg.connect(cluster.lake_url))
+        try:
+            loop.run(holder.execute("begin; lock ducklake_snapshot in exclusive mode"))
+            build = mill.process("build", "--format", "json")
+            wait_until(lambda: loop.run(holder.fetch("select from pg_locks where not granted")))
+            yield build
+        finally:
+            holder.terminate()
+
+
+def outcome(build):
+    stdout, stderr = build.communicate(timeout=90)
+    assert stdout, stderr
+    return json.loads(stdout)["run"]
+
+
+def assert_built_once(build, mill):
+    run = outcome(build)
+    assert (run["state"], {step["state"] for step in run["steps"]}) == ("succeeded", {"built"}), run
+    assert_counted(mill, 2)
+    return run
+
+
+def wait_for_step(mill, model):
+    def is_running_it():
+        runs = mill.json("runs", mill.name)["runs"]
+        steps = mill.json("show", runs[0]["id"], exit=None)["run"]["steps"]
+        return any((step["model"], step["state"]) == (model, "running") for step in steps) and runs[0]["id"]
+
+    return wait_until(is_running_it)
+
+
+def test_a_session_killed_during_its_commit(cluster, mill):
+    with build_held_in_its_commit(cluster, mill) as build:
+        cluster.kill_sessions("runner0")
+    assert assert_built_once(build, mill)["attempt"] == 2
+
+
+def test_a_runner_killed_between_a_commit_and_its_report(cluster, mill):
+    lake = mill.lake()
+    with build_held_in_its_commit(cluster, mill) as build:
+        cluster.signal("runner0", signal.SIGSTOP)
+    wait_until(lambda: lake.execute(f"from {mill.schema}.count2 where n = 2").fetchall())
+    sessions = cluster.sessions("runner0")
+    cluster.kill("runner0")
+    wait_until(lambda: not any(map(is_running, sessions)))
+    cluster.start("runner0")
+    run = assert_built_once(build, mill)
+    steps = mill.json("show", run["id"], "--sql")["run"]["steps"]
+    assert run["attempt"] == 2
+    assert all(step["statements"] for step in steps)
+
+
+def test_a_catalog_killed_between_a_commit_and_its_report(cluster, mill):
+    with build_held_in_its_commit(cluster, mill) as build:
+        cluster.kill("catalog0")
+    cluster.start("catalog0")
+    assert_built_once(build, mill)
+
+
+def test_postgres_killed_during_a_commit(cluster, mill):
+    with build_held_in_its_commit(cluster, mill) as build:
+        cluster.crash_postgres()
+    assert_built_once(build, mill)
+
+
+def test_a_frozen_session_cannot_commit_after_its_successor(cluster, mill):
+    with build_held_in_its_commit(cluster, mill) as build:
+        frozen = cluster.sessions("runner0")
+        for process in frozen:
+            process.suspend()
+        cluster.signal("runner0", signal.SIGSTOP)
+        # Ending its Postgres transaction leaves DuckLake to try that commit again when it wakes.
+        cluster.postgres.execute("select pg_cancel_backend(pid) from pg_locks where not granted")
+    try:
+        cluster.start("runner1")
+        assert assert_built_once(build, mill)["attempt"] == 2
+    finally:
+        for process in frozen:
+            process.resume()
+        cluster.signal("runner0", signal.SIGCONT)
+        cluster.signal("runner1", signal.SIGTERM)
+    assert cluster.processes["runner1"].wait(30) == 0
+    mill.build()
+    assert_counted(mill, 3)
+
+
+def test_a_stopping_runner_commits_its_step_and_hands_the_run_back(cluster, mill):
+    write_counters(mill, pause_ms=700)
+    build = mill.process("build", "--format", "json")
+    run_id = wait_for_step(mill, "count0")
+    cluster.signal("runner0", signal.SIGTERM)
+    assert cluster.processes["runner0"].wait(30) == 0
+    waiting = mill.json("show", run_id, exit=None)["run"]
+    assert (waiting["state"], waiting["steps"][1]["state"], waiting["steps"][3]["state"]) == (
+        "queued",
+        "built",
+        "pending",
+    )
+    assert "a runner that serves" in waiting["waiting_for"]
+    cluster.start("runner0")
+    assert_built_once(build, mill)
+
+
+def test_a_killed_step_is_retried_and_says_so(cluster, mill):
+    write_counters(mill, pause_ms=400)
+    build = mill.process("build", "--format", "json")
+    wait_for_step(mill, "count1")
+    cluster.kill_sessions("runner0")
+    run = assert_built_once(build, mill)
+    assert run["attempt"] == 1
+    assert any("retried" in note for step in run["steps"] for note in step["notes"])
+
+
+def test_cancel_and_a_time_limit_stop_a_running_statement(cluster, mill):
+    mill.write({"endless.sql": ENDLESS})
+    build = mill.process("build", "--format", "json", "--select", "endless")
+    run_id = wait_for_step(mill, "endless")
+    busy = cluster.sessions("runner0")
+    mill.cli("cancel", run_id)
+    run = outcome(build)
+    assert (run["state"], run["steps"][0]["state"]) == ("cancelled", "cancelled")
+    wait_until(lambda: not all(map(is_running, busy)))
+    assert "limit" in mill.json("build", "--timeout", "0.5s", "--select", "endless", exit=1)["run"]["error"]
+
+
+@contextlib.contextmanager
+def tiny_disk(folder):
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", folder], capture_output=True).returncode:
+        pytest.skip("mounting a small disk takes privileges")
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def test_a_full_disk_fails_the_run_and_loses_nothing(cluster, mill):
+    folder = cluster.home / "data" / mill.schema / "extra"
+    folder.mkdir()
+    mill.write({"extra.sql": "-- @model: {materialized: table, depends_on: [count2]}\nselect 1 as n"})
+    with tiny_disk(folder):
+        (folder / "filler").write_bytes(os.urandom(2**20))
+        run = mill.json("build", exit=1)["run"]
+        assert "No space left" in run["error"]
+        assert_counted(mill, 1)
+        (folder / "filler").unlink()
+        mill.cli("retry", run["id"], "--wait")
+        assert_counted(mill, 2)
