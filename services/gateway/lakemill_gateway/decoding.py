@@ -11,6 +11,9 @@ from lakemill.errors import LakemillError, Reason
 from lakemill.jsonform import from_json
 from lakemill_gateway.routes import Route
 
+# An error quotes the value that it refuses, which may be of any length.
+_MAX_MESSAGE = 1000
+
 
 def decode(route: Route, path: Mapping[str, str], query: QueryParams, body: bytes) -> Any:
     try:
@@ -27,13 +30,8 @@ def decode(route: Route, path: Mapping[str, str], query: QueryParams, body: byte
     except RecursionError as error:
         raise LakemillError(Reason.INVALID_ARGUMENT, "the body is nested too deeply") from error
     except ValueError as error:
-        raise LakemillError(Reason.INVALID_ARGUMENT, _printable(str(error))) from error
+        raise LakemillError(Reason.INVALID_ARGUMENT, str(error)[:_MAX_MESSAGE]) from error
     return request
-
-
-def _printable(message: str) -> str:
-    """Short, and without the lone surrogates that JSON can bring and UTF-8 cannot hold."""
-    return message[:1000].encode(errors="replace").decode()
 
 
 def _from_query(route: Route, query: QueryParams) -> dict[str, Any]:
@@ -50,6 +48,8 @@ def _from_query(route: Route, query: QueryParams) -> dict[str, Any]:
 def _from_body(body: bytes) -> dict[str, Any]:
     try:
         given = json.loads(body or b"{}")
+        # Refuses half of a surrogate pair, which JSON can spell and no message can hold.
+        json.dumps(given, ensure_ascii=False).encode()
     except ValueError as error:
         raise ValueError(f"the body is not JSON: {error}") from error
     if not isinstance(given, dict):

@@ -28,6 +28,7 @@ export async function request(method, path, { body, signal } = {}) {
   // A proxy's own error page is not JSON.
   const unexplained = { error: { reason: "UNAVAILABLE", message: `The server answered ${response.status}.` } };
   const error = new ApiError((await response.json().catch(() => unexplained)).error);
+  signal?.throwIfAborted();
   if (response.status === 401) dispatchEvent(new CustomEvent("refused", { detail: error }));
   throw error;
 }

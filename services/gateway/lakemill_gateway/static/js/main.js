@@ -9,7 +9,7 @@ import { ProjectPage } from "./project/page.js";
 import { AllRuns } from "./run/list.js";
 import { RunPage } from "./run/page.js";
 import { SignIn } from "./signin.js";
-import { html, render, useLayoutEffect, useState } from "./view.js";
+import { html, render, useErrorBoundary, useLayoutEffect, useState } from "./view.js";
 
 const THEME_KEY = "lakemill-theme";
 
@@ -25,6 +25,8 @@ function App() {
 }
 
 function Page({ section = "projects", id, tab }) {
+  const [crash] = useErrorBoundary(reportError);
+  if (crash) return html`<${Empty} title="This page could not be drawn">${crash.message}<//>`;
   if (section === "projects") return id ? html`<${ProjectPage} slug=${id} tab=${tab} />` : html`<${ProjectList} />`;
   if (section === "runs") return id ? html`<${RunPage} id=${id} tab=${tab} />` : html`<${AllRuns} />`;
   return html`<${Empty} title="There is no such page"><a href=${HOME}>See all projects</a><//>`;

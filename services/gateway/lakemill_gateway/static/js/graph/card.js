@@ -6,7 +6,7 @@ import { html } from "../view.js";
 
 export const nodeLink = (id) => withParams({ model: id, column: "" });
 
-/** From afar, a card is a tile of its state's colour, with no text. */
+/** From afar, a card is a tile of its state's colour with only its name. */
 export function Card({ node, box, result, emphasis, isFar }) {
   const state = result?.state ?? "none";
   const attributes = {
@@ -20,7 +20,7 @@ export function Card({ node, box, result, emphasis, isFar }) {
     tabindex: -1,
     onDragStart: (event) => event.preventDefault(),
   };
-  if (isFar) return html`<a ...${attributes} />`;
+  if (isFar) return html`<a ...${attributes}><b>${node.label}</b></a>`;
   const name = html`<span class="name"><${Icon} name=${node.kind} /><b>${node.label}</b></span>`;
   if (node.isSource) return html`<a ...${attributes}>${name}${result && html`<${Icon} name=${state} />`}</a>`;
   return html`

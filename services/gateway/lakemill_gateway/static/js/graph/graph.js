@@ -11,8 +11,9 @@ import { around } from "./nodes.js";
 import { matching, Search } from "./search.js";
 import { useViewport } from "./viewport.js";
 
-// Below this scale no text can be read, so cards become tiles.
-const FAR_SCALE = 0.3;
+// Below the first scale, cards become tiles with one large name. Below the second, not even that can be read.
+const FAR_SCALE = 0.45;
+const NAMELESS_SCALE = 0.19;
 const ZOOM_STEP = 1.3;
 const DEPTHS = [["1", "Neighbours"], ["2", "Two steps away"], ["all", "All upstream and downstream"]];
 
@@ -20,18 +21,15 @@ const DEPTHS = [["1", "Neighbours"], ["2", "Two steps away"], ["all", "All upstr
 export function Graph({ nodes, results }) {
   const { model, focus, depth = "1" } = params();
   const selected = nodes.get(model);
-  // A focus moves to a model that is picked outside it.
-  const near = useMemo(() => nodes.has(focus) && around(nodes.get(focus), Number(depth) || Infinity), [nodes, focus, depth]);
-  const centre = near && (selected && !near.includes(selected) ? selected : nodes.get(focus));
-  const layout = useMemo(
-    () => layOut(centre ? around(centre, Number(depth) || Infinity) : [...nodes.values()]),
-    [nodes, centre, depth],
-  );
+  const reach = Number(depth) || Infinity;
+  const whole = useMemo(() => layOut([...nodes.values()]), [nodes]);
+  const centre = centreOf(whole, nodes.get(focus), selected, reach);
+  const layout = useMemo(() => (centre ? layOut(around(centre, reach)) : whole), [whole, centre, reach]);
   const [text, setText] = useState("");
   const matches = useMemo(() => matching(nodes, results, text), [nodes, results, text]);
   const frame = useRef();
-  const viewport = useViewport(frame, layout, layout.boxes.get(selected), FAR_SCALE);
-  const toggleFocus = () => go(withParams({ focus: centre ? "" : model, depth: "" }));
+  const viewport = useViewport(frame, layout, layout.boxes.get(selected));
+  const toggleFocus = () => go(withParams({ focus: centre ? "" : model, depth: "", ...(whole.isPacked && { model: "" }) }));
   const [zoomIn, zoomOut] = [() => viewport.zoom(ZOOM_STEP), () => viewport.zoom(1 / ZOOM_STEP)];
   useKeys({ "+": zoomIn, "=": zoomIn, "-": zoomOut, 0: viewport.fit, f: toggleFocus });
 
@@ -67,6 +65,13 @@ export function Graph({ nodes, results }) {
     </div>`;
 }
 
+/** The node whose neighbours alone are shown, if there is one. */
+function centreOf(whole, focus, selected, reach) {
+  if (focus && (!selected || around(focus, reach).includes(selected))) return focus;
+  // A focus moves to a model that is picked outside it. In a packed graph, only a focus can show a model's edges.
+  return focus || whole.isPacked ? selected : undefined;
+}
+
 function Drawing({ layout, viewport: { view, sees }, results, selected, matches }) {
   const isFar = view.scale < FAR_SCALE;
   const emphasis = (node) => (node === selected ? "selected" : matches && !matches.has(node) ? "dimmed" : "");
@@ -78,18 +83,18 @@ function Drawing({ layout, viewport: { view, sees }, results, selected, matches 
   );
   const [faint, strong] = useMemo(() => {
     const own = layout.edges.filter(({ from, to }) => from === selected || to === selected);
-    // Packed, the edges would hide one another and slow every frame.
-    return [layout.isPacked && layout.edges.length > 1.2 * layout.boxes.size ? [] : layout.edges, own]
-      .map((edges) => edges.map((edge) => edge.path).join(""));
+    // Packed, the edges would run under other cards and hide one another.
+    return [layout.isPacked ? [] : layout.edges, own].map((edges) => edges.map((edge) => edge.path).join(""));
   }, [layout, selected]);
+  const transform = `translate(${view.x}px, ${view.y}px) scale(${view.scale})`;
   return html`
-    <div class="drawing" style=${{ transform: `translate(${view.x}px, ${view.y}px) scale(${view.scale})` }}>
+    <div class=${view.scale < NAMELESS_SCALE ? "drawing nameless" : "drawing"} style=${{ transform }}>
       <svg aria-hidden="true" stroke-width=${Math.max(1.5, 1 / view.scale)}>
         <path class="edges" d=${faint} /><path class="edges strong" d=${strong} />
       </svg>
       ${cards}
     </div>
-    ${!faint && layout.edges.length > 0 && html`<p class="hint">Select a model to see its edges, and focus to untangle them</p>`}`;
+    ${layout.isPacked && !selected && html`<p class="hint">A block for each layer. Select a model to see its edges.</p>`}`;
 }
 
 function Legend({ nodes, results, onPick }) {

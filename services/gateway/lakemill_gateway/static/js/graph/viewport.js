@@ -2,20 +2,23 @@
 import { useLayoutEffect, useRef, useState } from "../view.js";
 
 const MARGIN = { x: 28, y: 68 };
-const SCALES = { least: 0.02, readable: 0.8, most: 2 };
+const SCALES = { least: 0.02, opening: 0.3, tooSmall: 0.5, readable: 0.8, most: 2 };
 // A press that moves less than this many pixels is a click.
 const DRAG_PIXELS = 4;
 
 const clamp = (scale, most = SCALES.most) => Math.min(most, Math.max(SCALES.least, scale));
 
-/** Until the user moves it, the view fits the layout; `target`, a box, is kept in sight. */
-export function useViewport(frame, layout, target, farScale) {
+/** Until the user moves it, the view follows the frame's size. `target`, a box, is brought into sight. */
+export function useViewport(frame, layout, target) {
   const size = useSize(frame);
   const [moved, setMoved] = useState(null);
   const centredOn = (x, y, scale) => ({ x: size.width / 2 - x * scale, y: size.height / 2 - y * scale, scale });
-  const fitting = Math.min((size.width - 2 * MARGIN.x) / layout.width, (size.height - 2 * MARGIN.y) / layout.height);
-  const fitted = centredOn(layout.width / 2, layout.height / 2, clamp(fitting, 1));
-  const view = moved?.layout === layout ? moved : fitted;
+  const whole = (scale) => centredOn(layout.width / 2, layout.height / 2, clamp(scale, 1));
+  const byHeight = (size.height - 2 * MARGIN.y) / layout.height;
+  const fitting = Math.min((size.width - 2 * MARGIN.x) / layout.width, byHeight);
+  // What would be too small to read opens at its left end. A packed graph is an overview, and keeps its whole height.
+  const opening = whole(Math.max(fitting, Math.min(SCALES.opening, layout.isPacked ? byHeight : 1)));
+  const view = moved?.layout === layout ? moved : { ...opening, x: Math.max(opening.x, MARGIN.x) };
   // Several events may come between two renders, and each must start from the one before.
   const latest = useRef();
   latest.current = view;
@@ -29,8 +32,10 @@ export function useViewport(frame, layout, target, farScale) {
     if (!target || !size.width) return;
     const corners = [[0, 0], [target.width, target.height]];
     const isWhole = corners.every(([x, y]) => sees({ x: target.x + x, y: target.y + y, width: 0, height: 0 }));
-    const scale = view.scale < farScale ? SCALES.readable : view.scale;
-    if (!isWhole || scale !== view.scale) move(centredOn(target.x + target.width / 2, target.y + target.height / 2, scale));
+    const scale = view.scale < SCALES.tooSmall ? SCALES.readable : view.scale;
+    // Pinned even when it stays, or the drawer that opens would refit the graph under the pointer.
+    if (isWhole && scale === view.scale) move(view);
+    else move(centredOn(target.x + target.width / 2, target.y + target.height / 2, scale));
   }, [target, size]);
 
   function zoom(factor, atX = size.width / 2, atY = size.height / 2) {
@@ -63,7 +68,7 @@ export function useViewport(frame, layout, target, farScale) {
     onPointerDown: (event) => (press.current = { from: view, x: event.clientX, y: event.clientY }),
     onPointerUp: () => (press.current = null),
   };
-  return { view, isMeasured: size.width > 0, sees, zoom, fit: () => setMoved(null), handlers };
+  return { view, isMeasured: size.width > 0, sees, zoom, fit: () => move(whole(fitting)), handlers };
 }
 
 function useSize(element) {

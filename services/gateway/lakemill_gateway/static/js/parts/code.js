@@ -3,7 +3,7 @@ import { html, useMemo } from "../view.js";
 const KEYWORDS = new RegExp(
   `^(${`all alter and as asc begin between by case cast commit create cross def delete desc distinct drop else end except
   exists false filter for from full group having if import in inner insert intersect interval into is join left like limit
-  matched merge not null on or order outer over partition qualify recursive replace return right select set table temp
+  matched merge not null on or order outer over partition qualify recursive replace return right schema select set table temp
   then true union update using values view when where window with`.split(/\s+/).join("|")})$`,
   "i",
 );

@@ -1,6 +1,6 @@
 import { params, projectLink, queryOf, runLink, withParams } from "../address.js";
 import { projectPath } from "../api.js";
-import { count, dotted, isOpen } from "../format.js";
+import { count, dotted, fromNow, isOpen } from "../format.js";
 import { Graph } from "../graph/graph.js";
 import { graphOf } from "../graph/nodes.js";
 import { useLoad } from "../loading.js";
@@ -49,19 +49,19 @@ function useChanges(value) {
 }
 
 function Heading({ project, run }) {
-  const { cron, on_change, enabled } = project.schedule;
-  const schedule = dotted(cron, on_change && "on change");
+  const { next_time, enabled } = project.schedule;
+  const schedule = enabled ? next_time && `next run ${fromNow(next_time)}` : "paused";
   const facts = [count(project.model_count, "model"), `version ${project.current_version}`];
   return html`
     <div class="row">
       <${Title} text=${project.display_name} />
       ${run && html`
-        <a href=${runLink(run.id)} title="The last run">
+        <a class="row" href=${runLink(run.id)} title="The last run">
           <${Badge} state=${run.state} /> <span class="muted"><${When} time=${run.create_time} /></span>
         </a>`}
       <span class="push" /><${RunButtons} project=${project.slug} />
     </div>
-    <p class="muted">${dotted(project.description, ...facts, schedule && (enabled ? `runs ${schedule}` : "paused"))}</p>`;
+    <p class="muted">${dotted(project.description, ...facts, schedule)}</p>`;
 }
 
 function ProjectGraph({ project, version, models, last_results, liveSteps }) {

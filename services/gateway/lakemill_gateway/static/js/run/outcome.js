@@ -26,7 +26,7 @@ export function TestResult({ test: { name, verdict, failing_rows, samples = [], 
   return html`
     <div class="stack close">
       <div class="row">
-        <${Badge} state=${verdict ?? "none"}>${verdict ? undefined : "No result"}<//><span class="strong">${name}</span>
+        <${Badge} state=${verdict ?? "none"}>${verdict ? undefined : "Not in the last run"}<//><span class="strong">${name}</span>
         ${failing_rows > 0 && html`<span class="muted">${dotted(count(failing_rows, "failing row"), isPartial && `${samples.length} shown`)}</span>`}
       </div>
       ${error && html`<p class="message failed">${error}</p>`}

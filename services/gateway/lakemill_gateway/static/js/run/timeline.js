@@ -13,8 +13,9 @@ export function Timeline({ run, steps }) {
     return { step, start, end: step.state === "running" ? Math.max(start, now) : start + step.seconds * 1000 };
   });
   if (!bars.length) return html`<p class="muted">${isOpen(run) ? "No step has started yet." : "No step took any time."}</p>`;
-  const first = bars.reduce((least, bar) => Math.min(least, bar.start), Infinity);
-  const span = bars.reduce((most, bar) => Math.max(most, bar.end - first), 1);
+  // The whole run, so that the time between steps, which goes on commits, shows too.
+  const first = bars.reduce((least, bar) => Math.min(least, bar.start), Date.parse(run.start_time) || Infinity);
+  const span = bars.reduce((most, bar) => Math.max(most, bar.end - first), Date.parse(run.end_time) - first || 1);
   const percent = (time) => `${(100 * time) / span}%`;
   const draw = ({ step, start, end }) => html`
     <a key=${step.model} class=${step.state} href=${withParams({ model: step.model })} tabindex="-1"
