@@ -42,8 +42,8 @@ class Caller:
 
     @property
     def sees_projects_as(self) -> str | None:
-        """The argument for `projects.VISIBLE`."""
-        return None if self.role == ROLE_ADMIN else self.identity
+        """The argument for `projects.VISIBLE`. Runners must see every project, or its runs would block the queue."""
+        return None if self.role in (ROLE_ADMIN, ROLE_SERVICE) else self.identity
 
     def may_read(self, table: Table) -> bool:
         schema, name = table.key
