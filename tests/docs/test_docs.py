@@ -39,9 +39,11 @@ def blocks(page):
     return BLOCK.findall((REPOSITORY / page).read_text())
 
 
-@pytest.mark.parametrize("page", ["docs/quickstart.md", "docs/changing-models.md"])
+@pytest.mark.parametrize(
+    "page", ["quickstart", "changing-models", "incremental-models", "tests-and-contracts", "python-models"]
+)
 def test_a_walkthrough_prints_what_its_page_shows(shell, page):
-    for language, text in blocks(page):
+    for language, text in blocks(f"docs/{page}.md"):
         if language == "sh":
             printed = [" ".join(line.split()) for line in shell(text).splitlines()]
         elif language == "text":

@@ -99,5 +99,7 @@ class Work:
 
 def execute(connection: duckdb.DuckDBPyConnection, sql: str) -> list[tuple[Any, ...]]:
     """DuckDB turns a PIVOT without a list into several statements, and the last is not the one with the answer."""
-    answers = [(each.type, connection.execute(each).fetchall()) for each in connection.extract_statements(sql)]
+    answers: list[tuple[object, list[tuple[Any, ...]]]] = [
+        (each.type, connection.execute(each).fetchall()) for each in connection.extract_statements(sql)
+    ]
     return next(rows for kind, rows in reversed(answers) if kind != duckdb.StatementType.SET)
