@@ -1,0 +1,59 @@
+"""docs/settings.md, the chart and the Compose file keep in step with the code."""
+
+import re
+
+import yaml
+
+from lakemill import channels
+from lakemill.durations import parse_duration, parse_size
+from lakemill.errors import Reason
+from lakemill_catalog import projects, queueing
+from lakemill_common.csvfile import layout
+from lakemill_planner import limits
+from tests.deployment.rig.chart import CHART
+from tests.deployment.rig.services import BIN, REPOSITORY
+
+PAGE = (REPOSITORY / "docs/settings.md").read_text()
+CODE = "".join(path.read_text() for part in ("cli", "services") for path in (REPOSITORY / part).rglob("*.py"))
+READ = {
+    *re.findall(r'settings\.(?:text|required|parsed|number|seconds|size|flag|items)\(\s*f?"(?:{prefix})?(\w+)"', CODE),
+    *re.findall(r'environ\.get\("LAKEMILL_(\w+)"', CODE),
+}
+
+
+def named_in(text):
+    return set(re.findall(r"LAKEMILL_([A-Z0-9_]*[A-Z])\b", text))
+
+
+def test_the_page_has_every_variable_that_the_code_reads_and_no_other():
+    assert named_in(PAGE) == READ
+
+
+def test_the_page_gives_each_default_that_the_code_spells_out():
+    shown = dict(re.findall(r"^\| `LAKEMILL_(\w+)` \| `(.+?)` \|", PAGE, re.MULTILINE))
+    times = {name: parse_duration(text) for name, text in re.findall(r'settings\.seconds\("(\w+)", "(.+?)"\)', CODE)}
+    numbers = {name: int(text) for name, text in re.findall(r'settings\.number\("(\w+)", ([\d_]+)\)', CODE)}
+    del times["IDLE_TIMEOUT"]  # On the command line's page.
+    assert {name: parse_duration(shown[name]) for name in times} == times
+    assert {name: int(shown[name]) for name in numbers} == numbers
+
+
+def test_the_page_gives_each_fixed_limit():
+    rows = re.findall(r"^\| .+ \| ([\d,]+(?: MiB)?)(?: s)? \|$", PAGE.partition("## Fixed limits")[2], re.MULTILINE)
+    stated = [value for name, value in vars(limits).items() if name.isupper()]
+    stated += [queueing.MAX_THREADS, projects.MAX_NAME, layout.MAX_COLUMNS, layout.MAX_ROW_BYTES]
+    assert sorted(parse_size(row.replace(",", "")) for row in rows) == sorted([*stated, channels.MAX_MESSAGE_BYTES])
+
+
+def test_the_chart_and_the_compose_file_name_only_real_variables_and_programs():
+    compose = (REPOSITORY / "deploy/compose.yaml").read_text()
+    assert named_in(compose + "".join(path.read_text() for path in CHART.glob("templates/*.yaml"))) <= READ
+    services = yaml.safe_load(compose)["services"]
+    for name in ("catalog", "planner", "runner", "gateway"):
+        assert (BIN / services[name]["command"][0]).exists()
+
+
+def test_the_api_page_has_every_rpc_and_every_reason():
+    page = (REPOSITORY / "docs/grpc-api.md").read_text()
+    protos = "".join(path.read_text() for path in (REPOSITORY / "protos").rglob("*.proto"))
+    assert [name for name in (*re.findall(r"rpc (\w+)\(", protos), *Reason) if f"`{name}`" not in page] == []
