@@ -56,6 +56,11 @@ def test_options_settle_what_is_ambiguous(mill):
     assert rows(mill) == [("Café", "2024-02-01")]
 
 
+def test_a_declared_decimal_gets_the_digits_as_written(mill):
+    load(mill, "n\n0.1\n", "--column-type", "n=DECIMAL(38,20)")
+    assert mill.query(f"select n::varchar from {mill.schema}.t") == [("0.10000000000000000000",)]
+
+
 def test_what_no_number_type_holds_exactly_stays_text(mill):
     load(mill, "long,phone,hex,fine\n12345678901234567890123,+4930123,0x1F,0.30000000000000004\n")
     assert rows(mill) == [("12345678901234567890123", "+4930123", "0x1F", 0.30000000000000004)]

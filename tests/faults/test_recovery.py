@@ -104,14 +104,12 @@ def test_postgres_killed_during_a_commit(cluster, mill):
     assert_built_once(build, mill)
 
 
-def test_a_frozen_session_cannot_commit_after_its_successor(cluster, mill):
+def test_a_session_frozen_in_its_commit_neither_blocks_nor_follows_its_successor(cluster, mill):
     with build_held_in_its_commit(cluster, mill) as build:
         frozen = cluster.sessions("runner0")
         for process in frozen:
             process.suspend()
         cluster.signal("runner0", signal.SIGSTOP)
-        # Ending its Postgres transaction leaves DuckLake to try that commit again when it wakes.
-        cluster.postgres.execute("select pg_cancel_backend(pid) from pg_locks where not granted")
     try:
         cluster.start("runner1")
         assert assert_built_once(build, mill)["attempt"] == 2
@@ -121,6 +119,22 @@ def test_a_frozen_session_cannot_commit_after_its_successor(cluster, mill):
         cluster.signal("runner0", signal.SIGCONT)
         cluster.signal("runner1", signal.SIGTERM)
     assert cluster.processes["runner1"].wait(30) == 0
+    mill.build()
+    assert_counted(mill, 3)
+
+
+def test_a_runner_that_wakes_after_its_lease_cannot_commit(cluster, mill):
+    write_counters(mill, pause_ms=400)
+    build = mill.process("build", "--format", "json")
+    wait_for_step(mill, "count1")
+    cluster.signal("runner0", signal.SIGSTOP)
+    try:
+        cluster.start("runner1")
+        assert_built_once(build, mill)
+    finally:
+        cluster.signal("runner0", signal.SIGCONT)
+        cluster.signal("runner1", signal.SIGTERM)
+    cluster.processes["runner1"].wait(30)
     mill.build()
     assert_counted(mill, 3)
 

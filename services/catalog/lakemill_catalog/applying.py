@@ -34,15 +34,15 @@ class Applying:
         async with self._database.connection() as connection:
             if earlier := await _earlier_response(connection, request):
                 return earlier
-            began = await connection.fetchval("select now()")
+            schemas = await projects.default_schemas(connection)
         schema = request.default_schema if request.HasField("default_schema") else None
         manifest = await self._planner.plan(request.source, request.name, schema)
         if not request.validate_only:
             planning.refuse(planning.errors_of(manifest))
         async with self._database.connection() as connection:
             project = await projects.named_by_files(connection, request.name or manifest.name, bool(request.name))
-        if project and project["update_time"] > began:
-            return None  # It may have been planned with a default schema that has changed since.
+        if project and project["default_schema"] != schemas.get(project["slug"], ""):
+            return None  # It changed while this was being planned.
         columns = await self._check.columns(request.settings, project)
         response = await self._review(request, manifest, project)
         if request.validate_only:

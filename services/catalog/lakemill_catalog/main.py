@@ -51,7 +51,7 @@ async def _serve(stopping: asyncio.Event) -> None:
         tidy_seconds = min(60, settings.maintain_seconds, settings.environment_seconds, settings.run_retention_seconds)
         duties = in_background(
             signals.listen(),
-            every(0.5, lapsed_leases.hand_back_lapsed, for_runners, settings),
+            every(0.5, lapsed_leases.LeaseSweeper(for_runners, settings).sweep),
             every(1, scheduler.fire_crons, database, queue),
             every(settings.change_poll_seconds, scheduler.fire_on_change, database, queue, lakes),
             every(1, webhooks.post_failures, database),

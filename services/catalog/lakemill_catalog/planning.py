@@ -8,7 +8,7 @@ from lakemill.v1 import planner_pb2 as planner
 from lakemill.v1.manifest_pb2 import Changes, Diagnostic, Manifest, ProjectSource, Selection
 from lakemill.v1.planner_pb2_grpc import PlannerServiceStub
 from lakemill.v1.step_pb2 import SEVERITY_ERROR, Snapshot
-from lakemill_catalog import lineage, versions
+from lakemill_catalog import lineage, projects, versions
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Database, Row
 from lakemill_catalog.recent import Recent
@@ -37,10 +37,7 @@ class Planning:
     async def plan(self, source: ProjectSource, name: str, default_schema: str | None) -> Manifest:
         """The manifest may hold errors."""
         async with self._database.connection() as connection:
-            stored = await connection.fetch(
-                "select unnest(former_slugs || slug), default_schema from projects where default_schema <> ''"
-            )
-        schemas = {} if default_schema is not None else {row[0]: row[1] for row in stored}
+            schemas = {} if default_schema is not None else await projects.default_schemas(connection)
         request = planner.PlanRequest(
             source=source, name=name, default_schema=default_schema or "", stored_default_schemas=schemas
         )

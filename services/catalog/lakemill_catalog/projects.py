@@ -69,6 +69,14 @@ async def search(
     )
 
 
+async def default_schemas(connection: Connection) -> dict[str, str]:
+    """Those that applies have set, by each slug that a project has had. A current slug comes last, and wins."""
+    rows = await connection.fetch(
+        "select known, default_schema from projects, unnest(former_slugs || slug) known order by known = slug"
+    )
+    return {slug: schema for slug, schema in {row[0]: row[1] for row in rows}.items() if schema}
+
+
 async def named_by_files(connection: Connection, name: str, is_explicit: bool) -> Row | None:
     checked_slug(name)
     project = await find(connection, name, renamed_too=not is_explicit)

@@ -102,7 +102,9 @@ def exact_cast(value: str, kind: object, target: object, column: str) -> str:
     """A cast that fails where DuckDB's own would round or cut."""
     if str(kind) == str(target):
         return value
-    cast_ = f"TRY_CAST({value} AS {target})"
+    # By way of its text, or the DOUBLE 0.1 would become the DECIMAL 0.10000000000000000555.
+    as_printed = str(kind) in ("FLOAT", "DOUBLE") and str(target).startswith("DECIMAL")
+    cast_ = f"TRY_CAST({value}{'::VARCHAR' * as_printed} AS {target})"
     survives = f"TRY_CAST({cast_} AS {kind}) = {value} OR TRY_CAST({cast_}::VARCHAR AS {kind}) = {value}"
     complaint = (
         f"{literal(f'column {identifier(column)}: ')} || {value}::VARCHAR || {literal(f' does not fit {target}')}"

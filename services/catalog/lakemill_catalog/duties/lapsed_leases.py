@@ -1,18 +1,36 @@
 """Takes a run from a runner that has gone silent. A run is never judged by its age: a step may take hours."""
 
+import time
+
+from lakemill.errors import LakemillError
 from lakemill_catalog import leases, metrics, runs
 from lakemill_catalog.config import CatalogSettings
-from lakemill_catalog.database import Database
+from lakemill_catalog.database import Connection, Database
 
 
-async def hand_back_lapsed(database: Database, settings: CatalogSettings) -> None:
-    async with database.transaction() as connection:
-        for lapsed in await connection.fetch(
+class LeaseSweeper:
+    def __init__(self, database: Database, settings: CatalogSettings) -> None:
+        self._database = database
+        self._settings = settings
+        self._listening_since = time.monotonic()
+
+    async def sweep(self) -> None:
+        try:
+            async with self._database.transaction() as connection:
+                await metrics.count_queue(connection, self._settings.known_profiles)
+                # While the catalog or Postgres was away, no runner could renew: each gets a full period to do so.
+                if time.monotonic() - self._listening_since > self._settings.lease_seconds:
+                    await self._hand_back_lapsed(connection)
+        except LakemillError:
+            self._listening_since = time.monotonic()
+            raise
+
+    async def _hand_back_lapsed(self, connection: Connection) -> None:
+        for run_id, runner_id in await connection.fetch(
             "select id, runner from runs where state = 'running' and lease_until < now() for no key update skip locked"
         ):
-            run = await runs.get(connection, lapsed["id"])
-            await leases.hand_back(connection, run, f"the runner {lapsed['runner']} stopped answering", settings)
+            run = await runs.get(connection, run_id)
+            await leases.hand_back(connection, run, f"the runner {runner_id} stopped answering", self._settings)
             # A frozen runner's long poll is still open, and must not claim again until the runner is heard from.
-            await connection.execute("delete from runners where id = $1", lapsed["runner"])
+            await connection.execute("delete from runners where id = $1", runner_id)
             metrics.lost_leases.add(1, {"lakemill.profile": run["profile"]})
-        await metrics.count_queue(connection, settings.known_profiles)

@@ -35,7 +35,10 @@ class WorkerService(WorkerServiceServicer):
         with self._signals.watch(signals.QUEUE) as waiter:
             while True:
                 async with self._database.transaction() as connection:
-                    if run := await leases.claim_run(connection, request.runner, self._settings.lease_seconds):
+                    run = await leases.claim_run(connection, request.runner, self._settings.lease_seconds)
+                # After the claim has committed, so that a run which cannot be assigned lapses and blocks no other.
+                if run:
+                    async with self._database.connection() as connection:
                         return pb.ClaimRunResponse(assignment=await assignments.of_run(connection, run))
                 if time.monotonic() >= deadline:
                     return pb.ClaimRunResponse()

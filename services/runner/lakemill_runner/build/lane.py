@@ -123,7 +123,7 @@ class Lane:
 
     def _own_opening(self, step: Step, decision: Decision) -> OpenSession | None:
         """Python, and a step bound to another profile than the run's, each get a session of their own."""
-        python = step.HasField("python") and bool(decision.build)
+        python = step.HasField("python") and decision.needs_session
         elsewhere = step.compute_profile and self._progress.has_mixed_profiles and decision.needs_session
         return self._job.opening(step.compute_profile, python) if python or elsewhere else None
 

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -18,6 +19,7 @@ from lakemill_common.lake_settings import ALIAS, LakeSettings
 from lakemill_runner.faults import refusal
 
 _AUTHOR = "lakemill"
+_FROZEN_SECONDS = 5
 _CHANGE = re.compile(r"([a-z_]+):(\d+)")
 # These leave rows as they are. A kind that is not listed counts as a change, so a new one cannot cause a wrong skip.
 # Comments are "altered" too, so changed columns are found in `ducklake_column` instead.
@@ -67,6 +69,19 @@ class WritableLake(Lake):
         for commit, (snapshot, _) in zip(commits, rows, strict=True):
             commit.snapshot = snapshot
         return commits
+
+    def end_frozen_commits(self) -> None:
+        """A client that froze halfway through a commit holds the next snapshot id, and every writer would wait."""
+        while self.metadata(
+            f"""
+            select case when now() - state_change > interval '{_FROZEN_SECONDS}s' then pg_terminate_backend(pid) end
+            from pg_stat_activity join pg_locks using (pid)
+            where relation = 'ducklake_snapshot'::regclass and mode = 'RowExclusiveLock'
+            and datname = current_database() and state = 'idle in transaction'
+            and now() - state_change > interval '0.5s'
+            """
+        ):
+            time.sleep(0.2)
 
     def state(self, snapshot: int, changes_after: int | None = None, only: str = "true") -> LakeState:
         """The tables and views at a snapshot, and what changed them."""
@@ -130,8 +145,8 @@ class WritableLake(Lake):
         if not found or found.is_view:
             return None
         last = max([found.created, *found.changes])
-        [(time,)] = self.metadata(f"select min(snapshot_time) from ducklake_snapshot where snapshot_id >= {last}")
-        return time  # type: ignore[no-any-return]
+        [(written,)] = self.metadata(f"select min(snapshot_time) from ducklake_snapshot where snapshot_id >= {last}")
+        return written  # type: ignore[no-any-return]
 
     def fragmented(self) -> set[Table]:
         """Tables that compaction might help."""

@@ -14,6 +14,8 @@ def fence(work: Work, epoch: Epoch) -> int:
 
     It looks again after each commit, because a predecessor may have created its own table in the meantime.
     """
+    if epoch.number > 1:
+        work.lake.end_frozen_commits()
     while True:
         work.begin()
         snapshot = work.lake.current_snapshot()
