@@ -51,8 +51,12 @@ def python_pass_through(bench: Bench) -> Iterator[Row]:
     rows = bench.scaled(20_000_000)
     with Lakemill.fresh(Project((Model("in_sql", "select * from raw.events"),), _events(rows))) as mill:
         (mill.folder / "models" / "in_python.py").write_text(_PASS_THROUGH)
-        in_sql = bench.median(lambda: mill.run("build", "--force", "--select", "in_sql"))
-        in_python = bench.median(lambda: mill.run("build", "--force", "--select", "in_python"))
+
+        def build(model: str) -> Sample:
+            mill.start()  # Back to back, a run would compete with the start of the next spare session.
+            return mill.run("build", "--force", "--select", model)
+
+        in_sql, in_python = bench.median(lambda: build("in_sql")), bench.median(lambda: build("in_python"))
         mill.expect_same_rows("main.in_python", "raw.events")
         yield at_most(f"A Python model that passes {rows:,} rows through as Arrow, against SQL", in_python, in_sql, 1.5)
 
@@ -139,6 +143,6 @@ def _bytes_in(folder: Path) -> int:
     total = 0
     # Spill files come and go during the walk.
     with contextlib.suppress(FileNotFoundError):
-        for file in folder.rglob("*.tmp"):
+        for file in folder.rglob("duckdb_temp*"):
             total += file.stat().st_size
     return total
