@@ -55,7 +55,7 @@ def sql_test_node(file: File, renderer: Renderer) -> Node:
     node, rendering = Node(name, Settings(place), step, Report()), Rendering(Report(), place)
     try:
         header, text = split_header(text_of(file.path, file.content), file.path, "--")
-        renderer.render(Template.of(text, live_comments=renderer.project.dbt), rendering)
+        renderer.render(Template.of(text, eager=renderer.project.dbt), rendering)
         options = _defaults(renderer, (*file.folders, file.stem))
         for layer in (header, *rendering.config):
             _refuse_unknown(() if renderer.project.dbt else layer, _SETTINGS, "a test", layer.place)

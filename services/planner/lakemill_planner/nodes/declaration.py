@@ -93,7 +93,7 @@ def _read(declared: Declaration, own: list[Block], renderer: Renderer) -> None:
         return
     header, declared.text = split_header(text, file.path, "--")
     own.append(header)
-    declared.template = template = Template.of(declared.text, live_comments=renderer.project.dbt)
+    declared.template = template = Template.of(declared.text, eager=renderer.project.dbt)
     if template.pieces is not None:
         calls = (each for each in template.pieces if isinstance(each, Call) and each.function == "config")
         own += [Block(call.keywords, Place(file.path, call.line)) for call in calls]

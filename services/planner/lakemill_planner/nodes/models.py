@@ -124,8 +124,10 @@ class _Building:
             column_types={name: self._type(kind, settings.place_of("column_types")) for name, kind in types.items()},
             delimiter=settings.get("delimiter", ""),
             date_format=settings.get("date_format", ""),
-            iso_dates_only=self._renderer.project.dbt and "date_format" not in settings.given,
         )
+        if self._renderer.project.dbt:
+            seed.iso_dates_only, seed.narrow_types = not seed.date_format, True
+            seed.null_values.extend(("null", "NULL", "Null"))
         node.step.seed.CopyFrom(seed)
         node.fingerprint = digest(seed.SerializeToString(deterministic=True))
 

@@ -23,7 +23,7 @@ def find_macros(path: str, text: str) -> Iterator[Macro]:
     """A `{% test x %}` block is the macro `test_x`."""
     pieces: list[str] = []
     depth, done, line, name, first_line = 0, 0, 1, "", 0
-    for start, end, is_tag in scan(text, live_comments=True):
+    for start, end, is_tag in scan(text, eager=True):
         tag = text[start:end] if is_tag else HIDDEN_BRACE
         line += text.count("\n", done, start)
         pieces.append(text[done:start])

@@ -109,8 +109,8 @@ class Renderer:
             return [self.value(each, rendering) for each in written]
         if not isinstance(written, str) or ("{{" not in written and "{%" not in written):
             return written
-        template, kept = Template.of(written, live_comments=True), list[Any]()
-        if template.pieces is None and (found := _ONE_EXPRESSION.fullmatch(written)):
+        template, kept = Template.of(written, eager=True), list[Any]()
+        if (template.pieces is None or "var(" in written) and (found := _ONE_EXPRESSION.fullmatch(written)):
             self.render(Template(f"{{{{ _keep(({found[1]})) }}}}", None), rendering, _keep=kept.append)
             return next(
                 (each if isinstance(each, bool | int | float | list | dict) else str(each or "") for each in kept), ""
@@ -192,7 +192,7 @@ class Renderer:
         if name not in self.project.vars:
             return default
         if isinstance(value, str) and ("{{" in value or "{%" in value):
-            return self.text_of(Template.of(value, live_comments=True))
+            return self.text_of(Template.of(value, eager=True))
         return copy.deepcopy(value)
 
     def env_var(self, name: str, default: Any = _ABSENT) -> Any:

@@ -31,8 +31,11 @@ class Span(NamedTuple):
     is_tag: bool
 
 
-def scan(text: str, *, live_comments: bool) -> Iterator[Span]:
-    """Each tag, and each opening that only looks like one. With `live_comments`, SQL comments are templates too."""
+def scan(text: str, *, eager: bool) -> Iterator[Span]:
+    """Each tag, and each opening that only looks like one.
+
+    With `eager`, as under dbt, whatever can be a tag is one, in SQL comments too.
+    """
     state, opened, depth, position = "", 0, 0, 0
     pattern = _IN_CODE
     while found := pattern.search(text, position):
@@ -42,9 +45,9 @@ def scan(text: str, *, live_comments: bool) -> Iterator[Span]:
             if not state:
                 end: int | None = _end_of_tag(text, start, len(text)) or len(text)
             elif state in ("--", "/*"):
-                end = _end_in_comment(text, start, opened, live_comments)
+                end = _end_in_comment(text, start, opened, eager)
             else:
-                end = _end_in_quotes(text, start)
+                end = _end_in_quotes(text, start, eager)
             position = end or start + 1
             yield Span(start, position, bool(end))
         elif not state:
@@ -57,22 +60,19 @@ def scan(text: str, *, live_comments: bool) -> Iterator[Span]:
                 state, pattern = "", _IN_CODE
 
 
-def _end_in_comment(text: str, start: int, opened: int, live: bool) -> int | None:
+def _end_in_comment(text: str, start: int, opened: int, eager: bool) -> int | None:
     if reference := _REFERENCE.match(text, start, start + _QUOTED_TAG_LENGTH):
         return reference.end() if _AFTER_DEPENDS_ON.match(text, opened, opened + 100) else None
-    return _end_of_tag(text, start, start + 10 * _QUOTED_TAG_LENGTH) if live else None
+    return _end_of_tag(text, start, start + 10 * _QUOTED_TAG_LENGTH) if eager else None
 
 
-def _end_in_quotes(text: str, start: int) -> int | None:
+def _end_in_quotes(text: str, start: int, eager: bool) -> int | None:
     limit = start + _QUOTED_TAG_LENGTH
     if text[start + 1] == "#":
         end = _end_of_tag(text, start, limit)
         return end if end and "'" not in text[start:end] else None
-    return (
-        _end_of_tag(text, start, limit, listless=True)
-        if _STATEMENT.match(text, start) or _EXPRESSION.match(text, start)
-        else None
-    )
+    expression = text[start + 1] == "{" and (eager or _EXPRESSION.match(text, start))
+    return _end_of_tag(text, start, limit, listless=True) if expression or _STATEMENT.match(text, start) else None
 
 
 def _end_of_tag(text: str, start: int, limit: int, *, listless: bool = False) -> int | None:

@@ -30,13 +30,13 @@ class Template:
     pieces: list[str | Call] | None
 
     @classmethod
-    def of(cls, text: str, *, live_comments: bool = False) -> "Template":
+    def of(cls, text: str, *, eager: bool = False) -> "Template":
         if "{" not in text:
             return cls(text, [text])
         masked: list[str] = []
         pieces: list[str | Call] | None = []
         done, line = 0, 1
-        for start, end, is_tag in scan(text, live_comments=live_comments):
+        for start, end, is_tag in scan(text, eager=eager):
             before, tag = text[done:start], text[start:end] if is_tag else HIDDEN_BRACE
             masked += (before, tag)
             line += before.count("\n")
