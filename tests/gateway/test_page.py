@@ -98,7 +98,7 @@ def test_from_the_list_to_a_failed_runs_rows_and_the_sql_of_the_version_that_ran
     page.get_by_role("row", name=shop.name).get_by_role("link", name="Failed").click()
     expect(page.locator(".trouble").get_by_role("cell")).to_have_text(["77", "2"])
     expect(page.locator(".lane a.failed")).to_have_attribute("title", re.compile("^totals"))
-    assert not [url for url in asked if "/sql" in url]
+    assert not [url for url in asked if "/api/" in url and "/sql" in url]
     link(page, "Show SQL").click()
     expect(drawer(page).locator("pre").first).to_contain_text("'that ran' as edition")
     page.reload()

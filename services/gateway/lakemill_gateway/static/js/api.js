@@ -40,7 +40,7 @@ export const send = async (method, path, body = {}) => (await request(method, pa
 export async function* events(path, signal) {
   const reader = (await request("GET", path, { signal })).body.pipeThrough(new TextDecoderStream()).getReader();
   let unread = "";
-  for (let part; !(part = await reader.read()).done; ) {
+  for (let part; !(part = await reader.read()).done;) {
     const blocks = (unread + part.value).split("\n\n");
     unread = blocks.pop();
     for (const block of blocks.filter((each) => each.includes("data: "))) {

@@ -25,7 +25,11 @@ export const OUTCOMES = ["built", "unchanged", "failed", "skipped", "cancelled"]
 export const outcomes = (counts) => dotted(...OUTCOMES.map((state) => counts?.[state] && `${counts[state]} ${state}`));
 
 const RELATIVE = new Intl.RelativeTimeFormat("en");
-const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]];
+const UNITS = [
+  ["day", 86400],
+  ["hour", 3600],
+  ["minute", 60],
+];
 
 export function fromNow(time) {
   const seconds = (Date.parse(time) - Date.now()) / 1000;

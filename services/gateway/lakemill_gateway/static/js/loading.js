@@ -22,7 +22,10 @@ export function useLoad(key, { load = get, poll = false, keep = false, revision 
       setResult({ key, ...outcome });
       if (poll) later();
     };
-    load(key, leaving.signal).then((data) => settle({ data }), (error) => settle({ error }));
+    load(key, leaving.signal).then(
+      (data) => settle({ data }),
+      (error) => settle({ error }),
+    );
     return () => {
       leaving.abort();
       clearTimeout(timer);

@@ -23,11 +23,12 @@ export function Card({ node, box, result, emphasis, isFar }) {
   if (isFar) return html`<a ...${attributes}><b>${node.label}</b></a>`;
   const name = html`<span class="name"><${Icon} name=${node.kind} /><b>${node.label}</b></span>`;
   if (node.isSource) return html`<a ...${attributes}>${name}${result && html`<${Icon} name=${state} />`}</a>`;
+  const unbuilt = node.kind === "ephemeral" ? "Inlined" : "No result";
   return html`
     <a ...${attributes}>
       ${name}
       <span class="about"><span>${dotted(node.table?.schema, node.kind)}</span><${TestCount} tests=${result?.tests} /></span>
-      <span class="result"><${Icon} name=${state} />${result ? capital(state) : "No result"}<span>${cost(result)}</span></span>
+      <span class="result"><${Icon} name=${state} />${result ? capital(state) : unbuilt}<span>${cost(result)}</span></span>
     </a>`;
 }
 

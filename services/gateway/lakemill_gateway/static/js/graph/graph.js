@@ -15,7 +15,11 @@ import { useViewport } from "./viewport.js";
 const FAR_SCALE = 0.45;
 const NAMELESS_SCALE = 0.19;
 const ZOOM_STEP = 1.3;
-const DEPTHS = [["1", "Neighbours"], ["2", "Two steps away"], ["all", "All upstream and downstream"]];
+const DEPTHS = [
+  ["1", "Neighbours"],
+  ["2", "Two steps away"],
+  ["all", "All upstream and downstream"],
+];
 
 /** `nodes` is from `graphOf`, and `results` a Map of step results by model. */
 export function Graph({ nodes, results }) {
@@ -29,7 +33,8 @@ export function Graph({ nodes, results }) {
   const matches = useMemo(() => matching(nodes, results, text), [nodes, results, text]);
   const frame = useRef();
   const viewport = useViewport(frame, layout, layout.boxes.get(selected));
-  const toggleFocus = () => go(withParams({ focus: centre ? "" : model, depth: "", ...(whole.isPacked && { model: "" }) }));
+  const toggleFocus = () =>
+    go(withParams({ focus: centre ? "" : model, depth: "", ...(whole.isPacked && { model: "" }) }));
   const [zoomIn, zoomOut] = [() => viewport.zoom(ZOOM_STEP), () => viewport.zoom(1 / ZOOM_STEP)];
   useKeys({ "+": zoomIn, "=": zoomIn, "-": zoomOut, 0: viewport.fit, f: toggleFocus });
 
@@ -46,10 +51,13 @@ export function Graph({ nodes, results }) {
     <div class="graph">
       <div class="controls top">
         <${Search} text=${text} onText=${setText} matches=${matches} onDone=${() => frame.current.focus()} />
-        ${(selected || centre) && html`
+        ${
+          (selected || centre) &&
+          html`
           <button aria-pressed=${Boolean(centre)} title="Only a model's neighbours (F)" onClick=${toggleFocus}>
             <${Icon} name="focus" />${centre ? "Show all" : "Focus"}
-          </button>`}
+          </button>`
+        }
         ${centre && html`<${Filter} name="depth" label="Reach of the focus" options=${DEPTHS} initial="1" />`}
       </div>
       <div class="canvas" ref=${frame} tabindex="0" role="group" aria-label="Graph. The arrow keys move between models."
@@ -77,8 +85,13 @@ function Drawing({ layout, viewport: { view, sees }, results, selected, matches 
   const emphasis = (node) => (node === selected ? "selected" : matches && !matches.has(node) ? "dimmed" : "");
   // Near, only the cards in sight are made. From afar all are, once, and moving about changes one transform.
   const cards = useMemo(
-    () => [...layout.boxes].filter(([, box]) => isFar || sees(box)).map(([node, box]) => html`
-      <${Card} key=${node.id} result=${results.get(node.id)} emphasis=${emphasis(node)} ...${{ node, box, isFar }} />`),
+    () =>
+      [...layout.boxes]
+        .filter(([, box]) => isFar || sees(box))
+        .map(
+          ([node, box]) => html`
+      <${Card} key=${node.id} result=${results.get(node.id)} emphasis=${emphasis(node)} ...${{ node, box, isFar }} />`,
+        ),
     [layout, results, matches, location.search, isFar || view],
   );
   const [faint, strong] = useMemo(() => {
@@ -98,13 +111,18 @@ function Drawing({ layout, viewport: { view, sees }, results, selected, matches 
 }
 
 function Legend({ nodes, results, onPick }) {
-  const states = Map.groupBy([...nodes].filter((node) => results.has(node.id)), (node) => results.get(node.id).state);
+  const states = Map.groupBy(
+    [...nodes].filter((node) => results.has(node.id)),
+    (node) => results.get(node.id).state,
+  );
   return html`
     <div class="controls legend">
-      ${[...states.keys()].sort().map((state) => html`
+      ${[...states.keys()].sort().map(
+        (state) => html`
         <button class=${state} title="Find these" onClick=${() => onPick(state)}>
           <i />${capital(state)}<span class="muted">${states.get(state).length}</span>
-        </button>`)}
+        </button>`,
+      )}
     </div>`;
 }
 
@@ -112,7 +130,13 @@ function Legend({ nodes, results, onPick }) {
 function beside(node, key, boxes) {
   const here = boxes.get(node);
   const drop = (other) => boxes.get(other).y + boxes.get(other).height / 2 - (here.y + here.height / 2);
-  const inColumn = (sign) => [...boxes.keys()].filter((other) => boxes.get(other).x === here.x && drop(other) * sign > 0);
-  const candidates = { ArrowLeft: node.parents, ArrowRight: node.children, ArrowUp: inColumn(-1), ArrowDown: inColumn(1) };
+  const inColumn = (sign) =>
+    [...boxes.keys()].filter((other) => boxes.get(other).x === here.x && drop(other) * sign > 0);
+  const candidates = {
+    ArrowLeft: node.parents,
+    ArrowRight: node.children,
+    ArrowUp: inColumn(-1),
+    ArrowDown: inColumn(1),
+  };
   return candidates[key].filter((other) => boxes.has(other)).sort((a, b) => Math.abs(drop(a)) - Math.abs(drop(b)))[0];
 }

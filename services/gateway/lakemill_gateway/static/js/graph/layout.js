@@ -2,7 +2,11 @@
 import dagre from "../../vendor/dagre/dagre.esm.js";
 
 // All cards are as wide as the longest name needs, within bounds.
-const widthFor = (nodes) => Math.min(300, nodes.reduce((most, node) => Math.max(most, 50 + 8.4 * node.label.length), 180));
+const widthFor = (nodes) =>
+  Math.min(
+    300,
+    nodes.reduce((most, node) => Math.max(most, 50 + 8.4 * node.label.length), 196),
+  );
 const heightOf = (node) => (node.isSource ? 40 : 84);
 const GAP = { across: 56, down: 28 };
 // dagre adds a hidden node wherever an edge passes a column, and its time grows faster than their number:
@@ -18,7 +22,13 @@ export function layOut(nodes) {
   const { boxes, bends } = isPacked ? packed(nodes, blocks) : routed(nodes, blocks, links);
   const edges = links.map((link) => ({ ...link, path: pathOf(boxes.get(link.from), bends(link), boxes.get(link.to)) }));
   const reach = (end) => [...boxes.values()].reduce((most, box) => Math.max(most, end(box)), 0);
-  return { boxes, edges, isPacked, width: reach((box) => box.x + box.width), height: reach((box) => box.y + box.height) };
+  return {
+    boxes,
+    edges,
+    isPacked,
+    width: reach((box) => box.x + box.width),
+    height: reach((box) => box.y + box.height),
+  };
 }
 
 /** Each node's column, one past its last parent's, in a Map that lists parents first. */
@@ -53,7 +63,11 @@ function routed(nodes, blocks, links) {
   return {
     boxes: new Map(nodes.map((node) => [node, box(graph.node(keys.get(node)))])),
     // Between its ends, an edge's points lie by turns in a gap and in a column that it passes.
-    bends: ({ from, to }) => graph.edge(keys.get(from), keys.get(to)).points.slice(1, -1).filter((_, index) => index % 2),
+    bends: ({ from, to }) =>
+      graph
+        .edge(keys.get(from), keys.get(to))
+        .points.slice(1, -1)
+        .filter((_, index) => index % 2),
   };
 }
 

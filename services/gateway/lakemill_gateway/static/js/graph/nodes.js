@@ -1,4 +1,5 @@
-// From models to the nodes of a graph: {id, label, kind, isSource, table, parents, children}.
+// From models to the nodes of a graph: {id, label, kind, isSource, table, tables, parents, children}.
+// `table` is the first of `tables`; only a Python model has several.
 import { tableName } from "../format.js";
 
 // The name of a source that has checks, and so has a step, starts with this.
@@ -12,7 +13,9 @@ export function sourceId(ref) {
 export function graphOf(models) {
   const nodes = new Map(models.map((model) => [model.name, modelNode(model)]));
   // Table names match whatever their case.
-  const sources = new Map([...nodes.values()].filter((node) => node.isSource).map((node) => [node.id.toLowerCase(), node]));
+  const sources = new Map(
+    [...nodes.values()].filter((node) => node.isSource).map((node) => [node.id.toLowerCase(), node]),
+  );
   for (const model of models) {
     const node = nodes.get(model.name);
     const parents = model.parents.filter((edge) => edge.origin !== "test").map((edge) => nodes.get(edge.parent));
@@ -31,14 +34,25 @@ export function graphOf(models) {
 
 function modelNode({ name, step }) {
   if (step.materialization === "source") return sourceNode(name, { kind: "table" });
-  return { id: name, label: name, kind: step.materialization, table: step.outputs[0]?.target, parents: [], children: [] };
+  const tables = step.outputs.map((output) => output.target);
+  return { id: name, label: name, kind: step.materialization, table: tables[0], tables, parents: [], children: [] };
 }
 
 function sourceNode(id, ref) {
   const label = id.slice(SOURCE.length);
   const dot = label.indexOf(".");
-  const table = ref.kind === "table" ? (ref.table ?? { schema: label.slice(0, dot), name: label.slice(dot + 1) }) : null;
-  return { id, label, kind: ref.kind === "file" ? "file" : "source", isSource: true, table, parents: [], children: [] };
+  const table =
+    ref.kind === "table" ? (ref.table ?? { schema: label.slice(0, dot), name: label.slice(dot + 1) }) : null;
+  return {
+    id,
+    label,
+    kind: ref.kind === "file" ? "file" : "source",
+    isSource: true,
+    table,
+    tables: [table],
+    parents: [],
+    children: [],
+  };
 }
 
 /** The node, and what lies at most `depth` edges upstream or downstream of it. */

@@ -12,7 +12,9 @@ export function matching(nodes, results, text) {
   const wanted = text.trim().toLowerCase();
   if (!wanted) return null;
   const words = (node) => `${node.label} ${node.table ? tableName(node.table) : ""}`.toLowerCase();
-  const found = [...nodes.values()].filter((node) => words(node).includes(wanted) || results.get(node.id)?.state === wanted);
+  const found = [...nodes.values()].filter(
+    (node) => words(node).includes(wanted) || results.get(node.id)?.state === wanted,
+  );
   return new Set(found.sort((one, other) => one.label.length - other.label.length));
 }
 
@@ -43,14 +45,19 @@ export function Search({ text, onText, matches, onDone }) {
         aria-expanded=${Boolean(matches)} aria-controls="matches" aria-activedescendant="match-${cursor}"
         onInput=${(event) => type(event.target.value)} onKeyDown=${(event) => keys[event.key]?.()} />
       <kbd>/</kbd>
-      ${matches && html`
+      ${
+        matches &&
+        html`
         <ul id="matches" class="card" role="listbox">
-          ${listed.map((node, index) => html`
+          ${listed.map(
+            (node, index) => html`
             <li id="match-${index}" role="option" aria-selected=${index === cursor} onClick=${() => finish(node)}>
               <${Icon} name=${node.kind} /><span>${node.label}</span>
-            </li>`)}
+            </li>`,
+          )}
           ${!listed.length && html`<li class="muted">Nothing matches</li>`}
           ${matches.size > MOST_LISTED && html`<li class="muted">and ${matches.size - MOST_LISTED} more</li>`}
-        </ul>`}
+        </ul>`
+      }
     </div>`;
 }

@@ -25,12 +25,17 @@ export function useViewport(frame, layout, target) {
   const move = (to) => setMoved((latest.current = { ...to, layout }));
 
   const sees = (box) =>
-    (box.x + box.width) * view.scale + view.x > 0 && box.x * view.scale + view.x < size.width &&
-    (box.y + box.height) * view.scale + view.y > 0 && box.y * view.scale + view.y < size.height;
+    (box.x + box.width) * view.scale + view.x > 0 &&
+    box.x * view.scale + view.x < size.width &&
+    (box.y + box.height) * view.scale + view.y > 0 &&
+    box.y * view.scale + view.y < size.height;
 
   useLayoutEffect(() => {
     if (!target || !size.width) return;
-    const corners = [[0, 0], [target.width, target.height]];
+    const corners = [
+      [0, 0],
+      [target.width, target.height],
+    ];
     const isWhole = corners.every(([x, y]) => sees({ x: target.x + x, y: target.y + y, width: 0, height: 0 }));
     const scale = view.scale < SCALES.tooSmall ? SCALES.readable : view.scale;
     // Pinned even when it stays, or the drawer that opens would refit the graph under the pointer.

@@ -49,13 +49,17 @@ function Trace({ project, version, node, column }) {
 }
 
 function Edges({ title, edges }) {
-  const link = ({ model, target }) => projectLink(model.project, "", { model: model.model, panel: "columns", column: target.column });
+  const link = ({ model, target }) =>
+    projectLink(model.project, "", { model: model.model, panel: "columns", column: target.column });
   return html`
     <${Section} title=${title}>
       ${!edges.length && html`<p class="muted">No other column</p>`}
       <${Some} of=${edges} size=${20}>
-        ${(some) => some.map((edge) => html`
-          <p class="edge">${columnName(edge.source)} → <a href=${link(edge)}>${columnName(edge.target)}</a></p>`)}
+        ${(some) =>
+          some.map(
+            (edge) => html`
+          <p class="edge">${columnName(edge.source)} → <a href=${link(edge)}>${columnName(edge.target)}</a></p>`,
+          )}
       <//>
     <//>`;
 }

@@ -19,29 +19,41 @@ const textOf = (base64) => new TextDecoder().decode(Uint8Array.from(atob(base64)
 export const Sql = (props) => html`
   <${WithModel} ...${props} asking=${{ view: "full" }}>
     ${({ step }, { files }) => html`
-      ${files.map(({ path, content }) => html`
+      ${files.map(
+        ({ path, content }) => html`
         <${Section} title=${step.seed ? `${path}, up to line ${MOST_SEED_LINES}` : path}>
-          <${Code} plain=${step.seed} text=${textOf(content).split("\n", step.seed && MOST_SEED_LINES).join("\n")} />
-        <//>`)}
+          <${Code} plain=${step.seed} text=${textOf(content)
+            .split("\n", step.seed && MOST_SEED_LINES)
+            .join("\n")} />
+        <//>`,
+      )}
       ${step.sql && html`<${CompiledStep} step=${step} />`}`}
   <//>`;
 
 export const Tests = (props) => html`
   <${WithModel} ...${props} asking=${{ view: "full" }}>
     ${({ step: { tests } }) => {
-      if (!tests.length) return html`<${Empty} title="No tests">Add one in its header: <code>tests: {id: [unique]}</code><//>`;
+      if (!tests.length)
+        return html`<${Empty} title="No tests">Add one in its header: <code>tests: {id: [unique]}</code><//>`;
       const resultOf = ({ name }) => props.result?.tests.find((result) => result.name === name) ?? { name };
-      return tests.map((test) => html`
+      return tests.map(
+        (test) => html`
         <${TestResult} test=${resultOf(test)}>
           <${Fold} summary=${dotted(test.kind, test.columns.join(", "), `severity ${test.severity}`)}><${Code} text=${test.sql} /><//>
-        <//>`);
+        <//>`,
+      );
     }}
   <//>`;
 
 export function Contract({ project, version, node }) {
   const listing = useLoad(`${projectPath(project.slug)}/contracts${queryOf({ version, model: node.id })}`);
   const show = ({ table, layer, owner, enforced, yaml }) => html`
-    <${Facts} facts=${[["Table", tableName(table)], ["Layer", layer], ["Owner", owner], ["Enforced", enforced ? "yes" : "no"]]} />
+    <${Facts} facts=${[
+      ["Table", tableName(table)],
+      ["Layer", layer],
+      ["Owner", owner],
+      ["Enforced", enforced ? "yes" : "no"],
+    ]} />
     <${Code} plain text=${yaml} />`;
   return html`
     <${Loaded} from=${listing}>
@@ -51,13 +63,18 @@ export function Contract({ project, version, node }) {
 
 export const SourceRefs = ({ refs }) => html`
   <${Table} headings=${["As written", "Resolved", "Kind"]}>
-    ${refs.map((ref) => html`
-      <tr><td>${ref.raw}</td><td>${ref.table && tableName(ref.table)}</td><td class="whole">${ref.internal ? "model" : ref.kind}</td></tr>`)}
+    ${refs.map(
+      (ref) => html`
+      <tr><td>${ref.raw}</td><td>${ref.table && tableName(ref.table)}</td><td class="whole">${ref.internal ? "model" : ref.kind}</td></tr>`,
+    )}
   <//>`;
 
 export const Ast = (props) => html`
   <${WithModel} ...${props}>
-    ${({ ast }) => !ast?.parser ? html`<${Empty} title="No AST">It is not written in SQL.<//>` : html`
+    ${({ ast }) =>
+      !ast?.parser
+        ? html`<${Empty} title="No AST">It is not written in SQL.<//>`
+        : html`
       <${Facts} facts=${[
         ["Parser", `${ast.parser} ${ast.parser_version}`],
         ["Dialect", ast.dialect],

@@ -23,7 +23,10 @@ const SELECTABLE = /^[\p{L}\p{N}_]+$/u;
 
 export function ModelDrawer(props) {
   const { project, node, version } = props;
-  const panels = [...(node.isSource ? [["", "Overview", SourceOverview]] : MODEL_PANELS), ...(node.table ? [ROWS] : [])];
+  const panels = [
+    ...(node.isSource ? [["", "Overview", SourceOverview]] : MODEL_PANELS),
+    ...(node.table ? [ROWS] : []),
+  ];
   const run = () => startRun(project.slug, { select: [node.id] });
   const canRun = version === project.current_version && node.table && SELECTABLE.test(node.id);
   return html`

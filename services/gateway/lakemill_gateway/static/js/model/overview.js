@@ -47,13 +47,17 @@ function Definition({ model: { path, owner, tags, step } }) {
     ]} />`;
 }
 
-const Neighbours = ({ title, nodes }) => nodes.length > 0 && html`
+const Neighbours = ({ title, nodes }) =>
+  nodes.length > 0 &&
+  html`
   <${Section} title=${title}>
     <${Some} of=${nodes} size=${20}>
       ${(some) => html`
         <div class="chips">
-          ${some.map(({ id, kind, label }) => html`
-            <a class="button" href=${withParams({ model: id })}><${Icon} name=${kind} />${label}</a>`)}
+          ${some.map(
+            ({ id, kind, label }) => html`
+            <a class="button" href=${withParams({ model: id })}><${Icon} name=${kind} />${label}</a>`,
+          )}
         </div>`}
     <//>
   <//>`;

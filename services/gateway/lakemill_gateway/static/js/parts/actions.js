@@ -14,11 +14,14 @@ export function Notice() {
     const timer = notice?.kind === "succeeded" && setTimeout(() => setNotice(null), GOOD_NEWS_MS);
     return () => clearTimeout(timer);
   }, [notice]);
-  return notice && html`
+  return (
+    notice &&
+    html`
     <div class="notice message row ${notice.kind}" role="alert">
       <span>${notice.text}</span>
       <button class="plain push" aria-label="Dismiss" onClick=${() => setNotice(null)}><${Icon} name="close" /></button>
-    </div>`;
+    </div>`
+  );
 }
 
 /** Gives [start, isBusy]. `act` may give a text to announce. */

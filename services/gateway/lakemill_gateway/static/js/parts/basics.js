@@ -29,7 +29,8 @@ export const tabNamed = (tabs, name) => tabs.find(([each]) => each === name) ?? 
 export const Facts = ({ facts }) => html`
   <dl class="facts">${facts.map(([label, value]) => (value ? html`<dt>${label}</dt><dd>${value}</dd>` : null))}</dl>`;
 
-export const Section = ({ title, children }) => html`<section class="stack close"><h3>${title}</h3>${children}</section>`;
+export const Section = ({ title, children }) =>
+  html`<section class="stack close"><h3>${title}</h3>${children}</section>`;
 
 export const Table = ({ headings, children }) => html`
   <div class="card scrolls">

@@ -4,7 +4,9 @@ const KEYWORDS = new RegExp(
   `^(${`all alter and as asc begin between by case cast commit create cross def delete desc distinct drop else end except
   exists false filter for from full group having if import in inner insert intersect interval into is join left like limit
   matched merge not null on or order outer over partition qualify recursive replace return right schema select set table temp
-  then true union update using values view when where window with`.split(/\s+/).join("|")})$`,
+  then true union update using values view when where window with`
+    .split(/\s+/)
+    .join("|")})$`,
   "i",
 );
 // An unclosed token runs to the end of the text, so that nothing is scanned twice.
@@ -36,5 +38,8 @@ const LINE_KINDS = { "+": "added", "-": "removed", "@": "comment" };
 /** A unified diff, less its two lines of file names. */
 export const Diff = ({ text }) => html`
   <pre class="code diff" tabindex="0">
-    ${text.split("\n").slice(2).map((line) => html`<div class=${LINE_KINDS[line[0]]}>${line}</div>`)}
+    ${text
+      .split("\n")
+      .slice(2)
+      .map((line) => html`<div class=${LINE_KINDS[line[0]]}>${line}</div>`)}
   </pre>`;

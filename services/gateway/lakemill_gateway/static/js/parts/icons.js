@@ -32,7 +32,14 @@ const PATHS = {
   theme: `${RING}v12M8 5.5l2.7-2.7M8 9l5-5M8 12.5l5.8-5.8`,
   leave: "M6.5 2.5h-4v11h4M6.5 8H14M11 5l3 3-3 3",
 };
-const ALIASES = { built: "good", succeeded: "good", passed: "good", queued: "waiting", pending: "waiting", staged: "waiting" };
+const ALIASES = {
+  built: "good",
+  succeeded: "good",
+  passed: "good",
+  queued: "waiting",
+  pending: "waiting",
+  staged: "waiting",
+};
 
 export const Icon = ({ name }) => html`
   <svg class=${name === "running" ? "icon spinning" : "icon"} viewBox="0 0 16 16" aria-hidden="true">

@@ -22,18 +22,22 @@ export function ProjectList() {
         <${Filter} name="output" label="Output schema or schema.table" />
       </div>
       <${Loaded} from=${listing}>
-        ${({ projects, next_page_token }) => projects.length ? html`
+        ${({ projects, next_page_token }) =>
+          projects.length
+            ? html`
           <${Table} headings=${["Project", "Last run", "Models", "Edges", "Sources", "Outputs"]}>
             ${projects.map((project) => html`<${ProjectRow} key=${project.id} project=${project} />`)}
           <//>
-          <${Pager} next=${next_page_token} />` : html`<${NoProjects} isFiltered=${filters} />`}
+          <${Pager} next=${next_page_token} />`
+            : html`<${NoProjects} isFiltered=${filters} />`}
       <//>
     </div>`;
 }
 
-const NoProjects = ({ isFiltered }) => isFiltered
-  ? html`<${Empty} title="No project matches"><a href=${HOME}>Clear the filters</a><//>`
-  : html`<${Empty} title="No projects yet">Make one: <code>lakemill init demo && lakemill build demo</code><//>`;
+const NoProjects = ({ isFiltered }) =>
+  isFiltered
+    ? html`<${Empty} title="No project matches"><a href=${HOME}>Clear the filters</a><//>`
+    : html`<${Empty} title="No projects yet">Make one: <code>lakemill init demo && lakemill build demo</code><//>`;
 
 function ProjectRow({ project }) {
   const run = project.last_run;
@@ -44,10 +48,14 @@ function ProjectRow({ project }) {
         <p class="muted clipped" title=${project.description}>${dotted(project.slug, project.description)}</p>
       </td>
       <td>
-        ${run ? html`
+        ${
+          run
+            ? html`
           <a class="row" href=${runLink(run.id)}>
             <${Badge} state=${run.state} /><span class="muted"><${When} time=${run.create_time} /></span>
-          </a>` : html`<${Badge} state="none">Never run<//>`}
+          </a>`
+            : html`<${Badge} state="none">Never run<//>`
+        }
       </td>
       <td>${project.model_count.toLocaleString("en")}</td>
       <td>${project.edge_count.toLocaleString("en")}</td>

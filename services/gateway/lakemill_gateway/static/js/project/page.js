@@ -55,10 +55,13 @@ function Heading({ project, run }) {
   return html`
     <div class="row">
       <${Title} text=${project.display_name} />
-      ${run && html`
+      ${
+        run &&
+        html`
         <a class="row" href=${runLink(run.id)} title="The last run">
           <${Badge} state=${run.state} /> <span class="muted"><${When} time=${run.create_time} /></span>
-        </a>`}
+        </a>`
+      }
       <span class="push" /><${RunButtons} project=${project.slug} />
     </div>
     <p class="muted">${dotted(project.description, ...facts, schedule)}</p>`;
@@ -75,13 +78,19 @@ function ProjectGraph({ project, version, models, last_results, liveSteps }) {
   if (!nodes.size) return html`<${Empty} title="No models">Add one, and run <code>lakemill apply</code>.<//>`;
   const node = nodes.get(params().model);
   return html`
-    ${!isCurrent && html`
+    ${
+      !isCurrent &&
+      html`
       <p class="message warned banner">
         This is version ${version.number}. <a href=${withParams({ version: "" })}>See the current one</a>
-      </p>`}
+      </p>`
+    }
     <div class="split">
       <${Graph} nodes=${nodes} results=${results} />
-      ${node && html`
-        <${ModelDrawer} key=${node.id} result=${results.get(node.id)} version=${version.number} ...${{ project, node }} />`}
+      ${
+        node &&
+        html`
+        <${ModelDrawer} key=${node.id} result=${results.get(node.id)} version=${version.number} ...${{ project, node }} />`
+      }
     </div>`;
 }

@@ -29,9 +29,11 @@ export function Versions({ project }) {
           <h2>Changes from</h2><${Filter} name="before" label="Earlier version" options=${options} initial=${before} />
           <h2>to</h2><${Filter} name="after" label="Later version" options=${options} initial=${after} />
         </div>
-        ${before === after
-          ? html`<${Empty} title="Nothing to compare">Each apply that changes something makes a version.<//>`
-          : html`<${Comparison} path=${`${projectPath(project.slug)}/compare${queryOf({ before, after })}`} />`}
+        ${
+          before === after
+            ? html`<${Empty} title="Nothing to compare">Each apply that changes something makes a version.<//>`
+            : html`<${Comparison} path=${`${projectPath(project.slug)}/compare${queryOf({ before, after })}`} />`
+        }
       </div>
     </div>`;
 }
@@ -60,10 +62,13 @@ const Comparison = ({ path }) => html`
       <${Diagnostics} kind="failed" diagnostics=${changes?.breaking ?? []} />
       ${changes?.models.length > 0 && html`<${ModelChanges} models=${changes.models} />`}
       <${Some} of=${files} size=${30}>
-        ${(some) => some.map(({ path, kind, unified_diff }) => html`
+        ${(some) =>
+          some.map(
+            ({ path, kind, unified_diff }) => html`
           <${Section} title=${dotted(path, kind)}>
             ${unified_diff ? html`<${Diff} text=${unified_diff} />` : html`<p class="muted">No lines are shown for this file.</p>`}
-          <//>`)}
+          <//>`,
+          )}
       <//>
       ${!files.length && html`<p class="muted">The files are the same.</p>`}`}
   <//>`;
@@ -72,11 +77,13 @@ const ModelChanges = ({ models }) => html`
   <${Some} of=${models} size=${30}>
     ${(some) => html`
       <${Table} headings=${["Model", "Change", "Columns"]}>
-        ${some.map((change) => html`
+        ${some.map(
+          (change) => html`
           <tr>
             <td class="strong">${change.model}</td>
             <td>${dotted(change.kind, change.kind === "changed" && !change.affects_rows && "same rows")}</td>
             <td><div class="chips">${change.columns.map((column) => html`<code>${columnChange(column)}</code>`)}</div></td>
-          </tr>`)}
+          </tr>`,
+        )}
       <//>`}
   <//>`;

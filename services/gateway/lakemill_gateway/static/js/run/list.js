@@ -24,8 +24,9 @@ export function RunList({ project }) {
   return html`
     <div class="row"><${Filter} name="status" label="Status" options=${STATE_OPTIONS} /></div>
     <${Loaded} from=${listing}>
-      ${({ runs, next_page_token }) => runs.length
-        ? html`<${Table} headings=${headings}>${runs.map(row)}<//><${Pager} next=${next_page_token} />`
-        : html`<${Empty} title=${status ? "No run matches" : "No runs yet"} />`}
+      ${({ runs, next_page_token }) =>
+        runs.length
+          ? html`<${Table} headings=${headings}>${runs.map(row)}<//><${Pager} next=${next_page_token} />`
+          : html`<${Empty} title=${status ? "No run matches" : "No runs yet"} />`}
     <//>`;
 }

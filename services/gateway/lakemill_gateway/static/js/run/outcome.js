@@ -5,7 +5,10 @@ import { parseExactly, Rows } from "../parts/rows.js";
 import { html } from "../view.js";
 
 export function Outcome({ step }) {
-  const cost = dotted(step.seconds && duration(step.seconds), step.rows !== undefined && `${count(step.rows, "row")} written`);
+  const cost = dotted(
+    step.seconds && duration(step.seconds),
+    step.rows !== undefined && `${count(step.rows, "row")} written`,
+  );
   const { freshness } = step;
   return html`
     <div class="row">
@@ -15,7 +18,10 @@ export function Outcome({ step }) {
     ${step.notes.map((note) => html`<p class="message warned">${note}</p>`)}
     <${Facts} facts=${[
       ["Why", step.reason],
-      ["Freshness", freshness && dotted(freshness.verdict, freshness.loaded_time && `${duration(freshness.age_seconds)} old`)],
+      [
+        "Freshness",
+        freshness && dotted(freshness.verdict, freshness.loaded_time && `${duration(freshness.age_seconds)} old`),
+      ],
     ]} />`;
 }
 

@@ -13,8 +13,16 @@ import { StepSql } from "./sql.js";
 import { Steps } from "./steps.js";
 import { useRun } from "./watch.js";
 
-const TABS = [["", "Steps", Steps], ["graph", "Graph", RunGraph], ["log", "Log", Log], ["details", "Details", Details]];
-const PANELS = [["", "Result", StepResult], ["sql", "SQL", StepSql]];
+const TABS = [
+  ["", "Steps", Steps],
+  ["graph", "Graph", RunGraph],
+  ["log", "Log", Log],
+  ["details", "Details", Details],
+];
+const PANELS = [
+  ["", "Result", StepResult],
+  ["sql", "SQL", StepSql],
+];
 const PROGRESS = ["built", "unchanged", "staged", "failed", "skipped", "cancelled", "running", "pending"];
 
 export function RunPage({ id, tab }) {
@@ -59,18 +67,32 @@ function StepResult({ step }) {
   return html`
     <div class="stack close">
       <${Outcome} step=${step} />
-      <${Facts} facts=${[["Runner", step.runner], ["Session", step.session], ["Lake snapshot", step.lake_snapshot]]} />
+      <${Facts} facts=${[
+        ["Runner", step.runner],
+        ["Session", step.session],
+        ["Lake snapshot", step.lake_snapshot],
+      ]} />
     </div>
     ${step.tests.length > 0 && html`<${Section} title="Tests"><${TestResults} tests=${step.tests} /><//>`}`;
 }
 
 function RunGraph({ run, steps }) {
   // A run from a working folder has no version: its snapshot is all that is kept.
-  const detail = useLoad(run.version
-    ? projectPath(run.project_id) + queryOf({ version: run.version, view: "graph" })
-    : `${runPath(run.id)}/sql`);
-  const asModel = (step) => ({ name: step.model, step, parents: step.after.map((parent) => ({ parent })), source_refs: [] });
-  const nodes = useMemo(() => graphOf(detail.data?.models ?? detail.data?.snapshot?.steps.map(asModel) ?? []), [detail.data]);
+  const detail = useLoad(
+    run.version
+      ? projectPath(run.project_id) + queryOf({ version: run.version, view: "graph" })
+      : `${runPath(run.id)}/sql`,
+  );
+  const asModel = (step) => ({
+    name: step.model,
+    step,
+    parents: step.after.map((parent) => ({ parent })),
+    source_refs: [],
+  });
+  const nodes = useMemo(
+    () => graphOf(detail.data?.models ?? detail.data?.snapshot?.steps.map(asModel) ?? []),
+    [detail.data],
+  );
   return html`
     <${Loaded} from=${detail}>
       ${() => (nodes.size ? html`<${Graph} nodes=${nodes} results=${steps} />` : html`<${Empty} title="This run has no graph" />`)}
@@ -99,7 +121,10 @@ function Details({ run }) {
         <${Facts} facts=${[
           ["Started by", dotted(run.author, run.trigger)],
           ["Follows", run.origin_run_id && html`<a href=${runLink(run.origin_run_id)}>${run.origin_run_id}</a>`],
-          ["Version", run.version && html`<a href=${projectLink(run.project, "", { version: run.version })}>${run.version}</a>`],
+          [
+            "Version",
+            run.version && html`<a href=${projectLink(run.project, "", { version: run.version })}>${run.version}</a>`,
+          ],
           ["Definition hash", run.definition_hash],
           ["Selected", run.selection?.select.join(" ")],
           ["Excluded", run.selection?.exclude.join(" ")],

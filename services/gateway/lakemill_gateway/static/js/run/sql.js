@@ -23,13 +23,20 @@ export function StepSql({ run, step }) {
   const detail = useLoad(`${runPath(run.id)}/sql${queryOf({ model: step.model })}`, { revision: step.state });
   return html`
     <${Loaded} from=${detail}>
-      ${({ snapshot, run: { steps: [{ statements }] } }) => html`
+      ${({
+        snapshot,
+        run: {
+          steps: [{ statements }],
+        },
+      }) => html`
         ${snapshot?.steps.map((queued) => html`<${CompiledStep} step=${queued} />`)}
         <${Section} title="Statements that ran">
           ${!statements.length && html`<p class="muted">None</p>`}
-          ${statements.map(({ sql, seconds, rows }, index) => html`
+          ${statements.map(
+            ({ sql, seconds, rows }, index) => html`
             <p class="muted">${dotted(`${index + 1} of ${statements.length}`, duration(seconds), rows !== undefined && count(rows, "row"))}</p>
-            <${Code} text=${sql} />`)}
+            <${Code} text=${sql} />`,
+          )}
         <//>`}
     <//>`;
 }

@@ -19,12 +19,15 @@ export function Steps({ run, steps }) {
       ${run.error && html`<p class="message failed">${run.error}</p>`}
       <${Some} of=${troubled} size=${10}>${(some) => some.map((step) => html`<${Trouble} step=${step} />`)}<//>
       <${Section} title="Timeline"><${Timeline} run=${run} steps=${all} /><//>
-      ${all.length > 0 && html`
+      ${
+        all.length > 0 &&
+        html`
         <${Section} title="Steps">
           <${Some} of=${all}>
             ${(some) => html`<${Table} headings=${["Model", "Status", "Rows", "Duration", "Why", ""]}>${some.map(row)}<//>`}
           <//>
-        <//>`}
+        <//>`
+      }
     </div>`;
 }
 

@@ -8,11 +8,14 @@ const TICKS = [0, 0.25, 0.5, 0.75, 1];
 /** A lane for each session, with a bar for each step. */
 export function Timeline({ run, steps }) {
   const now = useNow(isOpen(run));
-  const bars = steps.filter((step) => step.start_time).map((step) => {
-    const start = Date.parse(step.start_time);
-    return { step, start, end: step.state === "running" ? Math.max(start, now) : start + step.seconds * 1000 };
-  });
-  if (!bars.length) return html`<p class="muted">${isOpen(run) ? "No step has started yet." : "No step took any time."}</p>`;
+  const bars = steps
+    .filter((step) => step.start_time)
+    .map((step) => {
+      const start = Date.parse(step.start_time);
+      return { step, start, end: step.state === "running" ? Math.max(start, now) : start + step.seconds * 1000 };
+    });
+  if (!bars.length)
+    return html`<p class="muted">${isOpen(run) ? "No step has started yet." : "No step took any time."}</p>`;
   // The whole run, so that the time between steps, which goes on commits, shows too.
   const first = bars.reduce((least, bar) => Math.min(least, bar.start), Date.parse(run.start_time) || Infinity);
   const span = bars.reduce((most, bar) => Math.max(most, bar.end - first), Date.parse(run.end_time) - first || 1);
@@ -26,8 +29,10 @@ export function Timeline({ run, steps }) {
     <div class="card timeline">
       <span />
       <div class="axis muted">${TICKS.map((share) => html`<span>${duration((share * span) / 1000)}</span>`)}</div>
-      ${[...lanes.values()].map((lane) => html`
+      ${[...lanes.values()].map(
+        (lane) => html`
         <div><b>${lane[0].step.session || "No session"}</b><p class="muted">${lane[0].step.runner}</p></div>
-        <div class="lane">${lane.map(draw)}</div>`)}
+        <div class="lane">${lane.map(draw)}</div>`,
+      )}
     </div>`;
 }
