@@ -25,7 +25,7 @@ def allowed_folder(site):
 
 @pytest.fixture(scope="session")
 def file_server():
-    """Serves one CSV file at every path. Models may read under /open/."""
+    """Serves one CSV file at every path. Models may read under /open/, and /one.csv."""
     with http_server(lambda *_: (200, b"word\nserved\n")) as server:
         yield server
 
@@ -35,7 +35,7 @@ def deployment(site, collector, allowed_folder, file_server):
     """One of each service, with low limits. Tests share it, and each has projects and tokens of its own."""
     with deployed(
         site,
-        LAKEMILL_ALLOWED_LOCATIONS=f"{allowed_folder},{file_server.url}/open/",
+        LAKEMILL_ALLOWED_LOCATIONS=f"{allowed_folder},{file_server.url}/open/,{file_server.url}/one.csv",
         LAKEMILL_KNOWN_PROFILES="unserved",
         LAKEMILL_LOAD_SIZE="1MB",
         LAKEMILL_MAX_QUEUED_RUNS="3",

@@ -102,6 +102,8 @@ def test_the_build_is_one_trace_from_the_caller_through_the_queue_to_the_borrowe
     wanted = {"project": "shop", "version": 1, "run": shop.run["id"], "profile": "large", "rows": 1, "outcome": "built"}
     assert {key: steps["heavy"][f"lakemill.{key}"] for key in wanted} == wanted
     assert steps["heavy"]["lakemill.session"].startswith("large-")
+    for commit in (span.attributes for span in spans if span.name == "commit"):
+        assert {f"lakemill.{key}" for key in wanted} <= commit.keys()
 
 
 def test_a_model_reads_a_listed_prefix_of_the_bucket_and_no_other(node, bucket):
@@ -111,8 +113,11 @@ def test_a_model_reads_a_listed_prefix_of_the_bucket_and_no_other(node, bucket):
     mill.write({"keys.sql": "{{ config(materialized='table') }} select key from 's3://lake/inbox/*.csv'"})
     mill.build()
     assert mill.query(f"from {mill.schema}.keys") == [("inbox/a.csv",)]
+    mill.write({"keys.sql": "select kye from 's3://lake/inbox/a.csv'"})
+    assert "did you mean 'key'" in mill.cli("plan", exit=2).stderr
     for pattern in ("inbox-of-another/a.csv", "inbox*/a.csv", "data/**"):
-        assert "not allowed" in mill.cli("query", f"from glob('s3://lake/{pattern}')", exit=2).stderr
+        refusal = mill.cli("query", f"from glob('s3://lake/{pattern}')", exit=2).stderr
+        assert re.search("not allowed|Permission Error", refusal)
 
 
 def test_each_probe_is_answered(node, release):
@@ -204,6 +209,18 @@ def test_no_credential_is_in_a_log_a_span_or_a_snapshot_and_each_log_line_is_jso
     assert [line for line in node.logs().splitlines() if not line.startswith("{")] == []
     traced = {event["service"] for event in node.log_events() if event.get("trace_id") == TRACE_ID}
     assert traced == {"catalog", "planner", "runner"}
+
+
+def test_a_pod_that_is_stopped_lets_the_step_on_a_lent_session_finish(node):
+    mill = node.mill()
+    slow = "{{ config(materialized='table', compute_profile='large') }} select sleep_ms(2000) is null as slept"
+    mill.write({"a.sql": "select 1 as id", "slow.sql": slow})
+    mill.cli("apply")
+    run = mill.json("run", mill.name)["run"]["id"]
+    wait_until(lambda: mill.json("show", run, exit=None)["run"]["steps"][1]["state"] == "running")
+    node.processes["runner-large"].terminate()
+    assert node.processes["runner-large"].wait(30) == 0
+    wait_until(lambda: mill.json("show", run, exit=None)["run"]["state"] == "succeeded", 10)
 
 
 def test_every_pod_ends_cleanly_on_sigterm(node):

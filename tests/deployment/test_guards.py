@@ -140,11 +140,27 @@ def test_a_template_reaches_neither_python_nor_files_nor_the_services_environmen
     assert refused_files(user, files).keys() == files.keys()
 
 
+def test_a_diff_reads_no_system_view(setting):
+    user, _ = setting
+    user.write({"settings.csv": "name,setting\na,b\n"})
+    user.cli("load", "settings.csv", "--table", f"{user.schema}.settings")
+    for view in ("pg_catalog.pg_settings", "main.duckdb_databases"):
+        user.cli("diff", view, f"{user.schema}.settings", exit=2)
+
+
+def test_an_uploaded_database_runs_none_of_its_own_sql(admin):
+    with duckdb.connect(admin.dir / "upload.duckdb") as database:
+        database.execute("create table t (a int, b varchar as (current_setting('allowed_directories')::varchar))")
+        database.execute("insert into t values (1)")
+    admin.cli("load", "upload.duckdb", "--schema", admin.schema, exit=2)
+
+
 def test_listed_locations_are_open_in_a_deployment(admin, allowed_folder, file_server):
     (allowed_folder / "listed.csv").write_text("word\nlisted\n")
     admin.write({"words.sql": f"from '{allowed_folder}/listed.csv' union all from '{file_server.url}/open/a.csv'"})
     admin.build()
     assert sorted(admin.query(f"from {admin.schema}.words")) == [("listed",), ("served",)]
+    assert admin.query(f"from '{file_server.url}/one.csv'") == [("served",)]
 
 
 def test_the_users_files_are_open_locally(mill, private):

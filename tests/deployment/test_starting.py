@@ -97,6 +97,19 @@ def test_credentials_that_s3_refuses_and_quotes_are_not_shown(site):
         assert "canary" not in built.stdout + loaded + mill.cli("logs", built.json["run"]["id"]).stdout + refused.logs()
 
 
+def test_an_instance_that_opens_no_lake_still_knows_the_s3_server():
+    with engine.connect(LakeSettings("postgresql://lake", "s3://lake/", s3={"ENDPOINT": "localhost:1"})) as connection:
+        [(described,)] = connection.sql("select secret_string from duckdb_secrets()").fetchall()
+    assert "endpoint=localhost:1" in described
+
+
+def test_awss_keys_are_in_none_of_duckdbs_settings(monkeypatch):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
+        monkeypatch.setenv(name, "canary")
+    with engine.connect(LakeSettings("postgresql://lake", "s3://lake/")) as connection:
+        assert connection.sql("select name from duckdb_settings() where value = 'canary'").fetchall() == []
+
+
 def test_s3_settings_win_over_awss_variables_and_keys_are_never_mixed(environment):
     aws = {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b", "AWS_SESSION_TOKEN": "c", "AWS_REGION": "eu-west-1"}
     environment(LAKEMILL_LAKE_DATA="s3://lake", LAKEMILL_S3_KEY_ID="x", LAKEMILL_S3_SECRET="y", **aws)

@@ -32,8 +32,12 @@ def connect(settings: LakeSettings) -> duckdb.DuckDBPyConnection:
     # Else a missing table named `settings` would be read from the Python variable of that name.
     connection.execute("SET SESSION python_enable_replacements = false; SET enable_progress_bar = false")
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
-    for statement in settings.load_sql():
+    for statement in (*settings.load_sql(), *settings.storage_sql()):
         connection.execute(statement)
+    if settings.uses_network:
+        # httpfs copies AWS's variables into settings, which unlike secrets can be read back.
+        for name in ("s3_access_key_id", "s3_secret_access_key", "s3_session_token"):
+            connection.execute(f"SET GLOBAL {name} = ''")
     return connection
 
 
@@ -54,6 +58,8 @@ def attach_database(connection: duckdb.DuckDBPyConnection, attachment: Attachmen
 def confine(connection: duckdb.DuckDBPyConnection, settings: LakeSettings, scratch: Iterable[str] = ()) -> None:
     """The second line of defence. The planner's check of each query is the first, and closes the rest."""
     places = [settings.data, *settings.allowed_locations, *scratch, *(["/"] if settings.local_files else [])]
-    for name, allowed in (("allowed_directories", places), ("allowed_configs", _ADJUSTABLE)):
+    # A listed location may be a single file.
+    lists = {"allowed_directories": places, "allowed_paths": settings.allowed_locations, "allowed_configs": _ADJUSTABLE}
+    for name, allowed in lists.items():
         connection.execute(f"SET {name} = [{', '.join(map(literal, allowed))}]")
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")

@@ -57,12 +57,15 @@ class LakeSettings:
             statements.append(f"SET GLOBAL ca_cert_file = {literal(self.storage_ca)}")
         return statements
 
+    def storage_sql(self) -> list[str]:
+        """Without this, s3:// means AWS's own server, and no keys."""
+        options = ", ".join(f"{key} {literal(value)}" for key, value in self.s3.items())
+        return [f"CREATE OR REPLACE SECRET lakemill_storage (TYPE s3, {options})"] if options else []
+
     def attach_sql(self, *options: str) -> list[str]:
         """Statements that open the lake. Credentials go in secrets, which no query can read back."""
         statements = [f"CREATE OR REPLACE SECRET lakemill_metadata (TYPE postgres, URI {literal(self.url)})"]
-        if self.s3:
-            s3 = ", ".join(f"{key} {literal(value)}" for key, value in self.s3.items())
-            statements.append(f"CREATE OR REPLACE SECRET lakemill_storage (TYPE s3, {s3})")
+        statements += self.storage_sql()
         # Inlined rows make DDL twice as slow, and make tiny tables behave unlike large ones.
         all_options = ", ".join(
             (

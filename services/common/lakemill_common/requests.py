@@ -83,7 +83,7 @@ async def _only_request(context: Context) -> Any:
         request = await context.read()
     except DecodeError:
         raise LakemillError(Reason.INVALID_ARGUMENT, "the request is not the message that this call takes") from None
-    if request is grpc.aio.EOF:  # type: ignore[attr-defined]
+    if request is grpc.aio.EOF:
         raise LakemillError(Reason.INVALID_ARGUMENT, "the call ended before its request had arrived")
     return request
 

@@ -116,7 +116,6 @@ class Deployment(Services):
             **settings,
         }
         self.certificates: dict[str, Path] = {}
-        (self.home / "lake").mkdir()
 
     def add(self, name: str, **settings: str) -> subprocess.Popen:
         """`name` is a service's, perhaps with a dash and more."""
