@@ -121,9 +121,7 @@ def test_a_deployment_reads_files_only_by_plain_paths_under_its_allowed_location
     inbox.mkdir()
     (inbox / "x.csv").write_text("n\n1\n")
     (inbox / "link").symlink_to(tmp_path)
-    deployed = desk.deployed(
-        str(inbox), "s3://bucket/in/", lake.rstrip("/").rpartition("/")[0] + "/" + lake.split("/")[-2]
-    )
+    deployed = desk.deployed(str(inbox), "s3://bucket/in/", lake)
     assert deployed.models({"m.sql": f"from read_csv(['{inbox}/*.csv'], header = true)"})["m"].columns[0].name == "n"
     assert vet(deployed, "from 's3://bucket/in/2026/*.parquet'").reads_more
     for sql in [
@@ -141,6 +139,8 @@ def test_a_deployment_reads_files_only_by_plain_paths_under_its_allowed_location
         "from 's3://bucket/in/%2e%2e/x.csv'",
         "from 's3://bucket/in/x.csv?s3_endpoint=other.invalid'",
         "from 's3://bucket/inner/x.csv'",
+        "from glob('s3://bucket/in*/x.csv')",
+        f"from glob('{inbox}*/x.csv')",
     ]:
         assert "not allowed" in refusal(deployed, sql), sql
 

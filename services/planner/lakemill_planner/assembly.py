@@ -1,7 +1,7 @@
 """Nodes, their edges and their columns become the manifest's models."""
 
 from lakemill.tables import Table, fold
-from lakemill.v1.manifest_pb2 import AstSummary, Edge, EdgeOrigin, Model, SourceKind, SourceRef
+from lakemill.v1.manifest_pb2 import Edge, EdgeOrigin, Model
 from lakemill.v1.step_pb2 import Column, Step, Test
 from lakemill_planner.bind.binder import Bound
 from lakemill_planner.graph import Graph
@@ -9,8 +9,8 @@ from lakemill_planner.inlining import Inlined, Inliner
 from lakemill_planner.memo import Memo, digest
 from lakemill_planner.nodes.models import FROM, PYTHON_REF, PYTHON_SOURCE
 from lakemill_planner.nodes.node import BATCH, BODY, DELTA_KEYS, LOADED_AT, LOADS, DataTest, Node
-from lakemill_planner.sql import ast
-from lakemill_planner.sql.vetting import Query, Read
+from lakemill_planner.source_refs import ast_summary, source_refs
+from lakemill_planner.sql.vetting import Query
 
 
 class Assembly:
@@ -63,7 +63,7 @@ class Assembly:
             config_json=settings.to_json(),
             step=node.step,
             parents=[Edge(parent=parent.name, origin=origin) for parent, origin in parents.items()],
-            source_refs=self._source_refs(node),
+            source_refs=source_refs(node, self._graph.producers),
             unchecked=bound.unchecked,
         )
         self._fill_step(model.step, node)
@@ -78,7 +78,7 @@ class Assembly:
                 for name, kind in bound.shapes[0] or ()
             )
         if (body := node.statements.get(BODY)) and body.query:
-            model.ast.CopyFrom(self._summary(node, body.query))
+            model.ast.CopyFrom(ast_summary(node, body.query, self._graph.producers))
         model.content_hash = digest(model.SerializeToString(deterministic=True))
         return model
 
@@ -104,73 +104,6 @@ class Assembly:
         if len(query.reads) != 1 or inlined.hash != query.hash or inlined.volatility or query.parsed.long_columns:
             test.ClearField("scan")
         return test
-
-    def _source_refs(self, node: Node) -> list[SourceRef]:
-        reads = {
-            (read.kind, read.table or read.raw): read
-            for query in reversed(list(node.queries()))
-            for read in query.reads
-        }
-        refs = [
-            self._source_ref(node, read)
-            for read in reads.values()
-            if node.is_check or read.table not in node.tables or read.kind != SourceKind.SOURCE_KIND_TABLE
-        ]
-        if node.is_check and not refs:
-            refs = [
-                SourceRef(raw=str(table), table=table.message, kind=SourceKind.SOURCE_KIND_TABLE)
-                for table in node.tables
-            ]
-        # Each source has a ref, also where no single read stands for it.
-        named = {ref.source for ref in refs}
-        for names, relation in node.sources.items():
-            if (source := ".".join(names)) not in named:
-                if relation.sql:
-                    refs.append(SourceRef(raw=relation.sql, kind=SourceKind.SOURCE_KIND_FILE, source=source))
-                elif node.is_check:
-                    refs.append(
-                        SourceRef(
-                            raw=str(relation),
-                            table=node.tables[0].message,
-                            kind=SourceKind.SOURCE_KIND_TABLE,
-                            source=source,
-                        )
-                    )
-        return refs
-
-    def _source_ref(self, node: Node, read: Read) -> SourceRef:
-        in_lake = read.kind == SourceKind.SOURCE_KIND_TABLE
-        sources = (
-            ".".join(names)
-            for names, relation in node.sources.items()
-            if (
-                read.raw in relation.sql
-                if relation.sql
-                else in_lake and read.table == Table(relation.schema, relation.identifier)
-            )
-        )
-        return SourceRef(
-            raw=read.raw,
-            table=read.table.message if read.table else None,
-            kind=read.kind,
-            internal=in_lake and read.table in self._graph.producers,
-            source=next(sources, ""),
-        )
-
-    def _summary(self, node: Node, query: Query) -> AstSummary:
-        degraded = query.parsed.degraded
-        reads = {(read.kind, read.table or read.raw): read for read in query.reads}
-        return AstSummary(
-            parser=ast.PARSER,
-            parser_version=ast.VERSION,
-            dialect=ast.DIALECT,
-            status="degraded" if degraded else "ok",
-            statement_count=1,
-            tables=[self._source_ref(node, read) for read in reads.values()],
-            ctes=query.parsed.ctes,
-            fallback_mode="token_scan" if degraded else "",
-            error=degraded,
-        )
 
 
 def _set_sql(step: Step, role: str, sql: str) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 from lakemill.tables import identifier
 from lakemill_planner.config import values
-from lakemill_planner.config.yamltext import Block, as_block
-from lakemill_planner.problems import Place, ProjectError, did_you_mean
+from lakemill_planner.config.yamltext import Block, as_block, refuse_unknown
+from lakemill_planner.problems import Place, ProjectError
 
 _COLUMN_FIELDS = (
     *("name", "type", "data_type", "description", "tests", "data_tests", "constraints"),
@@ -84,9 +84,8 @@ def constraint_specs(constraints: Any, column: str, place: Place) -> list[TestSp
 
 
 def _column(written: Any, entry: Block, dbt: bool) -> ColumnSpec:
-    for key in () if dbt else entry.keys() - set(_COLUMN_FIELDS):
-        hint = did_you_mean(key, _COLUMN_FIELDS)
-        raise ProjectError("unknown_field", f"a column has no field `{key}`", hint, entry.place_of(key))
+    if not dbt:
+        refuse_unknown(entry, _COLUMN_FIELDS, "a column")
     name = values.column(written)
     tested = identifier(name) if entry.get("quote") else values.name(written)
     return ColumnSpec(

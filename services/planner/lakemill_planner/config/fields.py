@@ -8,7 +8,7 @@ from typing import Any
 from lakemill.tables import fold
 from lakemill_planner.config import values
 from lakemill_planner.config.columns import ColumnSpec, TestSpec, column_specs, constraint_specs, test_specs
-from lakemill_planner.config.yamltext import Block, as_block
+from lakemill_planner.config.yamltext import Block, as_block, refuse_unknown
 from lakemill_planner.dbt import fields as dbt_fields
 from lakemill_planner.problems import Place, ProjectError, Report, closest, did_you_mean
 
@@ -121,8 +121,7 @@ def _set_structured(settings: Settings, key: str, value: Any, place: Place, dbt:
             settings.columns[fold(column.name)] = column.over(earlier) if earlier else column
     elif key == "contract":
         contract = as_block(values.mapping(value), place)
-        for unknown in contract.keys() - {"enforced", "columns", "alias_types"}:
-            raise ValueError(f"has no field `{unknown}`; {did_you_mean(unknown, ('enforced', 'columns'))}")
+        refuse_unknown(contract, ("enforced", "columns", "alias_types"), "`contract`")
         settings.enforce_contract = values.flag(contract.get("enforced", settings.enforce_contract))
         _set_structured(settings, "columns", contract.get("columns"), contract.place_of("columns"), dbt)
     else:

@@ -9,9 +9,9 @@ from lakemill.v1.step_pb2 import Freshness
 from lakemill_planner.config import fields, project_file, values
 from lakemill_planner.config.files import File
 from lakemill_planner.config.project import Project, Source
-from lakemill_planner.config.yamltext import Block
+from lakemill_planner.config.yamltext import Block, as_block, refuse_unknown
 from lakemill_planner.dbt.fields import refuse_unsupported
-from lakemill_planner.problems import ProjectError, did_you_mean
+from lakemill_planner.problems import NOWHERE, ProjectError
 from lakemill_planner.render.relation import Relation
 from lakemill_planner.render.renderer import Renderer
 
@@ -68,9 +68,8 @@ def with_descriptions(columns: Any, renderer: Renderer) -> Any:
 
 def _options(entry: Block, renderer: Renderer) -> dict[str, Any]:
     """dbt has moved these fields about: each may stand in the entry, in its `meta` or in its `config`."""
-    for key in () if renderer.project.dbt else entry.keys() - set(_FIELDS):
-        hint = did_you_mean(key, _FIELDS)
-        raise ProjectError("unknown_field", f"a source has no field `{key}`", hint, entry.place_of(key))
+    if not renderer.project.dbt:
+        refuse_unknown(entry, _FIELDS, "a source")
     config = entry.block("config")
     merged = {**entry.block("meta"), **config.block("meta"), **entry, **config}
     query = {"loaded_at_query": merged.pop("loaded_at_query")} if "loaded_at_query" in merged else {}
@@ -104,9 +103,7 @@ def _freshness(options: dict[str, Any], relation: Relation) -> Freshness | None:
     if not options.get("freshness"):
         return None
     rules = values.mapping(options["freshness"])
-    for key in rules.keys() - {"warn_after", "error_after", "filter"}:
-        hint = did_you_mean(key, ("warn_after", "error_after", "filter"))
-        raise ProjectError("unknown_field", f"`freshness` has no field `{key}`", hint)
+    refuse_unknown(as_block(rules, NOWHERE), ("warn_after", "error_after", "filter"), "`freshness`")
     warn, error = (_seconds(rules.get(key)) for key in ("warn_after", "error_after"))
     query = re.sub(r"\{\{\s*this\s*\}\}", lambda _: str(relation), values.text(options.get("loaded_at_query") or ""))
     if not query and (column := options.get("loaded_at_field")):

@@ -1,12 +1,13 @@
 """YAML whose mappings remember where each key stands."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 import yaml
 
 from lakemill_planner import limits
-from lakemill_planner.problems import NOWHERE, Place, ProjectError
+from lakemill_planner.problems import NOWHERE, Place, ProjectError, did_you_mean
 
 
 class Block(dict[str, Any]):
@@ -41,6 +42,14 @@ class Block(dict[str, Any]):
 
 def as_block(value: dict[Any, Any], place: Place) -> Block:
     return value if isinstance(value, Block) else Block({str(key): each for key, each in value.items()}, place)
+
+
+def refuse_unknown(block: Block, known: Collection[str], owner: str) -> None:
+    for key in block:
+        if key not in known:
+            raise ProjectError(
+                "unknown_field", f"{owner} has no field `{key}`", did_you_mean(key, known), block.place_of(key)
+            )
 
 
 class _DbtLoader(yaml.CSafeLoader):

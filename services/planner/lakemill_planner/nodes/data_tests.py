@@ -10,6 +10,7 @@ from lakemill_planner.config.columns import TestSpec
 from lakemill_planner.config.fields import Settings
 from lakemill_planner.config.files import File, text_of
 from lakemill_planner.config.header import split_header
+from lakemill_planner.config.yamltext import refuse_unknown
 from lakemill_planner.dbt.fields import PACKAGE_HINT, unsupported
 from lakemill_planner.nodes.builtin_tests import BUILT_IN, Term
 from lakemill_planner.nodes.node import DataTest, Node, Statement
@@ -37,9 +38,8 @@ def add_declared(
             options = _defaults(renderer, folders) | _rendered(spec.options, rendering, renderer)
             if values.flag(options.get("enabled", True)) and not rendering.failed:
                 test, sql = _declared(spec, options, rendering, renderer)
-                test.name = test.name or re.sub(
-                    r"\W+", "_", "_".join((spec.kind, subject, *(test.columns or [spec.column])))
-                ).strip("_")
+                words = " ".join((spec.kind, subject, *(test.columns or [spec.column])))
+                test.name = "_".join(re.findall(r"\w+", words))
                 _add(node, test, options, rendering, Statement(sql, spec.place))
         except ValueError as error:
             rendering.report.bad_value(spec.kind, error, spec.place)
@@ -58,7 +58,8 @@ def sql_test_node(file: File, renderer: Renderer) -> Node:
         renderer.render(Template.of(text, eager=renderer.project.dbt), rendering)
         options = _defaults(renderer, (*file.folders, file.stem))
         for layer in (header, *rendering.config):
-            _refuse_unknown(() if renderer.project.dbt else layer, _SETTINGS, "a test", layer.place)
+            if not renderer.project.dbt:
+                refuse_unknown(layer, _SETTINGS, "a test")
             options |= layer
         if not values.flag(options.get("enabled", True)):
             return node
@@ -128,22 +129,19 @@ def _declared(spec: TestSpec, options: dict[str, Any], rendering: Rendering, ren
 
 def _built_in(test: Test, spec: TestSpec, arguments: dict[str, Any], rows: str, where: str, tested: Relation) -> str:
     write, required, optional = BUILT_IN[test.kind]
-    _refuse_unknown(arguments, (*required, *optional, *_SETTINGS), f"`{test.kind}`", spec.place)
+    refuse_unknown(spec.options, (*required, *optional, *_SETTINGS), f"`{test.kind}`")
     terms = [Term.of(each) for each in values.names(arguments.get("columns") or spec.column or [])]
-    for missing in [
-        *(key for key in required if key not in arguments),
-        *(["column_name"] if not terms and test.kind != "check" else []),
-    ]:
-        raise ValueError(f"needs `{missing}`")
+    if missing := [key for key in required if key not in arguments]:
+        raise ValueError(f"needs `{missing[0]}`")
+    if not terms and test.kind != "check":
+        raise ValueError("needs a column; write it as `tests: {column: [test]}`")
     check = write(rows, terms, arguments)
     if not all(term.column for term in terms):
         return check.sql
     if not (where and test.kind == "unique"):
         test.columns.extend(term.column for term in terms)
     if not tested.sql and (check.offends or check.aggregate):
-        conditions = " AND ".join(
-            f"({each}\n)" if each is where else f"({each})" for each in (where, check.offends) if each
-        )
+        conditions = " AND ".join(filter(None, (where and f"({where}\n)", check.offends and f"({check.offends})")))
         only = f" FILTER (WHERE {conditions})" if conditions else ""
         test.scan.table.CopyFrom(Table(tested.schema, tested.identifier).message)
         test.scan.aggregate = check.aggregate(only) if check.aggregate else f"count(*){only}"
@@ -157,14 +155,12 @@ def _add(node: Node, test: Test, options: dict[str, Any], rendering: Rendering, 
     warns = values.one_of("error", "warn")(options.get("severity", "error")) == "warn"
     test.name = values.name(options.get("name") or test.name)
     test.severity = Severity.SEVERITY_WARN if warns else Severity.SEVERITY_ERROR
-    test.warn_if, test.error_if = (_threshold(options, key) for key in ("warn_if", "error_if"))
+    test.warn_if, test.error_if = thresholds = [_threshold(options, key) for key in ("warn_if", "error_if")]
     test.path, test.line = statement.place
-    if options.get("limit") is not None:
+    if is_limited := options.get("limit") is not None:
         statement.text = f"FROM ({tidy(statement.text)}\n) LIMIT {values.count(options['limit'])}"
-    # A scan only tells whether there are offending rows, so it cannot serve a test that none would fail.
-    if options.get("limit") is not None or any(
-        each[:1] in ("<", "=") or each.startswith(("!=", ">= 0")) for each in (test.warn_if, test.error_if)
-    ):
+    # A scan only tells that there is no offending row, which some thresholds count as a failure.
+    if is_limited or any(each.startswith(("<", "=", "!=", ">= 0")) for each in thresholds):
         test.ClearField("scan")
     if not rendering.failed:
         is_plain = test.kind in ("not_null", "unique") and not options.get("where")
@@ -176,9 +172,3 @@ def _threshold(options: dict[str, Any], key: str) -> str:
         raise ValueError(f"has a `{key}` that is no comparison; write it like '> 10'")
     threshold = f"{ {'<>': '!=', '==': '='}.get(found[1], found[1]) } {int(found[2])}"
     return "" if threshold == "!= 0" else threshold
-
-
-def _refuse_unknown(given: Any, known: tuple[str, ...], owner: str, place: Place) -> None:
-    for key in given:
-        if key not in known:
-            raise ProjectError("unknown_field", f"{owner} has no field `{key}`", did_you_mean(key, known), place)

@@ -44,6 +44,9 @@ _OPEN_SETTINGS = frozenset(
 _FILE_NAME = re.compile(
     r".*\.(csv|tsv|parquet|json|jsonl|ndjson|xlsx|avro|db|ddb|duckdb)(\.gz|\.zst)?(\?.*)?", re.IGNORECASE | re.DOTALL
 )
+_CLIMBING = re.compile(r"(^|/)\.\.?(/|$)|\\|[^:]//|/\.[^/]*[*?[]")
+# A URL's query can name another endpoint, and an escape can hide a `..`.
+_DISGUISE = re.compile(r"[?#]|%(2[eEfF5]|5[cC])")
 _URL = re.compile(r"[A-Za-z][\w+.-]*:/")
 
 
@@ -111,19 +114,15 @@ def open_path(path: str, folder: str, settings: LakeSettings) -> str:
         if _real(path).startswith(_real(settings.data) + "/"):
             raise refusal("reading the lake's own files", "read its tables instead")
         return path
-    # A URL's query can name another endpoint, and an escape can hide a `..`.
-    if re.search(
-        r"(^|/)\.\.?(/|$)|\\|[^:]//|/\.[^/]*[*?[]" + (r"|[?#]|%(2[eEfF5]|5[cC])" if is_url(path) else ""), path
-    ):
+    if _CLIMBING.search(path) or (is_url(path) and _DISGUISE.search(path)):
         raise refusal(f"the path {path!r}", "write it in full, without `..`, escapes or a query")
+    # A pattern may match anything that starts with its fixed part.
     fixed = re.split(r"[*?[{]", path, maxsplit=1)[0]
     real, data = _real(fixed) + "/" * fixed.endswith("/"), _real(settings.data) + "/"
-    if not any(
-        _is_within(real, _real(place)) for place in settings.allowed_locations if is_url(path) or path[:1] == "/"
-    ):
-        raise refusal(
-            f"reading {path!r}", "load the file into the lake, or have it listed in LAKEMILL_ALLOWED_LOCATIONS"
-        )
+    places = [_real(place) for place in settings.allowed_locations] if is_url(path) or path.startswith("/") else []
+    if not any(real.startswith(place.rstrip("/") + "/") or (real == place and fixed == path) for place in places):
+        hint = "load the file into the lake, or have it listed in LAKEMILL_ALLOWED_LOCATIONS"
+        raise refusal(f"reading {path!r}", hint)
     if real.startswith(data) or data.startswith(real):
         raise refusal(f"the path {path!r}, which reaches the lake's own files,", "read its tables instead")
     return path
@@ -131,7 +130,3 @@ def open_path(path: str, folder: str, settings: LakeSettings) -> str:
 
 def _real(path: str) -> str:
     return path.rstrip("/") if is_url(path) else os.path.realpath(path)
-
-
-def _is_within(path: str, place: str) -> bool:
-    return path == place or path.startswith(place.rstrip("/") + "/")

@@ -1,0 +1,114 @@
+"""The functions and modules of dbt's template context that need nothing of the project."""
+
+import datetime
+import hashlib
+import itertools
+import json
+import re
+import uuid
+import zoneinfo
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import yaml
+
+from lakemill_planner.config import yamltext
+from lakemill_planner.problems import Place, ProjectError
+from lakemill_planner.render.relation import Relation
+
+if TYPE_CHECKING:
+    from lakemill_planner.render.renderer import Renderer
+
+_VERSION = "1.11.0"
+
+
+class Lazy:
+    """A value that is worked out each time that a template uses it."""
+
+    def __init__(self, value: Callable[[], Any]) -> None:
+        self._value = value
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._value(), name)
+
+    def __add__(self, other: Any) -> Any:
+        return self._value() + other
+
+    def __sub__(self, other: Any) -> Any:
+        return self._value() - other
+
+    def __str__(self) -> str:
+        return str(self._value())
+
+
+def clocks(renderer: "Renderer") -> dict[str, Any]:
+    started, invocation = datetime.datetime.now(datetime.UTC), str(uuid.uuid4())
+
+    def fleeting(value: Any) -> Any:
+        renderer.current.report.fleeting = True
+        message = "the template reads the clock, so a scheduled run keeps the time of the last apply"
+        renderer.current.report.warn("clock_in_template", message, renderer.place(), "use now() or today() in the SQL")
+        return value
+
+    def with_clock(kind: Any, *methods: str) -> type:
+        read = {
+            name: staticmethod(lambda *args, name=name, **kwargs: fleeting(getattr(kind, name)(*args, **kwargs)))
+            for name in methods
+        }
+        return type(kind.__name__, (kind,), read)
+
+    dates = SimpleNamespace(
+        date=with_clock(datetime.date, "today"),
+        datetime=with_clock(datetime.datetime, "now", "utcnow", "today"),
+        time=datetime.time,
+        timedelta=datetime.timedelta,
+    )
+    return {
+        "run_started_at": Lazy(lambda: fleeting(started)),
+        "invocation_id": Lazy(lambda: fleeting(invocation)),
+        "modules": SimpleNamespace(
+            datetime=dates,
+            pytz=SimpleNamespace(timezone=zoneinfo.ZoneInfo, utc=datetime.UTC, UTC=datetime.UTC),
+            re=_some_of(
+                re, "match", "search", "fullmatch", "findall", "sub", "split", "escape", "compile", "I", "IGNORECASE"
+            ),
+            itertools=_some_of(itertools, "chain", "product", "permutations", "combinations", "zip_longest", "islice"),
+        ),
+    }
+
+
+def _some_of(module: Any, *names: str) -> SimpleNamespace:
+    return SimpleNamespace(**{name: getattr(module, name) for name in names})
+
+
+def _raise_error(msg: Any, *_node: Any) -> NoReturn:
+    raise ProjectError("raised", str(msg))
+
+
+def _silent(*_args: Any, **_kwargs: Any) -> str:
+    return ""
+
+
+def plain() -> dict[str, Any]:
+    return {
+        **dict.fromkeys(("log", "print"), _silent),
+        **dict.fromkeys(("zip", "zip_strict"), lambda *lists, **_: list(zip(*lists, strict=False))),
+        # Not a real set, whose order would change the SQL from one plan to the next.
+        **dict.fromkeys(("set", "set_strict"), lambda value, default=None: dict.fromkeys(value).keys()),
+        "exceptions": SimpleNamespace(raise_compiler_error=_raise_error, warn=_silent),
+        "api": SimpleNamespace(
+            Column=SimpleNamespace(translate_type=lambda kind: "TEXT" if kind.upper() == "STRING" else kind),
+            Relation=SimpleNamespace(
+                create=lambda database="", schema="main", identifier="", **_: Relation(database, schema, identifier)
+            ),
+        ),
+        "fromjson": lambda string, default=None: json.loads(string),
+        "tojson": lambda value, default=None, sort_keys=False: json.dumps(value, sort_keys=sort_keys),
+        "fromyaml": lambda value, default=None: yamltext.load(value, Place(), dbt=True),
+        "toyaml": lambda value, default=None, sort_keys=False: yaml.safe_dump(
+            json.loads(json.dumps(value)), sort_keys=sort_keys
+        ),
+        "local_md5": lambda value: hashlib.md5(value.encode(), usedforsecurity=False).hexdigest(),
+        "dbt_version": _VERSION,
+    }
