@@ -11,6 +11,9 @@ from google.protobuf.message import Message
 
 M = TypeVar("M", bound=Message)
 
+# A newer peer may send an enum value that this one has no name for.
+_UNKNOWN = "unknown"
+
 
 @functools.cache
 def enum_words(enum: Any) -> dict[int, str]:
@@ -21,7 +24,7 @@ def enum_words(enum: Any) -> dict[int, str]:
 
 def word(enum: Any, number: int) -> str:
     """`word(StepState, step.state)`."""
-    return enum_words(enum.DESCRIPTOR)[number]
+    return enum_words(enum.DESCRIPTOR).get(number, _UNKNOWN)
 
 
 def number(enum: Any, text: str) -> Any:
@@ -69,7 +72,7 @@ def _value_to_json(field: Any, value: Any) -> Any:
         case FieldDescriptor.TYPE_MESSAGE:
             return to_json(value)
         case FieldDescriptor.TYPE_ENUM:
-            return enum_words(field.enum_type)[value]
+            return enum_words(field.enum_type).get(value, _UNKNOWN)
         case FieldDescriptor.TYPE_BYTES:
             return base64.b64encode(value).decode()
         case _:

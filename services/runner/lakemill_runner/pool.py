@@ -39,6 +39,10 @@ class SessionPool:
     def has_room(self) -> bool:
         return self._for_runs < self._settings.max_sessions
 
+    async def all_returned(self) -> None:
+        while self._leased:  # noqa: ASYNC110 (only at a shutdown)
+            await asyncio.sleep(0.05)
+
     def describe(self) -> Runner:
         settings = self._settings
         return Runner(

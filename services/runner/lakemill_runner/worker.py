@@ -65,11 +65,15 @@ class Worker:
         attempts = list(self._attempts.values())
         for attempt, _ in attempts:
             attempt.job.draining = True
-        if attempts:
-            await asyncio.wait([task for _, task in attempts], timeout=self._settings.drain_seconds)
-            for attempt, _ in attempts:
-                attempt.interrupt(RUN_STATE_QUEUED)
-            await asyncio.wait([task for _, task in attempts], timeout=_HAND_BACK_SECONDS)
+        tasks = [task for _, task in attempts]
+        # Sessions that are lent out, or that serve a query, get the same time to finish.
+        await asyncio.wait(
+            [*tasks, asyncio.create_task(self._pool.all_returned())], timeout=self._settings.drain_seconds
+        )
+        for attempt, _ in attempts:
+            attempt.interrupt(RUN_STATE_QUEUED)
+        if tasks:
+            await asyncio.wait(tasks, timeout=_HAND_BACK_SECONDS)
         await self._heartbeat(wait_for_ready=False)
 
     async def _claim(self) -> Assignment | None:

@@ -28,7 +28,7 @@ class _Diff:
     def __init__(self, work: Work, request: DiffRequest) -> None:
         self._work = work
         self._request = request
-        self._before, self._after = _rows(request.before), _rows(request.after)
+        self._before, self._after = _rows(work, request.before), _rows(work, request.after)
         self._samples = min(request.sample_size or 5, _MAX_SAMPLES)
         self._response = DiffResponse()
 
@@ -112,13 +112,16 @@ class _Diff:
             raise LakemillError(Reason.NOT_FOUND, str(error).partition("\n\n")[0]) from error
 
 
-def _rows(side: DiffSide) -> str:
+def _rows(work: Work, side: DiffSide) -> str:
     table = Table.of(side.table)
     match side.WhichOneof("past"):
         case "snapshot":
             return at_snapshot(table, side.snapshot)
         case "time":
             return f"{table.sql} AT (TIMESTAMP => {literal(side.time)}::TIMESTAMPTZ)"
+    # Nothing has vetted the name, which could be that of a system view.
+    if not work.lake.find([table], work.lake.current_snapshot()):
+        raise LakemillError(Reason.NOT_FOUND, f"the lake has no table or view {table}")
     return table.sql
 
 

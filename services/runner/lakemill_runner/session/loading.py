@@ -82,10 +82,14 @@ class Loading:
         self._work.run(f"ATTACH {literal(str(self._path))} AS upload (TYPE duckdb, READ_ONLY)")
         try:
             listed = self._work.run(
-                "SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = 'upload'"
+                "SELECT schema_name, table_name, contains(sql, ' GENERATED ALWAYS AS') FROM duckdb_tables() "
+                "WHERE database_name = 'upload'"
             )
-            found = [Table(*row) for row in listed]
+            found = {Table(schema, name): is_generated for schema, name, is_generated in listed}
             wanted = [each for each in found if fold(self._table.name) in ("", fold(each.name))]
+            # Reading one would run SQL that nothing has vetted.
+            if computed := next((each for each in wanted if found[each]), None):
+                raise LakemillError(Reason.BAD_FILE, f"{computed} has a generated column: export it to Parquet instead")
             queries = {Table(self._table.schema or t.schema, t.name): f"FROM upload.{t.sql}" for t in wanted}
             if not wanted or len(queries) < len(wanted):
                 tables = ", ".join(map(str, found)) or "none"
