@@ -33,14 +33,15 @@ def file_server():
 @pytest.fixture(scope="session")
 def deployment(site, collector, allowed_folder, file_server):
     """One of each service, with low limits. Tests share it, and each has projects and tokens of its own."""
+    listed = (allowed_folder, allowed_folder / "crm.duckdb", f"{file_server.url}/open/", f"{file_server.url}/one.csv")
     with deployed(
         site,
-        LAKEMILL_ALLOWED_LOCATIONS=f"{allowed_folder},{file_server.url}/open/,{file_server.url}/one.csv",
+        LAKEMILL_ALLOWED_LOCATIONS=",".join(map(str, listed)),
         LAKEMILL_KNOWN_PROFILES="unserved",
         LAKEMILL_LOAD_SIZE="1MB",
         LAKEMILL_MAX_QUEUED_RUNS="3",
         LAKEMILL_QUERY_ROWS="1000",
-        LAKEMILL_QUERY_TIMEOUT="4s",
+        LAKEMILL_QUERY_TIMEOUT="5s",
         OTEL_BSP_SCHEDULE_DELAY="200",
         OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=collector.url,
     ) as deployment:

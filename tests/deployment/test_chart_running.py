@@ -116,8 +116,7 @@ def test_a_model_reads_a_listed_prefix_of_the_bucket_and_no_other(node, bucket):
     mill.write({"keys.sql": "select kye from 's3://lake/inbox/a.csv'"})
     assert "did you mean 'key'" in mill.cli("plan", exit=2).stderr
     for pattern in ("inbox-of-another/a.csv", "inbox*/a.csv", "data/**"):
-        refusal = mill.cli("query", f"from glob('s3://lake/{pattern}')", exit=2).stderr
-        assert re.search("not allowed|Permission Error", refusal)
+        assert "not allowed" in mill.cli("query", f"from glob('s3://lake/{pattern}')", exit=2).stderr
 
 
 def test_each_probe_is_answered(node, release):
@@ -220,7 +219,7 @@ def test_a_pod_that_is_stopped_lets_the_step_on_a_lent_session_finish(node):
     wait_until(lambda: mill.json("show", run, exit=None)["run"]["steps"][1]["state"] == "running")
     node.processes["runner-large"].terminate()
     assert node.processes["runner-large"].wait(30) == 0
-    wait_until(lambda: mill.json("show", run, exit=None)["run"]["state"] == "succeeded", 10)
+    wait_until(lambda: mill.json("show", run, exit=None)["run"]["state"] == "succeeded")
 
 
 def test_every_pod_ends_cleanly_on_sigterm(node):

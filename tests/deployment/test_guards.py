@@ -163,6 +163,15 @@ def test_listed_locations_are_open_in_a_deployment(admin, allowed_folder, file_s
     assert admin.query(f"from '{file_server.url}/one.csv'") == [("served",)]
 
 
+def test_a_listed_database_can_be_attached_in_a_deployment(admin, allowed_folder):
+    with duckdb.connect(allowed_folder / "crm.duckdb") as database:
+        database.execute("create table accounts as select 7 as id")
+    project = (admin.dir / "lakemill.yml").read_text() + f"attach: [{{path: {allowed_folder}/crm.duckdb}}]"
+    admin.write({"lakemill.yml": project, "ids.sql": "{{ config(materialized='table') }} from crm.main.accounts"})
+    admin.build()
+    assert admin.query(f"from {admin.schema}.ids") == [(7,)]
+
+
 def test_the_users_files_are_open_locally(mill, private):
     assert mill.query(f"from '{private}/canary.csv'") == [("tweet",)]
 
