@@ -185,6 +185,20 @@ def test_the_dashboard_the_alerts_and_the_autoscaler_ask_only_for_what_is_emitte
     assert {each.name.removesuffix("_bucket") for each in series} == set(re.findall(r"\| `(lakemill_\w+)` \|", page))
 
 
+def test_a_pod_that_is_stopped_lets_the_step_on_a_lent_session_finish(node):
+    mill = node.mill()
+    slow = "{{ config(materialized='table', compute_profile='large') }} select sleep_ms(2000) is null as slept"
+    mill.write({"a.sql": "select 1 as id", "slow.sql": slow})
+    mill.cli("apply")
+    run = mill.json("run", mill.name)["run"]["id"]
+    wait_until(lambda: mill.json("show", run, exit=None)["run"]["steps"][1]["state"] == "running")
+    lender = mill.json("show", run, exit=None)["run"]["steps"][1]["runner"]
+    node.restart("runner-large")
+    mill.cli("logs", run, "--follow")
+    slept = mill.json("show", run)["run"]["steps"][1]
+    assert (slept["state"], slept["runner"]) == ("built", lender)
+
+
 def test_maintain_merges_small_files_on_s3_and_removes_those_that_have_expired(node, bucket):
     admin = node.mill()
     admin.write({"rows.csv": "id\n1\n"})
@@ -208,18 +222,6 @@ def test_no_credential_is_in_a_log_a_span_or_a_snapshot_and_each_log_line_is_jso
     assert [line for line in node.logs().splitlines() if not line.startswith("{")] == []
     traced = {event["service"] for event in node.log_events() if event.get("trace_id") == TRACE_ID}
     assert traced == {"catalog", "planner", "runner"}
-
-
-def test_a_pod_that_is_stopped_lets_the_step_on_a_lent_session_finish(node):
-    mill = node.mill()
-    slow = "{{ config(materialized='table', compute_profile='large') }} select sleep_ms(2000) is null as slept"
-    mill.write({"a.sql": "select 1 as id", "slow.sql": slow})
-    mill.cli("apply")
-    run = mill.json("run", mill.name)["run"]["id"]
-    wait_until(lambda: mill.json("show", run, exit=None)["run"]["steps"][1]["state"] == "running")
-    node.processes["runner-large"].terminate()
-    assert node.processes["runner-large"].wait(30) == 0
-    wait_until(lambda: mill.json("show", run, exit=None)["run"]["state"] == "succeeded")
 
 
 def test_every_pod_ends_cleanly_on_sigterm(node):
