@@ -99,7 +99,9 @@ class Work:
 
 def execute(connection: duckdb.DuckDBPyConnection, sql: str) -> list[tuple[Any, ...]]:
     """DuckDB turns a PIVOT without a list into several statements, and the last is not the one with the answer."""
-    answers: list[tuple[object, list[tuple[Any, ...]]]] = [
-        (each.type, connection.execute(each).fetchall()) for each in connection.extract_statements(sql)
-    ]
-    return next(rows for kind, rows in reversed(answers) if kind != duckdb.StatementType.SET)
+    answer: list[tuple[Any, ...]] = []
+    for statement in connection.extract_statements(sql):
+        rows = connection.execute(statement).fetchall()
+        if statement.type != duckdb.StatementType.SET:
+            answer = rows
+    return answer
