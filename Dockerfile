@@ -17,6 +17,8 @@ RUN apt-get update \
 COPY --from=build /opt/lakemill /opt/lakemill
 COPY deploy/make-certificate.sh /usr/local/bin/
 ENV PATH=/opt/lakemill/bin:$PATH
+# The local stack sets the same, and cli/lakemill_cli/local_stack.py says why.
+ENV GLIBC_TUNABLES=glibc.malloc.mmap_threshold=4194304:glibc.malloc.trim_threshold=16777216:glibc.malloc.tcache_count=2000
 USER 10001
 ENTRYPOINT ["tini", "--"]
 CMD ["lakemill", "--help"]

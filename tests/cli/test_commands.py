@@ -6,6 +6,7 @@ import io
 import json
 from xml.etree import ElementTree
 
+import duckdb
 import pytest
 import yaml
 
@@ -309,6 +310,28 @@ def test_query_gives_exact_rows_in_each_format(shared):
         == "f,n,nothing,wide\n=1+1,9007199254740993,,日本\n"
     )
     assert shared.cli("query", sql).stdout.splitlines()[2] == "=1+1  9007199254740993     NULL  日本"
+
+
+def test_every_type_and_awkward_text_is_written_as_duckdb_writes_it(shared, tmp_path):
+    texts = ", ".join(f"({each})" for each in ("''", "null", "'a,b'", "'say \"hi\"'", "chr(10)", "chr(13)", "' x '"))
+    kinds = (
+        "-1::tinyint, 2::uhugeint, 1.50, 1e100, true, date '0044-03-15 (BC)', timestamp '2024-01-01 01:02:03.5', "
+        "interval 3 day, '\\x00,'::blob, [1, null], {'a': 'b'}, map {1: 2}, '{\"a\": 1}'::json, 'a'::enum ('a')"
+    )
+    sql = f'select text as "a ""name"", with marks", {kinds} from (values {texts}) texts(text)'
+    for ending, options in {"csv": "", "json": "(array)"}.items():
+        duckdb.sql(f"copy (from ({sql})) to '{tmp_path}/rows.{ending}' {options}")
+        printed = shared.process("query", sql, "--format", ending, text=False).stdout.read()
+        assert printed == (tmp_path / f"rows.{ending}").read_bytes()
+    assert shared.json("query", "select 1 where false") == []
+
+
+def test_a_long_result_keeps_its_order_its_limit_and_its_error(shared):
+    ordered = "select range as n from range(400000) order by n desc"
+    printed = shared.cli("query", ordered, "--format", "csv", "--limit", 300_001).stdout
+    assert printed.split() == ["n", *map(str, range(399_999, 99_998, -1))]
+    failing = "select if(range = 3000000, error('a late failure'), range) from range(4000000)"
+    assert "a late failure" in shared.cli("query", failing, "--format", "csv", exit=2).stderr
 
 
 def test_a_long_result_is_printed_whole_and_ends_quietly_in_a_closed_pipe(shared):

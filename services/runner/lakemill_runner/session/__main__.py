@@ -59,6 +59,8 @@ def _open_lake(settings: LakeSettings, scratch: Path) -> WritableLake:
     connection.execute(f"SET temp_directory = {literal(str(scratch / 'spill'))}")
     # Else a HUGEINT that a Python model hands back would be rounded on its way through Arrow.
     connection.execute("SET arrow_lossless_conversion = true")
+    # With the default of 1 MB, DuckDB's threads wait for the reader half of the time.
+    connection.execute("SET streaming_buffer_size = '16MB'")
     while True:
         try:
             return WritableLake.open(connection, settings)

@@ -121,10 +121,7 @@ class Commands:
         work.begin()  # It never commits.
         try:
             work.outcome.rows = queries.stream(
-                self._lake.connection,
-                request,
-                self._scratch,
-                lambda part: self._send(LeaseSessionResponse(query=part, more=True)),
+                self._lake.connection, request, lambda part: self._send(LeaseSessionResponse(query=part, more=True))
             )
         finally:
             work.roll_back()

@@ -52,7 +52,7 @@ def _kind(error: BaseException, message: str, committing: bool) -> FaultKind.Val
         return FAULT_KIND_PASSING
     if "max_temp_directory_size" in message or ("No space left" in message and "duckdb_temp" in message):
         return FAULT_KIND_SPILL
-    if isinstance(error, duckdb.OutOfMemoryException | MemoryError):
+    if isinstance(error, MemoryError) or message.startswith("Out of Memory Error"):
         return FAULT_KIND_MEMORY
     if isinstance(error, OSError) and error.errno == errno.ENOSPC:
         return FAULT_KIND_PASSING

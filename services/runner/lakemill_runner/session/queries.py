@@ -1,11 +1,14 @@
-"""Streams a query's rows, formatted by DuckDB itself, so that memory stays flat and no value passes through Python."""
+"""Streams a query's rows in order. DuckDB formats each as a line, so that no value passes through Python.
 
-import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+COPY would be shorter, but to keep the order it holds all the rows that a slow reader has yet to take.
+"""
+
+import csv
+import io
+from collections.abc import Callable, Iterator
 
 import duckdb
+from duckdb.sqltypes import DuckDBPyType
 
 from lakemill.tables import identifier, literal
 from lakemill.v1.lake_pb2 import ROW_FORMAT_CSV, ROW_FORMAT_TEXT, QueryRequest, QueryResponse
@@ -13,50 +16,80 @@ from lakemill.v1.step_pb2 import Column
 from lakemill_common.storage import Shape, shape_of
 from lakemill_runner.session.work import execute
 
-_CHUNK_BYTES = 2**20
+# Each hop costs less for large messages, but gRPC's usual limit is 4 MiB.
+_SMALLEST_MESSAGE, _LARGEST_MESSAGE = 2 * 2**20, 3 * 2**20
+# Arrow holds at most 2 GiB of text in a batch.
+_BATCH_ROWS = 2048
+# A LIMIT spares a sort most of its work, but a large one leaves the query a single thread.
+_LARGEST_USEFUL_LIMIT = 10_000
+_NEVER_QUOTED = ("int", "integer", "decimal", "float", "double", "boolean", "date", "timestamp")
 
 
-def stream(
-    connection: duckdb.DuckDBPyConnection, request: QueryRequest, scratch: Path, send: Callable[[QueryResponse], None]
-) -> int:
-    """Gives the number of rows."""
-    rows = f"FROM (\n{request.sql}\n)" + (f" LIMIT {request.limit}" if request.limit else "")
+def stream(connection: duckdb.DuckDBPyConnection, request: QueryRequest, send: Callable[[QueryResponse], None]) -> int:
+    """Gives the number of rows. The request must have a limit."""
+    rows = f"FROM (\n{request.sql}\n)" + (f" LIMIT {request.limit}" if request.limit <= _LARGEST_USEFUL_LIMIT else "")
     shape = shape_of(connection, rows)
     send(QueryResponse(columns=[Column(name=name, type=str(kind)) for name, kind in shape]))
-    values, options = _formatting(request, shape)
-    pipe = scratch / "rows"
-    pipe.unlink(missing_ok=True)
-    os.mkfifo(pipe)
+    head, separator, line, tail = _layout(request, shape)
 
-    def forward() -> None:
-        with pipe.open("rb") as formatted:
-            while data := formatted.read(_CHUNK_BYTES):
-                send(QueryResponse(data=data))
+    def forward(result: duckdb.DuckDBPyConnection) -> int:
+        parts: list[bytes | memoryview] = [head.encode()]
+        count = size = 0
+        for lines, text in _batches(result, request.limit):
+            parts.append(text if count else text[len(separator) :])
+            count, size = count + lines, size + len(text)
+            if size >= _SMALLEST_MESSAGE:
+                _send_all(b"".join(parts), send)
+                parts, size = [], 0
+        _send_all(b"".join([*parts, tail.encode()]), send)
+        return count
 
-    with ThreadPoolExecutor(1) as executor:
-        forwarding = executor.submit(forward)
-        # Held open so that the reader ends even if the query fails before it opens the pipe.
-        with pipe.open("wb"):
-            copy = f"COPY (SELECT {values} FROM ({rows})) TO {literal(str(pipe))} ({options}, USE_TMP_FILE false)"
-            [(count,)] = execute(connection, copy)
-        forwarding.result()
-    return int(count)
+    return execute(connection, f"SELECT concat({literal(separator)}, {line}) FROM ({rows})", forward)
 
 
-def _formatting(request: QueryRequest, shape: Shape) -> tuple[str, str]:
+def _batches(result: duckdb.DuckDBPyConnection, most: int) -> Iterator[tuple[int, memoryview]]:
+    """The number of lines in each batch and their text, which Arrow already holds end to end."""
+    reader = result.to_arrow_reader(_BATCH_ROWS)
+    try:
+        for batch in reader:
+            lines, (_, offsets, text) = min(len(batch), most), batch.column(0).buffers()
+            yield lines, memoryview(text)[: memoryview(offsets).cast("i")[lines]]
+            if not (most := most - lines):
+                return
+    except OSError as error:  # How Arrow passes on an error of DuckDB's.
+        raise duckdb.Error(str(error)) from error
+
+
+def _send_all(data: bytes, send: Callable[[QueryResponse], None]) -> None:
+    for start in range(0, len(data), _LARGEST_MESSAGE):
+        send(QueryResponse(data=data[start : start + _LARGEST_MESSAGE]))
+
+
+def _layout(request: QueryRequest, shape: Shape) -> tuple[str, str, str, str]:
+    """The text before the rows, the text between two, SQL for one, and the text after them."""
+    columns = [(name, identifier(name), kind) for name, kind in shape]
     if request.format == ROW_FORMAT_CSV:
-        return "*", "FORMAT csv, HEADER"
+        csv.writer(header := io.StringIO()).writerow(name for name, _ in shape)
+        fields = ", ',', ".join(_csv_field(column, kind) for _, column, kind in columns)
+        return header.getvalue().removesuffix("\r\n") + "\n", "", f"{fields}, chr(10)", ""
     if request.format == ROW_FORMAT_TEXT:
-        texts = ", ".join(f"{identifier(name)}::VARCHAR" for name, _ in shape)
-        return f"json_array({texts})", "FORMAT csv, HEADER false, QUOTE '', ESCAPE '', DELIMITER E'\\x01'"
-    return ", ".join(
-        f"{_json_value(identifier(n), kind.id)} AS {identifier(n)}" for n, kind in shape
-    ), "FORMAT json, ARRAY"
+        return "", "", f"json_array({', '.join(f'{column}::VARCHAR' for _, column, _ in columns)}), chr(10)", ""
+    members = ", ".join(f"{literal(name)}: {_json_value(column, kind)}" for name, column, kind in columns)
+    return "[\n\t", ",\n\t", f"to_json({{{members}}})", "\n]\n"
 
 
-def _json_value(column: str, kind: str) -> str:
-    if kind not in ("float", "double"):
+def _csv_field(column: str, kind: DuckDBPyType) -> str:
+    """NULL is nothing, and the empty text is a pair of quotes."""
+    text = f"{column}::VARCHAR"
+    if kind.id.endswith(_NEVER_QUOTED):
+        return text
+    marks = " OR ".join(f"contains({text}, {literal(mark)})" for mark in ',"\r\n')
+    return f"""CASE WHEN {text} = '' OR {marks} THEN '"' || replace({text}, '"', '""') || '"' ELSE {text} END"""
+
+
+def _json_value(column: str, kind: DuckDBPyType) -> str:
+    if kind.id not in ("float", "double"):
         return column
     # JSON has no NaN or infinity, and a FLOAT would be widened: 0.1 to 0.10000000149.
-    number = f"{column}::VARCHAR::DOUBLE" if kind == "float" else column
+    number = f"{column}::VARCHAR::DOUBLE" if kind.id == "float" else column
     return f"CASE WHEN isfinite({column}) THEN to_json({number}) ELSE to_json({column}::VARCHAR) END"

@@ -2,9 +2,9 @@
 
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 
@@ -12,6 +12,8 @@ from lakemill.tables import Table, identifier, literal
 from lakemill.v1.session_pb2 import LakeObject, StepOutcome
 from lakemill_common.storage import Shape, shape_of
 from lakemill_runner.session.ducklake import WritableLake
+
+Answer = TypeVar("Answer")
 
 
 class Work:
@@ -28,7 +30,7 @@ class Work:
         statement.start_time.FromNanoseconds(time.time_ns())
         started = time.perf_counter()
         try:
-            return execute(self.lake.connection, sql)
+            return execute(self.lake.connection, sql, duckdb.DuckDBPyConnection.fetchall)
         finally:
             statement.seconds = time.perf_counter() - started
 
@@ -97,11 +99,15 @@ class Work:
             self.drop(other_kind)
 
 
-def execute(connection: duckdb.DuckDBPyConnection, sql: str) -> list[tuple[Any, ...]]:
+def execute(
+    connection: duckdb.DuckDBPyConnection, sql: str, fetch: Callable[[duckdb.DuckDBPyConnection], Answer]
+) -> Answer:
     """DuckDB turns a PIVOT without a list into several statements, and the last is not the one with the answer."""
-    answer: list[tuple[Any, ...]] = []
-    for statement in connection.extract_statements(sql):
-        rows = connection.execute(statement).fetchall()
-        if statement.type != duckdb.StatementType.SET:
-            answer = rows
+    statements = connection.extract_statements(sql)
+    main = max((index for index, each in enumerate(statements) if each.type != duckdb.StatementType.SET), default=0)
+    for statement in statements[:main]:
+        connection.execute(statement).fetchall()
+    answer = fetch(connection.execute(statements[main]))
+    for statement in statements[main + 1 :]:
+        connection.execute(statement)
     return answer
