@@ -21,7 +21,7 @@ _SERVER_PACKAGES = ("lakemill", *(f"lakemill_{part}" for part in ("common", "pla
 # Either may include Postgres' crash recovery, or a runner's last commit.
 _PATIENCE_SECONDS = 120
 # By default glibc gives each large message back to the kernel, and keeps few of the small blocks that DuckDB plans
-# with. This saves a fifth of a large query's time and a twentieth of a small model's. The Dockerfile sets the same.
+# with. This saves a fifth of a large query's time and a thirtieth of a small model's. The Dockerfile sets the same.
 _MALLOC_TUNING = (
     "glibc.malloc.mmap_threshold=4194304:glibc.malloc.trim_threshold=16777216:glibc.malloc.tcache_count=2000"
 )

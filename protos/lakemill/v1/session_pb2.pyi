@@ -435,6 +435,7 @@ class RunStep(_message.Message):
     PROVEN_TESTS_FIELD_NUMBER: _builtins.int
     FAILURES_PREFIX_FIELD_NUMBER: _builtins.int
     MAX_THREADS_FIELD_NUMBER: _builtins.int
+    READS_LITTLE_FIELD_NUMBER: _builtins.int
     build: _builtins.bool
     """False to check what is there."""
     full_refresh: _builtins.bool
@@ -444,6 +445,8 @@ class RunStep(_message.Message):
     """Offending rows go to tables whose names start with this. Empty to keep only samples."""
     max_threads: _builtins.int
     """On a retry. 0 for the profile's."""
+    reads_little: _builtins.bool
+    """All that it reads is known to be small."""
     @_builtins.property
     def step(self) -> _step_pb2.Step:
         """With only the tests that have to run."""
@@ -467,10 +470,11 @@ class RunStep(_message.Message):
         proven_tests: _abc.Iterable[_builtins.str] | None = ...,
         failures_prefix: _builtins.str = ...,
         max_threads: _builtins.int = ...,
+        reads_little: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "comment", b"comment", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "max_threads", b"max_threads", "proven_tests", b"proven_tests", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "comment", b"comment", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "max_threads", b"max_threads", "proven_tests", b"proven_tests", "reads_little", b"reads_little", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

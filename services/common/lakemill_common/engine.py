@@ -16,6 +16,7 @@ _ADJUSTABLE: tuple[str, ...] = (
     "max_temp_directory_size",
     "preserve_insertion_order",
     "file_search_path",
+    "disabled_optimizers",
 )
 # DuckDB sets this one itself, around a PIVOT that has no list.
 _ADJUSTABLE += ("current_transaction_invalidation_policy",)

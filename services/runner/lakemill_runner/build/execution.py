@@ -99,6 +99,7 @@ def _request(step: Step, decision: Decision, group: Group, max_threads: int) -> 
         proven_tests=decision.proven_tests,
         failures_prefix=failures_prefix(run.project, run.environment) if run.options.store_failures else "",
         max_threads=max_threads,
+        reads_little=bool(decision.build) and group.lake.reads_little(step),
     )
     if len(decision.tests) < len(step.tests):
         request.step.ClearField("tests")

@@ -35,8 +35,8 @@ class Group:
 
     def add(self, staged: Staged) -> None:
         self.staged[staged.step.model] = staged
-        for output in staged.step.outputs if staged.wrote else ():
-            self.lake.note_write(Table.of(output.target))
+        if staged.wrote:
+            self.lake.note_write(staged.step, staged.result.rows)
 
     async def commit(self) -> int:
         """Gives a snapshot that holds every step."""

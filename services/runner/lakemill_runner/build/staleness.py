@@ -13,6 +13,7 @@ from lakemill.v1.runs_pb2 import RunOptions
 from lakemill.v1.session_pb2 import LakeObject, LakeState
 from lakemill.v1.step_pb2 import (
     MATERIALIZATION_EPHEMERAL,
+    MATERIALIZATION_INCREMENTAL,
     MATERIALIZATION_SOURCE,
     MATERIALIZATION_VIEW,
     Output,
@@ -24,6 +25,7 @@ from lakemill.v1.workers_pb2 import BuildRecord
 
 # Stands for the open transaction, which is later than every snapshot.
 _UNCOMMITTED = sys.maxsize
+_SMALL_ROWS, _SMALL_BYTES = 100_000, 2**20
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Trail:
     # The last two snapshots that changed it, with the table changed. Two, since a reader ignores its own commit.
     latest: tuple[tuple[int, Table], ...] = ()
     bytes: int = 0
+    # Known to be about one row group at most, even if the open transaction wrote it.
+    is_small: bool = False
 
 
 class LakeView:
@@ -45,8 +49,19 @@ class LakeView:
         self._complete_after = state.complete_after
         self._trails: dict[Table, Trail] = {}
 
-    def note_write(self, table: Table) -> None:
-        self._trails[table] = Trail(latest=((_UNCOMMITTED, table),), bytes=self._own_trail(table).bytes)
+    def note_write(self, step: Step, rows: int) -> None:
+        if step.materialization == MATERIALIZATION_VIEW:
+            is_small = self.reads_little(step)
+        else:
+            is_small = rows < _SMALL_ROWS and step.materialization != MATERIALIZATION_INCREMENTAL
+        for table in (Table.of(output.target) for output in step.outputs):
+            self._trails[table] = Trail("", ((_UNCOMMITTED, table),), self._own_trail(table).bytes, is_small)
+
+    def reads_little(self, step: Step) -> bool:
+        """An incremental model also reads itself, a volatile one may read files, and one with no inputs makes rows."""
+        if step.materialization == MATERIALIZATION_INCREMENTAL or step.volatility or not step.inputs:
+            return False
+        return all(self.trail(Table.of(name)).is_small for name in step.inputs)
 
     def was_read(self, table: Table) -> bool:
         return table in self._trails
@@ -83,7 +98,7 @@ class LakeView:
         if found.is_view and record and record.volatility:
             return Trail(f"it reads the view {table}, which {record.volatility}")
         snapshots = sorted({found.created, *found.changes[-2:]}, reverse=True)[:2]
-        return Trail("", tuple((snapshot, table) for snapshot in snapshots), found.bytes)
+        return Trail("", tuple((snapshot, table) for snapshot in snapshots), found.bytes, found.bytes < _SMALL_BYTES)
 
 
 @dataclass(frozen=True)
@@ -177,4 +192,5 @@ def _joined(trails: list[Trail]) -> Trail:
         next((trail.doubt for trail in trails if trail.doubt), ""),
         tuple((snapshot, latest[snapshot]) for snapshot in sorted(latest, reverse=True)[:2]),
         sum(trail.bytes for trail in trails),
+        all(trail.is_small for trail in trails),
     )

@@ -16,7 +16,6 @@ from lakemill.v1.session_pb2 import (
     OpenSession,
     RunStep,
 )
-from lakemill.v1.workers_pb2 import ComputeProfile
 from lakemill_common import engine
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_runner.faults import FaultError
@@ -27,6 +26,9 @@ from lakemill_runner.session.gates import Gates
 from lakemill_runner.session.loading import Loading
 from lakemill_runner.session.steps import StepRun
 from lakemill_runner.session.work import Work
+
+# They save work on many rows. On few they only cost: a join's filter has DuckLake look up each file's statistics.
+_ONLY_FOR_LARGE_INPUTS = "join_filter_pushdown,compressed_materialization,late_materialization"
 
 
 class Commands:
@@ -55,7 +57,7 @@ class Commands:
         command = request.WhichOneof("command")
         # A transaction that has failed takes nothing but its rollback.
         if command not in ("abandon", "commit"):
-            self._limit(request.limits)
+            self._tune(request)
         match command:
             case "open":
                 self._open(request.open)
@@ -142,8 +144,10 @@ class Commands:
             work.create_table(table, f"FROM read_parquet({literal(str(path))}, hive_partitioning = false)")
             shutil.rmtree(path.parent)
 
-    def _limit(self, limits: ComputeProfile) -> None:
+    def _tune(self, request: LeaseSessionRequest) -> None:
+        limits = request.limits
         self._set(
+            disabled_optimizers=_ONLY_FOR_LARGE_INPUTS if request.run_step.reads_little else "",
             threads=str(limits.threads),
             memory_limit=f"{limits.memory_bytes}B",
             max_temp_directory_size=f"{limits.spill_bytes}B",
