@@ -88,6 +88,22 @@ def test_json_keeps_codes_and_does_not_guess_dates(mill):
     assert rows(mill) == [("01234", "01-02-2024", 9007199254740993)]
 
 
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('{"n": 12345678901234567890123}', "12345678901234567890123 would be rounded"),
+        ('[{"a": {"n": [1.5]}}, {"a": {"n": [-9007199254740993]}}]', "-9007199254740993 would be rounded"),
+        ("[]", "empty"),
+        ("", "empty"),
+        ('[{"n": 1},, {"n": 2}]', 'in file "data.json"'),
+    ],
+)
+def test_json_that_is_broken_or_would_be_rounded_replaces_nothing(mill, content, cause):
+    load(mill, '{"id": 9007199254740993, "share": 0.1234567890123456, "n": 1e22}', name="first.json")
+    assert cause in " ".join(load(mill, content, "--replace", name="data.json", status=2).stderr.split())
+    assert rows(mill) == [(9007199254740993, 0.1234567890123456, 1e22)]
+
+
 def test_a_duckdb_file_brings_its_tables(mill):
     with duckdb.connect(mill.dir / "old.duckdb") as old:
         old.execute("create table a as select 5::hugeint as n; create table b as select 'x' as v")

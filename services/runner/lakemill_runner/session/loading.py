@@ -1,8 +1,6 @@
 """Brings an uploaded file into the lake, in one commit."""
 
-import codecs
 import contextlib
-import shutil
 from pathlib import Path
 
 import duckdb
@@ -14,12 +12,11 @@ from lakemill.v1.session_pb2 import LakeObject
 from lakemill.v1.step_pb2 import Column
 from lakemill_common.csvfile import CsvOptions, select_csv
 from lakemill_common.storage import Shape, exact_cast, storable
+from lakemill_runner.session.jsonfile import select_json
 from lakemill_runner.session.work import Work
 
 # Up to here, looking at every row before choosing the types costs too little to matter.
 _SMALL_CSV_BYTES = 2 * 2**20
-# DuckDB would otherwise guess the order of day and month, and the columns from the first rows alone.
-_JSON_OPTIONS = "sample_size = -1, dateformat = 'iso', timestampformat = 'iso', hive_partitioning = false"
 
 
 class Loading:
@@ -32,6 +29,8 @@ class Loading:
     def run(self) -> LoadResponse:
         try:
             return self._load()
+        except duckdb.Error as error:
+            raise type(error)(str(error).replace(str(self._path), self._header.file_name)) from error
         finally:
             for name in ("upload", "tidy.csv"):
                 self._path.with_name(name).unlink(missing_ok=True)
@@ -44,8 +43,7 @@ class Loading:
             case ".parquet" | ".pq":
                 return self._write({self._table: f"FROM read_parquet({file}, hive_partitioning = false)"})
             case ".json" | ".jsonl" | ".ndjson":
-                self._strip_byte_order_mark()
-                return self._write({self._table: f"FROM read_json({file}, {_JSON_OPTIONS})"})
+                return self._write({self._table: select_json(self._work, self._path)})
             case ".duckdb" | ".db" | ".ddb":
                 return self._load_database()
         raise LakemillError(
@@ -143,10 +141,3 @@ class Loading:
             return self._work.shape(f"FROM {table.sql}")
         except duckdb.CatalogException:
             return []
-
-    def _strip_byte_order_mark(self) -> None:
-        with self._path.open("rb") as marked:
-            if marked.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
-                self._path.unlink()
-                with self._path.open("wb") as plain:
-                    shutil.copyfileobj(marked, plain)
