@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lakemill.tables import Table, fold, literal
+from lakemill.tables import Table, fold, identifier, literal
 from lakemill.v1.runs_pb2 import VERDICT_FAILED, VERDICT_PASSED, VERDICT_WARNED, TestResult, Verdict
 from lakemill.v1.session_pb2 import RunStep
 from lakemill.v1.step_pb2 import SEVERITY_WARN, Test
@@ -16,6 +16,9 @@ from lakemill_runner.session.work import Work
 
 _SAMPLES = 5
 _SAMPLE_CHARACTERS = 2000
+_MANY_ROWS = 500_000
+# 64 MiB for each thread.
+_MAX_BITS = 2**29
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Gates:
         scans: dict[str, list[Test]] = defaultdict(list)
         passed = set()
         for test in (test for test in tests if test.HasField("scan")):
-            if rows := self._rows_to_scan(test):
+            if (rows := self._rows_to_scan(test)) and not self._is_unique_by_bitmap(test, rows):
                 scans[rows].append(test)
             else:
                 passed.add(test.name)
@@ -67,6 +70,20 @@ class Gates:
         if test.kind == "unique" and written.replaced_by and written.replaced_by <= _folded(test.columns):
             return None if written.key_checked else written.batch or table.sql
         return (test.scan.row_by_row and written.batch) or table.sql
+
+    def _is_unique_by_bitmap(self, test: Test, rows: str) -> bool:
+        """For many whole numbers that lie close together, a bit for each is several times quicker than hashing."""
+        if test.kind != "unique" or len(test.columns) != 1 or self._work.outcome.rows < _MANY_ROWS:
+            return False
+        kinds = {fold(name): kind.id for name, kind in self._work.shape(f"FROM {rows}")}
+        if kinds.get(fold(test.columns[0])) not in ("integer", "bigint"):
+            return False
+        key = identifier(test.columns[0])
+        [(count, low, high)] = self._work.run(f"SELECT count({key}), min({key}), max({key}) FROM {rows}")
+        if not count or high - low > min(64 * count, _MAX_BITS):
+            return False
+        bits = f"bitstring_agg({key}::BIGINT, '{low}'::BIGINT, '{high}'::BIGINT)"
+        return bool(self._work.value(f"SELECT bit_count({bits}) = {count} FROM {rows}"))
 
     def _judge(self, test: Test, result: TestResult, count: int | None) -> None:
         offenders = f"(\n{test.sql}\n) AS offending_row"
