@@ -43,4 +43,5 @@ chaos: setup
 	CHAOS_FAULTS=200 $(BIN)/pytest -q -s --timeout 0 tests/faults/test_chaos.py
 
 bench: setup
+	@scripts/install-system-packages.sh chromium
 	$(BIN)/python -m benchmarks $(WORKLOADS)

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shutil
 import statistics
 import subprocess
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import httpx
+from playwright.sync_api import Page, sync_playwright
 
 from benchmarks import measure, shapes
 from benchmarks.bench import Bench
@@ -34,6 +36,7 @@ def usual_project(bench: Bench) -> Iterator[Row]:
         yield from _timed(bench, mill, {**_project_calls(mill), **_other_calls(mill, run_id), **_commands(mill)})
         with _gateway(mill) as client:
             yield from _timed(bench, mill, _routes(mill, client, run_id))
+            yield _page(bench, mill, client)
 
 
 def huge_project(bench: Bench) -> Iterator[Row]:
@@ -121,6 +124,26 @@ def _routes(mill: Lakemill, client: httpx.Client, run_id: str) -> Calls:
         client.get(url, params={"before": 1, "after": 2} if path.endswith("/compare") else {}).raise_for_status()
 
     return {f"`GET {route.path}`": partial(get, route.path) for route in ROUTES if route.verb == "GET"}
+
+
+def _page(bench: Bench, mill: Lakemill, client: httpx.Client) -> Figure:
+    """From the address to a found model's drawer, in a running browser with an empty cache."""
+    token, leaf = client.headers["authorization"].removeprefix("Bearer "), mill.project.models[-1].name
+    address = client.base_url.join(f"/transformations/projects/{mill.folder.name}?token={token}")
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
+
+    def visit(page: Page) -> None:
+        page.goto(str(address))
+        page.locator(".node").first.wait_for()
+        page.get_by_label("Find a model").fill(leaf)
+        page.get_by_role("option", name=leaf).click()
+        page.get_by_role("heading", name=leaf).wait_for()
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        seconds = statistics.median(measure.latency(partial(visit, browser.new_page())) for _ in bench.rounds())
+    label = f"Opening the page of {len(mill.project.models):,} models and finding one"
+    return Figure(label, duration(seconds), "2 s", seconds <= 2)
 
 
 @contextlib.contextmanager
