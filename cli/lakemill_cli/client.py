@@ -111,7 +111,9 @@ class Client:
                 if failure.reason != Reason.UNAVAILABLE:
                     raise failure from error
                 if not repeatable or time.monotonic() > deadline:
-                    raise self._unavailable(failure) from error
+                    # Only a server that answered sends trailers. Its own message says what it lacks.
+                    answered = cast(grpc.Call, error).trailing_metadata()
+                    raise (failure if answered else self._unavailable(failure)) from error
             time.sleep(0.1)
             if self._stack:
                 self._stack.ensure()
