@@ -33,11 +33,6 @@ class Lake:
         query = f"FROM system.main.postgres_query('__ducklake_metadata_{ALIAS}', {literal(postgres_sql)})"
         return self.connection.execute(query).fetchall()
 
-    def schema_version(self) -> int:
-        """Rises whenever any table, view or column is created, changed or dropped."""
-        [(version,)] = self.metadata("select schema_version from ducklake_snapshot order by snapshot_id desc limit 1")
-        return int(version)
-
     def shapes(self, tables: Iterable[Table]) -> dict[Table, list[Column]]:
         """Leaves out what is missing, and views that no longer bind."""
         shapes = {}
