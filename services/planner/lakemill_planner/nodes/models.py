@@ -2,7 +2,7 @@
 
 import json
 
-from lakemill.tables import fold
+from lakemill.tables import fold, identifier
 from lakemill.v1.step_pb2 import Column, Materialization, Output, PythonCode, Seed, Step
 from lakemill_planner import limits
 from lakemill_planner.config.fields import TEMPLATES
@@ -17,6 +17,7 @@ from lakemill_planner.render.relation import Relation
 from lakemill_planner.render.renderer import Renderer, Rendering, Target
 from lakemill_planner.render.template import Call, Template
 from lakemill_planner.sql import scratch
+from lakemill_planner.sql.text import tidy
 
 # A Python model's statements are `FROM <relation>`, under these prefixes.
 PYTHON_REF, PYTHON_SOURCE, FROM = "ref:", "source:", "FROM "
@@ -76,13 +77,23 @@ class _Building:
         return node
 
     def _sql(self, template: Template) -> bool:
-        full = self._render(template, self._settings.place)
+        full = self._in_contract_order(self._render(template, self._settings.place))
         self._node.add(BODY, full, self._declared.text)
         if self._is_incremental and full.asks_if_incremental:
-            batch = self._render(template, self._settings.place, incremental=True)
+            batch = self._in_contract_order(self._render(template, self._settings.place, incremental=True))
             if batch.sql != full.sql:
                 self._node.add(BATCH, batch, self._declared.text)
         return BATCH in self._node.statements or self._node.report.failed
+
+    def _in_contract_order(self, rendering: Rendering) -> Rendering:
+        """dbt lays a table out as its contract does, and a reader's `select * ... union all` goes by position."""
+        settings = self._settings
+        is_table = settings.get("materialized") in ("table", "incremental")
+        if self._renderer.project.dbt and is_table and settings.enforce_contract and settings.columns:
+            names = ", ".join(identifier(column.name) for column in settings.columns.values())
+            # The star keeps any other column, for the contract to refuse.
+            rendering.sql = f"SELECT {names}, * EXCLUDE ({names}) FROM ({tidy(rendering.sql)}\n)"
+        return rendering
 
     def _python(self, facts: PythonFacts) -> bool:
         node, settings = self._node, self._settings

@@ -1,0 +1,24 @@
+"""What dbt projects commonly do, with the outcome that it has under dbt."""
+
+
+def write(mill, files, project="", target=""):
+    profile = f"p:\n  target: dev\n  outputs:\n    dev:\n      type: duckdb\n      schema: {mill.schema}\n{target}"
+    root = {"dbt_project.yml": f"name: {mill.name}\nprofile: p\n{project}", "profiles.yml": profile}
+    mill.write({"lakemill.yml": None, **root, **files})
+
+
+def rows(mill, model):
+    return mill.query(f"from {mill.schema}.{model} order by all")
+
+
+def test_a_table_has_its_columns_in_the_order_of_its_contract(mill):
+    columns = "[{name: low, data_type: int}, {name: high, data_type: int}]"
+    contract = f"models:\n  - name: a\n    config: {{contract: {{enforced: true}}}}\n    columns: {columns}"
+    files = {"models/a.sql": "select 9 as high, 1 as low -- last", "models/a.yml": contract}
+    write(mill, files, "models: {+materialized: table}")
+    mill.build()
+    assert rows(mill, "a") == [(1, 9)]
+
+    for sql, column in [("select 9 as high, 1 as low, 2 as extra", "extra"), ("select 9 as high", "low")]:
+        mill.write({"models/a.sql": sql})
+        assert column in mill.cli("plan", exit=2).stderr
