@@ -22,3 +22,10 @@ def test_a_table_has_its_columns_in_the_order_of_its_contract(mill):
     for sql, column in [("select 9 as high, 1 as low, 2 as extra", "extra"), ("select 9 as high", "low")]:
         mill.write({"models/a.sql": sql})
         assert column in mill.cli("plan", exit=2).stderr
+
+
+def test_a_folder_of_seeds_shares_one_list_of_types(mill):
+    files = {"seeds/a.csv": "code,n\n1,2\n", "seeds/b.csv": "codes\n3\n"}
+    write(mill, files, "seeds: {+column_types: {code: text}}")
+    assert "did you mean 'codes'" in mill.cli("build").stderr
+    assert (rows(mill, "a"), rows(mill, "b")) == ([("1", 2)], [(3,)])

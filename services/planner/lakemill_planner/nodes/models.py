@@ -1,5 +1,6 @@
 """The second pass over a model: with every table's name known, its SQL and its tests are rendered."""
 
+import csv
 import json
 
 from lakemill.tables import fold, identifier
@@ -12,7 +13,7 @@ from lakemill_planner.nodes import data_tests, incremental
 from lakemill_planner.nodes.declaration import Declaration, Produced
 from lakemill_planner.nodes.node import BATCH, BODY, Node
 from lakemill_planner.nodes.python_code import PythonFacts
-from lakemill_planner.problems import Place, Report
+from lakemill_planner.problems import Place, Report, closest
 from lakemill_planner.render.relation import Relation
 from lakemill_planner.render.renderer import Renderer, Rendering, Target
 from lakemill_planner.render.template import Call, Template
@@ -128,6 +129,8 @@ class _Building:
             each.name: each.type for each in settings.columns.values() if each.type and settings.enforce_contract
         }
         types = declared | settings.get("column_types", {})
+        if types and self._renderer.project.dbt:
+            types = self._for_own_columns(types)
         if self._renderer.project.float_is_double:
             types |= {name: "double" for name, kind in types.items() if kind.strip().lower() == "float"}
         seed = Seed(
@@ -141,6 +144,23 @@ class _Building:
             seed.null_values.extend(("null", "NULL", "Null"))
         node.step.seed.CopyFrom(seed)
         node.fingerprint = digest(seed.SerializeToString(deterministic=True))
+
+    def _for_own_columns(self, types: dict[str, str]) -> dict[str, str]:
+        """dbt passes over a type for a column that the seed lacks, so one list can serve a folder of seeds."""
+        lines = self._declared.file.content.decode("utf-8-sig", "replace").lstrip("\r\n").splitlines(keepends=True)
+        try:
+            header = next(csv.reader(lines, delimiter=self._settings.get("delimiter", ",")), [])
+        except (csv.Error, TypeError, ValueError):
+            return types  # Reading the seed will say what is wrong with it.
+        names = {fold(name.strip()) for name in header}
+        for name in types:
+            if fold(name) not in names and (match := closest(name, header, cutoff=0.85)):
+                message, place = (
+                    f"the seed has no column {name!r} to give a type",
+                    self._settings.place_of("column_types"),
+                )
+                self._node.report.warn("unknown_column", message, place, f"did you mean {match!r}?")
+        return {name: kind for name, kind in types.items() if fold(name) in names}
 
     def _incremental(self, filters_itself: bool) -> None:
         node, settings = self._node, self._settings
