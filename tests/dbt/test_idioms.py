@@ -29,3 +29,25 @@ def test_a_folder_of_seeds_shares_one_list_of_types(mill):
     write(mill, files, "seeds: {+column_types: {code: text}}")
     assert "did you mean 'codes'" in mill.cli("build").stderr
     assert (rows(mill, "a"), rows(mill, "b")) == ([("1", 2)], [(3,)])
+
+
+def test_a_template_reads_its_settings_as_they_were_written(mill):
+    sql = """{{ config(materialized='incremental', unique_key='id', incremental_strategy='delete+insert') }}
+        select 1 as id, {{ config.get('unique_key') }} + 1 as next, '{{ model.config.incremental_strategy }}' as how,
+            '{{ model['name'] }}{{ model.config.meta.get('mark', '!') }}' as called"""
+    alias = "{% macro generate_alias_name(custom, node) %}{{ node.name }}{{ node.version or '' }}{% endmacro %}"
+    write(mill, {"models/a.sql": sql, "macros/alias.sql": alias})
+    mill.build()
+    assert rows(mill, "a") == [(1, 2, "delete+insert", "a!")]
+
+
+def test_what_a_template_cannot_know_is_refused_and_not_left_blank(mill):
+    write(mill, {"models/a.sql": "select '{{ model.raw_code }}',\n'{{ thread_id }}'"})
+    output = mill.cli("plan", exit=2).stderr
+    assert "a.sql:1: `model.raw_code`" in output
+    assert "a.sql:2: `thread_id`" in output
+
+
+def test_a_template_cannot_reach_the_planner_through_model(mill):
+    write(mill, {"models/a.sql": "select '{{ model.get('_renderer').project.folder }}'"})
+    mill.cli("plan", exit=2)

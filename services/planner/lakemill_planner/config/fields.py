@@ -42,6 +42,8 @@ class Settings:
     place: Place
     given: dict[str, Any] = field(default_factory=dict)
     places: dict[str, Place] = field(default_factory=dict)
+    # Under the user's names and in the user's spelling: a `unique_key` of one column is not yet a list.
+    written: dict[str, Any] = field(default_factory=dict)
     tests: list[TestSpec] = field(default_factory=list)
     columns: dict[str, ColumnSpec] = field(default_factory=dict)
     enforce_contract: bool = False
@@ -54,6 +56,10 @@ class Settings:
 
     def place_of(self, key: str) -> Place:
         return self.places.get(key, self.place)
+
+    def for_templates(self) -> dict[str, Any]:
+        defaults = {"enabled": True, "tags": [], "meta": {}, "alias": self.get("table_name")}
+        return defaults | self.given | self.written
 
     def all_tests(self) -> list[TestSpec]:
         columns = self.columns.values()
@@ -97,8 +103,11 @@ def _set(settings: Settings, layer: Block, written: str, report: Report, dbt: bo
         _set_unknown(settings, written, value, place, report, dbt)
     elif value is None:
         settings.given.pop(key, None)
+        settings.written.pop(written, None)
     else:
         value = _READERS[key](value)
+        if key not in (*_ADDING_UP, *_MERGING, "materialized"):
+            settings.written[written] = layer[written]
         if key in _ADDING_UP:
             value = list(dict.fromkeys([*settings.get(key, ()), *value]))
         elif key in _MERGING:

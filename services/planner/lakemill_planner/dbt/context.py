@@ -1,7 +1,6 @@
 """The rest of dbt's template context. What needs a live database or a package is reported where it is used."""
 
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from lakemill.tables import identifier
@@ -20,6 +19,7 @@ _QUERYING = (
     "load_cached_relation",
     "get_columns_in_relation",
 )
+_OF_THE_INVOCATION = ("invocation_args_dict", "dbt_metadata_envs", "thread_id")
 _WELL_KNOWN_PACKAGES = ("dbt_utils", "dbt_expectations", "dbt_date")
 
 Macros = dict[str, Callable[..., Any]]
@@ -28,8 +28,8 @@ Macros = dict[str, Callable[..., Any]]
 class _Missing:
     """Stands for what is not supported. It reports its first use and then plays along, so that later ones show too."""
 
-    def __init__(self, renderer: "Renderer", name: str, hint: str, **working: Any) -> None:
-        self._renderer, self._name, self._hint = renderer, name, hint
+    def __init__(self, renderer: "Renderer", name: str, hint: str, /, **working: Any) -> None:
+        self._renderer, self._name, self._hint, self._working = renderer, name, hint, working
         vars(self).update(working)
 
     def __getattr__(self, name: str) -> "_Missing":
@@ -37,8 +37,9 @@ class _Missing:
             raise AttributeError(name)
         return _Missing(self._renderer, self._name and f"{self._name}.{name}", self._hint)()
 
-    def __getitem__(self, key: object) -> "_Missing":
-        return self.__getattr__(str(key))
+    def __getitem__(self, key: object) -> Any:
+        # Not by getattr: the sandbox does not check items, so that would hand out private attributes.
+        return self._working[str(key)] if str(key) in self._working else self.__getattr__(str(key))
 
     def __call__(self, *_args: Any, **_kwargs: Any) -> "_Missing":
         # dbt runs no query while it parses, so neither is one reported then.
@@ -87,6 +88,7 @@ def names(renderer: "Renderer", macros: Macros) -> dict[str, Any]:
         **helpers.clocks(renderer),
         **{name: _Missing(renderer, name, _NEEDS_DATABASE) for name in _QUERYING},
         **{name: _Missing(renderer, name, "name the models with ref()") for name in ("graph", "selected_resources")},
+        **{name: _Missing(renderer, name, "pass the value with --var") for name in _OF_THE_INVOCATION},
         **{name: _Missing(renderer, name, PACKAGE_HINT) for name in packages},
         "dbt": _Missing(renderer, "dbt", PACKAGE_HINT, **dispatched),
         "adapter": _Missing(renderer, "adapter", _NEEDS_DATABASE, **adapter),
@@ -103,21 +105,27 @@ def _dispatch(name: str, macros: Macros) -> Callable[..., Any] | None:
     return macros.get(f"duckdb__{name}") or macros.get(f"default__{name}")
 
 
-def _model(renderer: "Renderer") -> SimpleNamespace:
+def _model(renderer: "Renderer") -> _Missing:
+    """A part that is not here is refused, since it would print as nothing."""
     current, project = renderer.current, renderer.project
     name, path = current.report.model, current.place.path
-    return SimpleNamespace(
-        name=name,
-        alias=current.this.identifier if current.this else name,
-        schema=current.this.schema if current.this else project.default_schema,
-        database=project.database,
-        resource_type="seed" if path.lower().endswith(".csv") else "model",
-        package_name=project.name,
-        unique_id=f"model.{project.name}.{name}",
-        original_file_path=path,
-        path=path.partition("/")[2],
-        fqn=[project.name, *path.split("/")[1:-1], name],
-        config=current.settings,
-        tags=current.settings.get("tags", []),
-        meta=current.settings.get("meta", {}),
-    )
+    parts: dict[str, Any] = {
+        "name": name,
+        "description": current.settings.get("description", ""),
+        "version": None,
+        "alias": current.this.identifier if current.this else name,
+        "schema": current.this.schema if current.this else project.default_schema,
+        "database": project.database,
+        "resource_type": "seed" if path.lower().endswith(".csv") else "model",
+        "package_name": project.name,
+        "unique_id": f"model.{project.name}.{name}",
+        "original_file_path": path,
+        "path": path.partition("/")[2],
+        "fqn": [project.name, *path.split("/")[1:-1], name],
+        "config": current.settings,
+        "tags": current.settings.get("tags", []),
+        "meta": current.settings.get("meta", {}),
+    }
+    hint = "keep the value under the model's `meta`, and read it with config.meta_get()"
+    model: _Missing = _Missing(renderer, "model", hint, **parts, get=lambda key, default=None: model[key])
+    return model

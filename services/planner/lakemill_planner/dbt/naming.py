@@ -13,7 +13,7 @@ def table_for(name: str, settings: Settings, report: Report, renderer: Renderer)
     def generated(macro: str, argument: str | None) -> str:
         if not any(prefix + macro in project.macros for prefix in ("", "default__", "duckdb__")):
             return ""
-        rendering = Rendering(report, settings.place, settings=settings.given, is_snippet=True)
+        rendering = Rendering(report, settings.place, settings=settings.for_templates(), is_snippet=True)
         return renderer.render(
             Template(f"{{{{ {macro}(_custom, model) }}}}", None), rendering, _custom=argument
         ).sql.strip()

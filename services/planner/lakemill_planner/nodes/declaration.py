@@ -99,7 +99,8 @@ def _read(declared: Declaration, own: list[Block], renderer: Renderer) -> None:
         own += [Block(call.keywords, Place(file.path, call.line)) for call in calls]
     elif "config" in template.text or renderer.macros_set_config:
         this = Relation(renderer.project.database, renderer.project.default_schema, file.stem, "{{ this }}")
-        own += renderer.render(template, Rendering(declared.report, Place(file.path, 1), this)).config
+        rendering = Rendering(declared.report, Place(file.path, 1), this, declared.settings.for_templates())
+        own += renderer.render(template, rendering).config
 
 
 def _settings(declared: Declaration, name: str, defaults: list[Block], own: list[Block], project: Project) -> Settings:

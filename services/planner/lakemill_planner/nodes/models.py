@@ -207,5 +207,7 @@ class _Building:
     def _render(
         self, template: Template, place: Place, *, incremental: bool = False, is_snippet: bool = False
     ) -> Rendering:
-        rendering = Rendering(self._node.report, place, self._this, self._settings.given, incremental, is_snippet)
+        rendering = Rendering(
+            self._node.report, place, self._this, self._settings.for_templates(), incremental, is_snippet
+        )
         return self._renderer.render(template, rendering)

@@ -30,7 +30,7 @@ class _Config:
         return self._renderer.config(fields, **keywords)
 
     def get(self, name: str, default: Any = None, **_options: Any) -> Any:
-        value = self._renderer.current.settings.get({"alias": "table_name"}.get(name, name))
+        value = self._renderer.current.settings.get(name)
         return default if value is None else value
 
     def meta_get(self, name: str, default: Any = None) -> Any:
