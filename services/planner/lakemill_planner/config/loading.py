@@ -12,7 +12,7 @@ from lakemill_planner.config.files import File, Kind, Layout, text_of
 from lakemill_planner.config.project import Project
 from lakemill_planner.config.project_file import setting
 from lakemill_planner.dbt import profile
-from lakemill_planner.dbt.fields import unsupported
+from lakemill_planner.dbt.fields import replaces_building_macro, unsupported
 from lakemill_planner.problems import Place, ProjectError
 from lakemill_planner.render.macros import find_macros
 from lakemill_planner.render.renderer import Renderer
@@ -67,6 +67,9 @@ def _read_macros(project: Project, file: File) -> None:
         if earlier := project.macros.get(macro.name):
             message = f"the macro {macro.name!r} is also defined in {earlier.place.path}"
             project.report.error("duplicate_name", message, macro.place, "rename or remove one of them")
+        if project.dbt and replaces_building_macro(macro.name):
+            error = unsupported(f"replacing dbt's macro `{macro.name}`", "remove it, and do its work in the models")
+            project.report.add(error, macro.place)
         project.macros[macro.name] = macro
 
 

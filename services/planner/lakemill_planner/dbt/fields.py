@@ -1,5 +1,6 @@
 """dbt's settings that Lakemill lacks. One that would change rows is an error; one that would not is let through."""
 
+import re
 from typing import Any
 
 from lakemill_planner.problems import ProjectError
@@ -37,6 +38,17 @@ _UNSUPPORTED_VALUES = {
     ("materialized", "table_function"): "use a view or a macro",
     ("incremental_strategy", "microbatch"): "use `insert_overwrite` with a `watermark`",
 }
+
+# dbt calls these by itself, so a project that defines one changes what is written or tested.
+_BUILDING_MACRO = re.compile(
+    r"(default__|duckdb__)?(get_incremental_(default|append|merge|delete_insert)_sql|get_(delete_insert_)?merge_sql"
+    r"|create_(table|view)_as|get_create_(table|view)_as_sql|create_csv_table|load_csv_rows|get_where_subquery)"
+    r"|(default|duckdb)__test_(unique|not_null|accepted_values|relationships)"
+)
+
+
+def replaces_building_macro(name: str) -> bool:
+    return _BUILDING_MACRO.fullmatch(name) is not None
 
 
 def unsupported(what: str, hint: str) -> ProjectError:

@@ -16,10 +16,12 @@ from lakemill_planner.render.renderer import Renderer
 PROFILES = "profiles.yml"
 PACKAGE_FILES = ("packages.yml", "dependencies.yml")
 
+_UTC = ("utc", "etc/utc", "gmt")
 # Settings of DuckDB that change how fast a query runs, and not what it gives.
 _HARMLESS_SETTING = re.compile(
     r"threads|worker_threads|memory_limit|max_memory|(max_)?temp_directory(_size)?|preserve_insertion_order"
     r"|(s3|http|azure|autoinstall|autoload|enable_progress|enable_object|enable_http|checkpoint|wal|extension)_\w+"
+    r"|allow_\w+_extensions|\w+_extension_repository|custom_user_agent|home_directory"
 )
 
 
@@ -47,7 +49,8 @@ def read_profile(contents: Mapping[str, bytes], renderer: Renderer, settings: La
     project.threads = setting(output, "threads", values.count, 0, renderer)
     project.target.update(name=name, target_name=name, profile_name=project.file["profile"], path=path)
     attachments.read(output, renderer, settings)
-    _check_settings(output.block("settings"), renderer)
+    for key in ("settings", "config_options"):
+        _check_settings(output.block(key), renderer)
 
 
 def package_names(contents: Mapping[str, bytes]) -> set[str]:
@@ -58,7 +61,8 @@ def package_names(contents: Mapping[str, bytes]) -> set[str]:
 
 
 def _check_settings(block: Block, renderer: Renderer) -> None:
-    for key, value in block.items():
-        if not _HARMLESS_SETTING.fullmatch(key.lower()) and (key.lower(), value) != ("timezone", "UTC"):
+    for key in block:
+        is_utc = key.lower() == "timezone" and setting(block, key, values.name, "", renderer).lower() in _UTC
+        if not is_utc and not _HARMLESS_SETTING.fullmatch(key.lower()):
             error = unsupported(f"the DuckDB setting `{key}`", "sessions run in UTC, with DuckDB's defaults: remove it")
             renderer.project.report.add(error, block.place_of(key))
