@@ -62,3 +62,14 @@ def test_what_changes_how_dbt_itself_builds_is_refused(mill):
     assert "profiles.yml:7: the DuckDB setting `default_null_order`" in output
     assert "macros/m.sql:2: replacing" in output
     assert "2 errors" in output
+
+
+def test_a_setting_that_dbt_passes_over_moves_no_table(mill):
+    files = {
+        "models/env/a.sql": "{{ config(name='x', table_name='y') }} select '{{ config.get('table_name') }}' as id",
+        "models/a.yml": "models:\n  - name: a\n    alias: z\n    owner: {team: ops}",
+    }
+    write(mill, files, f"models:\n  {mill.name}:\n    env: {{+layer: gold, +materialized: table}}")
+    assert "a.yml:3: `alias` has no effect" in mill.cli("build").stderr
+    listing = f"select table_name, table_type from information_schema.tables where table_schema = '{mill.schema}'"
+    assert (mill.query(listing), rows(mill, "a")) == ([("a", "BASE TABLE")], [("y",)])

@@ -83,6 +83,8 @@ def merge(layers: Iterable[Block], place: Place, report: Report, *, dbt: bool, o
             try:
                 if written in own and written not in FIELDS:
                     settings.given[written] = layer[written]
+                elif dbt and _is_made_up(written, layer[written]):
+                    settings.written[written] = layer[written]
                 else:
                     _set(settings, layer, written, report, dbt)
             except ValueError as error:
@@ -90,6 +92,13 @@ def merge(layers: Iterable[Block], place: Place, report: Report, *, dbt: bool, o
             except ProjectError as error:
                 report.add(error, layer.place_of(written))
     return settings
+
+
+def _is_made_up(key: str, value: Any) -> bool:
+    """A dbt project's own setting, which only shares its name with a field. It must not rename a table, or fail."""
+    if key == "layer":
+        return value not in ("staging", "curated")
+    return key in ("name", "schema_name", "table_name") or (key == "owner" and not isinstance(value, str))
 
 
 def _set(settings: Settings, layer: Block, written: str, report: Report, dbt: bool) -> None:

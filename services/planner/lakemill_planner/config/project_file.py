@@ -135,6 +135,8 @@ def _read_level(block: Block, folders: tuple[str, ...], renderer: Renderer, *, i
 def _is_folder(key: str, value: Any) -> bool:
     if key.startswith("+"):
         return False
+    if isinstance(value, dict) and any(str(each).startswith("+") for each in value):
+        return True
     takes_mapping = key in ("meta", "column_types", "env", "contract", "columns", "tests") or dbt_fields.takes_mapping(
         key
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 from lakemill.tables import fold
 from lakemill_planner.config import project_file, sources, values, yamltext
+from lakemill_planner.config.fields import FIELDS
 from lakemill_planner.config.files import File, text_of
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.dbt.fields import unsupported
@@ -25,6 +26,8 @@ _LOOKS_LIKE_PROPERTIES = re.compile(
 _DOCS = re.compile(r"\{%-?\s*docs\s+(\w+)\s*-?%\}")
 _END_DOCS = re.compile(r"\{%-?\s*enddocs\s*-?%\}")
 _IGNORED = ("name", "config", "latest_version", "deprecation_date", "time_spine", "versions")
+# All that dbt reads beside an entry's `config`.
+_OUTSIDE_CONFIG = frozenset({"description", "columns", "tests", "data_tests", "constraints", "meta", "tags"})
 
 
 def docs_in(file: File) -> dict[str, str]:
@@ -74,6 +77,11 @@ def _layers(entry: Block, renderer: Renderer) -> list[Block]:
         error = unsupported("`versions`", "give each version a name of its own")
         renderer.project.report.add(error, entry.place_of("versions"))
     own: dict[str, Any] = {key: value for key, value in entry.items() if key not in _IGNORED}
+    for key in sorted(own.keys() - _OUTSIDE_CONFIG) if renderer.project.dbt else ():
+        del own[key]
+        if key in FIELDS and key != "owner":
+            message = f"`{key}` has no effect here, as in dbt"
+            renderer.project.report.warn("idle_field", message, entry.place_of(key), "move it under `config`")
     if "columns" in own:
         own["columns"] = sources.with_descriptions(own["columns"], renderer)
     return [project_file.rendered(each, renderer) for each in (entry.with_values(own), entry.block("config"))]

@@ -64,7 +64,7 @@ def declare(file: File, renderer: Renderer) -> Declaration:
     except ProjectError as error:
         declared.report.add(error, place)
     name = next((layer["name"] for layer in reversed(own) if isinstance(layer.get("name"), str)), "")
-    declared.name = declared.report.model = name.strip() or file.stem
+    declared.name = declared.report.model = file.stem if project.dbt else name.strip() or file.stem
     defaults = project.defaults_for(declared.section, *file.folders, declared.name)
     declared.settings = _settings(declared, declared.name, defaults, own, project)
     _settle_materialization(declared)
