@@ -73,3 +73,14 @@ def test_a_setting_that_dbt_passes_over_moves_no_table(mill):
     assert "a.yml:3: `alias` has no effect" in mill.cli("build").stderr
     listing = f"select table_name, table_type from information_schema.tables where table_schema = '{mill.schema}'"
     assert (mill.query(listing), rows(mill, "a")) == ([("a", "BASE TABLE")], [("y",)])
+
+
+def test_less_common_parts_of_the_template_context_work(mill):
+    files = {
+        "models/a.sql": "select {{ var.has_var('absent') }} as a, {{ fromjson('{', 2) }} as b,"
+        "'{{ modules.re.sub('x', 'y', 'x', flags=modules.re.MULTILINE) }}' as c",
+        "models/a.yml": "models:\n  - name: a\n    tests: [{unique: {column_name: b, config: {docs: {show: false}}}}]",
+    }
+    write(mill, files, """models: {+schema: "{{ 'live' if target.name == 'prod' else none }}"}""")
+    mill.build()
+    assert rows(mill, "a") == [(False, 2, "y")]

@@ -57,7 +57,8 @@ def setting(block: Block, key: str, reader: Callable[[Any], T], default: T, rend
         return default
     place, report = block.place_of(key), renderer.project.report
     try:
-        return reader(renderer.value(block[key], Rendering(report, place, is_snippet=True)))
+        value = renderer.value(block[key], Rendering(report, place, is_snippet=True))
+        return default if value is None else reader(value)
     except ValueError as error:
         report.bad_value(key, error, place)
         return default

@@ -71,7 +71,9 @@ def clocks(renderer: "Renderer") -> dict[str, Any]:
             datetime=dates,
             pytz=SimpleNamespace(timezone=zoneinfo.ZoneInfo, utc=datetime.UTC, UTC=datetime.UTC),
             re=_some_of(
-                re, "match", "search", "fullmatch", "findall", "sub", "split", "escape", "compile", "I", "IGNORECASE"
+                re,
+                *("match", "search", "fullmatch", "findall", "finditer", "sub", "subn", "split", "escape", "compile"),
+                *("I", "IGNORECASE", "M", "MULTILINE", "S", "DOTALL", "X", "VERBOSE"),
             ),
             itertools=_some_of(itertools, "chain", "product", "permutations", "combinations", "zip_longest", "islice"),
         ),
@@ -84,6 +86,13 @@ def _some_of(module: Any, *names: str) -> SimpleNamespace:
 
 def _raise_error(msg: Any, *_node: Any) -> NoReturn:
     raise ProjectError("raised", str(msg))
+
+
+def _from_json(string: str, default: Any = None) -> Any:
+    try:
+        return json.loads(string)
+    except ValueError:
+        return default
 
 
 def _silent(*_args: Any, **_kwargs: Any) -> str:
@@ -103,7 +112,7 @@ def plain() -> dict[str, Any]:
                 create=lambda database="", schema="main", identifier="", **_: Relation(database, schema, identifier)
             ),
         ),
-        "fromjson": lambda string, default=None: json.loads(string),
+        "fromjson": _from_json,
         "tojson": lambda value, default=None, sort_keys=False: json.dumps(value, sort_keys=sort_keys),
         "fromyaml": lambda value, default=None: yamltext.load(value, Place(), dbt=True),
         "toyaml": lambda value, default=None, sort_keys=False: yaml.safe_dump(

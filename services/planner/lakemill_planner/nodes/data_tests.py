@@ -23,6 +23,7 @@ from lakemill_planner.sql.text import is_balanced, tidy
 _SETTINGS = (
     *("name", "severity", "where", "warn_if", "error_if", "enabled", "limit", "fail_calc"),
     *("description", "tags", "meta", "store_failures", "store_failures_as", "schema", "database", "alias", "group"),
+    *("docs", "static_analysis"),
 )
 _THRESHOLD = re.compile(r"\s*(!=|<>|==?|[<>]=?)\s*(\d{1,18})\s*", re.ASCII)
 _BARE_CALL = re.compile(r"\s*(env_var|ref|var|source|doc)\s*\(.+\)\s*", re.DOTALL)

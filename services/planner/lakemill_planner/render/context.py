@@ -42,15 +42,26 @@ class _Config:
     require, meta_require = get, meta_get
 
 
+class _Var:
+    def __init__(self, renderer: "Renderer") -> None:
+        self._renderer = renderer
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._renderer.var(*args, **kwargs)
+
+    def has_var(self, name: str) -> bool:
+        return name in self._renderer.project.vars
+
+
 def names(renderer: "Renderer") -> dict[str, Any]:
     """One dict for all the templates of a plan. Macros look names up in it as they run, so they see `this` change."""
     project = renderer.project
     known: dict[str, Any] = sandbox.built_ins()
     macros = {name: _callable(macro, known, project.dbt) for name, macro in project.macros.items()}
     known |= dbt_context.names(renderer, macros)
-    known |= {name: getattr(renderer, name) for name in ("ref", "source", "var", "env_var", "is_incremental")}
+    known |= {name: getattr(renderer, name) for name in ("ref", "source", "env_var", "is_incremental")}
     known["builtins"] = SimpleNamespace(ref=renderer.ref, source=renderer.source, var=renderer.var)
-    known |= {"config": _Config(renderer), "return": _return, **macros}
+    known |= {"config": _Config(renderer), "var": _Var(renderer), "return": _return, **macros}
     known.setdefault(project.name, SimpleNamespace(**macros))
     return known
 

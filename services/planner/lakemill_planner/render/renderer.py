@@ -112,9 +112,8 @@ class Renderer:
         template, kept = Template.of(written, eager=True), list[Any]()
         if (template.pieces is None or "var(" in written) and (found := _ONE_EXPRESSION.fullmatch(written)):
             self.render(Template(f"{{{{ _keep(({found[1]})) }}}}", None), rendering, _keep=kept.append)
-            return next(
-                (each if isinstance(each, bool | int | float | list | dict) else str(each or "") for each in kept), ""
-            )
+            result = kept[0] if kept else ""
+            return result if isinstance(result, bool | int | float | list | dict | None) else str(result or "")
         return self.render(template, rendering).sql
 
     def text_of(self, template: Template, extra: dict[str, Any] | None = None) -> str:
