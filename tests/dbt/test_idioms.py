@@ -84,3 +84,12 @@ def test_less_common_parts_of_the_template_context_work(mill):
     write(mill, files, """models: {+schema: "{{ 'live' if target.name == 'prod' else none }}"}""")
     mill.build()
     assert rows(mill, "a") == [(False, 2, "y")]
+
+
+def test_whole_rows_are_replaced_unless_the_model_asks_for_a_merge(mill):
+    sql = """{{{{ config(materialized='incremental', unique_key='id', merge_update_columns=['x'], {}) }}}}
+        select 1 as id, {{{{ is_incremental() }}}} as x, x as y"""
+    write(mill, {"models/a.sql": sql.format(""), "models/b.sql": sql.format("incremental_strategy='merge'")})
+    assert "`merge_update_columns` has no effect" in mill.cli("build").stderr
+    mill.build("--force")
+    assert (rows(mill, "a"), rows(mill, "b")) == ([(1, True, True)], [(1, True, False)])

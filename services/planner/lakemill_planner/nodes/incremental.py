@@ -15,7 +15,12 @@ def settle(settings: Settings, report: Report, *, filters_itself: bool, dbt: boo
     if refusal := _refusal(settings, strategy, filters_itself):
         key, message, hint = refusal
         report.error("bad_incremental", message, settings.places.get(key) or settings.place_of("materialized"), hint)
-    merges = strategy == "merge"
+    # With no strategy named, dbt replaces whole rows, whatever columns a merge would keep.
+    merges = (settings.get("incremental_strategy") if dbt else strategy) == "merge"
+    for key in ("merge_update_columns", "merge_exclude_columns") if dbt and not merges else ():
+        if settings.get(key):
+            message = f"`{key}` has no effect here, as in dbt"
+            report.warn("idle_field", message, settings.place_of(key), "set `incremental_strategy: merge`")
     return Incremental(
         strategy=Strategy.Value(f"STRATEGY_{strategy.upper()}"),
         unique_key=() if strategy == "append" else settings.get("unique_key", ()),
