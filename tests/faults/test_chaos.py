@@ -13,6 +13,7 @@ import duckdb
 
 from tests.faults.cluster import running_cluster
 from tests.faults.counting import COUNTERS, WHOLE, assert_counted, write_counters
+from tests.support.waiting import wait_until
 
 FAULTS = int(os.environ.get("CHAOS_FAULTS", "7"))
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
@@ -42,19 +43,32 @@ class Waiter:
 
     def __init__(self, mill, *options):
         self.mill, self.options, self.process, self.runs = mill, options, None, 1
+        # Commands that found no server. Each may have queued a run all the same.
+        self.unanswered = 0
 
     def poll(self, again=True):
         if self.process and (self.process.poll() is not None or not again):
-            stdout, stderr = self.process.communicate(timeout=180)
-            if stdout:
-                run = json.loads(stdout)["run"]
+            answer = json.loads(self.process.communicate(timeout=180)[0])
+            if run := answer.get("run"):
                 assert (run["state"], {step["state"] for step in run["steps"]}) == ("succeeded", {"built"}), run
+                self.runs += 1
             else:
-                assert self.process.returncode == 2, stderr  # It found no server, and queued nothing.
-            self.runs += bool(stdout)
+                assert answer["error"]["reason"] == "UNAVAILABLE", answer
+                self.unanswered += 1
             self.process = None
         if again and not self.process:
             self.process = self.mill.process("run", self.mill.name, "--wait", "--format", "json", *self.options)
+
+    def finish(self):
+        """Gives the number of runs, which have all succeeded."""
+        self.poll(again=False)
+
+        def states():
+            return [run["state"] for run in self.mill.json("runs", self.mill.name, "--limit", 10_000)["runs"]]
+
+        wait_until(lambda: set(states()) == {"succeeded"})
+        assert self.runs <= (count := len(states())) <= self.runs + self.unanswered
+        return count
 
 
 def test_nothing_is_lost_or_doubled():
@@ -108,9 +122,9 @@ def test_nothing_is_lost_or_doubled():
                 rng.shuffle(faults)
             keep_running(rng.uniform(0.3, 2.5))
             faults[number % len(faults)]()
-        for waiter in waiters:
-            waiter.poll(again=False)
-            assert_counted(waiter.mill, waiter.runs)
+        counts = [waiter.finish() for waiter in waiters]
+        for mill, count in zip(mills, counts, strict=True):
+            assert_counted(mill, count)
         assert set(reader.seen) == {WHOLE}
-        runs = sum(waiter.runs for waiter in waiters)
+        runs = sum(counts)
         print(f"{FAULTS} faults, {runs} runs, {runs * len(COUNTERS)} appends, {reader.seen[WHOLE]} reads")
