@@ -67,7 +67,8 @@ class Waiter:
             return [run["state"] for run in self.mill.json("runs", self.mill.name, "--limit", 10_000)["runs"]]
 
         wait_until(lambda: set(states()) == {"succeeded"})
-        assert self.runs <= (count := len(states())) <= self.runs + self.unanswered
+        count = len(states())
+        assert self.runs <= count <= self.runs + self.unanswered
         return count
 
 

@@ -35,13 +35,13 @@ def mill(cluster):
 
 
 @contextlib.contextmanager
-def build_held_in_its_commit(cluster, mill):
+def build_held_in_its_commit(cluster, mill, *options):
     """Gives the waiting CLI. The commit goes on when the block ends."""
     with asyncio.Runner() as loop:
         holder = loop.run(asyncpg.connect(cluster.lake_url))
         try:
             loop.run(holder.execute("begin; lock ducklake_snapshot in exclusive mode"))
-            build = mill.process("build", "--format", "json")
+            build = mill.process("build", "--format", "json", *options)
             wait_until(lambda: loop.run(holder.fetch("select from pg_locks where not granted")))
             yield build
         finally:
@@ -70,8 +70,9 @@ def wait_for_step(mill, model):
     return wait_until(is_running_it)
 
 
-def test_a_session_killed_during_its_commit(cluster, mill):
-    with build_held_in_its_commit(cluster, mill) as build:
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_session_killed_during_its_commit(cluster, mill, threads):
+    with build_held_in_its_commit(cluster, mill, "--threads", threads) as build:
         cluster.kill_sessions("runner0")
     assert assert_built_once(build, mill)["attempt"] == 2
 

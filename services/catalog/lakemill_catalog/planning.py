@@ -29,7 +29,8 @@ class Planning:
     async def stub(self) -> "PlannerServiceAsyncStub":
         """Waits a little for a planner that is starting."""
         try:
-            await asyncio.wait_for(self._channel.channel_ready(), _PATIENCE_SECONDS)
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await self._channel.channel_ready()
         except TimeoutError:
             raise LakemillError(Reason.UNAVAILABLE, "the planner is not answering: check that it runs") from None
         return self._stub

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import asyncpg
 
 from lakemill_catalog.database import OUTAGES, Connection
+from lakemill_common.serving import wait_at_most
 
 # Something may have become claimable. Every other topic is a run's id.
 QUEUE = "queue"
@@ -21,8 +22,7 @@ async def notify(connection: Connection, *topics: str) -> None:
 
 class Waiter(asyncio.Event):
     async def pause(self, seconds: float) -> None:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.wait(), seconds)
+        await wait_at_most(seconds, self)
         self.clear()
 
 

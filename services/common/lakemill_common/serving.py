@@ -127,6 +127,12 @@ async def in_background(*duties: Coroutine[Any, Any, None]) -> AsyncIterator[Non
                 task.cancel()
 
 
+async def wait_at_most(seconds: float, event: asyncio.Event) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
 def _credentials(network: Network) -> grpc.ServerCredentials | None:
     if is_unix(network.listen):
         return None

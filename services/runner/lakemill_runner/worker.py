@@ -1,7 +1,6 @@
 """Claims runs, keeps their leases alive, and drains."""
 
 import asyncio
-import contextlib
 
 import grpc
 import structlog
@@ -9,6 +8,7 @@ import structlog
 from lakemill.v1.runs_pb2 import RUN_STATE_CANCELLED, RUN_STATE_QUEUED
 from lakemill.v1.workers_pb2 import Assignment, ClaimRunRequest, HeartbeatRequest, Lease
 from lakemill.v1.workers_pb2_grpc import WorkerServiceStub
+from lakemill_common.serving import wait_at_most
 from lakemill_runner.attempt import Attempt
 from lakemill_runner.config import RunnerSettings
 from lakemill_runner.fleet import Fleet
@@ -54,9 +54,8 @@ class Worker:
         while True:
             self._beat_now.clear()
             reached = await self._heartbeat()
-            with contextlib.suppress(TimeoutError):
-                idle = reached and not self._attempts and not self._pool.describe().busy_sessions
-                await asyncio.wait_for(self._beat_now.wait(), _IDLE_BEAT_SECONDS if idle else _BUSY_BEAT_SECONDS)
+            idle = reached and not self._attempts and not self._pool.describe().busy_sessions
+            await wait_at_most(_IDLE_BEAT_SECONDS if idle else _BUSY_BEAT_SECONDS, self._beat_now)
 
     async def drain(self) -> None:
         """Lets each run finish its step and commit, then hands it back."""

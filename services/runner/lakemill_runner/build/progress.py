@@ -10,6 +10,7 @@ from lakemill.tables import Table
 from lakemill.v1 import runs_pb2 as runs
 from lakemill.v1.session_pb2 import FAULT_KIND_CRASHED, FAULT_KIND_KILLED, FAULT_KIND_MEMORY, FAULT_KIND_REPLAY, Fault
 from lakemill.v1.step_pb2 import Step
+from lakemill_common.serving import wait_at_most
 from lakemill_runner import results
 from lakemill_runner.build.walk import Walk, longest_path_first
 from lakemill_runner.job import Job
@@ -66,8 +67,7 @@ class Progress:
         self._changed = asyncio.Event()
 
     async def wait(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._changed.wait(), SLOW_SECONDS / 2)
+        await wait_at_most(SLOW_SECONDS / 2, self._changed)
 
     def may_retry(self, step: Step, fault: Fault) -> bool:
         """Fewer threads need less memory."""
