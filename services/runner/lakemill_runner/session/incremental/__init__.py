@@ -70,7 +70,7 @@ class IncrementalBuild:
         altered = change.apply(self._work, self._config, self._target)
         self.replaced = bool(change.retyped)
         if batch := choose_batch(self._work, self._config, self._target, stored.sql, self._loads):
-            self._write(batch, change.kept_on_merge(self._config, stored.shape))
+            self._write(batch, change.kept_on_merge(self._config, stored.shape), stored.sql)
             if not altered:
                 key = list(self._config.unique_key)
                 self._vouch(BATCH, by_key=any(keys.columns == key for keys in batch.replaces))
@@ -78,9 +78,11 @@ class IncrementalBuild:
             self._loads.mark_processed()
         return True
 
-    def _write(self, batch: Batch, kept: list[str]) -> None:
+    def _write(self, batch: Batch, kept: list[str], sql: str) -> None:
         staging = Staging(self._work, self._target, batch)
         self._require_unique(BATCH)
+        if self._loads and self._config.unique_key and (rivals := self._loads.rivals(BATCH, sql)):
+            self._refuse_keys(rivals)
         if kept:
             staging.keep_stored_values(kept, list(self._config.unique_key))
         if self._one_row_per_key and batch.window:
@@ -90,13 +92,13 @@ class IncrementalBuild:
         staging.write()
 
     def _require_unique(self, rows: str) -> None:
-        if not self._one_row_per_key:
-            return
+        if self._one_row_per_key:
+            key = column_list(self._config.unique_key)
+            self._refuse_keys(f"SELECT {key} FROM {rows} GROUP BY ALL HAVING count(*) > 1")
+
+    def _refuse_keys(self, repeated_keys: str) -> None:
         key = column_list(self._config.unique_key)
-        repeated = self._work.run(
-            f"SELECT to_json(k) FROM (SELECT {key} FROM {rows} GROUP BY ALL HAVING count(*) > 1 LIMIT 5) AS k"
-        )
-        if repeated:
+        if repeated := self._work.run(f"SELECT to_json(k) FROM ({repeated_keys} LIMIT 5) AS k"):
             raise refusal(
                 f"unique_key ({', '.join(self._config.unique_key)}) is not unique: several rows have "
                 f"{', '.join(text for (text,) in repeated)}. Add a column to the key, or keep one row for each, "

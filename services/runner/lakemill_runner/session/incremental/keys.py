@@ -27,6 +27,11 @@ class Keys:
         same_key = self.pairs(work, "candidate")
         return f"SELECT candidate.* FROM {rows} AS candidate SEMI JOIN {self.table} AS keyed ON {same_key}"
 
+    def others(self, work: Work, rows: str) -> str:
+        """A query of the rows that have none of these keys."""
+        same_key = self.pairs(work, "candidate")
+        return f"SELECT candidate.* FROM {rows} AS candidate ANTI JOIN {self.table} AS keyed ON {same_key}"
+
     def delete_from(self, work: Work, target: str) -> int:
         keys = f"(SELECT DISTINCT {column_list(self.columns)} FROM {self.table})"
         return work.write(f"DELETE FROM {target} AS stored USING {keys} AS keyed WHERE {self.pairs(work, 'stored')}")

@@ -3,11 +3,12 @@
 from lakemill.tables import Table, identifier
 from lakemill.v1.step_pb2 import Incremental
 from lakemill_runner.names import loads_table
-from lakemill_runner.session.incremental.keys import Keys
+from lakemill_runner.session.incremental.keys import Keys, column_list
 from lakemill_runner.session.work import Work
 
 _FINISHED = "temp.lakemill_finished"
 _PENDING = "temp.lakemill_pending"
+_CONTESTED = "temp.lakemill_contested"
 
 
 class Loads:
@@ -44,6 +45,18 @@ class Loads:
             "processed.load_id AND finished.lakemill_rows <= processed.row_count",
         )
         return Keys(_PENDING, [self._config.load_key]) if self._pending else None
+
+    def rivals(self, batch: str, sql: str) -> str | None:
+        """A query of the batch's keys that the model also gives outside it, where the load to finish last would win."""
+        work, key = self._work, list(self._config.unique_key)
+        stored = Keys(batch, key).matching(work, self._target.sql)
+        # A batch of new keys, the usual kind, is spared a second look at the model.
+        if not work.stage(_CONTESTED, f"SELECT {column_list(key)} FROM ({stored})"):
+            return None
+        rows = Keys(_CONTESTED, key).matching(work, f"(\n{self.finished_rows(sql)}\n)")
+        # A batch is made of whole partitions, or else of whole loads.
+        parts = Keys(batch, list(self._config.partition_key) or [self._config.load_key])
+        return f"SELECT DISTINCT {column_list(key)} FROM ({parts.others(work, f'({rows})')})"
 
     def mark_processed(self) -> None:
         if self._pending:

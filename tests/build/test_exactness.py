@@ -1,0 +1,31 @@
+"""Where a table could differ from a full rebuild in silence, it is exact or the step is refused."""
+
+import pytest
+
+BY_LOAD = "materialized='incremental', unique_key='id', load_key='load', loads_sql='from {s}.finished'"
+
+
+def finish_the_older_load_last(mill, settings, clause=""):
+    s, lake = mill.schema, mill.lake()
+    lake.execute(f"""create schema {s}; create table {s}.finished as select 'L2' as load;
+        create table {s}.raw as from (values (1, 'old', 'L1'), (2, 'only', 'L1'), (1, 'new', 'L2')) t(id, v, load)""")
+    mill.write({"m.sql": f"{{{{ config({BY_LOAD.format(s=s)}, {settings}) }}}} from {s}.raw {clause}"})
+    mill.build()
+    lake.execute(f"insert into {s}.finished values ('L1')")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    ["", "incremental_strategy='delete_insert'", "incremental_strategy='insert_overwrite', partition_key='v'"],
+)
+def test_a_load_does_not_replace_a_row_that_the_model_still_gives(mill, settings):
+    finish_the_older_load_last(mill, settings)
+    assert "unique_key (id) is not unique" in str(mill.build(exit=1)["m"])
+    assert mill.query(f"select id, v from {mill.schema}.m") == [(1, "new")]
+
+
+@pytest.mark.parametrize(("order", "kept"), [("desc", "new"), ("asc", "old")])
+def test_a_model_that_picks_a_row_for_each_key_takes_loads_in_any_order(mill, order, kept):
+    finish_the_older_load_last(mill, "", f"qualify row_number() over (partition by id order by load {order}) = 1")
+    mill.build()
+    assert mill.query(f"select id, v from {mill.schema}.m order by id") == [(1, kept), (2, "only")]
