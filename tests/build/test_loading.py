@@ -93,6 +93,10 @@ def test_json_keeps_codes_and_does_not_guess_dates(mill):
     [
         ('{"n": 12345678901234567890123}', "12345678901234567890123 would be rounded"),
         ('[{"a": {"n": [1.5]}}, {"a": {"n": [-9007199254740993]}}]', "-9007199254740993 would be rounded"),
+        ('{"n": 12345678901234567.89}', "12345678901234567.89 would be rounded"),
+        ('{"n": "x"} {"n": 0.12345678901234567891}', "0.12345678901234567891 would be rounded"),
+        ('{"n": 1e-400}', "1e-400 would be rounded"),
+        ('[{"A": 1}, {"a": 2}]', "the keys 'A' and 'a'"),
         ("[]", "empty"),
         ("", "empty"),
         ('[{"n": 1},, {"n": 2}]', 'in file "data.json"'),
@@ -102,6 +106,12 @@ def test_json_that_is_broken_or_would_be_rounded_replaces_nothing(mill, content,
     load(mill, '{"id": 9007199254740993, "share": 0.1234567890123456, "n": 1e22}', name="first.json")
     assert cause in " ".join(load(mill, content, "--replace", name="data.json", status=2).stderr.split())
     assert rows(mill) == [(9007199254740993, 0.1234567890123456, 1e22)]
+
+
+def test_json_takes_a_double_however_it_was_printed(mill):
+    printed = "0.10000000000000001, 0.30000000000000004, -1.5000000000000000000, 1.0000000000000001e+300, 0e-400"
+    load(mill, f'{{"n": [{printed}], "n_1": "0.12345678901234567891"}}', name="data.json")
+    assert rows(mill) == [([0.1, 0.30000000000000004, -1.5, 1e300, 0], "0.12345678901234567891")]
 
 
 def test_a_duckdb_file_brings_its_tables(mill):
