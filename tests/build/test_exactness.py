@@ -29,3 +29,12 @@ def test_a_model_that_picks_a_row_for_each_key_takes_loads_in_any_order(mill, or
     finish_the_older_load_last(mill, "", f"qualify row_number() over (partition by id order by load {order}) = 1")
     mill.build()
     assert mill.query(f"select id, v from {mill.schema}.m order by id") == [(1, kept), (2, "only")]
+
+
+def test_an_enum_is_no_watermark(mill):
+    query = "select 1 as id, 'y'::enum('z', 'y', 'x') as stage"
+    header = "@model: {materialized: incremental, unique_key: id, watermark: stage}"
+    mill.write({"m.sql": f"-- {header}\n{query}"})
+    assert "is an ENUM" in mill.cli("plan", exit=2).stderr
+    mill.write({"m.sql": None, "m.py": f"# {header}\ndef model(ctx, session):\n    return session.sql({query!r})"})
+    assert "is an ENUM" in str(mill.build(exit=1)["m"])

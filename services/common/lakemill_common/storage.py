@@ -98,6 +98,15 @@ def storable(sql: str, shape: Shape, *, drop_collations: bool = False) -> Stored
     return Stored(f"SELECT * REPLACE ({', '.join(replaced)}) FROM (\n{sql}\n)" if replaced else sql, stored, notes)
 
 
+def check_watermark(name: str, shape: Shape) -> None:
+    """`shape` is the query's own, before `storable`."""
+    if any(fold(column) == fold(name) and kind.id == "enum" for column, kind in shape):
+        raise UnstorableError(
+            f"the watermark {identifier(name)} is an ENUM, whose order is lost when it is stored as text: "
+            "use a number, such as its enum_code()"
+        )
+
+
 def exact_cast(value: str, kind: object, target: object, column: str) -> str:
     """A cast that fails where DuckDB's own would round or cut."""
     if str(kind) == str(target):

@@ -23,6 +23,11 @@ def stored_shape(node: Node, bound: storage.Shape, report: Report) -> Shape | No
         except storage.UnstorableError as error:
             message, _, hint = str(error).partition(": ")
             report.error("unstorable_type", f"column {name!r}: {message}", node.settings.place, hint)
+    try:
+        storage.check_watermark(node.step.incremental.watermark, bound)
+    except storage.UnstorableError as error:
+        message, _, hint = str(error).partition(": ")
+        report.error("bad_incremental", message, node.settings.place_of("watermark"), hint)
     return None if report.failed else tuple(shape)
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from lakemill.tables import fold, identifier
 from lakemill_common.lake_settings import ALIAS
 from lakemill_runner.faults import refusal
 
@@ -90,6 +91,15 @@ class Streams:
                 for batch in batches:
                     spool.write_batch(batch)
             return pa.ipc.open_stream(pa.OSFile(file.name))
+
+
+def refuse_categories(reader: pa.RecordBatchReader, watermark: str) -> None:
+    """DuckDB reads them as plain text, so this is the last place where they show."""
+    if watermark and any(fold(f.name) == fold(watermark) and pa.types.is_dictionary(f.type) for f in reader.schema):
+        raise refusal(
+            f"the watermark {identifier(watermark)} is an ENUM or a category, whose order is lost when it is stored: "
+            "use a number"
+        )
 
 
 def _c_stream(self: duckdb.DuckDBPyRelation, requested_schema: object | None = None) -> Any:

@@ -75,7 +75,8 @@ class Context:
 @contextlib.contextmanager
 def results(work: Work, step: Step, incremental: bool) -> Iterator[list[str]]:
     """A query for each output, valid inside the block. In an increment it is empty when the output is."""
-    from lakemill_runner.session.arrow_streams import Streams  # Only these sessions pay for importing Arrow.
+    # Only these sessions pay for importing Arrow.
+    from lakemill_runner.session.arrow_streams import Streams, refuse_categories
 
     writer = work.lake.connection
     _export_limits(writer, step.python.env)
@@ -87,7 +88,9 @@ def results(work: Work, step: Step, incremental: bool) -> Iterator[list[str]]:
         queries = []
         for index, output in enumerate(_by_output(step, returned)):
             name = f"lakemill_python_{index}"
-            writer.register(name, streams.reader(output, last=index == len(step.outputs) - 1))
+            reader = streams.reader(output, last=index == len(step.outputs) - 1)
+            refuse_categories(reader, step.incremental.watermark)
+            writer.register(name, reader)
             # A stream can be read only once, and some strategies read their model twice.
             if incremental or step.incremental.load_key:
                 rows = work.stage(f"{name}_staged", f"FROM {name}")

@@ -9,7 +9,7 @@ from lakemill.tables import Table, fold, identifier
 from lakemill.v1.session_pb2 import RunStep
 from lakemill.v1.step_pb2 import MATERIALIZATION_INCREMENTAL, MATERIALIZATION_VIEW, Output
 from lakemill_common.csvfile import select_seed
-from lakemill_common.storage import Stored, storable, stored_type
+from lakemill_common.storage import Stored, check_watermark, storable, stored_type
 from lakemill_runner.faults import refusal
 from lakemill_runner.session import freshness, python_models
 from lakemill_runner.session.gates import Gates
@@ -86,7 +86,9 @@ class StepRun:
             yield [(incremental and step.incremental.sql) or step.sql]
 
     def _store(self, sql: str) -> Stored:
-        stored = storable(sql, self._work.shape(sql), drop_collations=self._drop_collations)
+        shape = self._work.shape(sql)
+        check_watermark(self._step.incremental.watermark, shape)
+        stored = storable(sql, shape, drop_collations=self._drop_collations)
         self._work.note(*stored.notes)
         if self._drop_collations:
             self._work.note("text is stored without its collation, since the lake has none")
