@@ -93,3 +93,20 @@ def test_whole_rows_are_replaced_unless_the_model_asks_for_a_merge(mill):
     assert "`merge_update_columns` has no effect" in mill.cli("build").stderr
     mill.build("--force")
     assert (rows(mill, "a"), rows(mill, "b")) == ([(1, True, True)], [(1, True, False)])
+
+
+def test_should_full_refresh_works_unless_it_tells_a_full_refresh_from_a_first_build(mill):
+    config = "{{ config(materialized='incremental') }}\n"
+    sql = "select {{ 2 if is_incremental() and not should_full_refresh() else 1 }} as n"
+    write(mill, {"models/a.sql": config + sql})
+    mill.build()
+    mill.build("--force")
+    assert rows(mill, "a") == [(1,), (2,)]
+    mill.build("--full-refresh")
+    assert rows(mill, "a") == [(1,)]
+
+    sql = "select {{ should_full_refresh() }} as n"
+    mill.write({"models/a.sql": config + sql, "models/b.sql": sql})
+    output = mill.cli("plan", exit=2).stderr
+    assert "a.sql:2: a model whose SQL depends on `should_full_refresh()`" in output
+    assert "b.sql:1: a model whose SQL depends on `should_full_refresh()`" in output

@@ -70,9 +70,7 @@ def names(renderer: "Renderer", macros: Macros) -> dict[str, Any]:
         "generate_schema_name_for_env": lambda custom, node=None: (
             custom.strip() if custom and project.target["name"] == "prod" else project.default_schema
         ),
-        "should_full_refresh": lambda: (
-            renderer.current.settings.get("materialized") == "incremental" and not renderer.is_incremental()
-        ),
+        "should_full_refresh": renderer.should_full_refresh,
     }
     # A project overrides `dbt.x` by defining `duckdb__x` or `default__x`.
     dispatched = {name: _dispatch(name, macros) or default for name, default in defaults.items()}

@@ -78,13 +78,26 @@ class _Building:
         return node
 
     def _sql(self, template: Template) -> bool:
-        full = self._in_contract_order(self._render(template, self._settings.place))
-        self._node.add(BODY, full, self._declared.text)
+        full = self._render(template, self._settings.place)
+        self._refuse_other_refresh(template, full)
+        self._node.add(BODY, self._in_contract_order(full), self._declared.text)
         if self._is_incremental and full.asks_if_incremental:
             batch = self._in_contract_order(self._render(template, self._settings.place, incremental=True))
             if batch.sql != full.sql:
                 self._node.add(BATCH, batch, self._declared.text)
         return BATCH in self._node.statements or self._node.report.failed
+
+    def _refuse_other_refresh(self, template: Template, full: Rendering) -> None:
+        """One query serves a first build, where dbt's should_full_refresh() is false, and a full refresh."""
+        if not full.asks_if_refreshing or full.failed or self._settings.get("full_refresh") is False:
+            return
+        refresh = Rendering(Report(), full.place, full.this, full.settings, full_refresh=True)
+        self._renderer.render(template, refresh)
+        self._node.report.wanted_env |= refresh.report.wanted_env
+        if refresh.failed or refresh.sql.split() != full.sql.split():
+            message = "a model whose SQL depends on `should_full_refresh()` is not supported"
+            hint = "a first build and a full refresh run the same SQL: use is_incremental(), or a variable"
+            self._node.report.error("unsupported", message, full.asks_if_refreshing, hint)
 
     def _in_contract_order(self, rendering: Rendering) -> Rendering:
         """dbt lays a table out as its contract does, and a reader's `select * ... union all` goes by position."""

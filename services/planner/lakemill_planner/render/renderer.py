@@ -49,12 +49,15 @@ class Rendering:
     is_snippet: bool = False
     # A secret is left blank, where otherwise it is refused.
     blanks_secrets: bool = False
+    full_refresh: bool = False
 
     sql: str = ""
     refs: dict[str, Target] = field(default_factory=dict)
     sources: dict[tuple[str, str], Relation] = field(default_factory=dict)
     config: list[Block] = field(default_factory=list)
     asks_if_incremental: bool = False
+    # Where it first calls should_full_refresh().
+    asks_if_refreshing: Place | None = None
     refers_to_disabled: bool = False
     failed: bool = False
 
@@ -213,6 +216,10 @@ class Renderer:
     def is_incremental(self) -> bool:
         self.current.asks_if_incremental = True
         return self.current.incremental
+
+    def should_full_refresh(self) -> bool:
+        self.current.asks_if_refreshing = self.current.asks_if_refreshing or self.place()
+        return self.current.full_refresh
 
     def _called(self, call: Call) -> str:
         function: Callable[..., object] = getattr(self, call.function)
