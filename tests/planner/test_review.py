@@ -50,6 +50,13 @@ def test_changes_name_the_models_the_columns_and_what_lies_downstream(desk):
     assert ([each.code for each in changes.warnings], list(changes.breaking)) == (["orphaned_table"], [])
 
 
+def test_removing_a_model_breaks_what_still_reads_its_table(desk):
+    [error] = compare(desk, FILES, {"b.sql": FILES["b.sql"]}).breaking
+    assert (error.code, "read by shop.b" in error.message) == ("table_removed", True)
+    assert not compare(desk, FILES, {"b.sql": "select id from {{ source('main', 'a') }}"}).breaking
+    assert not compare(desk, FILES, FILES | {"a.sql": header("materialized: ephemeral", sql=FILES["a.sql"])}).breaking
+
+
 def test_a_new_description_changes_no_rows(desk):
     changes = compare(desk, FILES, FILES | {"a.sql": header("description: Shops.", sql=FILES["a.sql"])})
     assert ([(each.model, each.affects_rows) for each in changes.models], list(changes.downstream)) == (

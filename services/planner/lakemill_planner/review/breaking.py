@@ -1,4 +1,4 @@
-"""Changes that need `--allow-breaking`: a broken contract, or a column gone from under another project."""
+"""Changes that need `--allow-breaking`: a broken contract, or a table or column gone from under its readers."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -21,6 +21,8 @@ def breaking_changes(request: CompareRequest, altered: list[Model], lake: LakeSh
         for model in each.manifest.models:
             for table in () if is_check(model) or not model.step.outputs else map(Table.of, model.step.inputs):
                 readers[table].append((each.project, model))
+    for table, model in _left_reading(request, altered):
+        readers[table].append((request.project, model))
     at_stake = [
         (table, model, output) for table, model, output in built(altered) if output.enforce_contract or table in readers
     ]
@@ -42,6 +44,20 @@ def breaking_changes(request: CompareRequest, altered: list[Model], lake: LakeSh
                 "column_removed", f"the column {table}.{column} is removed; it is read by {_named(users)}", place, _HINT
             )
     return report.in_order()
+
+
+def _left_reading(request: CompareRequest, altered: list[Model]) -> Iterator[tuple[Table, Model]]:
+    """The project's own readers of a table that it no longer builds. One that they call a source is meant to stay."""
+    models = request.after.models
+    gone = {table for table, _, _ in built(altered)} - {table for table, _, _ in built(models)}
+    if not gone:
+        return
+    gone -= {Table.of(ref.table) for model in models for ref in model.source_refs if ref.source}
+    for model in models:
+        # An ephemeral model has no outputs, and its readers have its inputs.
+        own = model.step.inputs if model.step.outputs else ()
+        read = map(Table.of, (*own, *(name for test in model.step.tests for name in test.inputs)))
+        yield from ((table, model) for table in gone.intersection(read))
 
 
 def _broken_contract(old: Output, new: Output | None) -> Iterator[str]:
