@@ -38,3 +38,36 @@ def test_an_enum_is_no_watermark(mill):
     assert "is an ENUM" in mill.cli("plan", exit=2).stderr
     mill.write({"m.sql": None, "m.py": f"# {header}\ndef model(ctx, session):\n    return session.sql({query!r})"})
     assert "is an ENUM" in str(mill.build(exit=1)["m"])
+
+
+def test_a_macro_that_takes_the_name_of_a_built_in_function_is_a_change(mill):
+    mill.write({"m.sql": "{{ config(materialized='table') }} select to_base(5, 2) as v"})
+    lake, values = mill.lake(), []
+    macro = "create or replace macro main.to_base(n, radix) as "
+    for change in ("select 1", macro + "'mine'", macro + "'other'", "drop macro main.to_base"):
+        lake.execute(change)
+        mill.build()
+        values += mill.query(f"from {mill.schema}.m")
+    assert values == [("101",), ("mine",), ("other",), ("101",)]
+    assert mill.build()["m"]["state"] == "unchanged"
+
+
+def test_plan_and_ci_warn_of_columns_that_would_fail_in_production(mill):
+    model = "{{{{ config(materialized='incremental', unique_key='id', on_schema_change='{}') }}}} select 1 as id, {}"
+    kept = "sum(2) as n, 'a'::enum('a') as e, [{'k': now()}] as s, '1'::json as j"
+    mill.write({"m.sql": model.format("fail", kept)})
+    mill.build()
+    assert "columns differ" not in mill.cli("plan").stderr
+    mill.write({"m.sql": model.format("fail", kept + ", 3 as extra")})
+    for command in ("plan", "ci"):
+        done = mill.cli(command)
+        assert "columns differ: extra" in " ".join((done.stdout + done.stderr).split())
+    mill.write({"m.sql": model.format("append_new_columns", kept + ", 3 as extra")})
+    assert "columns differ" not in mill.cli("plan").stderr
+
+
+def test_a_column_cannot_take_a_name_of_the_lakes_own(mill):
+    mill.write({"m.sql": "{{ config(materialized='table') }} select 1 as _ducklake_internal_row_id"})
+    assert "rename it" in mill.cli("plan", exit=2).stderr
+    mill.write({"t.csv": "_DuckLake_internal_snapshot_id\n1\n"})
+    assert "rename it" in mill.cli("load", "t.csv", "--table", f"{mill.schema}.t", exit=2).stderr

@@ -138,3 +138,11 @@ def test_an_environment_redirects_every_way_of_naming_a_model(mill):
         assert mill.query(f"select (from {schema}.{name}) as live, (from {dev}.{name}) as dev") == [(1, 3)]
     assert mill.query(f"from {dev}.growing order by n") == [(2,), (3,)]
     assert mill.query(f"from {schema}.growing") == [(1,)]
+
+
+def test_an_accepted_value_matches_its_text_and_its_number(mill):
+    tests = "tests: {v: [{accepted_values: {values: [1.10]}}], n: [{accepted_values: [1.10]}]}"
+    mill.write({"m.sql": header(TABLE, tests, sql="select '1.10' as v, 1.1::double as n")})
+    mill.build()
+    mill.write({"m.sql": header(TABLE, tests, sql="select '1.1' as v, 1.1::double as n")})
+    mill.build(exit=1)

@@ -80,6 +80,7 @@ def storable(sql: str, shape: Shape, *, drop_collations: bool = False) -> Stored
     stored, replaced, notes = [], [], []
     for name, kind in shape:
         try:
+            check_name(name)
             target = stored_type(kind)
         except UnstorableError as error:
             raise UnstorableError(f"column {identifier(name)}: {error}") from None
@@ -96,6 +97,12 @@ def storable(sql: str, shape: Shape, *, drop_collations: bool = False) -> Stored
             notes.append(f"column {column} is stored as {target}, since the lake has no ENUM or fixed-size ARRAY")
         stored.append((name, target))
     return Stored(f"SELECT * REPLACE ({', '.join(replaced)}) FROM (\n{sql}\n)" if replaced else sql, stored, notes)
+
+
+def check_name(column: str) -> None:
+    """DuckLake takes such a column, and then fails when it compacts the table."""
+    if fold(column).startswith("_ducklake_internal_"):
+        raise UnstorableError("the lake keeps names that start with _ducklake_internal_ for itself: rename it")
 
 
 def check_watermark(name: str, shape: Shape) -> None:

@@ -19,6 +19,7 @@ def stored_shape(node: Node, bound: storage.Shape, report: Report) -> Shape | No
     shape = []
     for name, kind in bound:
         try:
+            storage.check_name(name)
             shape.append((name, str(storage.stored_type(kind))))
         except storage.UnstorableError as error:
             message, _, hint = str(error).partition(": ")

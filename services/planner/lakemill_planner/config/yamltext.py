@@ -1,5 +1,6 @@
 """YAML whose mappings remember where each key stands."""
 
+import copy
 import re
 from collections.abc import Collection
 from typing import Any
@@ -70,16 +71,34 @@ class _DbtLoader(yaml.CSafeLoader):
             seen.add(key.value)
         self.flatten_mapping(node)
         return Block(
-            {key.value: self.construct_object(value, deep=True) for key, value in node.value},
+            {key.value: self.construct_value(key.value, value) for key, value in node.value},
             Place(self.origin.path, self.origin.line + node.start_mark.line),
             {key.value: self.origin.line + key.start_mark.line for key, _ in node.value},
         )
+
+    def construct_value(self, _key: str, node: yaml.Node, /) -> Any:
+        return self.construct_object(node, deep=True)
 
 
 class _Loader(_DbtLoader):
     """Here `no`, `010` and `1:30` stay text, as their writer meant."""
 
     refuses_repeats = True
+
+    def construct_value(self, key: str, node: yaml.Node) -> Any:
+        return super().construct_value(key, _fractions_as_text(node) if key == "accepted_values" else node)
+
+
+def _fractions_as_text(node: yaml.Node) -> yaml.Node:
+    """As a float, `1.10` would no longer match its own text. A copy, since an alias may share the node."""
+    copied = copy.copy(node)
+    if isinstance(node, yaml.MappingNode):
+        copied.value = [(key, _fractions_as_text(value)) for key, value in node.value]
+    elif isinstance(node, yaml.SequenceNode):
+        copied.value = list(map(_fractions_as_text, node.value))
+    elif node.tag == "tag:yaml.org,2002:float":
+        copied.tag = "tag:yaml.org,2002:str"
+    return copied
 
 
 _DbtLoader.add_constructor("tag:yaml.org,2002:map", _DbtLoader.construct_block)
