@@ -61,6 +61,7 @@ class Planning:
             bound = binder.bind(graph, report)
         remarks.on_outside_tables(graph, binder.shapes, project, self._lake, report)
         remarks.on_models(graph, bound, report)
+        remarks.on_changed_columns(bound, self._lake, report)
         with tracer.start_as_current_span("planner.assemble", attributes={"models": len(graph.order)}):
             manifest.models.extend(Assembly(graph, bound, memo).models())
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Container
 
 from lakemill.tables import Table, fold
-from lakemill.v1.step_pb2 import Materialization
+from lakemill.v1.step_pb2 import Materialization, SchemaChange
 from lakemill_planner.bind.binder import Bound
-from lakemill_planner.bind.lake_shapes import LakeShapes
+from lakemill_planner.bind.lake_shapes import LakeShapes, Shape
 from lakemill_planner.config.project import Project
 from lakemill_planner.graph import Graph
 from lakemill_planner.nodes.node import BODY, Node, Statement
@@ -62,6 +62,35 @@ def on_models(graph: Graph, bound: dict[Node, Bound], report: Report) -> None:
             )
             hint = "it only costs time: remove it, and order where the table is read"
             report.note("order_by", "the final ORDER BY does not order the stored table", place, hint)
+
+
+def on_changed_columns(bound: dict[Node, Bound], lake: LakeShapes, report: Report) -> None:
+    """An environment builds its tables anew, so only production's build would fail on these."""
+    incremental = [node for node in bound if node.step.materialization == Materialization.MATERIALIZATION_INCREMENTAL]
+    stored = lake.of([table for node in incremental for table in node.tables], views=False)
+    for node in incremental:
+        for table, shape in zip(node.tables, bound[node].shapes, strict=True):
+            if shape and (old := stored.get(table)) and (columns := _refused_columns(node, old, shape)):
+                message = f"{node.name} will fail on the rows in {table}, whose columns differ: {', '.join(columns)}"
+                first = "remove `full_refresh: false`, and " if node.step.incremental.keep_history else ""
+                hint = (
+                    f"{first}build it with `--full-refresh --select {node.name}`; "
+                    "to keep its rows, set `on_schema_change: sync_all_columns`"
+                )
+                report.warn("columns_changed", message, node.settings.place, hint)
+
+
+def _refused_columns(node: Node, stored: Shape, shape: Shape) -> list[str]:
+    """Those whose change `on_schema_change` does not allow."""
+    old, new = ({fold(name): kind for name, kind in each} for each in (stored, shape))
+    match node.step.incremental.on_schema_change:
+        case SchemaChange.SCHEMA_CHANGE_SYNC_ALL_COLUMNS:
+            return []
+        case SchemaChange.SCHEMA_CHANGE_REBUILD if not node.step.incremental.keep_history:
+            return []
+        case SchemaChange.SCHEMA_CHANGE_APPEND_NEW_COLUMNS:
+            return [name for name in old if name in new and old[name] != new[name]]
+    return [name for name in old | new if old.get(name) != new.get(name)]
 
 
 def _nearest(table: Table, known: list[Table]) -> str:

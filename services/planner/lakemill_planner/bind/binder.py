@@ -21,7 +21,6 @@ from lakemill_planner.memo import Memo
 from lakemill_planner.nodes.node import BODY, DELTA_KEYS, LOADS, DataTest, Node, Statement
 from lakemill_planner.problems import ProjectError, Report
 from lakemill_planner.sql.vetting import Query
-from lakemill_planner.sql.volatility import is_built_in
 
 
 @dataclass(eq=False)
@@ -162,8 +161,8 @@ class Binder(contextlib.ExitStack):
         except UnreachableError as error:
             return self._skip(statement, bound, str(error), bound.report.warn)
         except ProjectError as error:
-            called = (call.name for call in query.parsed.functions if not is_built_in(call.name))
-            if macro := next(filter(self._lake.has_macro, called), None):
+            called = {call.name for call in query.parsed.functions}
+            if macro := min(called & self._lake.macros(), default=""):
                 bound.report.fleeting = True
                 return self._skip(statement, bound, f"it calls {macro}(), a macro of the lake", bound.report.note)
             bound.report.add(error, statement.locate(error.place.line))

@@ -23,12 +23,13 @@ _REMEMBERED = 50_000
 # A view may change with any other table, so it goes by the version of the whole schema.
 _STAMPS = """
 select schema_name, table_name, table_uuid || ':' || (
-    select max(greatest(c.begin_snapshot, c.end_snapshot)) from ducklake_column c where c.table_id = t.table_id)
+    select max(greatest(c.begin_snapshot, c.end_snapshot)) from ducklake_column c where c.table_id = t.table_id
+), false as is_view
 from ducklake_table t join ducklake_schema s using (schema_id)
 where t.end_snapshot is null and s.end_snapshot is null and lower(table_name) in ({names})
 union all
 select schema_name, view_name, view_uuid || ':' || (
-    select schema_version from ducklake_snapshot order by snapshot_id desc limit 1)
+    select schema_version from ducklake_snapshot order by snapshot_id desc limit 1), true
 from ducklake_view v join ducklake_schema s using (schema_id)
 where v.end_snapshot is null and s.end_snapshot is null and lower(view_name) in ({names})
 """
@@ -48,26 +49,27 @@ class LakeShapes:
         self._lake: Lake | None = None
         self._known: dict[Table, tuple[str, Shape | None]] = {}
 
-    def of(self, tables: Collection[Table]) -> dict[Table, Shape | None]:
+    def of(self, tables: Collection[Table], *, views: bool = True) -> dict[Table, Shape | None]:
         """Leaves out what is missing. A view that no longer binds has None."""
-        return self._ask(lambda lake: self._shapes(lake, tables), {}) if tables else {}
+        return self._ask(lambda lake: self._shapes(lake, tables, views), {}) if tables else {}
 
     def tables(self, schema: str = "") -> list[Table]:
         """Views too. Of one schema, or of all."""
         sql = _TABLES + (schema and f" and lower(schema_name) = lower({literal(schema)})")
         return self._ask(lambda lake: [Table(*names) for names in sorted(lake.metadata(sql))], [])
 
-    def has_macro(self, name: str) -> bool:
+    def macros(self) -> set[str]:
         sql = "select macro_name from ducklake_macro where end_snapshot is null"
-        return self._ask(lambda lake: any(fold(each) == name for (each,) in lake.metadata(sql)), False)
+        return self._ask(lambda lake: {fold(name) for (name,) in lake.metadata(sql)}, set())
 
     def warm_up(self) -> bool:
         """Whether the lake is open."""
         return self._ask(lambda _: True, False)
 
-    def _shapes(self, lake: Lake, tables: Collection[Table]) -> dict[Table, Shape | None]:
+    def _shapes(self, lake: Lake, tables: Collection[Table], views: bool) -> dict[Table, Shape | None]:
         names = ", ".join(f"lower({literal(name)})" for name in {table.name for table in tables})
-        found = {Table(schema, name): stamp for schema, name, stamp in lake.metadata(_STAMPS.format(names=names))}
+        rows = lake.metadata(_STAMPS.format(names=names))
+        found = {Table(schema, name): stamp for schema, name, stamp, is_view in rows if views or not is_view}
         stamps = {table: found[table] for table in tables if table in found}
         if len(self._known) > _REMEMBERED:
             self._known.clear()

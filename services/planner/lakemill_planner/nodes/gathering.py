@@ -16,6 +16,7 @@ from lakemill_planner.nodes.source_checks import source_node
 from lakemill_planner.problems import Report, did_you_mean
 from lakemill_planner.render.renderer import Renderer, Target
 from lakemill_planner.sql.vetting import Scope
+from lakemill_planner.sql.volatility import is_built_in
 
 # What a node is made from: a model, an SQL test, or the sources that name one table.
 Subject = Declaration | File | tuple[Source, ...]
@@ -36,7 +37,7 @@ class Gathering:
             declarations = self._distinct(declarations)
             self._check_properties(declarations)
             scope = self._scope(declarations, settings, lake)
-            context = digest(self._context, *scope.bare_names)
+            context = digest(self._context, *scope.bare_names, "", *sorted(scope.shadowed))
             subjects: list[Subject] = [
                 *declarations,
                 *(file for file in files if file.kind is Kind.TEST),
@@ -123,6 +124,7 @@ class Gathering:
             bare_names={fold(each.name): each for each in self._bare_elsewhere(declarations, lake)},
             lake_names=frozenset({ALIAS, fold(project.database)}),
             attached=frozenset(fold(each.alias) for each in project.attachments),
+            shadowed=frozenset(filter(is_built_in, lake.macros())),
         )
 
     def _bare_elsewhere(self, declarations: list[Declaration], lake: LakeShapes) -> list[Table]:

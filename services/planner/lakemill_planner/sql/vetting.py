@@ -29,6 +29,8 @@ class Scope:
     # In lower case. A dbt project has a name of its own for the lake.
     lake_names: frozenset[str] = frozenset({ALIAS})
     attached: frozenset[str] = frozenset()
+    # Built-in functions whose names a macro of the lake has taken.
+    shadowed: frozenset[str] = frozenset()
 
 
 class Read(NamedTuple):
@@ -90,8 +92,10 @@ class _Vetting:
             renamed = {table: table.sql for table in query.tables}
             self._edits += column_edits(self._sql, parsed, renamed, self._scope.lake_names)
         query.sql = edited(self._sql, self._edits)
-        query.hash = digest(parsed.hash, *(table.sql for table in query.tables), *query.files)
-        query.volatility = volatility(parsed) or (query.outside and f"reads {query.outside}")
+        macros = sorted(self._scope.shadowed & {call.name for call in (*parsed.functions, *parsed.table_functions)})
+        # With them in the hash, dropping one is a change too.
+        query.hash = digest(parsed.hash, *(table.sql for table in query.tables), *query.files, *macros)
+        query.volatility = volatility(parsed, macros) or (query.outside and f"reads {query.outside}")
         if parsed.degraded or parsed.travels_in_time:
             query.unbindable = parsed.degraded or "it reads a table's past"
         return query

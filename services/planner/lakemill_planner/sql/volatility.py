@@ -17,9 +17,12 @@ _HIDDEN = frozenset(
 _STABLE = frozenset({"error", "unnest", "unlist"})
 
 
-def volatility(parsed: Parsed) -> str:
+def volatility(parsed: Parsed, macros: list[str]) -> str:
+    """`macros` are those that it calls under the name of a built-in function."""
+    if macros:
+        return f"calls {macros[0]}(), a macro of the lake"
     if parsed.degraded:
-        return parsed.degraded
+        return "has a PIVOT that takes its columns from the data"
     if parsed.samples:
         return "takes a sample"
     if parsed.travels_in_time:
