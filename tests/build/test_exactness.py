@@ -71,3 +71,10 @@ def test_a_column_cannot_take_a_name_of_the_lakes_own(mill):
     assert "rename it" in mill.cli("plan", exit=2).stderr
     mill.write({"t.csv": "_DuckLake_internal_snapshot_id\n1\n"})
     assert "rename it" in mill.cli("load", "t.csv", "--table", f"{mill.schema}.t", exit=2).stderr
+
+
+def test_a_missing_table_is_not_mistaken_for_a_system_table(mill):
+    for name in ("conversion", "sqlite_mister", "tables"):
+        error = mill.cli("query", f"from main.{name}", exit=2).stderr
+        assert "does not exist" in error
+        assert not any(word in error for word in ("pg_", "sqlite_master", "information_schema", "__ducklake"))

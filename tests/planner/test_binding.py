@@ -166,3 +166,8 @@ def test_a_bare_name_is_looked_up_in_the_default_schema_and_then_in_main(desk):
         lake.execute("create table main.twin (far int); create table main.lone (lone int)")
     models = desk.models({"own.sql": "select 1 as own", "m.sql": "from twin, lone, own"}, default_schema="near")
     assert list(columns(models["m"])) == ["near", "lone", "own"]
+
+
+def test_a_negative_lookback_is_called_that(desk):
+    settings = ("materialized: incremental", "unique_key: id", "watermark: id", "lookback: -2")
+    assert "cannot be negative" in desk.errors({"m.sql": header(*settings)})[0].text

@@ -82,6 +82,8 @@ def duration(value: Any) -> float:
 def lookback(value: Any) -> str:
     """A number or a duration, as written."""
     written = text(value).strip()
+    if written.startswith("-"):
+        raise ValueError("cannot be negative; it already counts back from the highest watermark, so drop the minus")
     if not re.fullmatch(r"\d{1,30}(\.\d{1,9})?", written, re.ASCII) and not math.isfinite(duration(written)):
         raise ValueError("is too long")
     return written

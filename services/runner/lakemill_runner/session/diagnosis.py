@@ -26,6 +26,10 @@ _PASSING = re.compile(
     r"|HTTP (5\d\d|429)|Could not (establish connection|connect to server)|Timeout was reached"
 )
 _CONFLICT = re.compile("Transaction conflict|Exceeded the maximum retry count")
+# For a missing table DuckDB suggests the nearest name, even among its own tables and the lake's metadata.
+_SYSTEM_SUGGESTION = re.compile(
+    r'\nDid you mean "(?:[^"\n]*\.)?(?:__ducklake_metadata_|pg_|sqlite_|duckdb_|pragma_|information_schema\.).*'
+)
 
 
 def diagnose(error: BaseException, committing: bool) -> Fault:
@@ -34,10 +38,14 @@ def diagnose(error: BaseException, committing: bool) -> Fault:
     if isinstance(error, LakemillError):
         return Fault(kind=FAULT_KIND_USER, message=error.message, reason=error.reason)
     # The position that DuckDB quotes is in the composed statement, not in the user's file.
-    message = re.sub(r"\n+LINE \d+:.*|\n+Stack Trace:.*", "", str(error), flags=re.DOTALL)
+    message = re.sub(r"\n+LINE \d+:.*|\n+Stack Trace:.*", "", without_system_tables(str(error)), flags=re.DOTALL)
     if not isinstance(error, duckdb.Error | UnstorableError | OSError):
         message = f"{type(error).__name__}: {message}"
     return Fault(kind=_kind(error, message, committing), message=message)
+
+
+def without_system_tables(message: str) -> str:
+    return _SYSTEM_SUGGESTION.sub("", message) if "Table with name" in message else message
 
 
 def breaks_session(error: BaseException, fault: Fault) -> bool:

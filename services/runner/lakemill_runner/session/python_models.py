@@ -17,6 +17,7 @@ from lakemill.tables import Table
 from lakemill.v1.step_pb2 import Step
 from lakemill_common.lake_settings import ALIAS
 from lakemill_runner.faults import FaultError, refusal
+from lakemill_runner.session.diagnosis import without_system_tables
 from lakemill_runner.session.work import Work
 
 _MAX_PRINTED_BYTES = 64 * 2**10
@@ -159,4 +160,4 @@ def _as_users_fault(path: str, streams: Any) -> Iterator[None]:
         if isinstance(error, ModuleNotFoundError) and error.name:
             package = error.name.partition(".")[0]
             lines.append(f"Install {package} where the runner runs: uv pip install --python {sys.executable} {package}")
-        raise refusal("".join(lines).rstrip()) from error
+        raise refusal(without_system_tables("".join(lines)).rstrip()) from error
