@@ -11,7 +11,7 @@ from lakemill.v1.manifest_pb2 import Manifest
 from lakemill.v1.runs_pb2 import CreateRunRequest, CreateRunResponse, Run, RunKind, RunOptions
 from lakemill.v1.step_pb2 import Snapshot
 from lakemill.v1.workers_pb2 import Assignment
-from lakemill_catalog import planning, projects, runs, signals, slots, snapshots, versions
+from lakemill_catalog import planning, projects, retrying, runs, signals, slots, snapshots, versions
 from lakemill_catalog.access import caller
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Connection, Database, Row
@@ -74,6 +74,10 @@ class Queue:
                 return await self.add(connection, project, again, request_id)
             done = (runs_pb2.STEP_STATE_BUILT, runs_pb2.STEP_STATE_UNCHANGED)
             left = [step.model for step in await runs.all_steps(connection, origin) if step.state not in done]
+            if project and origin["kind"] == "build":
+                await slots.ensure(connection, project, origin["environment"])
+                if not await _is_repeated(connection, request_id):
+                    await retrying.refuse_if_overtaken(connection, origin, left)
             again.run.origin_run_id = run_id
             return await self.add(connection, project, again, request_id, only_models=left)
 
@@ -137,7 +141,7 @@ class Queue:
         )
         run.compute_profile = run.compute_profile or DEFAULT_PROFILE
         assignment.traceparent = telemetry.trace_headers().get("traceparent", "")
-        key = f"{caller().identity}:{request_id}" if request_id else None
+        key = _request_key(request_id)
         run_id = await connection.fetchval(
             """
             insert into runs (id, request_id, project_id, slot, environment, kind, trigger, full_refresh, profile,
@@ -200,6 +204,14 @@ class Queue:
             for each in built
         }
         return planner_pb2.Redirect(schema_prefix=slot["schema_prefix"], production=production, everything=everything)
+
+
+def _request_key(request_id: str) -> str | None:
+    return f"{caller().identity}:{request_id}" if request_id else None
+
+
+async def _is_repeated(connection: Connection, request_id: str) -> bool:
+    return bool(await connection.fetchval("select true from runs where request_id = $1", _request_key(request_id)))
 
 
 def _check_options(options: RunOptions, snapshot: Snapshot, profiles: list[str]) -> None:

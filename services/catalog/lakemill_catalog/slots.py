@@ -31,7 +31,7 @@ async def find(connection: Connection, project_id: str, environment: str = "") -
 
 
 async def ensure(connection: Connection, project: Row, environment: str = "") -> Row:
-    """Using an environment puts off its expiry."""
+    """Locks the slot until the transaction ends. Using an environment puts off its expiry."""
     prefix = f"{project['slug']}__{environment}__".replace("-", "_") if environment else ""
     slot = await connection.fetchrow(
         """
