@@ -110,3 +110,11 @@ def test_should_full_refresh_works_unless_it_tells_a_full_refresh_from_a_first_b
     output = mill.cli("plan", exit=2).stderr
     assert "a.sql:2: a model whose SQL depends on `should_full_refresh()`" in output
     assert "b.sql:1: a model whose SQL depends on `should_full_refresh()`" in output
+
+
+def test_an_incremental_model_that_always_refreshes_is_rebuilt_whole(mill):
+    config = "{{ config(materialized='incremental', unique_key='id', full_refresh=true) }}"
+    write(mill, {"models/a.sql": config + " select {{ var('id') }} as id"})
+    mill.build("--var", "id=1")
+    mill.build("--var", "id=2")
+    assert rows(mill, "a") == [(2,)]

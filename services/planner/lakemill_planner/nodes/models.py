@@ -33,9 +33,13 @@ def model_node(declared: Declaration, renderer: Renderer) -> Node:
 class _Building:
     def __init__(self, declared: Declaration, renderer: Renderer) -> None:
         self._declared, self._renderer, self._settings = declared, renderer, declared.settings
+        kind = self._settings.get("materialized")
+        # dbt rebuilds such a model on every run.
+        if renderer.project.dbt and kind == "incremental" and self._settings.get("full_refresh"):
+            kind = "table"
         step = Step(
             model=declared.name,
-            materialization=Materialization.Value(f"MATERIALIZATION_{self._settings.get('materialized').upper()}"),
+            materialization=Materialization.Value(f"MATERIALIZATION_{kind.upper()}"),
             path=declared.file.path,
             compute_profile=self._settings.get("compute_profile", ""),
         )
