@@ -65,6 +65,7 @@ def ci(
         options=run_options,
         environment=name_of_env or f"ci_{source.git_commit[:8] or os.urandom(4).hex()}",
         build_everything=full,
+        fresh_environment=True,
     )
     changes = Changes()
 

@@ -127,7 +127,8 @@ class ProjectServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def DeleteProject(self, request, context):
-        """Removes a project and leaves its tables. Fails with BUSY while it has a run in progress.
+        """Removes a project and leaves its tables. Fails with BUSY while it has a run in progress, or an
+        environment with tables.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

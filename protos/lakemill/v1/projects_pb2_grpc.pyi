@@ -45,7 +45,9 @@ class ProjectServiceStub:
     UpdateProject: _grpc.UnaryUnaryMultiCallable[_projects_pb2.UpdateProjectRequest, _projects_pb2.UpdateProjectResponse]
     """Changes the settings that are given, and makes no version. Fails with ALREADY_EXISTS on a taken name."""
     DeleteProject: _grpc.UnaryUnaryMultiCallable[_projects_pb2.DeleteProjectRequest, _projects_pb2.DeleteProjectResponse]
-    """Removes a project and leaves its tables. Fails with BUSY while it has a run in progress."""
+    """Removes a project and leaves its tables. Fails with BUSY while it has a run in progress, or an
+    environment with tables.
+    """
     ListVersions: _grpc.UnaryUnaryMultiCallable[_projects_pb2.ListVersionsRequest, _projects_pb2.ListVersionsResponse]
     """Newest first."""
     CompareVersions: _grpc.UnaryUnaryMultiCallable[_projects_pb2.CompareVersionsRequest, _projects_pb2.CompareVersionsResponse]
@@ -70,7 +72,9 @@ class ProjectServiceAsyncStub(ProjectServiceStub):
     UpdateProject: _aio.UnaryUnaryMultiCallable[_projects_pb2.UpdateProjectRequest, _projects_pb2.UpdateProjectResponse]  # type: ignore[assignment]
     """Changes the settings that are given, and makes no version. Fails with ALREADY_EXISTS on a taken name."""
     DeleteProject: _aio.UnaryUnaryMultiCallable[_projects_pb2.DeleteProjectRequest, _projects_pb2.DeleteProjectResponse]  # type: ignore[assignment]
-    """Removes a project and leaves its tables. Fails with BUSY while it has a run in progress."""
+    """Removes a project and leaves its tables. Fails with BUSY while it has a run in progress, or an
+    environment with tables.
+    """
     ListVersions: _aio.UnaryUnaryMultiCallable[_projects_pb2.ListVersionsRequest, _projects_pb2.ListVersionsResponse]  # type: ignore[assignment]
     """Newest first."""
     CompareVersions: _aio.UnaryUnaryMultiCallable[_projects_pb2.CompareVersionsRequest, _projects_pb2.CompareVersionsResponse]  # type: ignore[assignment]
@@ -128,7 +132,9 @@ class ProjectServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _projects_pb2.DeleteProjectRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_projects_pb2.DeleteProjectResponse, _abc.Awaitable[_projects_pb2.DeleteProjectResponse]]:
-        """Removes a project and leaves its tables. Fails with BUSY while it has a run in progress."""
+        """Removes a project and leaves its tables. Fails with BUSY while it has a run in progress, or an
+        environment with tables.
+        """
 
     @_abc_1.abstractmethod
     def ListVersions(

@@ -536,6 +536,7 @@ class CreateRunRequest(_message.Message):
     BUILD_EVERYTHING_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    FRESH_ENVIRONMENT_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     """A slug or an id. With `source`, it overrides the name in the files."""
     kind: Global___RunKind.ValueType
@@ -547,6 +548,8 @@ class CreateRunRequest(_message.Message):
     """A repeated request with the same id acts once."""
     version: _builtins.int
     """Run this version. 0 for the current one."""
+    fresh_environment: _builtins.bool
+    """Drop all the environment's tables before the build."""
     @_builtins.property
     def selection(self) -> _manifest_pb2.Selection: ...
     @_builtins.property
@@ -567,10 +570,11 @@ class CreateRunRequest(_message.Message):
         build_everything: _builtins.bool = ...,
         request_id: _builtins.str = ...,
         version: _builtins.int = ...,
+        fresh_environment: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "selection", b"selection", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_everything", b"build_everything", "environment", b"environment", "kind", b"kind", "options", b"options", "project", b"project", "request_id", b"request_id", "selection", b"selection", "source", b"source", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_everything", b"build_everything", "environment", b"environment", "fresh_environment", b"fresh_environment", "kind", b"kind", "options", b"options", "project", b"project", "request_id", b"request_id", "selection", b"selection", "source", b"source", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -167,6 +167,7 @@ class Snapshot(_message.Message):
     STEPS_FIELD_NUMBER: _builtins.int
     FOLDER_FIELD_NUMBER: _builtins.int
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    ENVIRONMENT_TABLES_FIELD_NUMBER: _builtins.int
     hash: _builtins.str
     """The definition hash: it covers everything else in this message."""
     folder: _builtins.str
@@ -175,6 +176,10 @@ class Snapshot(_message.Message):
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]: ...
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attachment]: ...
+    @_builtins.property
+    def environment_tables(self) -> _containers.RepeatedCompositeFieldContainer[Global___TableName]:
+        """In an environment: the tables that belong there, whether their models are selected or not."""
+
     def __init__(
         self,
         *,
@@ -182,10 +187,11 @@ class Snapshot(_message.Message):
         steps: _abc.Iterable[Global___Step] | None = ...,
         folder: _builtins.str = ...,
         attachments: _abc.Iterable[Global___Attachment] | None = ...,
+        environment_tables: _abc.Iterable[Global___TableName] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "folder", b"folder", "hash", b"hash", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "environment_tables", b"environment_tables", "folder", b"folder", "hash", b"hash", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -239,6 +239,7 @@ class Assignment(_message.Message):
     UNDO_FIELD_NUMBER: _builtins.int
     UPKEEP_FIELD_NUMBER: _builtins.int
     SETTLE_AS_FIELD_NUMBER: _builtins.int
+    KEEP_FIELD_NUMBER: _builtins.int
     slot: _builtins.str
     """Names the slot for good, in lower-case letters and digits, and is never used again."""
     epoch: _builtins.int
@@ -277,6 +278,10 @@ class Assignment(_message.Message):
     def upkeep(self) -> Global___Upkeep:
         """MAINTAIN of the whole lake."""
 
+    @_builtins.property
+    def keep(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
+        """PRUNE of an environment: the tables that stay."""
+
     def __init__(
         self,
         *,
@@ -293,10 +298,11 @@ class Assignment(_message.Message):
         undo: _abc.Iterable[Global___Commit] | None = ...,
         upkeep: Global___Upkeep | None = ...,
         settle_as: _runs_pb2.RunState.ValueType = ...,
+        keep: _abc.Iterable[_step_pb2.TableName] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "run", b"run", "snapshot", b"snapshot", "synced_snapshot", b"synced_snapshot", "upkeep", b"upkeep"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "adopt", b"adopt", "drop", b"drop", "epoch", b"epoch", "production_views", b"production_views", "records", b"records", "run", b"run", "settle_as", b"settle_as", "slot", b"slot", "snapshot", b"snapshot", "synced_snapshot", b"synced_snapshot", "traceparent", b"traceparent", "undo", b"undo", "upkeep", b"upkeep"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "adopt", b"adopt", "drop", b"drop", "epoch", b"epoch", "keep", b"keep", "production_views", b"production_views", "records", b"records", "run", b"run", "settle_as", b"settle_as", "slot", b"slot", "snapshot", b"snapshot", "synced_snapshot", b"synced_snapshot", "traceparent", b"traceparent", "undo", b"undo", "upkeep", b"upkeep"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__synced_snapshot: _TypeAlias = _typing.Literal["synced_snapshot"]  # noqa: Y015
     _WhichOneofArgType__synced_snapshot: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot"]  # noqa: Y015

@@ -1,6 +1,7 @@
 """Gathers what a runner needs for one attempt, as things stand when it starts."""
 
 from lakemill.jsonform import number
+from lakemill.tables import Table
 from lakemill.v1.runs_pb2 import RunState
 from lakemill.v1.step_pb2 import MATERIALIZATION_VIEW
 from lakemill.v1.workers_pb2 import Assignment, BuildRecord, Commit, Upkeep
@@ -35,7 +36,8 @@ async def _add_slot(connection: Connection, assignment: Assignment, run: Row, sl
         assignment.adopt.extend(output.target for step in steps for output in step.outputs)
     if run["kind"] == "prune":
         project = await projects.get(connection, project_id)
-        wanted = [] if environment else versions.outputs(await versions.manifest(connection, project))
+        kept = map(Table.of, assignment.keep)
+        wanted = kept if environment else versions.outputs(await versions.manifest(connection, project))
         assignment.drop.extend(await slots.owned(connection, project_id, environment, besides=wanted))
     if run["kind"] == "rollback":
         query = "select commit from commits where run_id = $1 order by snapshot"

@@ -126,7 +126,10 @@ async def end(connection: Connection, run: Row, state: str, error: str, settled:
         await connection.execute("update slots set unsettled = false where id = $1", run["slot"])
     if run["kind"] == "prune" and run["environment"] and state == "succeeded":
         await connection.execute(
-            "delete from slots where id = $1 and not exists (select from runs where slot = $1 and state = 'queued')",
+            """
+            delete from slots where id = $1 and not exists (select from runs where slot = $1 and state = 'queued')
+            and not exists (select from build_records where slot = $1 and write_snapshot > 0)
+            """,
             run["slot"],
         )
     await log(connection, run, "error" if state == "failed" else "info", f"run {state}{f': {error}' if error else ''}")

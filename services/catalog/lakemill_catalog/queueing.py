@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from lakemill.errors import LakemillError, Reason
 from lakemill.jsonform import word
-from lakemill.tables import fold
+from lakemill.tables import Table, fold
 from lakemill.v1 import planner_pb2, runs_pb2
 from lakemill.v1.manifest_pb2 import Manifest
 from lakemill.v1.runs_pb2 import CreateRunRequest, CreateRunResponse, Run, RunKind, RunOptions
-from lakemill.v1.step_pb2 import Snapshot
+from lakemill.v1.step_pb2 import Snapshot, TableName
 from lakemill.v1.workers_pb2 import Assignment
 from lakemill_catalog import planning, projects, retrying, runs, signals, slots, snapshots, versions
 from lakemill_catalog.access import caller
@@ -56,8 +56,14 @@ class Queue:
                 project = await projects.get(connection, request.project)
                 manifest = await versions.manifest(connection, project, request.version if kind in _PURPOSES else 0)
             run.version = (kind in _PURPOSES and request.version) or project["current_version"]
+        if environment and kind != runs_pb2.RUN_KIND_BUILD:
+            async with self._database.connection() as connection:
+                await slots.require_environment(connection, project, environment)
         snapshot = await self._compile(run, project, manifest, request.build_everything) if kind in _PURPOSES else None
         async with self._database.transaction() as connection:
+            if snapshot and environment and kind == runs_pb2.RUN_KIND_BUILD:
+                keep = [] if request.fresh_environment else snapshot.environment_tables
+                await self._clear_environment(connection, project, run, keep, request.request_id)
             response.run.CopyFrom(
                 await self.add(connection, project, Assignment(run=run), request.request_id, snapshot)
             )
@@ -98,8 +104,7 @@ class Queue:
     async def drop_environment(self, reference: str, name: str, request_id: str, trigger: str = "manual") -> Run:
         async with self._database.transaction() as connection:
             project, environment = await projects.get(connection, reference), slots.environment_name(name)
-            if not environment or not await slots.find(connection, project["id"], environment):
-                raise LakemillError(Reason.NOT_FOUND, f"{project['slug']} has no environment {name!r}")
+            await slots.require_environment(connection, project, environment)
             run = Run(kind=runs_pb2.RUN_KIND_PRUNE, environment=environment, trigger=trigger)
             return await self.add(connection, project, Assignment(run=run), request_id)
 
@@ -162,6 +167,19 @@ class Queue:
         )
         await signals.notify(connection, signals.QUEUE)
         return runs.message(await runs.get(connection, run_id))
+
+    async def _clear_environment(
+        self, connection: Connection, project: Row, build: Run, keep: Sequence[TableName], request_id: str
+    ) -> None:
+        """Queues a prune ahead of the build, or tables of an edit that is gone would pass for the environment's."""
+        slot = await slots.ensure(connection, project, build.environment)
+        if await _is_repeated(connection, request_id):
+            return
+        if await slots.may_grow(connection, slot) or await slots.owned(
+            connection, project["id"], build.environment, besides=map(Table.of, keep)
+        ):
+            run = Run(kind=runs_pb2.RUN_KIND_PRUNE, environment=build.environment, trigger=build.trigger)
+            await self.add(connection, project, Assignment(run=run, keep=keep), "")
 
     async def _plan_folder(self, request: CreateRunRequest, response: CreateRunResponse) -> tuple[Row, Manifest]:
         manifest = await self._planner.plan(request.source, request.project, None)

@@ -30,9 +30,32 @@ async def find(connection: Connection, project_id: str, environment: str = "") -
     )
 
 
+async def require_environment(connection: Connection, project: Row, environment: str) -> None:
+    if not environment or not await find(connection, project["id"], environment):
+        raise LakemillError(
+            Reason.NOT_FOUND,
+            f"{project['slug']} has no environment {environment!r}: `lakemill env list` shows those that there are",
+        )
+
+
+async def refuse_to_orphan_environments(connection: Connection, project: Row) -> None:
+    """Once the project is gone, nothing could list or drop their schemas."""
+    if rows := await connection.fetch(
+        """
+        select environment from slots where project_id = $1 and environment <> ''
+        and (unsettled or exists (select from build_records where slot = slots.id and write_snapshot > 0)) order by 1
+        """,
+        project["id"],
+    ):
+        commands = ", ".join(f"`lakemill env drop {project['slug']} {row['environment']}`" for row in rows)
+        raise LakemillError(Reason.BUSY, f"{project['slug']} still has environments. Drop them first: {commands}")
+
+
 async def ensure(connection: Connection, project: Row, environment: str = "") -> Row:
     """Locks the slot until the transaction ends. Using an environment puts off its expiry."""
     prefix = f"{project['slug']}__{environment}__".replace("-", "_") if environment else ""
+    if prefix and not await find(connection, project["id"], environment):
+        await _refuse_taken_prefix(connection, project, environment, prefix)
     slot = await connection.fetchrow(
         """
         insert into slots (id, project_id, environment, schema_prefix) values ($1, $2, $3, $4)
@@ -42,6 +65,22 @@ async def ensure(connection: Connection, project: Row, environment: str = "") ->
     )
     assert slot
     return slot
+
+
+async def _refuse_taken_prefix(connection: Connection, project: Row, environment: str, prefix: str) -> None:
+    query = "select * from slots where schema_prefix = $1 and (project_id, environment) <> ($2, $3)"
+    if other := await connection.fetchrow(query, prefix, project["id"], environment):
+        holder = repr(other["environment"]) if other["project_id"] == project["id"] else "one of another project"
+        raise LakemillError(
+            Reason.ALREADY_EXISTS,
+            f"the environment {environment!r} would share its schemas ({prefix}*) with {holder}: choose another name",
+        )
+
+
+async def may_grow(connection: Connection, slot: Row) -> bool:
+    """Whether it may have, or soon get, tables that its records do not show."""
+    query = "select true from runs where slot = $1 and state in ('queued', 'running') limit 1"
+    return bool(slot["unsettled"] or await connection.fetchval(query, slot["id"]))
 
 
 async def records(

@@ -103,6 +103,7 @@ class ProjectService(ProjectServiceServicer):
         async with self._database.transaction() as connection:
             project = await projects.get(connection, request.project)
             _require_owner(project, "delete")
+            await slots.refuse_to_orphan_environments(connection, await projects.lock(connection, project["id"]))
             await projects.delete(connection, project)
         return pb.DeleteProjectResponse(project=projects.message(project))
 

@@ -28,6 +28,10 @@ class Environment:
         targets = (Table.of(output.target) for index in self.moved for output in steps[index].outputs)
         self._tables = {table: Table(redirect.schema_prefix + table.schema, table.name) for table in targets}
 
+    @property
+    def tables(self) -> list[TableName]:
+        return [table.message for table in sorted(self._tables.values(), key=str)]
+
     def redirect(self, steps: Iterable[Step]) -> None:
         """Points the steps at the moved tables, in place."""
         pending: list[Stored] = []

@@ -29,6 +29,7 @@ def compile_snapshot(request: CompileRequest, snapshot: Snapshot) -> None:
         _adapt(step, request, is_check=index in lineage.checks)
     if environment:
         environment.redirect(snapshot.steps)
+        snapshot.environment_tables.extend(environment.tables)
     snapshot.hash = digest(snapshot.SerializeToString(deterministic=True))
 
 
