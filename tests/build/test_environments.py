@@ -52,3 +52,28 @@ def test_two_environments_cannot_share_their_schemas(mill):
     mill.write({"models/a.sql": "select 1 as v"})
     mill.build("--env", "a-b")
     assert "with 'a-b'" in mill.cli("build", "--env", "a_b", exit=2).stderr
+
+
+def test_new_logic_rebuilds_an_incremental_model_in_an_environment(mill):
+    def rows_after(upstream, own):
+        mill.write(
+            {
+                "models/stg.sql": f"select *, {upstream} as v {ROWS}",
+                "models/inc.sql": f"{INCREMENTAL} select id, w, v * {own} as v from {{{{ ref('stg') }}}}",
+            }
+        )
+        mill.build("--env", "dev")
+        return mill.query(f"select v from {mill.name}__dev__{mill.schema}.inc")
+
+    assert rows_after(1, 1) == [(1,), (1,)]
+    assert rows_after(2, 1) == [(2,), (2,)]
+    assert rows_after(2, 3) == [(6,), (6,)]
+
+
+def test_new_logic_in_production_rebuilds_its_reader_in_an_environment(mill):
+    for value in (1, 2):
+        mill.write({"models/stg.sql": f"{TABLE} select *, {value} as v {ROWS}"})
+        mill.build("--select", "stg")
+        mill.write({"models/inc.sql": f"{INCREMENTAL} select * from {{{{ ref('stg') }}}}"})
+        assert list(mill.build("--env", "dev")) == ["inc"]
+        assert mill.query(f"select v from {mill.name}__dev__{mill.schema}.inc") == [(value,), (value,)]

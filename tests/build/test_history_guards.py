@@ -1,6 +1,7 @@
 """What an earlier run or flag may still do, and what is said of the rows that it left."""
 
 TABLE = "{{ config(materialized='table') }} "
+INCREMENTAL = "{{ config(materialized='incremental', unique_key='id', watermark='w') }} "
 
 
 def test_a_retry_does_not_overwrite_a_later_build(mill):
@@ -27,3 +28,39 @@ def test_a_run_is_retried_until_a_retry_succeeds(mill):
     lake.execute(f"update {mill.schema}.raw set v = '1'")
     mill.cli("retry", failed, "--wait")
     mill.cli("retry", failed, "--wait", exit=2)
+
+
+def notices(mill, *command):
+    done = mill.cli(*command)
+    return (done.stdout + done.stderr).count("earlier version")
+
+
+def test_older_rows_are_told_of_from_a_change_upstream_until_a_full_refresh(mill):
+    mill.write(
+        {
+            "models/stg.sql": "select *, {{ var('k', 1) }} as v from (values (1, 1), (2, 2)) t(id, w)",
+            "models/between.sql": "select * from {{ ref('stg') }}",
+            "models/inc.sql": INCREMENTAL + "select * from {{ ref('between') }}",
+        }
+    )
+    mill.build()
+    assert notices(mill, "plan") == 0
+    assert notices(mill, "plan", "--var", "k=100") == 1
+    assert "earlier version" in mill.build("--var", "k=100")["inc"]["notes"][-1]
+    assert "earlier version" in mill.build()["inc"]["notes"][-1]
+    assert notices(mill, "get", mill.name) == 1
+    assert not mill.build("--full-refresh", "--var", "k=5")["inc"]["notes"]
+    assert notices(mill, "get", mill.name) == 0
+
+
+def test_older_rows_are_told_of_once_and_not_for_new_rows_in_a_seed(mill):
+    mill.write({"seeds/d.csv": "id,w\n1,1\n", "models/inc.sql": INCREMENTAL + "select *, 1 as v from {{ ref('d') }}"})
+    mill.build()
+    mill.write({"seeds/d.csv": "id,w\n1,1\n2,2\n"})
+    assert notices(mill, "build") == 0
+    mill.write({"models/inc.sql": INCREMENTAL + "select *, 2 as v from {{ ref('d') }}"})
+    assert notices(mill, "plan") == 1
+    mill.build()
+    mill.cli("rollback", f"{mill.name}@last", "--wait")
+    mill.write({"models/inc.sql": INCREMENTAL + "select *, 1 as v from {{ ref('d') }}"})
+    assert notices(mill, "build") == 0

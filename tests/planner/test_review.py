@@ -65,12 +65,8 @@ def test_a_new_description_changes_no_rows(desk):
     )
 
 
-def test_a_new_default_schema_and_new_incremental_logic_are_warned_of(desk):
+def test_a_new_default_schema_is_warned_of(desk):
     assert "default_schema_changed" in [each.code for each in compare(desk, FILES, FILES, default_schema="x").warnings]
-    old, new = (
-        {"m.sql": header("materialized: incremental", "unique_key: id", sql=f"select {n} as id")} for n in (1, 2)
-    )
-    assert [each.code for each in compare(desk, old, new).warnings] == ["incremental_logic_changed"]
 
 
 @pytest.mark.parametrize(

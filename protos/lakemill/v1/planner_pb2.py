@@ -26,7 +26,7 @@ from lakemill.v1 import manifest_pb2 as lakemill_dot_v1_dot_manifest__pb2
 from lakemill.v1 import step_pb2 as lakemill_dot_v1_dot_step__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19lakemill/v1/planner.proto\x12\x0blakemill.v1\x1a\x1alakemill/v1/manifest.proto\x1a\x16lakemill/v1/step.proto\"\xf0\x01\n\x0bPlanRequest\x12*\n\x06source\x18\x01 \x01(\x0b\x32\x1a.lakemill.v1.ProjectSource\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x16\n\x0e\x64\x65\x66\x61ult_schema\x18\x03 \x01(\t\x12R\n\x16stored_default_schemas\x18\x04 \x03(\x0b\x32\x32.lakemill.v1.PlanRequest.StoredDefaultSchemasEntry\x1a;\n\x19StoredDefaultSchemasEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"7\n\x0cPlanResponse\x12\'\n\x08manifest\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Manifest\"\xcd\x01\n\x0e\x43ompileRequest\x12\'\n\x08manifest\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Manifest\x12)\n\tselection\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.Selection\x12%\n\x07purpose\x18\x03 \x01(\x0e\x32\x14.lakemill.v1.Purpose\x12\x17\n\x0f\x63ompute_profile\x18\x04 \x01(\t\x12\'\n\x08redirect\x18\x05 \x01(\x0b\x32\x15.lakemill.v1.Redirect\"\xed\x01\n\x08Redirect\x12\x15\n\rschema_prefix\x18\x01 \x01(\t\x12\x39\n\nproduction\x18\x02 \x03(\x0b\x32%.lakemill.v1.Redirect.ProductionEntry\x12\x12\n\neverything\x18\x03 \x01(\x08\x1aN\n\x0fProductionEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.lakemill.v1.Redirect.Built:\x02\x38\x01\x1a+\n\x05\x42uilt\x12\x0c\n\x04hash\x18\x01 \x01(\t\x12\x14\n\x0cpassed_tests\x18\x02 \x03(\t\":\n\x0f\x43ompileResponse\x12\'\n\x08snapshot\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Snapshot\"\x9d\x01\n\x0e\x43ompareRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12%\n\x06\x62\x65\x66ore\x18\x02 \x01(\x0b\x32\x15.lakemill.v1.Manifest\x12$\n\x05\x61\x66ter\x18\x03 \x01(\x0b\x32\x15.lakemill.v1.Manifest\x12-\n\x07readers\x18\x04 \x03(\x0b\x32\x1c.lakemill.v1.ProjectManifest\"8\n\x0f\x43ompareResponse\x12%\n\x07\x63hanges\x18\x01 \x01(\x0b\x32\x14.lakemill.v1.Changes\"\x1e\n\x0fVetQueryRequest\x12\x0b\n\x03sql\x18\x01 \x01(\t\"[\n\x10VetQueryResponse\x12\x0b\n\x03sql\x18\x01 \x01(\t\x12&\n\x06tables\x18\x02 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x12\n\nreads_more\x18\x03 \x01(\x08\"\"\n\x0fParseAstRequest\x12\x0f\n\x07queries\x18\x01 \x03(\t\"!\n\x10ParseAstResponse\x12\r\n\x05trees\x18\x01 \x03(\t\"m\n\x12TraceColumnRequest\x12\'\n\x06\x63olumn\x18\x01 \x01(\x0b\x32\x17.lakemill.v1.ColumnName\x12.\n\x08projects\x18\x02 \x03(\x0b\x32\x1c.lakemill.v1.ProjectManifest\"B\n\x13TraceColumnResponse\x12+\n\x07lineage\x18\x01 \x01(\x0b\x32\x1a.lakemill.v1.ColumnLineage\"X\n\x16RenderContractsRequest\x12-\n\x07project\x18\x01 \x01(\x0b\x32\x1c.lakemill.v1.ProjectManifest\x12\x0f\n\x07version\x18\x02 \x01(\x05\"C\n\x17RenderContractsResponse\x12(\n\tcontracts\x18\x01 \x03(\x0b\x32\x15.lakemill.v1.Contract*^\n\x07Purpose\x12\x17\n\x13PURPOSE_UNSPECIFIED\x10\x00\x12\x11\n\rPURPOSE_BUILD\x10\x01\x12\x10\n\x0cPURPOSE_TEST\x10\x02\x12\x15\n\x11PURPOSE_FRESHNESS\x10\x03\x32\x9b\x04\n\x0ePlannerService\x12;\n\x04Plan\x12\x18.lakemill.v1.PlanRequest\x1a\x19.lakemill.v1.PlanResponse\x12\x44\n\x07\x43ompile\x12\x1b.lakemill.v1.CompileRequest\x1a\x1c.lakemill.v1.CompileResponse\x12\x44\n\x07\x43ompare\x12\x1b.lakemill.v1.CompareRequest\x1a\x1c.lakemill.v1.CompareResponse\x12G\n\x08VetQuery\x12\x1c.lakemill.v1.VetQueryRequest\x1a\x1d.lakemill.v1.VetQueryResponse\x12G\n\x08ParseAst\x12\x1c.lakemill.v1.ParseAstRequest\x1a\x1d.lakemill.v1.ParseAstResponse\x12P\n\x0bTraceColumn\x12\x1f.lakemill.v1.TraceColumnRequest\x1a .lakemill.v1.TraceColumnResponse\x12\\\n\x0fRenderContracts\x12#.lakemill.v1.RenderContractsRequest\x1a$.lakemill.v1.RenderContractsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19lakemill/v1/planner.proto\x12\x0blakemill.v1\x1a\x1alakemill/v1/manifest.proto\x1a\x16lakemill/v1/step.proto\"\xf0\x01\n\x0bPlanRequest\x12*\n\x06source\x18\x01 \x01(\x0b\x32\x1a.lakemill.v1.ProjectSource\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x16\n\x0e\x64\x65\x66\x61ult_schema\x18\x03 \x01(\t\x12R\n\x16stored_default_schemas\x18\x04 \x03(\x0b\x32\x32.lakemill.v1.PlanRequest.StoredDefaultSchemasEntry\x1a;\n\x19StoredDefaultSchemasEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"7\n\x0cPlanResponse\x12\'\n\x08manifest\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Manifest\"\xcd\x01\n\x0e\x43ompileRequest\x12\'\n\x08manifest\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Manifest\x12)\n\tselection\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.Selection\x12%\n\x07purpose\x18\x03 \x01(\x0e\x32\x14.lakemill.v1.Purpose\x12\x17\n\x0f\x63ompute_profile\x18\x04 \x01(\t\x12\'\n\x08redirect\x18\x05 \x01(\x0b\x32\x15.lakemill.v1.Redirect\"\x81\x02\n\x08Redirect\x12\x15\n\rschema_prefix\x18\x01 \x01(\t\x12\x39\n\nproduction\x18\x02 \x03(\x0b\x32%.lakemill.v1.Redirect.ProductionEntry\x12\x12\n\neverything\x18\x03 \x01(\x08\x1aN\n\x0fProductionEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.lakemill.v1.Redirect.Built:\x02\x38\x01\x1a?\n\x05\x42uilt\x12\x0c\n\x04hash\x18\x01 \x01(\t\x12\x14\n\x0cpassed_tests\x18\x02 \x03(\t\x12\x12\n\nlogic_hash\x18\x03 \x01(\t\":\n\x0f\x43ompileResponse\x12\'\n\x08snapshot\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Snapshot\"\x9d\x01\n\x0e\x43ompareRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12%\n\x06\x62\x65\x66ore\x18\x02 \x01(\x0b\x32\x15.lakemill.v1.Manifest\x12$\n\x05\x61\x66ter\x18\x03 \x01(\x0b\x32\x15.lakemill.v1.Manifest\x12-\n\x07readers\x18\x04 \x03(\x0b\x32\x1c.lakemill.v1.ProjectManifest\"8\n\x0f\x43ompareResponse\x12%\n\x07\x63hanges\x18\x01 \x01(\x0b\x32\x14.lakemill.v1.Changes\"\x1e\n\x0fVetQueryRequest\x12\x0b\n\x03sql\x18\x01 \x01(\t\"[\n\x10VetQueryResponse\x12\x0b\n\x03sql\x18\x01 \x01(\t\x12&\n\x06tables\x18\x02 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x12\n\nreads_more\x18\x03 \x01(\x08\"\"\n\x0fParseAstRequest\x12\x0f\n\x07queries\x18\x01 \x03(\t\"!\n\x10ParseAstResponse\x12\r\n\x05trees\x18\x01 \x03(\t\"m\n\x12TraceColumnRequest\x12\'\n\x06\x63olumn\x18\x01 \x01(\x0b\x32\x17.lakemill.v1.ColumnName\x12.\n\x08projects\x18\x02 \x03(\x0b\x32\x1c.lakemill.v1.ProjectManifest\"B\n\x13TraceColumnResponse\x12+\n\x07lineage\x18\x01 \x01(\x0b\x32\x1a.lakemill.v1.ColumnLineage\"X\n\x16RenderContractsRequest\x12-\n\x07project\x18\x01 \x01(\x0b\x32\x1c.lakemill.v1.ProjectManifest\x12\x0f\n\x07version\x18\x02 \x01(\x05\"C\n\x17RenderContractsResponse\x12(\n\tcontracts\x18\x01 \x03(\x0b\x32\x15.lakemill.v1.Contract*^\n\x07Purpose\x12\x17\n\x13PURPOSE_UNSPECIFIED\x10\x00\x12\x11\n\rPURPOSE_BUILD\x10\x01\x12\x10\n\x0cPURPOSE_TEST\x10\x02\x12\x15\n\x11PURPOSE_FRESHNESS\x10\x03\x32\x9b\x04\n\x0ePlannerService\x12;\n\x04Plan\x12\x18.lakemill.v1.PlanRequest\x1a\x19.lakemill.v1.PlanResponse\x12\x44\n\x07\x43ompile\x12\x1b.lakemill.v1.CompileRequest\x1a\x1c.lakemill.v1.CompileResponse\x12\x44\n\x07\x43ompare\x12\x1b.lakemill.v1.CompareRequest\x1a\x1c.lakemill.v1.CompareResponse\x12G\n\x08VetQuery\x12\x1c.lakemill.v1.VetQueryRequest\x1a\x1d.lakemill.v1.VetQueryResponse\x12G\n\x08ParseAst\x12\x1c.lakemill.v1.ParseAstRequest\x1a\x1d.lakemill.v1.ParseAstResponse\x12P\n\x0bTraceColumn\x12\x1f.lakemill.v1.TraceColumnRequest\x1a .lakemill.v1.TraceColumnResponse\x12\\\n\x0fRenderContracts\x12#.lakemill.v1.RenderContractsRequest\x1a$.lakemill.v1.RenderContractsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,8 +37,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PLANREQUEST_STOREDDEFAULTSCHEMASENTRY']._serialized_options = b'8\001'
   _globals['_REDIRECT_PRODUCTIONENTRY']._loaded_options = None
   _globals['_REDIRECT_PRODUCTIONENTRY']._serialized_options = b'8\001'
-  _globals['_PURPOSE']._serialized_start=1654
-  _globals['_PURPOSE']._serialized_end=1748
+  _globals['_PURPOSE']._serialized_start=1674
+  _globals['_PURPOSE']._serialized_end=1768
   _globals['_PLANREQUEST']._serialized_start=95
   _globals['_PLANREQUEST']._serialized_end=335
   _globals['_PLANREQUEST_STOREDDEFAULTSCHEMASENTRY']._serialized_start=276
@@ -48,33 +48,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_COMPILEREQUEST']._serialized_start=395
   _globals['_COMPILEREQUEST']._serialized_end=600
   _globals['_REDIRECT']._serialized_start=603
-  _globals['_REDIRECT']._serialized_end=840
+  _globals['_REDIRECT']._serialized_end=860
   _globals['_REDIRECT_PRODUCTIONENTRY']._serialized_start=717
   _globals['_REDIRECT_PRODUCTIONENTRY']._serialized_end=795
   _globals['_REDIRECT_BUILT']._serialized_start=797
-  _globals['_REDIRECT_BUILT']._serialized_end=840
-  _globals['_COMPILERESPONSE']._serialized_start=842
-  _globals['_COMPILERESPONSE']._serialized_end=900
-  _globals['_COMPAREREQUEST']._serialized_start=903
-  _globals['_COMPAREREQUEST']._serialized_end=1060
-  _globals['_COMPARERESPONSE']._serialized_start=1062
-  _globals['_COMPARERESPONSE']._serialized_end=1118
-  _globals['_VETQUERYREQUEST']._serialized_start=1120
-  _globals['_VETQUERYREQUEST']._serialized_end=1150
-  _globals['_VETQUERYRESPONSE']._serialized_start=1152
-  _globals['_VETQUERYRESPONSE']._serialized_end=1243
-  _globals['_PARSEASTREQUEST']._serialized_start=1245
-  _globals['_PARSEASTREQUEST']._serialized_end=1279
-  _globals['_PARSEASTRESPONSE']._serialized_start=1281
-  _globals['_PARSEASTRESPONSE']._serialized_end=1314
-  _globals['_TRACECOLUMNREQUEST']._serialized_start=1316
-  _globals['_TRACECOLUMNREQUEST']._serialized_end=1425
-  _globals['_TRACECOLUMNRESPONSE']._serialized_start=1427
-  _globals['_TRACECOLUMNRESPONSE']._serialized_end=1493
-  _globals['_RENDERCONTRACTSREQUEST']._serialized_start=1495
-  _globals['_RENDERCONTRACTSREQUEST']._serialized_end=1583
-  _globals['_RENDERCONTRACTSRESPONSE']._serialized_start=1585
-  _globals['_RENDERCONTRACTSRESPONSE']._serialized_end=1652
-  _globals['_PLANNERSERVICE']._serialized_start=1751
-  _globals['_PLANNERSERVICE']._serialized_end=2290
+  _globals['_REDIRECT_BUILT']._serialized_end=860
+  _globals['_COMPILERESPONSE']._serialized_start=862
+  _globals['_COMPILERESPONSE']._serialized_end=920
+  _globals['_COMPAREREQUEST']._serialized_start=923
+  _globals['_COMPAREREQUEST']._serialized_end=1080
+  _globals['_COMPARERESPONSE']._serialized_start=1082
+  _globals['_COMPARERESPONSE']._serialized_end=1138
+  _globals['_VETQUERYREQUEST']._serialized_start=1140
+  _globals['_VETQUERYREQUEST']._serialized_end=1170
+  _globals['_VETQUERYRESPONSE']._serialized_start=1172
+  _globals['_VETQUERYRESPONSE']._serialized_end=1263
+  _globals['_PARSEASTREQUEST']._serialized_start=1265
+  _globals['_PARSEASTREQUEST']._serialized_end=1299
+  _globals['_PARSEASTRESPONSE']._serialized_start=1301
+  _globals['_PARSEASTRESPONSE']._serialized_end=1334
+  _globals['_TRACECOLUMNREQUEST']._serialized_start=1336
+  _globals['_TRACECOLUMNREQUEST']._serialized_end=1445
+  _globals['_TRACECOLUMNRESPONSE']._serialized_start=1447
+  _globals['_TRACECOLUMNRESPONSE']._serialized_end=1513
+  _globals['_RENDERCONTRACTSREQUEST']._serialized_start=1515
+  _globals['_RENDERCONTRACTSREQUEST']._serialized_end=1603
+  _globals['_RENDERCONTRACTSRESPONSE']._serialized_start=1605
+  _globals['_RENDERCONTRACTSRESPONSE']._serialized_end=1672
+  _globals['_PLANNERSERVICE']._serialized_start=1771
+  _globals['_PLANNERSERVICE']._serialized_end=2310
 # @@protoc_insertion_point(module_scope)

@@ -190,7 +190,9 @@ class Redirect(_message.Message):
 
         HASH_FIELD_NUMBER: _builtins.int
         PASSED_TESTS_FIELD_NUMBER: _builtins.int
+        LOGIC_HASH_FIELD_NUMBER: _builtins.int
         hash: _builtins.str
+        logic_hash: _builtins.str
         @_builtins.property
         def passed_tests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
         def __init__(
@@ -198,10 +200,11 @@ class Redirect(_message.Message):
             *,
             hash: _builtins.str = ...,
             passed_tests: _abc.Iterable[_builtins.str] | None = ...,
+            logic_hash: _builtins.str = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["hash", b"hash", "passed_tests", b"passed_tests"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["hash", b"hash", "logic_hash", b"logic_hash", "passed_tests", b"passed_tests"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

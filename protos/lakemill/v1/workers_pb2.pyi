@@ -364,12 +364,13 @@ class BuildRecord(_message.Message):
     VOLATILITY_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
     EARLIER_FULL_BUILD_HASH_FIELD_NUMBER: _builtins.int
+    LOGIC_HASH_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     materialization: _step_pb2.Materialization.ValueType
     hash: _builtins.str
     """`Step.hash` when it was last built. Empty after a rollback."""
     full_build_hash: _builtins.str
-    """`Step.hash` at the last full build. Where it differs from `hash`, older rows follow older logic."""
+    """The `logic_hash` that all its rows follow, or "mixed" once another has written some, until a full build."""
     read_snapshot: _builtins.int
     """The target was right for the lake as of this snapshot, together with `commit_snapshot`."""
     commit_snapshot: _builtins.int
@@ -383,6 +384,8 @@ class BuildRecord(_message.Message):
     """How long it took to build."""
     earlier_full_build_hash: _builtins.str
     """`full_build_hash` before the last write, which a rollback of that write restores."""
+    logic_hash: _builtins.str
+    """Covers `hash` and the `logic_hash` of its inputs, as they were when it was last built or checked."""
     @_builtins.property
     def target(self) -> _step_pb2.TableName: ...
     @_builtins.property
@@ -410,10 +413,11 @@ class BuildRecord(_message.Message):
         volatility: _builtins.str = ...,
         seconds: _builtins.float = ...,
         earlier_full_build_hash: _builtins.str = ...,
+        logic_hash: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "earlier_full_build_hash", b"earlier_full_build_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "materialization", b"materialization", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "seconds", b"seconds", "target", b"target", "volatility", b"volatility", "write_snapshot", b"write_snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "earlier_full_build_hash", b"earlier_full_build_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "logic_hash", b"logic_hash", "materialization", b"materialization", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "seconds", b"seconds", "target", b"target", "volatility", b"volatility", "write_snapshot", b"write_snapshot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

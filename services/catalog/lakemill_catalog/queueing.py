@@ -217,7 +217,7 @@ class Queue:
             built = await slots.records(connection, project["id"])
         production = {
             fold(f"{each.target.schema}.{each.target.name}"): planner_pb2.Redirect.Built(
-                hash=each.hash, passed_tests=each.passed_tests
+                hash=each.hash, passed_tests=each.passed_tests, logic_hash=each.logic_hash
             )
             for each in built
         }

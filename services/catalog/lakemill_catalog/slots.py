@@ -2,12 +2,21 @@
 
 import re
 import secrets
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from lakemill.errors import LakemillError, Reason
+from lakemill.logic import logic_hash
 from lakemill.tables import Table
 from lakemill.v1.manifest_pb2 import Diagnostic, Manifest
-from lakemill.v1.step_pb2 import MATERIALIZATION_INCREMENTAL, SEVERITY_WARN, Materialization, TableName
+from lakemill.v1.step_pb2 import (
+    MATERIALIZATION_INCREMENTAL,
+    MATERIALIZATION_SOURCE,
+    MATERIALIZATION_VIEW,
+    SEVERITY_WARN,
+    Materialization,
+    TableName,
+)
 from lakemill.v1.workers_pb2 import BuildRecord, Commit, Verified
 from lakemill_catalog import projects, versions
 from lakemill_catalog.access import caller
@@ -114,20 +123,29 @@ async def owned(
 
 
 async def older_rows(connection: Connection, project_id: str, manifest: Manifest) -> list[Diagnostic]:
-    built = {Table.of(r.target): r for r in await records(connection, project_id, only=MATERIALIZATION_INCREMENTAL)}
+    """Of the incremental models whose rows do not all follow the manifest's logic, their own or that upstream."""
+    if not any(model.step.materialization == MATERIALIZATION_INCREMENTAL for model in manifest.models):
+        return []
+    built = {Table.of(record.target): record for record in await records(connection, project_id)}
+    logic = defaultdict(str, {table: record.logic_hash for table, record in built.items()})
+    for model in manifest.models:
+        if model.step.materialization != MATERIALIZATION_SOURCE:
+            planned = logic_hash(model.step, logic.__getitem__)
+            logic.update((Table.of(output.target), planned) for output in model.step.outputs)
     return [
         Diagnostic(
             severity=SEVERITY_WARN,
             code="older_rows",
-            message=f"older rows of {model.name} came from an earlier version of the model",
+            message=f"older rows of {model.name} came from an earlier version of it, or of a model upstream",
             hint=f"to recompute them, run with --full-refresh --select {model.name}",
             path=model.path,
             model=model.name,
         )
-        for model in (manifest.models if built else ())
+        for model in manifest.models
         if model.step.materialization == MATERIALIZATION_INCREMENTAL
         and (record := built.get(Table.of(model.step.outputs[0].target)))
-        and record.full_build_hash not in ("", model.step.hash)
+        and record.materialization != MATERIALIZATION_VIEW
+        and record.full_build_hash not in ("", logic[Table.of(record.target)])
     ]
 
 

@@ -120,6 +120,7 @@ def _restored(undone: BuildRecord) -> BuildRecord:
         target=undone.target,
         model=undone.model,
         materialization=undone.materialization,
+        logic_hash=undone.earlier_full_build_hash,
         full_build_hash=undone.earlier_full_build_hash,
         volatility="was rolled back",
     )

@@ -42,7 +42,9 @@ class Environment:
                 else [each.target for each in step.outputs]
             )
             if moved := self._move([*targets, *step.inputs]):
-                step.hash = digest(step.hash, *moved)
+                # New logic in what it reads from production is an edit too.
+                borrowed = (self._redirect.production.get(_key(name)) for name in step.inputs)
+                step.hash = digest(step.hash, *moved, *(each.logic_hash for each in borrowed if each))
                 pending += _texts(step)
             for test in step.tests:
                 if moved := self._move([*test.inputs, *([test.scan.table] if test.HasField("scan") else [])]):
@@ -58,7 +60,7 @@ class Environment:
             return True
         is_check = step.materialization == Materialization.MATERIALIZATION_SOURCE
         for output in step.outputs:
-            built = self._redirect.production.get(fold(f"{output.target.schema}.{output.target.name}"))
+            built = self._redirect.production.get(_key(output.target))
             if built is None or (built.hash != step.hash and not is_check):
                 return True
             if step.tests and not {test.hash for test in step.tests} <= set(built.passed_tests):
@@ -72,6 +74,10 @@ class Environment:
                 name.schema = table.schema
                 moved.append(table.sql)
         return moved
+
+
+def _key(name: TableName) -> str:
+    return fold(f"{name.schema}.{name.name}")
 
 
 def _field(message: object, name: str) -> Stored:

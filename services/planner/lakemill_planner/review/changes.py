@@ -15,7 +15,7 @@ from lakemill.v1.manifest_pb2 import (
     SourceKind,
 )
 from lakemill.v1.planner_pb2 import CompareRequest
-from lakemill.v1.step_pb2 import Column, Materialization
+from lakemill.v1.step_pb2 import Column
 from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.problems import NOWHERE, Place, Report
 from lakemill_planner.review.breaking import breaking_changes
@@ -127,7 +127,7 @@ def _downstream(
 
 def _warn_of_leftovers(request: CompareRequest, pairs: list[tuple[Model | None, Model | None]], report: Report) -> None:
     kept = {table for _, new in pairs if new for table in built_tables(new)}
-    for old, new in pairs:
+    for old, _ in pairs:
         if not old:
             continue
         report.model = old.name
@@ -137,17 +137,3 @@ def _warn_of_leftovers(request: CompareRequest, pairs: list[tuple[Model | None, 
                 report.warn(
                     "orphaned_table", message, Place(old.path), f"drop it with `lakemill prune {request.project}`"
                 )
-        if (
-            new
-            and old.step.hash != new.step.hash
-            and new.step.HasField("incremental")
-            and built_tables(old) == built_tables(new)
-            and old.step.materialization == Materialization.MATERIALIZATION_INCREMENTAL
-        ):
-            message = f"the logic of {new.name} changed, so its older rows come from an earlier version"
-            report.warn(
-                "incremental_logic_changed",
-                message,
-                Place(new.path, 1),
-                f"rebuild it with `--full-refresh --select {new.name}`",
-            )

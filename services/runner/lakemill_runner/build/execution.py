@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from opentelemetry.trace import Span, StatusCode
 
 from lakemill.jsonform import word
+from lakemill.logic import logic_hash
 from lakemill.tables import Table
 from lakemill.v1 import runs_pb2 as runs
 from lakemill.v1.session_pb2 import FAULT_KIND_USER, Fault, RunStep, StepOutcome
@@ -18,7 +19,9 @@ from lakemill_runner.build.staleness import Decision
 from lakemill_runner.faults import FaultError
 from lakemill_runner.names import failures_prefix
 
-_OLDER_ROWS = "older rows came from an earlier version of this model, until a run with --full-refresh"
+_OLDER_ROWS = (
+    "older rows came from an earlier version of this model or of one upstream, until a run with --full-refresh"
+)
 _TRACED_SQL_CHARACTERS = 2000
 
 _duration = meter.create_histogram(
@@ -47,13 +50,14 @@ def leave_alone(step: Step, group: Group) -> Staged:
     is_ephemeral = step.materialization == MATERIALIZATION_EPHEMERAL
     result = results.of_step(step, runs.STEP_STATE_STAGED, "inlined" if is_ephemeral else "nothing changed")
     known = [group.lake.records.get(Table.of(output.target)) for output in step.outputs]
-    if known and records.has_older_rows(step, known[0]):
+    logic = _logic(step, group)
+    if known and records.has_older_rows(step, logic, known[0]):
         result.notes.append(_OLDER_ROWS)
-    if records.are_current(step, known):
+    if records.are_current(step, logic, known):
         return Staged(step, result)
-    return Staged(
-        step, result, records.after_step(step, result, StepOutcome(), group.lake.records, group.lake.snapshot)
-    )
+    made = records.after_step(step, logic, result, StepOutcome(), group.lake)
+    group.lake.note_logic(made)
+    return Staged(step, result, made)
 
 
 async def execute(step: Step, decision: Decision, group: Group, max_threads: int, notes: Sequence[str]) -> Staged:
@@ -61,9 +65,14 @@ async def execute(step: Step, decision: Decision, group: Group, max_threads: int
     job, session = group.transaction.job, group.transaction.session
     result = results.start(results.of_step(step, runs.STEP_STATE_RUNNING, decision.build or "checked"), session)
     result.notes.extend(notes)
+    logic, request = _logic(step, group), _request(step, decision, group, max_threads)
+    if decision.build and _starts_over(step, logic, group):
+        # An environment is there to show what the new logic gives, and has no history worth keeping.
+        request.full_refresh, request.step.incremental.keep_history = True, False
+        result.notes.append("rebuilt in full, because its logic changed")
     job.reporter.steps([_copy(result)])
     with tracer.start_as_current_span("step", record_exception=False) as span:
-        outcome, fault = await _call(_request(step, decision, group, max_threads), group)
+        outcome, fault = await _call(request, group)
         results.fill_in(result, outcome)
         if decision.freshness and not fault:
             result.freshness.CopyFrom(results.freshness(step.freshness, outcome))
@@ -75,8 +84,9 @@ async def execute(step: Step, decision: Decision, group: Group, max_threads: int
     if fault or objections:
         spoils_group = bool(fault or decision.build or decision.comment)
         raise StepFailedError(result, fault or Fault(kind=FAULT_KIND_USER, message="; ".join(objections)), spoils_group)
-    made = records.after_step(step, result, outcome, group.lake.records, group.lake.snapshot)
-    if made and records.has_older_rows(step, made[0]):
+    made = records.after_step(step, logic, result, outcome, group.lake)
+    group.lake.note_logic(made)
+    if made and records.has_older_rows(step, logic, made[0]):
         result.notes.append(_OLDER_ROWS)
     if decision.build and not outcome.wrote:
         result.reason += ", but no row did" if result.reason.endswith("changed") else ", but no row changed"
@@ -85,6 +95,17 @@ async def execute(step: Step, decision: Decision, group: Group, max_threads: int
     job.reporter.steps([_copy(result)])
     result.ClearField("statements")  # The catalog adds statements up, and must get each once.
     return Staged(step, result, made, outcome.wrote, outcome.wrote or outcome.annotated)
+
+
+def _logic(step: Step, group: Group) -> str:
+    """In an environment, a seed differs only by an edit."""
+    return logic_hash(step, group.lake.logic_of, seeds_count=bool(group.transaction.job.assignment.run.environment))
+
+
+def _starts_over(step: Step, logic: str, group: Group) -> bool:
+    known = (group.lake.records.get(Table.of(output.target)) for output in step.outputs)
+    is_environment = bool(group.transaction.job.assignment.run.environment)
+    return is_environment and any(records.has_older_rows(step, logic, record) for record in known)
 
 
 def _request(step: Step, decision: Decision, group: Group, max_threads: int) -> RunStep:

@@ -1,34 +1,36 @@
 """What to remember of a step that succeeded."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from lakemill.tables import Table
 from lakemill.v1.runs_pb2 import VERDICT_PASSED, StepResult
 from lakemill.v1.session_pb2 import StepOutcome
 from lakemill.v1.step_pb2 import MATERIALIZATION_INCREMENTAL, MATERIALIZATION_SOURCE, MATERIALIZATION_VIEW, Step
 from lakemill.v1.workers_pb2 import BuildRecord
-from lakemill_runner.build.staleness import comments_hash
+from lakemill_runner.build.staleness import LakeView, comments_hash
+
+# Equals no logic, so that going back to the first does not hide the rows of the second.
+_MIXED = "mixed"
 
 
-def after_step(
-    step: Step, result: StepResult, outcome: StepOutcome, earlier: Mapping[Table, BuildRecord], snapshot: int
-) -> list[BuildRecord]:
+def after_step(step: Step, logic: str, result: StepResult, outcome: StepOutcome, lake: LakeView) -> list[BuildRecord]:
     # A test that warned is left out, so that it runs and warns again.
     warned = {test.name for test in result.tests if test.verdict != VERDICT_PASSED}
     is_view, records = step.materialization == MATERIALIZATION_VIEW, []
     for output in step.outputs:
-        before = earlier.get(Table.of(output.target), BuildRecord())
+        before = lake.records.get(Table.of(output.target), BuildRecord())
         records.append(
             BuildRecord(
                 target=output.target,
                 model=step.model,
                 materialization=step.materialization,
                 hash=step.hash,
-                full_build_hash=step.hash if outcome.full else before.full_build_hash or step.hash,
+                logic_hash=logic,
+                full_build_hash=_logic_of_rows(step, logic, outcome, before),
                 earlier_full_build_hash=before.full_build_hash if outcome.wrote else before.earlier_full_build_hash,
-                read_snapshot=snapshot,
+                read_snapshot=lake.snapshot,
                 # An adopted table that needed no change is the slot's from here on.
-                write_snapshot=0 if step.materialization == MATERIALIZATION_SOURCE else snapshot,
+                write_snapshot=0 if step.materialization == MATERIALIZATION_SOURCE else lake.snapshot,
                 passed_tests=[test.hash for test in step.tests if test.name not in warned],
                 comments_hash=comments_hash(output),
                 inputs=step.inputs if is_view else (),
@@ -39,12 +41,21 @@ def after_step(
     return records
 
 
-def are_current(step: Step, records: Iterable[BuildRecord | None]) -> bool:
+def are_current(step: Step, logic: str, records: Iterable[BuildRecord | None]) -> bool:
     """For a step that did nothing. A test that was removed must be forgotten, or its return would pass unrun."""
     hashes = {test.hash for test in step.tests}
-    return all(record and record.model == step.model and hashes.issuperset(record.passed_tests) for record in records)
+    return all(
+        record and (record.model, record.logic_hash) == (step.model, logic) and hashes.issuperset(record.passed_tests)
+        for record in records
+    )
 
 
-def has_older_rows(step: Step, record: BuildRecord | None) -> bool:
+def has_older_rows(step: Step, logic: str, record: BuildRecord | None) -> bool:
     is_incremental = step.materialization == MATERIALIZATION_INCREMENTAL
-    return is_incremental and record is not None and record.full_build_hash not in ("", step.hash)
+    return is_incremental and record is not None and record.full_build_hash not in ("", logic)
+
+
+def _logic_of_rows(step: Step, logic: str, outcome: StepOutcome, before: BuildRecord) -> str:
+    if step.materialization != MATERIALIZATION_INCREMENTAL or outcome.full or before.full_build_hash in ("", logic):
+        return logic
+    return _MIXED if outcome.wrote else before.full_build_hash

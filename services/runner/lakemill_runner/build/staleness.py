@@ -46,6 +46,8 @@ class LakeView:
         self.snapshot = state.snapshot
         self.objects = {Table(each.schema, each.name): each for each in state.objects}
         self.records = records
+        # Of the steps in the open transaction, which `records` does not know yet.
+        self._logic: dict[Table, str] = {}
         self._complete_after = state.complete_after
         self._trails: dict[Table, Trail] = {}
 
@@ -56,6 +58,14 @@ class LakeView:
             is_small = rows < _SMALL_ROWS and step.materialization != MATERIALIZATION_INCREMENTAL
         for table in (Table.of(output.target) for output in step.outputs):
             self._trails[table] = Trail("", ((_UNCOMMITTED, table),), self._own_trail(table).bytes, is_small)
+
+    def note_logic(self, records: Iterable[BuildRecord]) -> None:
+        self._logic.update((Table.of(record.target), record.logic_hash) for record in records)
+
+    def logic_of(self, table: Table) -> str:
+        if table in self._logic:
+            return self._logic[table]
+        return record.logic_hash if (record := self.records.get(table)) else ""
 
     def reads_little(self, step: Step) -> bool:
         """An incremental model also reads itself, a volatile one may read files, and one with no inputs makes rows."""
