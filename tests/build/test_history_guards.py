@@ -64,3 +64,22 @@ def test_older_rows_are_told_of_once_and_not_for_new_rows_in_a_seed(mill):
     mill.cli("rollback", f"{mill.name}@last", "--wait")
     mill.write({"models/inc.sql": INCREMENTAL + "select *, 1 as v from {{ ref('d') }}"})
     assert notices(mill, "build") == 0
+
+
+def test_a_rollback_gives_an_adopted_table_back(mill):
+    mill.lake().execute(f"create schema {mill.schema}; create table {mill.schema}.a as select 'precious' as v")
+    mill.write({"models/a.sql": f"{TABLE} select 'mine' as v"})
+    mill.build("--adopt")
+    mill.cli("rollback", f"{mill.name}@last", "--wait")
+    assert "did not build it" in mill.build(exit=1)["a"]["error"]
+    assert mill.query(f"from {mill.schema}.a") == [("precious",)]
+
+
+def test_adoption_covers_only_the_tables_that_were_there(mill):
+    lake = mill.lake()
+    lake.execute(f"create schema {mill.schema}; create table {mill.schema}.early as select 'agreed' as v")
+    mill.write({f"models/{name}.sql": f"{TABLE} select 'mine' as v" for name in ("a", "early", "later")})
+    mill.build("--adopt", "--select", "a")
+    lake.execute(f"create table {mill.schema}.later as select 'precious' as v")
+    assert "did not build it" in mill.build(exit=1)["later"]["error"]
+    assert mill.query(f"from {mill.schema}.early, {mill.schema}.later t(w)") == [("mine", "precious")]

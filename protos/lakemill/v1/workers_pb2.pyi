@@ -240,6 +240,7 @@ class Assignment(_message.Message):
     UPKEEP_FIELD_NUMBER: _builtins.int
     SETTLE_AS_FIELD_NUMBER: _builtins.int
     KEEP_FIELD_NUMBER: _builtins.int
+    ADOPT_SNAPSHOT_FIELD_NUMBER: _builtins.int
     slot: _builtins.str
     """Names the slot for good, in lower-case letters and digits, and is never used again."""
     epoch: _builtins.int
@@ -250,6 +251,8 @@ class Assignment(_message.Message):
     """W3C trace context of the request that queued the run."""
     settle_as: _runs_pb2.RunState.ValueType
     """It is fit only to be settled: fence, catch up, and end in this state."""
+    adopt_snapshot: _builtins.int
+    """`adopt` covers only what stood in the lake at this snapshot."""
     @_builtins.property
     def run(self) -> _runs_pb2.Run:
         """With its options resolved, and the steps that ended in earlier attempts."""
@@ -299,10 +302,11 @@ class Assignment(_message.Message):
         upkeep: Global___Upkeep | None = ...,
         settle_as: _runs_pb2.RunState.ValueType = ...,
         keep: _abc.Iterable[_step_pb2.TableName] | None = ...,
+        adopt_snapshot: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "run", b"run", "snapshot", b"snapshot", "synced_snapshot", b"synced_snapshot", "upkeep", b"upkeep"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "adopt", b"adopt", "drop", b"drop", "epoch", b"epoch", "keep", b"keep", "production_views", b"production_views", "records", b"records", "run", b"run", "settle_as", b"settle_as", "slot", b"slot", "snapshot", b"snapshot", "synced_snapshot", b"synced_snapshot", "traceparent", b"traceparent", "undo", b"undo", "upkeep", b"upkeep"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "adopt", b"adopt", "adopt_snapshot", b"adopt_snapshot", "drop", b"drop", "epoch", b"epoch", "keep", b"keep", "production_views", b"production_views", "records", b"records", "run", b"run", "settle_as", b"settle_as", "slot", b"slot", "snapshot", b"snapshot", "synced_snapshot", b"synced_snapshot", "traceparent", b"traceparent", "undo", b"undo", "upkeep", b"upkeep"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__synced_snapshot: _TypeAlias = _typing.Literal["synced_snapshot"]  # noqa: Y015
     _WhichOneofArgType__synced_snapshot: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot"]  # noqa: Y015
@@ -365,6 +369,7 @@ class BuildRecord(_message.Message):
     SECONDS_FIELD_NUMBER: _builtins.int
     EARLIER_FULL_BUILD_HASH_FIELD_NUMBER: _builtins.int
     LOGIC_HASH_FIELD_NUMBER: _builtins.int
+    ADOPTED_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     materialization: _step_pb2.Materialization.ValueType
     hash: _builtins.str
@@ -386,6 +391,8 @@ class BuildRecord(_message.Message):
     """`full_build_hash` before the last write, which a rollback of that write restores."""
     logic_hash: _builtins.str
     """Covers `hash` and the `logic_hash` of its inputs, as they were when it was last built or checked."""
+    adopted: _builtins.bool
+    """This write took over a table that was not the slot's, so a rollback of it gives the table back."""
     @_builtins.property
     def target(self) -> _step_pb2.TableName: ...
     @_builtins.property
@@ -414,10 +421,11 @@ class BuildRecord(_message.Message):
         seconds: _builtins.float = ...,
         earlier_full_build_hash: _builtins.str = ...,
         logic_hash: _builtins.str = ...,
+        adopted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "earlier_full_build_hash", b"earlier_full_build_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "logic_hash", b"logic_hash", "materialization", b"materialization", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "seconds", b"seconds", "target", b"target", "volatility", b"volatility", "write_snapshot", b"write_snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "earlier_full_build_hash", b"earlier_full_build_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "logic_hash", b"logic_hash", "materialization", b"materialization", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "seconds", b"seconds", "target", b"target", "volatility", b"volatility", "write_snapshot", b"write_snapshot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -5,6 +5,7 @@ from typing import Any
 from lakemill.errors import LakemillError, Reason
 from lakemill.tables import slug_of
 from lakemill.v1 import manifest_pb2
+from lakemill.v1.lake_pb2 import ListChangesRequest
 from lakemill.v1.manifest_pb2 import Diagnostic, Manifest
 from lakemill.v1.projects_pb2 import ApplyProjectRequest, ApplyProjectResponse, PlannedModel, Project, Version
 from lakemill.v1.step_pb2 import SEVERITY_ERROR, SEVERITY_WARN
@@ -14,13 +15,17 @@ from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Connection, Database, Row
 from lakemill_catalog.planning import Planning
 from lakemill_catalog.project_settings import SettingsCheck, schedule_change
+from lakemill_catalog.runners import Lakes
 from lakemill_catalog.versions import Draft
 
 
 class Applying:
-    def __init__(self, database: Database, planner: Planning, check: SettingsCheck, settings: CatalogSettings) -> None:
+    def __init__(
+        self, database: Database, planner: Planning, lakes: Lakes, check: SettingsCheck, settings: CatalogSettings
+    ) -> None:
         self._database = database
         self._planner = planner
+        self._lakes = lakes
         self._check = check
         self._settings = settings
 
@@ -51,11 +56,15 @@ class Applying:
         if schema is not None:
             columns["default_schema"] = schema
         columns["folder"] = request.source.folder if self._settings.local_files else ""
+        adopt_snapshot = await self._lake_snapshot() if request.adopt else 0
         async with self._database.transaction() as connection:
-            stored = await _store(connection, request, manifest, project, columns, response)
+            stored = await _store(connection, request, manifest, project, columns, adopt_snapshot, response)
         if stored and response.created:
             versions.remember(response.project.id, response.version.number, manifest)
         return response if stored else None
+
+    async def _lake_snapshot(self) -> int:
+        return (await (await self._lakes.pick()).ListChanges(ListChangesRequest())).snapshot
 
     async def _review(
         self, request: ApplyProjectRequest, manifest: Manifest, project: Row | None
@@ -109,6 +118,7 @@ async def _store(
     manifest: Manifest,
     reviewed: Row | None,
     columns: dict[str, Any],
+    adopt_snapshot: int,
     response: ApplyProjectResponse,
 ) -> bool:
     """False if the project is no longer the one that was reviewed."""
@@ -128,7 +138,7 @@ async def _store(
         await versions.store(connection, project["id"], response.version, draft)
     project = await projects.update(connection, project, {**columns, "current_version": response.version.number})
     if request.adopt:
-        await slots.allow_adoption(connection, project, manifest)
+        await slots.allow_adoption(connection, project, manifest, adopt_snapshot)
     response.project.CopyFrom(projects.message(project))
     if request.request_id:
         await connection.execute(

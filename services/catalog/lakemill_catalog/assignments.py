@@ -32,6 +32,7 @@ async def _add_slot(connection: Connection, assignment: Assignment, run: Row, sl
     if environment:
         assignment.production_views.extend(await slots.records(connection, project_id, only=MATERIALIZATION_VIEW))
     if adopting := set(slot["adopt"]):
+        assignment.adopt_snapshot = slot["adopt_snapshot"]
         steps = (step for step in assignment.snapshot.steps if step.model in adopting)
         assignment.adopt.extend(output.target for step in steps for output in step.outputs)
     if run["kind"] == "prune":

@@ -40,7 +40,7 @@ async def _serve(stopping: asyncio.Event) -> None:
         signals, gate = Signals(url), Gate(database, settings)
         planner, lakes = Planning(database, settings), Lakes(database, settings)
         check = SettingsCheck(database, lakes, settings)
-        queue, applying = Queue(database, planner, check, settings), Applying(database, planner, check, settings)
+        queue, applying = Queue(database, planner, check, settings), Applying(database, planner, lakes, check, settings)
         services = {
             "ProjectService": partial(add_projects, ProjectService(database, planner, applying, check)),
             "RunService": partial(add_runs, RunService(database, queue, signals, settings)),

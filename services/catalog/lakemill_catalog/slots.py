@@ -149,11 +149,13 @@ async def older_rows(connection: Connection, project_id: str, manifest: Manifest
     ]
 
 
-async def allow_adoption(connection: Connection, project: Row, manifest: Manifest) -> None:
+async def allow_adoption(connection: Connection, project: Row, manifest: Manifest, snapshot: int) -> None:
     await refuse_others_tables(connection, keys(versions.outputs(manifest)))
     slot = await ensure(connection, project)
     names = [model.name for model in manifest.models]
-    await connection.execute("update slots set adopt = $2 where id = $1", slot["id"], names)
+    await connection.execute(
+        "update slots set adopt = $2, adopt_snapshot = $3 where id = $1", slot["id"], names, snapshot
+    )
 
 
 async def refuse_others_tables(connection: Connection, key_starts: list[str]) -> None:

@@ -57,7 +57,8 @@ async def roll_back(job: Job, session: Session) -> None:
             raise refusal(f"cannot roll back: {table} {problem}")
         result = started(undone.model, session, table)
         restore = Restore(target=undone.target, snapshot=snapshot - 1)
-        if await _stage(job, session, result, f"restored to lake snapshot {snapshot - 1}", restore=restore):
+        stands = await _stage(job, session, result, f"restored to lake snapshot {snapshot - 1}", restore=restore)
+        if stands and not undone.adopted:
             restoring.records.append(_restored(undone))
         else:
             restoring.dropped.append(undone.target)

@@ -86,6 +86,8 @@ create table slots (
     unsettled boolean not null default false,
     -- The models that may take over a table that stands in their way.
     adopt text[] not null default '{}',
+    -- Only a table that stood there at this lake snapshot.
+    adopt_snapshot bigint not null default 0,
     update_time timestamptz not null default now(),
     unique (project_id, environment)
 );

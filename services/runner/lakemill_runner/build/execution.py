@@ -15,7 +15,7 @@ from lakemill_common.telemetry import meter, tracer
 from lakemill_runner import results
 from lakemill_runner.build import records
 from lakemill_runner.build.group import Group, Staged
-from lakemill_runner.build.staleness import Decision
+from lakemill_runner.build.staleness import Decision, in_the_way
 from lakemill_runner.faults import FaultError
 from lakemill_runner.names import failures_prefix
 
@@ -63,6 +63,8 @@ def leave_alone(step: Step, group: Group) -> Staged:
 async def execute(step: Step, decision: Decision, group: Group, max_threads: int, notes: Sequence[str]) -> Staged:
     """Raises StepFailedError."""
     job, session = group.transaction.job, group.transaction.session
+    if decision.build:
+        _refuse_late_arrivals(step, group)
     result = results.start(results.of_step(step, runs.STEP_STATE_RUNNING, decision.build or "checked"), session)
     result.notes.extend(notes)
     logic, request = _logic(step, group), _request(step, decision, group, max_threads)
@@ -95,6 +97,14 @@ async def execute(step: Step, decision: Decision, group: Group, max_threads: int
     job.reporter.steps([_copy(result)])
     result.ClearField("statements")  # The catalog adds statements up, and must get each once.
     return Staged(step, result, made, outcome.wrote, outcome.wrote or outcome.annotated)
+
+
+def _refuse_late_arrivals(step: Step, group: Group) -> None:
+    """Whoever gave --adopt did not agree to lose a table that was made afterwards."""
+    agreed_at = group.transaction.job.assignment.adopt_snapshot
+    for target in (Table.of(output.target) for output in step.outputs):
+        if group.lake.is_foreign(target) and group.lake.objects[target].created > agreed_at:
+            raise StepFailedError.refused(step, in_the_way(target))
 
 
 def _logic(step: Step, group: Group) -> str:

@@ -31,6 +31,7 @@ def after_step(step: Step, logic: str, result: StepResult, outcome: StepOutcome,
                 read_snapshot=lake.snapshot,
                 # An adopted table that needed no change is the slot's from here on.
                 write_snapshot=0 if step.materialization == MATERIALIZATION_SOURCE else lake.snapshot,
+                adopted=outcome.wrote and lake.is_foreign(Table.of(output.target)),
                 passed_tests=[test.hash for test in step.tests if test.name not in warned],
                 comments_hash=comments_hash(output),
                 inputs=step.inputs if is_view else (),

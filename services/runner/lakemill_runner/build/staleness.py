@@ -73,6 +73,9 @@ class LakeView:
             return False
         return all(self.trail(Table.of(name)).is_small for name in step.inputs)
 
+    def is_foreign(self, table: Table) -> bool:
+        return table in self.objects and not owns(self.records.get(table), self.objects[table])
+
     def was_read(self, table: Table) -> bool:
         return table in self._trails
 
@@ -137,9 +140,8 @@ def decide(step: Step, lake: LakeView, options: RunOptions, adopt: Collection[Ta
         tests = _stale_tests(step, lake, records[0], targets) if is_known else list(step.tests)
         return Decision(tests=tests, freshness=step.HasField("freshness"))
     for target in targets:
-        if target in lake.objects and target not in adopt and not owns(lake.records.get(target), lake.objects[target]):
-            return Decision(refusal=f"{target} exists, and this project did not build it. Give the model another "
-                            "name or schema, or take the table over with --adopt")  # fmt: skip
+        if target not in adopt and lake.is_foreign(target):
+            return Decision(refusal=in_the_way(target))
     comment = any(comments_hash(targets[Table.of(each.target)]) != each.comments_hash for each in records)
     if reason := _reason_to_build(step, lake, options, targets):
         untouched = is_known and not lake.change_since(records[0], [r.target for r in records], targets)
@@ -161,6 +163,13 @@ def decide_checks(step: Step, lake: LakeView) -> Decision:
 def owns(record: BuildRecord | None, found: LakeObject | None) -> bool:
     """Whatever had this name when the slot last wrote it is the slot's. Anything created later is not."""
     return bool(record and found and record.write_snapshot and found.created <= record.write_snapshot)
+
+
+def in_the_way(target: Table) -> str:
+    return (
+        f"{target} exists, and this project did not build it. Give the model another name or schema, "
+        "or take the table over with --adopt"
+    )
 
 
 def comments_hash(output: Output) -> str:
