@@ -78,3 +78,24 @@ def test_a_missing_table_is_not_mistaken_for_a_system_table(mill):
         error = mill.cli("query", f"from main.{name}", exit=2).stderr
         assert "does not exist" in error
         assert not any(word in error for word in ("pg_", "sqlite_master", "information_schema", "__ducklake"))
+
+
+@pytest.mark.parametrize(
+    ("later", "outcome"),
+    [
+        ("9007199254740993 as n, 1 as note", [(1, 9007199254740993, 1)]),
+        ("1.5::double as n, to_microseconds(1) as note", "finer than a millisecond"),
+        ("1.5::double as n, 1 as fixed", "two columns are named"),
+    ],
+)
+def test_a_source_whose_columns_changed_since_the_plan_is_still_stored_exactly(mill, later, outcome):
+    lake, source = mill.lake(), f"in_{mill.schema}.source"
+    lake.execute(f"create schema in_{mill.schema}; create view {source} as select 1.5::double as n, 1 as note")
+    sql = f"select 1 as fixed, * replace (sum(n) over () as n) from {source}"
+    mill.write({"total.sql": f"-- @model: {{materialized: table}}\n{sql}"})
+    mill.build()
+    lake.execute(f"create or replace view {source} as select {later}")
+    is_refused = isinstance(outcome, str)
+    [step] = mill.json("run", mill.name, "--wait", exit=int(is_refused))["run"]["steps"]
+    assert not is_refused or outcome in step["error"]
+    assert mill.query(f"from {mill.schema}.total") == ([(1, 1.5, 1)] if is_refused else outcome)

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16lakemill/v1/step.proto\x12\x0blakemill.v1\")\n\tTableName\x12\x0e\n\x06schema\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"9\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\"\xac\x01\n\x08Snapshot\x12\x0c\n\x04hash\x18\x01 \x01(\t\x12 \n\x05steps\x18\x02 \x03(\x0b\x32\x11.lakemill.v1.Step\x12\x0e\n\x06\x66older\x18\x03 \x01(\t\x12,\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32\x17.lakemill.v1.Attachment\x12\x32\n\x12\x65nvironment_tables\x18\x05 \x03(\x0b\x32\x16.lakemill.v1.TableName\";\n\nAttachment\x12\r\n\x05\x61lias\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x10\n\x08location\x18\x03 \x01(\t\"\xd3\x03\n\x04Step\x12\r\n\x05model\x18\x01 \x01(\t\x12\x35\n\x0fmaterialization\x18\x02 \x01(\x0e\x32\x1c.lakemill.v1.Materialization\x12\x0c\n\x04hash\x18\x03 \x01(\t\x12$\n\x07outputs\x18\x04 \x03(\x0b\x32\x13.lakemill.v1.Output\x12\r\n\x03sql\x18\x05 \x01(\tH\x00\x12!\n\x04seed\x18\x06 \x01(\x0b\x32\x11.lakemill.v1.SeedH\x00\x12)\n\x06python\x18\x07 \x01(\x0b\x32\x17.lakemill.v1.PythonCodeH\x00\x12-\n\x0bincremental\x18\x08 \x01(\x0b\x32\x18.lakemill.v1.Incremental\x12\r\n\x05\x61\x66ter\x18\t \x03(\t\x12&\n\x06inputs\x18\n \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x12\n\nvolatility\x18\x0b \x01(\t\x12 \n\x05tests\x18\x0c \x03(\x0b\x32\x11.lakemill.v1.Test\x12)\n\tfreshness\x18\r \x01(\x0b\x32\x16.lakemill.v1.Freshness\x12\x17\n\x0f\x63ompute_profile\x18\x0e \x01(\t\x12\x0c\n\x04path\x18\x0f \x01(\tB\x06\n\x04\x62ody\"\x93\x01\n\x06Output\x12\x0c\n\x04name\x18\x01 \x01(\t\x12&\n\x06target\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12$\n\x07\x63olumns\x18\x04 \x03(\x0b\x32\x13.lakemill.v1.Column\x12\x18\n\x10\x65nforce_contract\x18\x05 \x01(\x08\"\xec\x01\n\x04Seed\x12\x0b\n\x03\x63sv\x18\x01 \x01(\x0c\x12\x38\n\x0c\x63olumn_types\x18\x02 \x03(\x0b\x32\".lakemill.v1.Seed.ColumnTypesEntry\x12\x11\n\tdelimiter\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x61te_format\x18\x04 \x01(\t\x12\x16\n\x0eiso_dates_only\x18\x05 \x01(\x08\x12\x13\n\x0bnull_values\x18\x06 \x03(\t\x12\x14\n\x0cnarrow_types\x18\x07 \x01(\x08\x1a\x32\n\x10\x43olumnTypesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe8\x02\n\nPythonCode\x12\x0e\n\x06source\x18\x01 \x01(\t\x12/\n\x04refs\x18\x02 \x03(\x0b\x32!.lakemill.v1.PythonCode.RefsEntry\x12\x35\n\x07sources\x18\x03 \x03(\x0b\x32$.lakemill.v1.PythonCode.SourcesEntry\x12\x13\n\x0b\x63onfig_json\x18\x04 \x01(\t\x12-\n\x03\x65nv\x18\x05 \x03(\x0b\x32 .lakemill.v1.PythonCode.EnvEntry\x12\x15\n\rnamed_outputs\x18\x06 \x01(\x08\x1a+\n\tRefsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cSourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xd8\x02\n\x0bIncremental\x12\'\n\x08strategy\x18\x01 \x01(\x0e\x32\x15.lakemill.v1.Strategy\x12\x0b\n\x03sql\x18\x02 \x01(\t\x12\x12\n\nunique_key\x18\x03 \x03(\t\x12\x15\n\rpartition_key\x18\x04 \x03(\t\x12\x11\n\twatermark\x18\x05 \x01(\t\x12\x10\n\x08lookback\x18\x06 \x01(\t\x12\x16\n\x0e\x64\x65lta_keys_sql\x18\x07 \x01(\t\x12\x10\n\x08load_key\x18\x08 \x01(\t\x12\x11\n\tloads_sql\x18\t \x01(\t\x12\x33\n\x10on_schema_change\x18\n \x01(\x0e\x32\x19.lakemill.v1.SchemaChange\x12\x14\n\x0ckeep_history\x18\x0b \x01(\x08\x12\x1c\n\x14merge_update_columns\x18\x0c \x03(\t\x12\x1d\n\x15merge_exclude_columns\x18\r \x03(\t\"\xee\x02\n\x04Test\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07\x63olumns\x18\x03 \x03(\t\x12\'\n\x08severity\x18\x04 \x01(\x0e\x32\x15.lakemill.v1.Severity\x12\x0c\n\x04hash\x18\x05 \x01(\t\x12\x0b\n\x03sql\x18\x06 \x01(\t\x12&\n\x06inputs\x18\x07 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x12\n\nvolatility\x18\x08 \x01(\t\x12$\n\x04scan\x18\t \x01(\x0b\x32\x16.lakemill.v1.Test.Scan\x12\x0f\n\x07warn_if\x18\n \x01(\t\x12\x10\n\x08\x65rror_if\x18\x0b \x01(\t\x12\x0c\n\x04path\x18\x0c \x01(\t\x12\x0c\n\x04line\x18\r \x01(\x05\x1aT\n\x04Scan\x12%\n\x05table\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x11\n\taggregate\x18\x02 \x01(\t\x12\x12\n\nrow_by_row\x18\x03 \x01(\x08\"\x94\x01\n\tFreshness\x12\x15\n\rloaded_at_sql\x18\x01 \x01(\t\x12\x1f\n\x12warn_after_seconds\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12 \n\x13\x65rror_after_seconds\x18\x03 \x01(\x01H\x01\x88\x01\x01\x42\x15\n\x13_warn_after_secondsB\x16\n\x14_error_after_seconds*\xc3\x01\n\x0fMaterialization\x12\x1f\n\x1bMATERIALIZATION_UNSPECIFIED\x10\x00\x12\x18\n\x14MATERIALIZATION_VIEW\x10\x01\x12\x19\n\x15MATERIALIZATION_TABLE\x10\x02\x12\x1f\n\x1bMATERIALIZATION_INCREMENTAL\x10\x03\x12\x1d\n\x19MATERIALIZATION_EPHEMERAL\x10\x04\x12\x1a\n\x16MATERIALIZATION_SOURCE\x10\x05*\x88\x01\n\x08Strategy\x12\x18\n\x14STRATEGY_UNSPECIFIED\x10\x00\x12\x1a\n\x16STRATEGY_DELETE_INSERT\x10\x01\x12\x1d\n\x19STRATEGY_INSERT_OVERWRITE\x10\x02\x12\x12\n\x0eSTRATEGY_MERGE\x10\x03\x12\x13\n\x0fSTRATEGY_APPEND\x10\x04*\xaa\x01\n\x0cSchemaChange\x12\x1d\n\x19SCHEMA_CHANGE_UNSPECIFIED\x10\x00\x12\x16\n\x12SCHEMA_CHANGE_FAIL\x10\x01\x12$\n SCHEMA_CHANGE_APPEND_NEW_COLUMNS\x10\x02\x12\"\n\x1eSCHEMA_CHANGE_SYNC_ALL_COLUMNS\x10\x03\x12\x19\n\x15SCHEMA_CHANGE_REBUILD\x10\x04*^\n\x08Severity\x12\x18\n\x14SEVERITY_UNSPECIFIED\x10\x00\x12\x12\n\x0eSEVERITY_ERROR\x10\x01\x12\x11\n\rSEVERITY_WARN\x10\x02\x12\x11\n\rSEVERITY_NOTE\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16lakemill/v1/step.proto\x12\x0blakemill.v1\")\n\tTableName\x12\x0e\n\x06schema\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"9\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\"\xac\x01\n\x08Snapshot\x12\x0c\n\x04hash\x18\x01 \x01(\t\x12 \n\x05steps\x18\x02 \x03(\x0b\x32\x11.lakemill.v1.Step\x12\x0e\n\x06\x66older\x18\x03 \x01(\t\x12,\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32\x17.lakemill.v1.Attachment\x12\x32\n\x12\x65nvironment_tables\x18\x05 \x03(\x0b\x32\x16.lakemill.v1.TableName\";\n\nAttachment\x12\r\n\x05\x61lias\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x10\n\x08location\x18\x03 \x01(\t\"\xe5\x03\n\x04Step\x12\r\n\x05model\x18\x01 \x01(\t\x12\x35\n\x0fmaterialization\x18\x02 \x01(\x0e\x32\x1c.lakemill.v1.Materialization\x12\x0c\n\x04hash\x18\x03 \x01(\t\x12$\n\x07outputs\x18\x04 \x03(\x0b\x32\x13.lakemill.v1.Output\x12\r\n\x03sql\x18\x05 \x01(\tH\x00\x12!\n\x04seed\x18\x06 \x01(\x0b\x32\x11.lakemill.v1.SeedH\x00\x12)\n\x06python\x18\x07 \x01(\x0b\x32\x17.lakemill.v1.PythonCodeH\x00\x12-\n\x0bincremental\x18\x08 \x01(\x0b\x32\x18.lakemill.v1.Incremental\x12\r\n\x05\x61\x66ter\x18\t \x03(\t\x12&\n\x06inputs\x18\n \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x12\n\nvolatility\x18\x0b \x01(\t\x12 \n\x05tests\x18\x0c \x03(\x0b\x32\x11.lakemill.v1.Test\x12)\n\tfreshness\x18\r \x01(\x0b\x32\x16.lakemill.v1.Freshness\x12\x17\n\x0f\x63ompute_profile\x18\x0e \x01(\t\x12\x0c\n\x04path\x18\x0f \x01(\t\x12\x10\n\x08is_plain\x18\x10 \x01(\x08\x42\x06\n\x04\x62ody\"\x93\x01\n\x06Output\x12\x0c\n\x04name\x18\x01 \x01(\t\x12&\n\x06target\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12$\n\x07\x63olumns\x18\x04 \x03(\x0b\x32\x13.lakemill.v1.Column\x12\x18\n\x10\x65nforce_contract\x18\x05 \x01(\x08\"\xec\x01\n\x04Seed\x12\x0b\n\x03\x63sv\x18\x01 \x01(\x0c\x12\x38\n\x0c\x63olumn_types\x18\x02 \x03(\x0b\x32\".lakemill.v1.Seed.ColumnTypesEntry\x12\x11\n\tdelimiter\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x61te_format\x18\x04 \x01(\t\x12\x16\n\x0eiso_dates_only\x18\x05 \x01(\x08\x12\x13\n\x0bnull_values\x18\x06 \x03(\t\x12\x14\n\x0cnarrow_types\x18\x07 \x01(\x08\x1a\x32\n\x10\x43olumnTypesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe8\x02\n\nPythonCode\x12\x0e\n\x06source\x18\x01 \x01(\t\x12/\n\x04refs\x18\x02 \x03(\x0b\x32!.lakemill.v1.PythonCode.RefsEntry\x12\x35\n\x07sources\x18\x03 \x03(\x0b\x32$.lakemill.v1.PythonCode.SourcesEntry\x12\x13\n\x0b\x63onfig_json\x18\x04 \x01(\t\x12-\n\x03\x65nv\x18\x05 \x03(\x0b\x32 .lakemill.v1.PythonCode.EnvEntry\x12\x15\n\rnamed_outputs\x18\x06 \x01(\x08\x1a+\n\tRefsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cSourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xd8\x02\n\x0bIncremental\x12\'\n\x08strategy\x18\x01 \x01(\x0e\x32\x15.lakemill.v1.Strategy\x12\x0b\n\x03sql\x18\x02 \x01(\t\x12\x12\n\nunique_key\x18\x03 \x03(\t\x12\x15\n\rpartition_key\x18\x04 \x03(\t\x12\x11\n\twatermark\x18\x05 \x01(\t\x12\x10\n\x08lookback\x18\x06 \x01(\t\x12\x16\n\x0e\x64\x65lta_keys_sql\x18\x07 \x01(\t\x12\x10\n\x08load_key\x18\x08 \x01(\t\x12\x11\n\tloads_sql\x18\t \x01(\t\x12\x33\n\x10on_schema_change\x18\n \x01(\x0e\x32\x19.lakemill.v1.SchemaChange\x12\x14\n\x0ckeep_history\x18\x0b \x01(\x08\x12\x1c\n\x14merge_update_columns\x18\x0c \x03(\t\x12\x1d\n\x15merge_exclude_columns\x18\r \x03(\t\"\xee\x02\n\x04Test\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07\x63olumns\x18\x03 \x03(\t\x12\'\n\x08severity\x18\x04 \x01(\x0e\x32\x15.lakemill.v1.Severity\x12\x0c\n\x04hash\x18\x05 \x01(\t\x12\x0b\n\x03sql\x18\x06 \x01(\t\x12&\n\x06inputs\x18\x07 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x12\n\nvolatility\x18\x08 \x01(\t\x12$\n\x04scan\x18\t \x01(\x0b\x32\x16.lakemill.v1.Test.Scan\x12\x0f\n\x07warn_if\x18\n \x01(\t\x12\x10\n\x08\x65rror_if\x18\x0b \x01(\t\x12\x0c\n\x04path\x18\x0c \x01(\t\x12\x0c\n\x04line\x18\r \x01(\x05\x1aT\n\x04Scan\x12%\n\x05table\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x11\n\taggregate\x18\x02 \x01(\t\x12\x12\n\nrow_by_row\x18\x03 \x01(\x08\"\x94\x01\n\tFreshness\x12\x15\n\rloaded_at_sql\x18\x01 \x01(\t\x12\x1f\n\x12warn_after_seconds\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12 \n\x13\x65rror_after_seconds\x18\x03 \x01(\x01H\x01\x88\x01\x01\x42\x15\n\x13_warn_after_secondsB\x16\n\x14_error_after_seconds*\xc3\x01\n\x0fMaterialization\x12\x1f\n\x1bMATERIALIZATION_UNSPECIFIED\x10\x00\x12\x18\n\x14MATERIALIZATION_VIEW\x10\x01\x12\x19\n\x15MATERIALIZATION_TABLE\x10\x02\x12\x1f\n\x1bMATERIALIZATION_INCREMENTAL\x10\x03\x12\x1d\n\x19MATERIALIZATION_EPHEMERAL\x10\x04\x12\x1a\n\x16MATERIALIZATION_SOURCE\x10\x05*\x88\x01\n\x08Strategy\x12\x18\n\x14STRATEGY_UNSPECIFIED\x10\x00\x12\x1a\n\x16STRATEGY_DELETE_INSERT\x10\x01\x12\x1d\n\x19STRATEGY_INSERT_OVERWRITE\x10\x02\x12\x12\n\x0eSTRATEGY_MERGE\x10\x03\x12\x13\n\x0fSTRATEGY_APPEND\x10\x04*\xaa\x01\n\x0cSchemaChange\x12\x1d\n\x19SCHEMA_CHANGE_UNSPECIFIED\x10\x00\x12\x16\n\x12SCHEMA_CHANGE_FAIL\x10\x01\x12$\n SCHEMA_CHANGE_APPEND_NEW_COLUMNS\x10\x02\x12\"\n\x1eSCHEMA_CHANGE_SYNC_ALL_COLUMNS\x10\x03\x12\x19\n\x15SCHEMA_CHANGE_REBUILD\x10\x04*^\n\x08Severity\x12\x18\n\x14SEVERITY_UNSPECIFIED\x10\x00\x12\x12\n\x0eSEVERITY_ERROR\x10\x01\x12\x11\n\rSEVERITY_WARN\x10\x02\x12\x11\n\rSEVERITY_NOTE\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,14 +39,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PYTHONCODE_SOURCESENTRY']._serialized_options = b'8\001'
   _globals['_PYTHONCODE_ENVENTRY']._loaded_options = None
   _globals['_PYTHONCODE_ENVENTRY']._serialized_options = b'8\001'
-  _globals['_MATERIALIZATION']._serialized_start=2467
-  _globals['_MATERIALIZATION']._serialized_end=2662
-  _globals['_STRATEGY']._serialized_start=2665
-  _globals['_STRATEGY']._serialized_end=2801
-  _globals['_SCHEMACHANGE']._serialized_start=2804
-  _globals['_SCHEMACHANGE']._serialized_end=2974
-  _globals['_SEVERITY']._serialized_start=2976
-  _globals['_SEVERITY']._serialized_end=3070
+  _globals['_MATERIALIZATION']._serialized_start=2485
+  _globals['_MATERIALIZATION']._serialized_end=2680
+  _globals['_STRATEGY']._serialized_start=2683
+  _globals['_STRATEGY']._serialized_end=2819
+  _globals['_SCHEMACHANGE']._serialized_start=2822
+  _globals['_SCHEMACHANGE']._serialized_end=2992
+  _globals['_SEVERITY']._serialized_start=2994
+  _globals['_SEVERITY']._serialized_end=3088
   _globals['_TABLENAME']._serialized_start=39
   _globals['_TABLENAME']._serialized_end=80
   _globals['_COLUMN']._serialized_start=82
@@ -56,27 +56,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ATTACHMENT']._serialized_start=316
   _globals['_ATTACHMENT']._serialized_end=375
   _globals['_STEP']._serialized_start=378
-  _globals['_STEP']._serialized_end=845
-  _globals['_OUTPUT']._serialized_start=848
-  _globals['_OUTPUT']._serialized_end=995
-  _globals['_SEED']._serialized_start=998
-  _globals['_SEED']._serialized_end=1234
-  _globals['_SEED_COLUMNTYPESENTRY']._serialized_start=1184
-  _globals['_SEED_COLUMNTYPESENTRY']._serialized_end=1234
-  _globals['_PYTHONCODE']._serialized_start=1237
-  _globals['_PYTHONCODE']._serialized_end=1597
-  _globals['_PYTHONCODE_REFSENTRY']._serialized_start=1462
-  _globals['_PYTHONCODE_REFSENTRY']._serialized_end=1505
-  _globals['_PYTHONCODE_SOURCESENTRY']._serialized_start=1507
-  _globals['_PYTHONCODE_SOURCESENTRY']._serialized_end=1553
-  _globals['_PYTHONCODE_ENVENTRY']._serialized_start=1555
-  _globals['_PYTHONCODE_ENVENTRY']._serialized_end=1597
-  _globals['_INCREMENTAL']._serialized_start=1600
-  _globals['_INCREMENTAL']._serialized_end=1944
-  _globals['_TEST']._serialized_start=1947
-  _globals['_TEST']._serialized_end=2313
-  _globals['_TEST_SCAN']._serialized_start=2229
-  _globals['_TEST_SCAN']._serialized_end=2313
-  _globals['_FRESHNESS']._serialized_start=2316
-  _globals['_FRESHNESS']._serialized_end=2464
+  _globals['_STEP']._serialized_end=863
+  _globals['_OUTPUT']._serialized_start=866
+  _globals['_OUTPUT']._serialized_end=1013
+  _globals['_SEED']._serialized_start=1016
+  _globals['_SEED']._serialized_end=1252
+  _globals['_SEED_COLUMNTYPESENTRY']._serialized_start=1202
+  _globals['_SEED_COLUMNTYPESENTRY']._serialized_end=1252
+  _globals['_PYTHONCODE']._serialized_start=1255
+  _globals['_PYTHONCODE']._serialized_end=1615
+  _globals['_PYTHONCODE_REFSENTRY']._serialized_start=1480
+  _globals['_PYTHONCODE_REFSENTRY']._serialized_end=1523
+  _globals['_PYTHONCODE_SOURCESENTRY']._serialized_start=1525
+  _globals['_PYTHONCODE_SOURCESENTRY']._serialized_end=1571
+  _globals['_PYTHONCODE_ENVENTRY']._serialized_start=1573
+  _globals['_PYTHONCODE_ENVENTRY']._serialized_end=1615
+  _globals['_INCREMENTAL']._serialized_start=1618
+  _globals['_INCREMENTAL']._serialized_end=1962
+  _globals['_TEST']._serialized_start=1965
+  _globals['_TEST']._serialized_end=2331
+  _globals['_TEST_SCAN']._serialized_start=2247
+  _globals['_TEST_SCAN']._serialized_end=2331
+  _globals['_FRESHNESS']._serialized_start=2334
+  _globals['_FRESHNESS']._serialized_end=2482
 # @@protoc_insertion_point(module_scope)

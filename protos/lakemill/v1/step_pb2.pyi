@@ -247,6 +247,7 @@ class Step(_message.Message):
     FRESHNESS_FIELD_NUMBER: _builtins.int
     COMPUTE_PROFILE_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
+    IS_PLAIN_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The model's name; "source:schema.table" for the checks of a source."""
     materialization: Global___Materialization.ValueType
@@ -260,6 +261,8 @@ class Step(_message.Message):
     """Empty for the default profile."""
     path: _builtins.str
     """The model's file, for messages."""
+    is_plain: _builtins.bool
+    """When it was planned, `sql` read only the lake, and no column needed a cast or a check to be stored."""
     @_builtins.property
     def outputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Output]:
         """One, except for a Python model with `outputs`, and none where there is no table."""
@@ -300,10 +303,11 @@ class Step(_message.Message):
         freshness: Global___Freshness | None = ...,
         compute_profile: _builtins.str = ...,
         path: _builtins.str = ...,
+        is_plain: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "freshness", b"freshness", "incremental", b"incremental", "python", b"python", "seed", b"seed", "sql", b"sql"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "body", b"body", "compute_profile", b"compute_profile", "freshness", b"freshness", "hash", b"hash", "incremental", b"incremental", "inputs", b"inputs", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "path", b"path", "python", b"python", "seed", b"seed", "sql", b"sql", "tests", b"tests", "volatility", b"volatility"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "body", b"body", "compute_profile", b"compute_profile", "freshness", b"freshness", "hash", b"hash", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "path", b"path", "python", b"python", "seed", b"seed", "sql", b"sql", "tests", b"tests", "volatility", b"volatility"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["sql", "seed", "python"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015

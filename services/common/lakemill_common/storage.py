@@ -114,6 +114,17 @@ def check_watermark(name: str, shape: Shape) -> None:
         )
 
 
+def is_plain(shape: Shape) -> bool:
+    """Whether `storable` would change nothing, and no name looks like DuckDB's for a repeated one."""
+    names = {fold(name) for name, _ in shape}
+    if any(stem in names and number.isdigit() for stem, _, number in (name.rpartition("_") for name in names)):
+        return False
+    try:
+        return not storable("", shape).sql
+    except UnstorableError:
+        return False
+
+
 def exact_cast(value: str, kind: object, target: object, column: str) -> str:
     """A cast that fails where DuckDB's own would round or cut."""
     if str(kind) == str(target):

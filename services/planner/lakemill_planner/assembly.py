@@ -67,6 +67,7 @@ class Assembly:
             unchecked=bound.unchecked,
         )
         self._fill_step(model.step, node)
+        model.step.is_plain = bound.is_plain and not model.step.volatility
         model.step.after.extend(parent.name for parent in parents)
         model.step.tests.extend(
             self._test(name, each, each.statement.query) for name, each in tests.items() if each.statement.query

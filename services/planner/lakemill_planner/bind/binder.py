@@ -31,6 +31,7 @@ class Bound:
     unchecked: str = ""
     # The query gives two columns one name, which DuckDB makes distinct once the query is wrapped.
     needs_wrapping: bool = False
+    is_plain: bool = False
 
 
 class Binder(contextlib.ExitStack):
@@ -129,6 +130,7 @@ class Binder(contextlib.ExitStack):
             Materialization.MATERIALIZATION_EPHEMERAL,
         ):
             return tuple((name, str(kind)) for name, kind in columns)
+        bound.is_plain = storage.is_plain(columns)
         return rules.stored_shape(node, columns, bound.report)
 
     def _test(self, test: DataTest) -> Bound:

@@ -9,7 +9,7 @@ from lakemill.tables import Table, fold, identifier
 from lakemill.v1.session_pb2 import RunStep
 from lakemill.v1.step_pb2 import MATERIALIZATION_INCREMENTAL, MATERIALIZATION_VIEW, Output
 from lakemill_common.csvfile import select_seed
-from lakemill_common.storage import Stored, check_watermark, storable, stored_type
+from lakemill_common.storage import Stored, check_watermark, is_plain, storable, stored_type
 from lakemill_runner.faults import refusal
 from lakemill_runner.session import freshness, python_models
 from lakemill_runner.session.gates import Gates
@@ -50,9 +50,19 @@ class StepRun:
         else:
             with self._queries(incremental=False) as queries:
                 for target, sql in zip(targets, queries, strict=True):
-                    outcome.rows += self._work.create_table(target, self._store(sql).sql, self._existing.get(target))
+                    outcome.rows += self._build_table(target, sql)
             outcome.wrote = outcome.full = True
         return True
+
+    def _build_table(self, target: Table, sql: str) -> int:
+        work, existing = self._work, self._existing.get(target)
+        # Binding the query first would add 7% to a small model, so the plan is trusted, and the table checked.
+        if self._step.is_plain and not self._drop_collations:
+            rows = work.create_table(target, sql, existing)
+            if is_plain(work.shape(f"FROM {target.sql}")):
+                return rows
+            existing = None
+        return work.create_table(target, self._store(sql).sql, existing)
 
     def _build_incremental(self, targets: list[Table]) -> bool:
         config = self._step.incremental
