@@ -72,7 +72,10 @@ class LocalSession(Session):
 
     async def _send(self, request: LeaseSessionRequest) -> None:
         request.limits.CopyFrom(self._limits())
-        if request.run_step.max_threads:
+        # One thread scans a row group anyway, and waiting on others costs more than they give.
+        if request.run_step.reads_little:
+            request.limits.threads = 1
+        elif request.run_step.max_threads:
             request.limits.threads = min(request.limits.threads, request.run_step.max_threads)
         self._request = request
         self._in_transaction |= request.WhichOneof("command") in ("begin", "fence")

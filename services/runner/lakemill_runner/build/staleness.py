@@ -25,7 +25,7 @@ from lakemill.v1.workers_pb2 import BuildRecord
 
 # Stands for the open transaction, which is later than every snapshot.
 _UNCOMMITTED = sys.maxsize
-_SMALL_ROWS, _SMALL_BYTES = 100_000, 2**20
+_SMALL_ROWS, _SMALL_BYTES, _SMALL_SECONDS = 100_000, 2**20, 0.5
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,10 @@ class LakeView:
     def reads_little(self, step: Step) -> bool:
         """An incremental model also reads itself, a volatile one may read files, and one with no inputs makes rows."""
         if step.materialization == MATERIALIZATION_INCREMENTAL or step.volatility or not step.inputs:
+            return False
+        # A join can make much out of little, which only the last build shows.
+        known = (self.records.get(Table.of(output.target)) for output in step.outputs)
+        if any(record and record.seconds > _SMALL_SECONDS for record in known):
             return False
         return all(self.trail(Table.of(name)).is_small for name in step.inputs)
 
