@@ -20,7 +20,7 @@ _HEAVY = "select count(*) as found from range({rows}) as numbers(i) where md5((i
 
 
 def two_runners(bench: Bench) -> Iterator[Row]:
-    rows = bench.scaled(5_000_000)
+    rows = bench.scaled(20_000_000)
     project = Project(tuple(Model(f"heavy_{n}", _HEAVY.format(rows=rows, salt=n)) for n in range(4)))
     with Lakemill.fresh(project, LAKEMILL_THREADS="1", LAKEMILL_SESSIONS="1") as mill:
         mill.start()
