@@ -65,6 +65,7 @@ class LakeService(LakeServiceServicer):
         if header.size > most:
             raise LakemillError(Reason.LIMIT_EXCEEDED, f"the file has over {most:,} bytes (LAKEMILL_LOAD_SIZE)")
         async with self._session(OpenSession(), Reason.BAD_FILE, self._settings.transaction_seconds) as session:
+            await context.send_initial_metadata((("upload", "accepted"),))
             await _receive_upload(session, header, request_iterator)
             return (await session.call(load=header)).load
 

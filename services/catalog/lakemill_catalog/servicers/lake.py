@@ -1,4 +1,5 @@
 from collections.abc import AsyncIterator, Iterable
+from typing import Any, cast
 
 from lakemill.errors import LakemillError, Reason
 from lakemill.tables import Table
@@ -51,13 +52,18 @@ class LakeService(LakeServiceServicer):
             start = "" if not table.schema else key if table.name else key.removesuffix('""')
             async with self._database.connection() as connection:
                 await slots.refuse_others_tables(connection, [start])
-
-        async def parts() -> AsyncIterator[pb.LoadRequest]:
-            yield first
-            async for part in request_iterator:
-                yield part
-
-        return await (await self._lakes.pick()).Load(parts())
+        stub: Any = await self._lakes.pick()
+        call = stub.Load()
+        try:
+            await call.write(first)
+            # A write that crosses a refusal would replace its message with gRPC's "Internal error from Core".
+            if (await call.initial_metadata()).get("upload"):
+                async for part in request_iterator:
+                    await call.write(part)
+                await call.done_writing()
+            return cast(pb.LoadResponse, await call)
+        finally:
+            call.cancel()
 
     async def Diff(self, request: pb.DiffRequest, context: Context) -> pb.DiffResponse:
         _require_readable([request.before.table, request.after.table])
