@@ -49,14 +49,13 @@ def leave_alone(step: Step, group: Group) -> Staged:
     """For a step that needs no session."""
     is_ephemeral = step.materialization == MATERIALIZATION_EPHEMERAL
     result = results.of_step(step, runs.STEP_STATE_STAGED, "inlined" if is_ephemeral else "nothing changed")
-    known = [group.lake.records.get(Table.of(output.target)) for output in step.outputs]
-    logic = _logic(step, group)
+    known, logic = group.lake.records_of(step), _logic(step, group)
     if known and records.has_older_rows(step, logic, known[0]):
         result.notes.append(_OLDER_ROWS)
     if records.are_current(step, logic, known):
         return Staged(step, result)
     made = records.after_step(step, logic, result, StepOutcome(), group.lake)
-    group.lake.note_logic(made)
+    group.lake.note_records(made)
     return Staged(step, result, made)
 
 
@@ -87,7 +86,7 @@ async def execute(step: Step, decision: Decision, group: Group, max_threads: int
         spoils_group = bool(fault or decision.build or decision.comment)
         raise StepFailedError(result, fault or Fault(kind=FAULT_KIND_USER, message="; ".join(objections)), spoils_group)
     made = records.after_step(step, logic, result, outcome, group.lake)
-    group.lake.note_logic(made)
+    group.lake.note_records(made)
     if made and records.has_older_rows(step, logic, made[0]):
         result.notes.append(_OLDER_ROWS)
     if decision.build and not outcome.wrote:
@@ -113,9 +112,8 @@ def _logic(step: Step, group: Group) -> str:
 
 
 def _starts_over(step: Step, logic: str, group: Group) -> bool:
-    known = (group.lake.records.get(Table.of(output.target)) for output in step.outputs)
     is_environment = bool(group.transaction.job.assignment.run.environment)
-    return is_environment and any(records.has_older_rows(step, logic, record) for record in known)
+    return is_environment and any(records.has_older_rows(step, logic, record) for record in group.lake.records_of(step))
 
 
 def _request(step: Step, decision: Decision, group: Group, max_threads: int) -> RunStep:

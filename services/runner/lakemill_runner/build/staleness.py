@@ -5,7 +5,8 @@ Whatever cannot be proven unchanged is built.
 
 import hashlib
 import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections import ChainMap
+from collections.abc import Collection, Iterable, MutableMapping
 from dataclasses import dataclass, field
 
 from lakemill.tables import Table
@@ -42,12 +43,11 @@ class Trail:
 
 
 class LakeView:
-    def __init__(self, state: LakeState, records: Mapping[Table, BuildRecord]) -> None:
+    def __init__(self, state: LakeState, records: MutableMapping[Table, BuildRecord]) -> None:
         self.snapshot = state.snapshot
         self.objects = {Table(each.schema, each.name): each for each in state.objects}
-        self.records = records
-        # Of the steps in the open transaction, which `records` does not know yet.
-        self._logic: dict[Table, str] = {}
+        # Those of the open transaction lie on top, and go with it.
+        self.records = ChainMap({}, records)
         self._complete_after = state.complete_after
         self._trails: dict[Table, Trail] = {}
 
@@ -59,12 +59,14 @@ class LakeView:
         for table in (Table.of(output.target) for output in step.outputs):
             self._trails[table] = Trail("", ((_UNCOMMITTED, table),), self._own_trail(table).bytes, is_small)
 
-    def note_logic(self, records: Iterable[BuildRecord]) -> None:
-        self._logic.update((Table.of(record.target), record.logic_hash) for record in records)
+    def note_records(self, records: Iterable[BuildRecord]) -> None:
+        self.records.update((Table.of(record.target), record) for record in records)
+
+    def records_of(self, step: Step) -> list[BuildRecord | None]:
+        """One for each output."""
+        return [self.records.get(Table.of(output.target)) for output in step.outputs]
 
     def logic_of(self, table: Table) -> str:
-        if table in self._logic:
-            return self._logic[table]
         return record.logic_hash if (record := self.records.get(table)) else ""
 
     def reads_little(self, step: Step) -> bool:
@@ -72,8 +74,7 @@ class LakeView:
         if step.materialization == MATERIALIZATION_INCREMENTAL or step.volatility or not step.inputs:
             return False
         # A join can make much out of little, which only the last build shows.
-        known = (self.records.get(Table.of(output.target)) for output in step.outputs)
-        if any(record and record.seconds > _SMALL_SECONDS for record in known):
+        if any(record and record.seconds > _SMALL_SECONDS for record in self.records_of(step)):
             return False
         return all(self.trail(Table.of(name)).is_small for name in step.inputs)
 

@@ -28,7 +28,9 @@ from lakemill_runner.session.steps import StepRun
 from lakemill_runner.session.work import Work
 
 # They save work on many rows. On few they only cost: a join's filter has DuckLake look up each file's statistics.
-_ONLY_FOR_LARGE_INPUTS = "join_filter_pushdown,compressed_materialization,late_materialization"
+_ONLY_FOR_LARGE_INPUTS = (
+    "join_filter_pushdown,compressed_materialization,late_materialization,common_subplan,column_lifetime"
+)
 
 
 class Commands:

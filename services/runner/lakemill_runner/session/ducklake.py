@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import time
+import zlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -52,7 +53,8 @@ class WritableLake(Lake):
     def commit(self, commit: Commit) -> int:
         """Commits the open transaction so that `commits` finds it again, and gives its snapshot."""
         info = {"slot": commit.slot, "run": commit.run_id, "attempt": commit.attempt, "steps": list(commit.steps)}
-        info["record"] = base64.b64encode(commit.SerializeToString()).decode()
+        # DuckLake moves this text once for each quote in its batch of metadata, so every byte of it costs.
+        info["record"] = base64.b64encode(zlib.compress(commit.SerializeToString())).decode()
         message, extra_info = literal(f"run {commit.run_id}"), literal(json.dumps(info))
         self.connection.execute(f"CALL {ALIAS}.set_commit_message('{_AUTHOR}', {message}, extra_info => {extra_info})")
         self.connection.execute("COMMIT")
@@ -65,10 +67,7 @@ class WritableLake(Lake):
             f"where snapshot_id > {after} and author = '{_AUTHOR}' "
             f"and starts_with(commit_extra_info, {literal(start)}) order by snapshot_id"
         )
-        commits = [Commit.FromString(base64.b64decode(json.loads(info)["record"])) for _, info in rows]
-        for commit, (snapshot, _) in zip(commits, rows, strict=True):
-            commit.snapshot = snapshot
-        return commits
+        return [_recorded(snapshot, info) for snapshot, info in rows]
 
     def end_frozen_commits(self) -> None:
         """A client that froze halfway through a commit holds the next snapshot id, and every writer would wait."""
@@ -221,6 +220,12 @@ def remove_files_sql(age_seconds: float) -> list[str]:
 
 def at_snapshot(table: Table, snapshot: int) -> str:
     return f"{identifier(ALIAS)}.{table.sql} AT (VERSION => {snapshot})"
+
+
+def _recorded(snapshot: int, extra_info: str) -> Commit:
+    commit = Commit.FromString(zlib.decompress(base64.b64decode(json.loads(extra_info)["record"])))
+    commit.snapshot = snapshot
+    return commit
 
 
 def _alive(row: str, snapshot: int) -> str:
