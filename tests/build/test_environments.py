@@ -77,3 +77,32 @@ def test_new_logic_in_production_rebuilds_its_reader_in_an_environment(mill):
         mill.write({"models/inc.sql": f"{INCREMENTAL} select * from {{{{ ref('stg') }}}}"})
         assert list(mill.build("--env", "dev")) == ["inc"]
         assert mill.query(f"select v from {mill.name}__dev__{mill.schema}.inc") == [(value,), (value,)]
+
+
+def test_plain_names_in_python_follow_the_environment(mill):
+    code = f"""def model(ctx, session):
+    {mill.name} = ctx.ref("{mill.name}")
+    ctx.ref("named")
+    return session.sql("select a.v as bare, b.v as qualified from {mill.name} a, {mill.schema}.named b")"""
+    for value, options in ((1, ()), (2, ("--env", "dev"))):
+        mill.write(
+            {
+                f"models/{mill.name}.sql": f"{{{{ config(schema='main') }}}} select {value} as v",
+                "models/named.sql": f"{TABLE} select {value} as v",
+                "models/reader.py": code,
+            }
+        )
+        mill.build(*options)
+    assert mill.query(f"from {mill.schema}.reader") == [(1, 1)]
+    assert mill.query(f"from {mill.name}__dev__{mill.schema}.reader") == [(2, 2)]
+
+
+def test_a_python_variable_is_not_taken_for_a_later_model_of_its_name(mill):
+    code = f"""def model(ctx, session):
+    {mill.name} = ctx.ref("base")
+    return session.sql("from {mill.name}")"""
+    later = "{{ config(schema='main', materialized='table') }} select v * 10 as v from {{ ref('middle') }}"
+    mill.write({"base.sql": "select 1 as v", "middle.py": code, f"{mill.name}.sql": later})
+    mill.build()
+    mill.build()
+    assert mill.query(f"from main.{mill.name}") == [(10,)]

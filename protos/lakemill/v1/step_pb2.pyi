@@ -487,11 +487,14 @@ class PythonCode(_message.Message):
     CONFIG_JSON_FIELD_NUMBER: _builtins.int
     ENV_FIELD_NUMBER: _builtins.int
     NAMED_OUTPUTS_FIELD_NUMBER: _builtins.int
+    SCHEMA_PREFIX_FIELD_NUMBER: _builtins.int
     source: _builtins.str
     config_json: _builtins.str
     """What `ctx.config` holds, as a JSON object."""
     named_outputs: _builtins.bool
     """The model declares `outputs` and returns a dict of tables."""
+    schema_prefix: _builtins.str
+    """In an environment: what its schemas start with. The code names their tables without it."""
     @_builtins.property
     def refs(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """By `ref` name, and by "source_name.table_name": SQL that can follow FROM."""
@@ -509,10 +512,11 @@ class PythonCode(_message.Message):
         config_json: _builtins.str = ...,
         env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         named_outputs: _builtins.bool = ...,
+        schema_prefix: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config_json", b"config_json", "env", b"env", "named_outputs", b"named_outputs", "refs", b"refs", "source", b"source", "sources", b"sources"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config_json", b"config_json", "env", b"env", "named_outputs", b"named_outputs", "refs", b"refs", "schema_prefix", b"schema_prefix", "source", b"source", "sources", b"sources"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

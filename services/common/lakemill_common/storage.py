@@ -108,10 +108,14 @@ def check_name(column: str) -> None:
 def check_watermark(name: str, shape: Shape) -> None:
     """`shape` is the query's own, before `storable`."""
     if any(fold(column) == fold(name) and kind.id == "enum" for column, kind in shape):
-        raise UnstorableError(
-            f"the watermark {identifier(name)} is an ENUM, whose order is lost when it is stored as text: "
-            "use a number, such as its enum_code()"
-        )
+        raise unordered_watermark(name)
+
+
+def unordered_watermark(name: str) -> UnstorableError:
+    return UnstorableError(
+        f"the watermark {identifier(name)} is an ENUM or a category, whose order is lost when it is stored as text: "
+        "use a number, such as its enum_code()"
+    )
 
 
 def is_plain(shape: Shape) -> bool:

@@ -46,6 +46,8 @@ class Environment:
                 borrowed = (self._redirect.production.get(_key(name)) for name in step.inputs)
                 step.hash = digest(step.hash, *moved, *(each.logic_hash for each in borrowed if each))
                 pending += _texts(step)
+                if step.HasField("python"):
+                    step.python.schema_prefix = self._redirect.schema_prefix
             for test in step.tests:
                 if moved := self._move([*test.inputs, *([test.scan.table] if test.HasField("scan") else [])]):
                     test.hash = digest(test.hash, *moved)

@@ -13,8 +13,8 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from lakemill.tables import fold, identifier
-from lakemill_common.lake_settings import ALIAS
+from lakemill.tables import fold
+from lakemill_common.storage import unordered_watermark
 from lakemill_runner.faults import refusal
 
 # One of the lake's row groups.
@@ -40,7 +40,7 @@ class Streams:
 
     def connect(self) -> duckdb.DuckDBPyConnection:
         connection = self._writer.cursor()
-        connection.execute(f"USE {ALIAS}; BEGIN")
+        connection.execute("BEGIN")
         self._connections.append(connection)
         return connection
 
@@ -96,10 +96,7 @@ class Streams:
 def refuse_categories(reader: pa.RecordBatchReader, watermark: str) -> None:
     """DuckDB reads them as plain text, so this is the last place where they show."""
     if watermark and any(fold(f.name) == fold(watermark) and pa.types.is_dictionary(f.type) for f in reader.schema):
-        raise refusal(
-            f"the watermark {identifier(watermark)} is an ENUM or a category, whose order is lost when it is stored: "
-            "use a number"
-        )
+        raise unordered_watermark(watermark)
 
 
 def _c_stream(self: duckdb.DuckDBPyRelation, requested_schema: object | None = None) -> Any:

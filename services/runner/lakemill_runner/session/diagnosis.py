@@ -38,19 +38,19 @@ def diagnose(error: BaseException, committing: bool) -> Fault:
     if isinstance(error, LakemillError):
         return Fault(kind=FAULT_KIND_USER, message=error.message, reason=error.reason)
     # The position that DuckDB quotes is in the composed statement, not in the user's file.
-    message = re.sub(r"\n+LINE \d+:.*|\n+Stack Trace:.*", "", without_system_tables(str(error)), flags=re.DOTALL)
+    message = re.sub(r"\n+LINE \d+:.*|\n+Stack Trace:.*", "", _without_system_tables(str(error)), flags=re.DOTALL)
     if not isinstance(error, duckdb.Error | UnstorableError | OSError):
         message = f"{type(error).__name__}: {message}"
     return Fault(kind=_kind(error, message, committing), message=message)
 
 
-def without_system_tables(message: str) -> str:
-    return _SYSTEM_SUGGESTION.sub("", message) if "Table with name" in message else message
-
-
 def breaks_session(error: BaseException, fault: Fault) -> bool:
     """DuckDB refuses all work after an internal error, and connections that failed once are not worth keeping."""
     return isinstance(error, duckdb.FatalException | duckdb.InternalException) or fault.kind == FAULT_KIND_PASSING
+
+
+def _without_system_tables(message: str) -> str:
+    return _SYSTEM_SUGGESTION.sub("", message) if "Table with name" in message else message
 
 
 def _kind(error: BaseException, message: str, committing: bool) -> FaultKind.ValueType:

@@ -13,14 +13,14 @@ from typing import Any
 
 import duckdb
 
-from lakemill.tables import Table
+from lakemill.tables import Table, identifier
 from lakemill.v1.step_pb2 import Step
 from lakemill_common.lake_settings import ALIAS
 from lakemill_runner.faults import FaultError, refusal
-from lakemill_runner.session.diagnosis import without_system_tables
 from lakemill_runner.session.work import Work
 
 _MAX_PRINTED_BYTES = 64 * 2**10
+_ONLY_DECLARED = "A Python model sees only the built tables that it names in ref(), source() or `depends_on`"
 _LIMITS = {"MEMORY_LIMIT": "memory_limit", "THREADS": "threads", "MAX_TEMP_DIRECTORY_SIZE": "max_temp_directory_size"}
 
 
@@ -81,6 +81,7 @@ def results(work: Work, step: Step, incremental: bool) -> Iterator[list[str]]:
 
     writer = work.lake.connection
     _export_limits(writer, step.python.env)
+    _expose_declared_tables(writer, step)
     streams = Streams(writer, work.scratch)
     # The user's connection never commits, and its queries cannot cut off the statement that stores the result.
     session = streams.connect()
@@ -99,6 +100,20 @@ def results(work: Work, step: Step, incremental: bool) -> Iterator[list[str]]:
             else:
                 queries.append(f"FROM {name}")
         yield queries
+
+
+def _expose_declared_tables(writer: duckdb.DuckDBPyConnection, step: Step) -> None:
+    """The model's connections start in DuckDB's memory database, where a plain name finds only what the plan knows.
+
+    In the lake it would find a table that is not built yet, or production's from within an environment.
+    """
+    with writer.cursor() as memory:
+        for table in map(Table.of, (*step.inputs, *(output.target for output in step.outputs))):
+            for name in {table, Table(table.schema.removeprefix(step.python.schema_prefix), table.name)}:
+                memory.execute(f"CREATE SCHEMA IF NOT EXISTS {identifier(name.schema)}")
+                # Its own table is missing before its first build.
+                with contextlib.suppress(duckdb.CatalogException):
+                    memory.execute(f"CREATE OR REPLACE VIEW {name.sql} AS FROM {ALIAS}.{table.sql}")
 
 
 def _load(step: Step) -> types.ModuleType:
@@ -160,4 +175,7 @@ def _as_users_fault(path: str, streams: Any) -> Iterator[None]:
         if isinstance(error, ModuleNotFoundError) and error.name:
             package = error.name.partition(".")[0]
             lines.append(f"Install {package} where the runner runs: uv pip install --python {sys.executable} {package}")
-        raise refusal(without_system_tables("".join(lines)).rstrip()) from error
+        if isinstance(error, duckdb.CatalogException) and "Table with name" in str(error):
+            # DuckDB would suggest the lake's own name, which no plan tracks.
+            lines[-1] = f"{lines[-1].splitlines()[0]}\n{_ONLY_DECLARED}"
+        raise refusal("".join(lines).rstrip()) from error
