@@ -2,13 +2,15 @@
 
 import copy
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import yaml
 
 from lakemill_planner import limits
 from lakemill_planner.problems import NOWHERE, Place, ProjectError, did_you_mean
+
+_LISTING_TEST = "accepted_values"
 
 
 class Block(dict[str, Any]):
@@ -71,13 +73,13 @@ class _DbtLoader(yaml.CSafeLoader):
             seen.add(key.value)
         self.flatten_mapping(node)
         return Block(
-            {key.value: self.construct_value(key.value, value) for key, value in node.value},
+            {key.value: self.construct_object(value, deep=True) for key, value in self.entries_of(node)},
             Place(self.origin.path, self.origin.line + node.start_mark.line),
             {key.value: self.origin.line + key.start_mark.line for key, _ in node.value},
         )
 
-    def construct_value(self, _key: str, node: yaml.Node, /) -> Any:
-        return self.construct_object(node, deep=True)
+    def entries_of(self, node: yaml.MappingNode) -> Iterable[tuple[yaml.Node, yaml.Node]]:
+        return node.value  # type: ignore[no-any-return]
 
 
 class _Loader(_DbtLoader):
@@ -85,8 +87,10 @@ class _Loader(_DbtLoader):
 
     refuses_repeats = True
 
-    def construct_value(self, key: str, node: yaml.Node) -> Any:
-        return super().construct_value(key, _fractions_as_text(node) if key == "accepted_values" else node)
+    def entries_of(self, node: yaml.MappingNode) -> Iterable[tuple[yaml.Node, yaml.Node]]:
+        is_long_form = any(key.value == "test_name" and value.value == _LISTING_TEST for key, value in node.value)
+        for key, value in node.value:
+            yield key, _fractions_as_text(value) if is_long_form or key.value == _LISTING_TEST else value
 
 
 def _fractions_as_text(node: yaml.Node) -> yaml.Node:
