@@ -49,7 +49,7 @@ def test_older_rows_are_told_of_from_a_change_upstream_until_a_full_refresh(mill
     assert "earlier version" in mill.build("--var", "k=100")["inc"]["notes"][-1]
     assert "earlier version" in mill.build()["inc"]["notes"][-1]
     assert notices(mill, "get", mill.name) == 1
-    assert not mill.build("--full-refresh", "--var", "k=5")["inc"]["notes"]
+    assert notices(mill, "build", "--full-refresh", "--var", "k=5") == 0
     assert notices(mill, "get", mill.name) == 0
 
 

@@ -47,7 +47,8 @@ def build(
     elif full:
         raise click.UsageError("--full goes with --env. Did you mean --full-refresh or --force?")
     else:
-        applied = send(app, request, source, settings)
+        # That warning asks for a full refresh.
+        applied = send(app, request, source, settings, hush="older_rows" if run_options.full_refresh else None)
         if applied.created:
             app.out.note(plans.headline(applied))
         app.out.note(*plans.orphans(applied))
