@@ -1,5 +1,7 @@
 """An environment shows the folder as it is now, and leaves nothing behind."""
 
+from tests.support.waiting import wait_until
+
 TABLE = "{{ config(materialized='table') }} "
 INCREMENTAL = "{{ config(materialized='incremental', unique_key='id', watermark='w') }} "
 ROWS = "from (values (1, 1), (2, 2)) t(id, w)"
@@ -24,6 +26,31 @@ def test_a_reverted_edit_leaves_the_environment(mill):
     mill.build("--env", "dev")
     assert tables_in(mill, "dev") == []
     mill.cli("diff", "production", "dev")
+
+
+def test_a_build_fails_if_its_environment_was_not_cleared(mill, tmp_path):
+    def runs_of(kind):
+        return [run for run in mill.json("runs", mill.name)["runs"] if run["kind"] == kind]
+
+    mill.write({"a.sql": f"{TABLE} select 1 as v"})
+    mill.build()
+    held = f"""import os, time
+def model(ctx, session):
+    while not os.path.exists("{tmp_path}/go"):
+        time.sleep(0.02)
+    return ctx.ref("a")"""
+    mill.write({"a.sql": f"{TABLE} select 2 as v", "held.py": held})
+    edited = mill.process("build", "--env", "dev")
+    wait_until(lambda: len(runs_of("build")) == 2)
+    mill.write({"a.sql": f"{TABLE} select 1 as v", "held.py": None})
+    reverted = mill.process("build", "--env", "dev")
+    mill.cli("cancel", wait_until(lambda: runs_of("prune"))[0]["id"])
+    (tmp_path / "go").touch()
+
+    assert "from another edit" in "".join(reverted.communicate())
+    assert (edited.wait(), reverted.returncode) == (0, 1)
+    mill.build("--env", "dev")
+    assert tables_in(mill, "dev") == []
 
 
 def test_ci_starts_from_an_empty_environment(mill):

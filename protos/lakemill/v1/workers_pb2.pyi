@@ -271,7 +271,7 @@ class Assignment(_message.Message):
 
     @_builtins.property
     def drop(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
-        """PRUNE: the tables to drop."""
+        """PRUNE: the tables to drop. BUILD in an environment: those that the prune ahead of it should have dropped."""
 
     @_builtins.property
     def undo(self) -> _containers.RepeatedCompositeFieldContainer[Global___Commit]:

@@ -40,6 +40,9 @@ async def _add_slot(connection: Connection, assignment: Assignment, run: Row, sl
         kept = map(Table.of, assignment.keep)
         wanted = kept if environment else versions.outputs(await versions.manifest(connection, project))
         assignment.drop.extend(await slots.owned(connection, project_id, environment, besides=wanted))
+    if run["kind"] == "build" and environment:
+        wanted = map(Table.of, assignment.snapshot.environment_tables)
+        assignment.drop.extend(await slots.owned(connection, project_id, environment, besides=wanted))
     if run["kind"] == "rollback":
         query = "select commit from commits where run_id = $1 order by snapshot"
         assignment.undo.extend(

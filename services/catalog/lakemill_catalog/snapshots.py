@@ -31,6 +31,8 @@ async def of_run(connection: Connection, run: Row) -> Snapshot:
     whole = await _snapshots.get(run["definition_hash"], load)
     if run["only_models"] is None:
         return whole
-    only = set(run["only_models"])
-    steps = [step for step in whole.steps if step.model in only]
-    return Snapshot(hash=whole.hash, folder=whole.folder, attachments=whole.attachments, steps=steps)
+    only, part = set(run["only_models"]), Snapshot()
+    part.CopyFrom(whole)
+    part.ClearField("steps")
+    part.steps.extend(step for step in whole.steps if step.model in only)
+    return part

@@ -2,10 +2,12 @@
 
 import asyncio
 
+from lakemill.tables import Table
 from lakemill.v1.runs_pb2 import RUN_STATE_FAILED, RUN_STATE_QUEUED, RUN_STATE_SUCCEEDED
 from lakemill.v1.workers_pb2 import Ending
 from lakemill_runner.build.lane import Lane
 from lakemill_runner.build.progress import Progress
+from lakemill_runner.faults import refusal
 from lakemill_runner.job import Job
 from lakemill_runner.sessions import Session
 
@@ -13,6 +15,8 @@ _NAMED_FAILURES = 5
 
 
 async def build(job: Job, session: Session) -> Ending:
+    if left := job.assignment.drop:
+        raise refusal(f"the environment still holds {Table.of(left[0])} from another edit: build it again to clear it")
     progress = Progress(job)
     async with asyncio.TaskGroup() as lanes:
         lanes.create_task(Lane(progress, session).run())
