@@ -22,6 +22,7 @@ WORKLOADS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "wide": partial(graphs.shaped, shapes.wide),
     "deep": partial(graphs.shaped, shapes.deep),
     "diamond": partial(graphs.shaped, shapes.diamond),
+    "many-columns": partial(graphs.shaped, shapes.many_columns),
     "plan": graphs.plan,
     "cold-start": graphs.cold_start,
     "tpch-1": pipelines.small,

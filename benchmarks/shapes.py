@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 
 from benchmarks.datasets import Dataset
 from benchmarks.project import Model, Project
@@ -33,6 +34,15 @@ def diamond(models: int) -> Project:
     """One model fans out, doubling at each layer, and narrows to one again."""
     rising = [2**power for power in range(max(1, (models // 4).bit_length()))]
     return _graph([*rising, max(1, models - 2 * sum(rising)), *reversed(rising)])
+
+
+def many_columns(models: int) -> Project:
+    """Layered, and each model also derives 37 columns, for 40 in all."""
+    kinds = ("amount * {} + id", "category || '-{}'", "date '2020-01-01' + (id + {})::int", "amount / {}")
+    derived = ", ".join(f"{kinds[number % 4].format(number)} as attribute_{number}" for number in range(1, 38))
+    project = layered(models)
+    widened = (replace(model, sql=f"select *, {derived} from ({model.sql}) as narrow") for model in project.models)
+    return replace(project, models=tuple(widened))
 
 
 def _graph(widths: Sequence[int], *, from_files: bool = False) -> Project:

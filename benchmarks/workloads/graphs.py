@@ -26,7 +26,7 @@ def thousand_models(bench: Bench) -> Iterator[Row]:
 
 def shaped(shape: Callable[[int], Project], bench: Bench) -> Iterator[Row]:
     project = shape(bench.scaled(200, least=10))
-    label = f"First build, {len(project.models)} models, {shape.__name__}"
+    label = f"First build, {len(project.models)} models, {shape.__name__.replace('_', ' ')}"
     return bench.compare(project, first_build, {label: Target(5)})
 
 

@@ -493,6 +493,7 @@ class StepOutcome(_message.Message):
     LOADED_TIME_FIELD_NUMBER: _builtins.int
     PRINTED_FIELD_NUMBER: _builtins.int
     ANNOTATED_FIELD_NUMBER: _builtins.int
+    METADATA_BYTES_FIELD_NUMBER: _builtins.int
     wrote: _builtins.bool
     """It changed the rows, the columns or the definition of an output."""
     full: _builtins.bool
@@ -502,6 +503,8 @@ class StepOutcome(_message.Message):
     """What a Python model printed."""
     annotated: _builtins.bool
     """It changed comments or processed load ids, which need a commit although no row changed."""
+    metadata_bytes: _builtins.int
+    """About how much it adds to the metadata that the commit must write."""
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -522,10 +525,11 @@ class StepOutcome(_message.Message):
         loaded_time: _timestamp_pb2.Timestamp | None = ...,
         printed: _builtins.str = ...,
         annotated: _builtins.bool = ...,
+        metadata_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "loaded_time", b"loaded_time", "rows", b"rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "annotated", b"annotated", "full", b"full", "loaded_time", b"loaded_time", "notes", b"notes", "printed", b"printed", "rows", b"rows", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "annotated", b"annotated", "full", b"full", "loaded_time", b"loaded_time", "metadata_bytes", b"metadata_bytes", "notes", b"notes", "printed", b"printed", "rows", b"rows", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rows: _TypeAlias = _typing.Literal["rows"]  # noqa: Y015
     _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015

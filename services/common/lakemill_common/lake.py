@@ -9,6 +9,9 @@ from lakemill.tables import Table, literal
 from lakemill.v1.step_pb2 import Column
 from lakemill_common.lake_settings import ALIAS, LakeSettings
 
+# The name under which DuckLake attaches its Postgres database.
+METADATA = f"__ducklake_metadata_{ALIAS}"
+
 
 class Lake:
     """One connection to the lake. DuckDB crashes when two transactions of one instance run DDL at once."""
@@ -30,7 +33,7 @@ class Lake:
 
     def metadata(self, postgres_sql: str) -> list[tuple[Any, ...]]:
         """Reads DuckLake's own tables. This ignores the snapshot that a transaction has pinned."""
-        query = f"FROM system.main.postgres_query('__ducklake_metadata_{ALIAS}', {literal(postgres_sql)})"
+        query = f"FROM system.main.postgres_query('{METADATA}', {literal(postgres_sql)})"
         return self.connection.execute(query).fetchall()
 
     def shapes(self, tables: Iterable[Table]) -> dict[Table, list[Column]]:

@@ -95,7 +95,7 @@ async def execute(step: Step, decision: Decision, group: Group, max_threads: int
         job.reporter.log("warning", warning, step.model)
     job.reporter.steps([_copy(result)])
     result.ClearField("statements")  # The catalog adds statements up, and must get each once.
-    return Staged(step, result, made, outcome.wrote, outcome.wrote or outcome.annotated)
+    return Staged(step, result, made, outcome.wrote, outcome.wrote or outcome.annotated, outcome.metadata_bytes)
 
 
 def _refuse_late_arrivals(step: Step, group: Group) -> None:

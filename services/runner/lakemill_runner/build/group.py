@@ -10,6 +10,13 @@ from lakemill.v1.workers_pb2 import BuildRecord, Commit
 from lakemill_runner.build.staleness import LakeView
 from lakemill_runner.job import Transaction
 
+# DuckLake quotes a commit's metadata in quadratic time: 100 tables of 40 columns commit in 1 s, and 400 in 14 s.
+_QUOTING_SECONDS_PER_SQUARED_BYTE = 0.6e-12
+# What one more commit costs. Part of it is for each step, since a table is slower to read once it is committed.
+_COMMIT_SECONDS, _COMMIT_SECONDS_PER_STEP = 0.5, 0.003
+# A step's build record, and the lake's rows for its table and its file.
+_STEP_BYTES = 400
+
 
 @dataclass
 class Staged:
@@ -21,6 +28,7 @@ class Staged:
     records: list[BuildRecord] = field(default_factory=list)
     wrote: bool = False
     needs_commit: bool = False
+    metadata_bytes: int = 0
 
 
 @dataclass
@@ -28,13 +36,22 @@ class Group:
     transaction: Transaction
     lake: LakeView
     staged: dict[str, Staged] = field(default_factory=dict)
+    # Of the staged steps that need the commit.
+    _changes: int = 0
+    _metadata_bytes: int = 0
 
     @property
-    def seconds(self) -> float:
-        return time.monotonic() - self.transaction.began
+    def is_full(self) -> bool:
+        if time.monotonic() - self.transaction.began > self.transaction.job.settings.group_seconds:
+            return True
+        quoting = _QUOTING_SECONDS_PER_SQUARED_BYTE * self._metadata_bytes**2
+        return quoting > _COMMIT_SECONDS + _COMMIT_SECONDS_PER_STEP * self._changes
 
     def add(self, staged: Staged) -> None:
         self.staged[staged.step.model] = staged
+        if staged.needs_commit:
+            self._changes += 1
+            self._metadata_bytes += _STEP_BYTES + staged.metadata_bytes
         if staged.wrote:
             self.lake.note_write(staged.step, staged.result.rows)
 

@@ -73,7 +73,7 @@ class Lane:
             return False
         last = next(reversed(group.staged.values())).result
         return (
-            group.seconds > self._job.settings.group_seconds
+            group.is_full
             or (bool(self._replaying) and step.model not in self._replaying)
             or (self._is_shared and last.seconds > SLOW_SECONDS)
             or self._expected_seconds(step, group) > (SLOW_SECONDS if self._is_shared else _LONG_SECONDS)

@@ -1,6 +1,7 @@
 """All that the runner knows of DuckLake's functions and metadata tables."""
 
 import base64
+import contextlib
 import json
 import re
 import time
@@ -15,7 +16,7 @@ import duckdb
 from lakemill.tables import RESERVED_PREFIX, Table, identifier, literal
 from lakemill.v1.session_pb2 import LakeObject, LakeState
 from lakemill.v1.workers_pb2 import Commit
-from lakemill_common.lake import Lake
+from lakemill_common.lake import METADATA, Lake
 from lakemill_common.lake_settings import ALIAS, LakeSettings
 from lakemill_runner.faults import refusal
 
@@ -25,6 +26,13 @@ _CHANGE = re.compile(r"([a-z_]+):(\d+)")
 # These leave rows as they are. A kind that is not listed counts as a change, so a new one cannot cause a wrong skip.
 # Comments are "altered" too, so changed columns are found in `ducklake_column` instead.
 _HARMLESS = {"merge_adjacent", "rewrite_delete", "compacted_table", "inline_flush", "altered_table", "altered_view"}
+_INDEXES = {
+    "ducklake_data_file": "table_id",
+    "ducklake_delete_file": "table_id",
+    "ducklake_file_column_stats": "table_id, column_id",
+    "ducklake_table_stats": "table_id",
+    "ducklake_table_column_stats": "table_id",
+}
 
 
 class WritableLake(Lake):
@@ -40,6 +48,7 @@ class WritableLake(Lake):
         lake = cls(connection)
         if not lake.metadata("select 1 from ducklake_metadata where key = 'parquet_version'"):
             connection.execute(f"CALL {ALIAS}.set_option('parquet_version', 2)")  # A quarter faster on TPC-H.
+        lake._add_indexes()
         if "://" not in settings.data and not Path(settings.data).is_dir():
             if lake.metadata("select 1 from ducklake_data_file limit 1"):
                 raise refusal(f"the lake's files are in {settings.data}, which this runner does not have: mount it")
@@ -173,6 +182,17 @@ class WritableLake(Lake):
             row[0] for row in self.metadata(f"select snapshot_id from ducklake_snapshot where snapshot_id < {before}")
         ]
         return [f"CALL ducklake_expire_snapshots('{ALIAS}', versions => {old})"] if old else []
+
+    def _add_indexes(self) -> None:
+        """Without them, each read of a table takes time in proportion to the whole lake."""
+        # Even with IF NOT EXISTS, Postgres would wait for the writers of the table.
+        present = {name for (name,) in self.metadata("select indexname::text from pg_indexes")}
+        for table, columns in _INDEXES.items():
+            if (name := f"{table}_lakemill") not in present:
+                create = literal(f"create index {name} on {table} ({columns})")
+                # Another session may be ahead of us, or another role may own the lake. It works without them.
+                with contextlib.suppress(duckdb.Error):
+                    self.connection.execute(f"CALL system.main.postgres_execute('{METADATA}', {create})")
 
     def _changes(self, after: int, snapshot: int) -> tuple[dict[int, set[int]], int]:
         span = f"between {after + 1} and {snapshot}"

@@ -59,7 +59,8 @@ class StepRun:
         # Binding the query first would add 7% to a small model, so the plan is trusted, and the table checked.
         if self._step.is_plain and not self._drop_collations:
             rows = work.create_table(target, sql, existing)
-            if is_plain(work.shape(f"FROM {target.sql}")):
+            if is_plain(shape := work.shape(f"FROM {target.sql}")):
+                work.note_columns(shape)
                 return rows
             existing = None
         return work.create_table(target, self._store(sql).sql, existing)
@@ -100,6 +101,7 @@ class StepRun:
         check_watermark(self._step.incremental.watermark, shape)
         stored = storable(sql, shape, drop_collations=self._drop_collations)
         self._work.note(*stored.notes)
+        self._work.note_columns(stored.shape)
         if self._drop_collations:
             self._work.note("text is stored without its collation, since the lake has none")
         return stored

@@ -15,6 +15,9 @@ from lakemill_runner.session.ducklake import WritableLake
 
 Answer = TypeVar("Answer")
 
+# A column's definition and statistics, as DuckLake writes them at a commit.
+_COLUMN_BYTES = 300
+
 
 class Work:
     def __init__(self, lake: WritableLake, scratch: Path, outcome: StepOutcome, schemas: set[str]) -> None:
@@ -59,6 +62,10 @@ class Work:
     def note(self, *notes: str) -> None:
         self.outcome.notes.extend(note for note in notes if note not in self.outcome.notes)
 
+    def note_columns(self, written: Shape) -> None:
+        """To DuckLake each field of a STRUCT is a column."""
+        self.outcome.metadata_bytes += _COLUMN_BYTES * sum(1 + str(kind).count(",") for _, kind in written)
+
     def create_table(self, target: Table, sql: str, existing: LakeObject | None = None) -> int:
         self._make_room(target, existing if existing and existing.is_view else None)
         return self.write(f"CREATE OR REPLACE TABLE {target.sql} AS\n{sql}")
@@ -74,7 +81,7 @@ class Work:
 
     def create_view(self, target: Table, definition: str, existing: LakeObject | None) -> None:
         self._make_room(target, existing if existing and not existing.is_view else None)
-        self.run(f"CREATE OR REPLACE VIEW {target.sql} {definition}")
+        self._define(f"CREATE OR REPLACE VIEW {target.sql} {definition}")
 
     def drop(self, existing: LakeObject) -> None:
         self.run(f"DROP {'VIEW' if existing.is_view else 'TABLE'} {Table(existing.schema, existing.name).sql}")
@@ -82,15 +89,22 @@ class Work:
     def comment(self, target: Table, is_view: bool, text: str | None, columns: Mapping[str, str]) -> None:
         """An empty text removes a comment; None leaves it. DuckLake has no comments on a view's columns."""
         self.outcome.annotated = True
-        if text is not None:
-            self.run(f"COMMENT ON {'VIEW' if is_view else 'TABLE'} {target.sql} IS {literal(text) if text else 'NULL'}")
-        for name, about in ({} if is_view else columns).items():
-            self.run(f"COMMENT ON COLUMN {target.sql}.{identifier(name)} IS {literal(about) if about else 'NULL'}")
+        texts = {f"{'VIEW' if is_view else 'TABLE'} {target.sql}": text}
+        if not is_view:
+            texts |= {f"COLUMN {target.sql}.{identifier(name)}": about for name, about in columns.items()}
+        for subject, about in texts.items():
+            if about is not None:
+                self._define(f"COMMENT ON {subject} IS {literal(about) if about else 'NULL'}")
 
     def ensure_schema(self, schema: str) -> None:
         if schema not in self._schemas:
             self.run(f"CREATE SCHEMA IF NOT EXISTS {identifier(schema)}")
             self._schemas.add(schema)
+
+    def _define(self, sql: str) -> None:
+        """For statements whose text the lake keeps."""
+        self.run(sql)
+        self.outcome.metadata_bytes += len(sql)
 
     def _make_room(self, target: Table, other_kind: LakeObject | None) -> None:
         self.ensure_schema(target.schema)
