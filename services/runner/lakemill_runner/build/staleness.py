@@ -55,7 +55,7 @@ class LakeView:
         if step.materialization == MATERIALIZATION_VIEW:
             is_small = self.reads_little(step)
         else:
-            is_small = rows < _SMALL_ROWS and step.materialization != MATERIALIZATION_INCREMENTAL
+            is_small = rows < _SMALL_ROWS and not self._keeps_much(step)
         for table in (Table.of(output.target) for output in step.outputs):
             self._trails[table] = Trail("", ((_UNCOMMITTED, table),), self._own_trail(table).bytes, is_small)
 
@@ -70,8 +70,8 @@ class LakeView:
         return record.logic_hash if (record := self.records.get(table)) else ""
 
     def reads_little(self, step: Step) -> bool:
-        """An incremental model also reads itself, a volatile one may read files, and one with no inputs makes rows."""
-        if step.materialization == MATERIALIZATION_INCREMENTAL or step.volatility or not step.inputs:
+        """A volatile model may read files, and one with no inputs makes rows."""
+        if step.volatility or not step.inputs or self._keeps_much(step):
             return False
         # A join can make much out of little, which only the last build shows.
         if any(record and record.seconds > _SMALL_SECONDS for record in self.records_of(step)):
@@ -106,6 +106,11 @@ class LakeView:
                 if snapshot > record.read_snapshot and snapshot != record.commit_snapshot:
                     return f"{changed} changed"
         return ""
+
+    def _keeps_much(self, step: Step) -> bool:
+        """An incremental model reads the rows that it has, and adds to them."""
+        stored = (self._own_trail(Table.of(output.target)).bytes for output in step.outputs)
+        return step.materialization == MATERIALIZATION_INCREMENTAL and sum(stored) >= _SMALL_BYTES
 
     def _own_trail(self, table: Table) -> Trail:
         if not (found := self.objects.get(table)):
