@@ -21,6 +21,7 @@ from lakemill_runner.session.work import Work
 
 _MAX_PRINTED_BYTES = 64 * 2**10
 _ONLY_DECLARED = "A Python model sees only the built tables that it names in ref(), source() or `depends_on`"
+_open_table = duckdb.DuckDBPyConnection.table
 _LIMITS = {"MEMORY_LIMIT": "memory_limit", "THREADS": "threads", "MAX_TEMP_DIRECTORY_SIZE": "max_temp_directory_size"}
 
 
@@ -107,6 +108,7 @@ def _expose_declared_tables(writer: duckdb.DuckDBPyConnection, step: Step) -> No
 
     In the lake it would find a table that is not built yet, or production's from within an environment.
     """
+    duckdb.DuckDBPyConnection.table = _table_or_view  # type: ignore[method-assign]
     with writer.cursor() as memory:
         for table in map(Table.of, (*step.inputs, *(output.target for output in step.outputs))):
             for name in {table, Table(table.schema.removeprefix(step.python.schema_prefix), table.name)}:
@@ -114,6 +116,11 @@ def _expose_declared_tables(writer: duckdb.DuckDBPyConnection, step: Step) -> No
                 # Its own table is missing before its first build.
                 with contextlib.suppress(duckdb.CatalogException):
                     memory.execute(f"CREATE OR REPLACE VIEW {name.sql} AS FROM {ALIAS}.{table.sql}")
+
+
+def _table_or_view(self: duckdb.DuckDBPyConnection, table_name: str) -> duckdb.DuckDBPyRelation:
+    """DuckDB's own method finds a view only by a bare name."""
+    return self.sql(f"FROM {table_name}") if "." in table_name else _open_table(self, table_name)
 
 
 def _load(step: Step) -> types.ModuleType:
