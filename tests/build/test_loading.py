@@ -38,8 +38,10 @@ def test_a_file_as_saved_equals_the_clean_one(mill, content):
     [
         ("day\n01/02/2024\n03/04/2024\n", "--date-format '%d/%m/%Y'"),
         ("id;n\n1;1,234\n", "--decimal-separator"),
+        ("n;price\n1.234;3,50\n750;1,10\n", "'1.234' can be read in two ways"),
+        ("name\nSmith, J\nDoe, K\nLee, M\n", "may be a title"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "line 3 has 3 fields"),
-        ('a,b\n1,"open\n2,x\n', "never closes"),
+        ('a,b\n1,"open\n2,x\n', "line 2 and never closes"),
         ("a,A\n1,2\n", "two columns"),
         ("a,b\n1,2,3\n4,5,6\n", "header"),
         ("name\nCafé\n".encode("latin-1"), "not UTF-8"),
@@ -54,6 +56,14 @@ def test_a_file_that_is_ambiguous_or_broken_is_refused(mill, content, cause):
 def test_options_settle_what_is_ambiguous(mill):
     load(mill, "name,day\nCafé,01/02/2024\n".encode("latin-1"), "--date-format", "%d/%m/%Y", "--encoding", "latin-1")
     assert rows(mill) == [("Café", "2024-02-01")]
+
+
+@pytest.mark.parametrize(("separator", "number"), [(".", 1.234), (",", 1234)])
+def test_a_seed_says_which_mark_is_its_decimal_separator(mill, separator, number):
+    config = f"seeds:\n- name: t\n  config: {{decimal_separator: '{separator}'}}"
+    mill.write({"seeds/t.csv": "id;n\n1;1.234\n", "seeds/t.yml": config})
+    mill.build()
+    assert rows(mill) == [(1, number)]
 
 
 def test_a_declared_decimal_gets_the_digits_as_written(mill):

@@ -383,6 +383,7 @@ class Seed(_message.Message):
     ISO_DATES_ONLY_FIELD_NUMBER: _builtins.int
     NULL_VALUES_FIELD_NUMBER: _builtins.int
     NARROW_TYPES_FIELD_NUMBER: _builtins.int
+    DECIMAL_SEPARATOR_FIELD_NUMBER: _builtins.int
     csv: _builtins.bytes
     delimiter: _builtins.str
     """Empty to detect."""
@@ -392,6 +393,8 @@ class Seed(_message.Message):
     """Dates in any other spelling stay text."""
     narrow_types: _builtins.bool
     """Whole numbers are INTEGER where they fit, as is a column with no values, and times of day stay text."""
+    decimal_separator: _builtins.str
+    """"." or ",". Empty to detect, refusing what is ambiguous."""
     @_builtins.property
     def column_types(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -408,10 +411,11 @@ class Seed(_message.Message):
         iso_dates_only: _builtins.bool = ...,
         null_values: _abc.Iterable[_builtins.str] | None = ...,
         narrow_types: _builtins.bool = ...,
+        decimal_separator: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column_types", b"column_types", "csv", b"csv", "date_format", b"date_format", "delimiter", b"delimiter", "iso_dates_only", b"iso_dates_only", "narrow_types", b"narrow_types", "null_values", b"null_values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column_types", b"column_types", "csv", b"csv", "date_format", b"date_format", "decimal_separator", b"decimal_separator", "delimiter", b"delimiter", "iso_dates_only", b"iso_dates_only", "narrow_types", b"narrow_types", "null_values", b"null_values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -66,6 +66,7 @@ def select_seed(seed: Seed, folder: Path) -> Reading:
         seed.column_types,
         seed.delimiter,
         seed.date_format,
+        seed.decimal_separator,
         iso_dates_only=seed.iso_dates_only,
         null_values=seed.null_values,
         narrow_types=seed.narrow_types,

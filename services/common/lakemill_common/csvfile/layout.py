@@ -71,11 +71,10 @@ class Layout:
         # A quote that never closes would swallow the rest of the file into one value.
         with _opened(path, self.encoding) as source:
             lines = itertools.chain(source, ["\n", "end"])
-            [last] = collections.deque(
-                csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self.space_after_delimiter), 1
-            )
+            reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self.space_after_delimiter)
+            *before, (_, last) = collections.deque(((reader.line_num, row) for row in reader), 2)
         if last != ["end"]:
-            raise _bad(f"a quote opens before {last[-1][:30]!r} and never closes")
+            raise _bad(f"a quote opens in the row at line {before[0][0] + 1 if before else 1} and never closes")
 
 
 def find(path: Path, options: CsvOptions) -> Layout:
@@ -96,6 +95,11 @@ def find(path: Path, options: CsvOptions) -> Layout:
     looks_like_a_row = any(_VALUE_LIKE.fullmatch(name) for name in names)
     if skipped and looks_like_a_row:
         raise _bad(f"cannot find the header: {skipped[-1][:60]!r} names too few of the {width} columns")
+    if start and _may_be_one_column(rows[start - 1], rows[start:]):
+        raise _bad(
+            f"{rows[start - 1][0][:60]!r} may be a title, or the header of one column: remove the title, "
+            f"or put quotes around the values that hold {delimiter!r}"
+        )
     warnings = [f"skipped a line above the header: {line[:60]!r}" for line in skipped if not line.startswith("sep=")]
     if looks_like_a_row:
         warnings.append(f"the first line is taken as the header, though it holds numbers: {', '.join(names)[:60]!r}")
@@ -146,6 +150,12 @@ def _could_be_header(row: list[str], width: int) -> bool:
         return False
     # A spreadsheet pads a title to the table's width. A data frame's index has no name, and comes first.
     return filled > width / 2 or width <= 2
+
+
+def _may_be_one_column(above: list[str], rows: list[list[str]]) -> bool:
+    """A spreadsheet pads its title, and a number below a word shows that the word is a header."""
+    is_lone = len(above) == 1 and bool(above[0].strip()) and not above[0].startswith("sep=")
+    return is_lone and not any(_VALUE_LIKE.fullmatch(cell.strip()) for row in rows for cell in row)
 
 
 def _distinct(names: list[str]) -> list[str]:

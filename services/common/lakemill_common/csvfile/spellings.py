@@ -66,7 +66,11 @@ def _day(day_format: str, pattern: str, with_clock: bool) -> Spelling:
 
 def _spellings(options: CsvOptions, delimiter: str) -> list[Spelling]:
     """The narrowest first."""
-    point = _number(rf"({_WHOLE}(\.\d*)?|-?\.\d+)|-?\d(\.\d+[eE][-+]?|[eE][-+])\d\d?|NaN|-?(?i:inf|infinity)", "@")
+    point = _number(
+        rf"({_WHOLE}(\.\d*)?|-?\.\d+)|-?\d(\.\d+[eE][-+]?|[eE][-+])\d\d?|NaN|-?(?i:inf|infinity)",
+        "@",
+        "--decimal-separator '.'",
+    )
     grouped = _number(rf"({_WHOLE}|{_GROUPED.format(',')})(\.\d+)?", "replace(@, ',', '')", "--decimal-separator '.'")
     comma = _number(
         rf"({_WHOLE}|{_GROUPED.format(_POINT_OR_SPACE)})(,\d+)?",
@@ -149,7 +153,7 @@ class TextColumn:
             raise LakemillError(
                 Reason.BAD_FILE,
                 f"column {identifier(self.name)} is ambiguous: {value!r} can be read in two ways. Load it with "
-                f"{one.rival_name} or {other.rival_name}; for a seed, set `date_format` or `column_types`",
+                f"{one.rival_name} or {other.rival_name}; for a seed, set `date_format` or `decimal_separator`",
             )
 
     def _why_text(self, misfit: str | None) -> list[str]:
@@ -160,7 +164,10 @@ class TextColumn:
         if has_codes or (share or 0) <= 0.5:
             return []
         value = misfit or self._first("true")
-        return [f"column {identifier(self.name)} stays text, because {value!r} is not a plain number or date"]
+        return [
+            f"column {identifier(self.name)} stays text, because {value!r} is not a plain number or date. "
+            "A date format or a decimal separator can say how to read it"
+        ]
 
     def _first(self, condition: str) -> str | None:
         found = self.connection.execute(self._first_sql(condition)).fetchall()

@@ -17,6 +17,7 @@ TEMPLATES = ("delta_keys_sql", "loads_sql")
 
 _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("name", "schema_name", "schema", "table_name", "database"), values.name),
+    "decimal_separator": values.one_of(".", ","),
     **dict.fromkeys(("compute_profile", "delimiter", "date_format", "description", "owner", *TEMPLATES), values.text),
     **dict.fromkeys(("watermark", "load_key"), values.column),
     **dict.fromkeys(("unique_key", "partition_key", "merge_update_columns", "merge_exclude_columns"), values.columns),
