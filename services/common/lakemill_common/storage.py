@@ -1,6 +1,6 @@
 """The values that the lake does not store as they are: each is converted exactly, or refused."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -76,7 +76,7 @@ def stored_type(kind: DuckDBPyType) -> DuckDBPyType:
 
 def storable(sql: str, shape: Shape, *, drop_collations: bool = False) -> Stored:
     """Wraps a query in the casts and checks that its columns need, if any."""
-    _refuse_repeated_names(shape)
+    refuse_repeated_names(name for name, _ in shape)
     stored, replaced, notes = [], [], []
     for name, kind in shape:
         try:
@@ -143,9 +143,9 @@ def exact_cast(value: str, kind: object, target: object, column: str) -> str:
     return f"CASE WHEN {value} IS NULL OR {survives} THEN {cast_} ELSE error({complaint}) END"
 
 
-def _refuse_repeated_names(shape: Shape) -> None:
+def refuse_repeated_names(names: Iterable[str]) -> None:
     seen = set()
-    for name, _ in shape:
+    for name in names:
         if fold(name) in seen:
             raise UnstorableError(f"two columns are named {identifier(name)}: rename or drop one")
         seen.add(fold(name))

@@ -3,7 +3,7 @@
 import csv
 import json
 
-from lakemill.tables import fold, identifier
+from lakemill.tables import Table, fold, identifier
 from lakemill.v1.step_pb2 import Column, Materialization, Output, PythonCode, Seed, Step
 from lakemill_planner import limits
 from lakemill_planner.config.fields import TEMPLATES
@@ -122,6 +122,7 @@ class _Building:
                     prefix + (arguments[-1] if function == "ref" else ".".join(arguments)),
                     self._render(template, place),
                 )
+        self._check_variables(facts)
         config = {key: value for key, value in settings.given.items() if key not in _ONLY_DESCRIBING}
         code = PythonCode(
             source=self._declared.text,
@@ -135,6 +136,20 @@ class _Building:
             facts.hash, code.config_json, json.dumps(settings.get("env"), sort_keys=True), *settings.outputs
         )
         return facts.asks_if_incremental
+
+    def _check_variables(self, facts: PythonFacts) -> None:
+        """In SQL a table in `main` hides a variable of its name. dbt does the same, so there it is only a warning."""
+        node = self._node
+        seen = [
+            *(target.table for target in node.refs.values()),
+            *(Table(source.schema, source.identifier) for source in node.sources.values()),
+            *(node.tables if self._is_incremental else ()),
+        ]
+        say = node.report.warn if self._renderer.project.dbt else node.report.error
+        for table in seen:
+            if fold(table.schema) == "main" and (place := facts.queries_variable(table.name)):
+                message = f"in SQL, `{table.name}` means the table {table}, and not this variable"
+                say("hidden_variable", message, place, "rename the variable")
 
     def _seed(self) -> None:
         node, settings, content = self._node, self._settings, self._declared.file.content
@@ -155,6 +170,7 @@ class _Building:
             column_types={name: self._type(kind, settings.place_of("column_types")) for name, kind in types.items()},
             delimiter=settings.get("delimiter", ""),
             date_format=settings.get("date_format", ""),
+            decimal_separator=settings.get("decimal_separator", ""),
         )
         if self._renderer.project.dbt:
             seed.iso_dates_only, seed.narrow_types = not seed.date_format, True

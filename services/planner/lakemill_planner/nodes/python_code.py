@@ -5,6 +5,7 @@ import re
 import warnings
 from dataclasses import dataclass, field
 
+from lakemill.tables import fold
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.memo import digest
 from lakemill_planner.problems import Place, ProjectError, Report
@@ -21,7 +22,14 @@ class PythonFacts:
     sources: dict[tuple[str, ...], Place] = field(default_factory=dict)
     config: list[Block] = field(default_factory=list)
     strings: set[str] = field(default_factory=set)
+    # Where each is first given anything but the whole of a `ref` or `source` of its own name.
+    variables: dict[str, Place] = field(default_factory=dict)
     asks_if_incremental: bool = False
+
+    def queries_variable(self, name: str) -> Place | None:
+        """Where the variable is set, if some text seems to be SQL that reads it."""
+        reading = re.compile(rf"\b(?:from|join)\s+{re.escape(name)}\b(?!\.)", re.IGNORECASE)
+        return self.variables.get(fold(name)) if any(map(reading.search, self.strings)) else None
 
 
 def is_model(content: bytes) -> bool:
@@ -45,8 +53,14 @@ def read_python(text: str, path: str, report: Report) -> PythonFacts:
         place = Place(path, model.lineno if model else 1)
         raise ProjectError("bad_python_model", "a Python model needs `def model(ctx, session)`", place=place)
     contexts = {parameters[0].arg, "ctx", "dbt"}
+    namesakes = set()
     for node in sorted(ast.walk(tree), key=lambda node: getattr(node, "lineno", 0)):
         match node:
+            case ast.Assign([ast.Name(name) as target], ast.Call(ast.Attribute(attr="ref" | "source"), [*_, last])):
+                if isinstance(last, ast.Constant) and last.value == name:
+                    namesakes.add(target)
+            case ast.Name(name, ast.Store()) | ast.arg(name) if node not in namesakes:
+                facts.variables.setdefault(fold(name), Place(path, node.lineno))
             case ast.Constant(str() as string):
                 facts.strings.add(string)
             case ast.Attribute(attr="is_incremental"):

@@ -13,9 +13,8 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from lakemill.tables import fold
-from lakemill_common.storage import unordered_watermark
 from lakemill_runner.faults import refusal
+from lakemill_runner.session import arrow_checks
 
 # One of the lake's row groups.
 _BATCH_ROWS = 122_880
@@ -49,19 +48,27 @@ class Streams:
         self._queries[id(relation)] = (relation, sql)
         return relation
 
-    def reader(self, result: Any, last: bool) -> pa.RecordBatchReader:
+    def reader(self, result: Any, last: bool, watermark: str) -> pa.RecordBatchReader:
         """Whatever a model may return. After the `last` output nothing else uses the model's connection."""
+        given = self._as_reader(result, last)
+        exact = arrow_checks.exact(given, watermark)
+        # Python may raise as the batches are read.
+        if exact is result or exact is not given:
+            return pa.RecordBatchReader.from_batches(exact.schema, self._watched(exact))
+        return exact
+
+    def _as_reader(self, result: Any, last: bool) -> pa.RecordBatchReader:
         if isinstance(result, duckdb.DuckDBPyRelation):
             if last:
                 return _open_stream[duckdb.DuckDBPyRelation](result, _BATCH_ROWS)
             return result.to_arrow_reader()
         match type(result).__module__.partition(".")[0], type(result).__name__:
             case "pandas", "DataFrame":
-                return self.reader(self.connect().from_df(result), last=True)
+                result = arrow_checks.from_pandas(result)
             case "polars", "LazyFrame":
                 result = result.collect()
         if isinstance(result, pa.RecordBatchReader):
-            return pa.RecordBatchReader.from_batches(result.schema, self._watched(result))
+            return result
         if hasattr(result, "__arrow_c_stream__"):
             return pa.RecordBatchReader.from_stream(result)
         raise refusal(
@@ -91,12 +98,6 @@ class Streams:
                 for batch in batches:
                     spool.write_batch(batch)
             return pa.ipc.open_stream(pa.OSFile(file.name))
-
-
-def refuse_categories(reader: pa.RecordBatchReader, watermark: str) -> None:
-    """DuckDB reads them as plain text, so this is the last place where they show."""
-    if watermark and any(fold(f.name) == fold(watermark) and pa.types.is_dictionary(f.type) for f in reader.schema):
-        raise unordered_watermark(watermark)
 
 
 def _c_stream(self: duckdb.DuckDBPyRelation, requested_schema: object | None = None) -> Any:

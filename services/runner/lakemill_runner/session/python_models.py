@@ -14,13 +14,16 @@ from typing import Any
 import duckdb
 
 from lakemill.tables import Table, identifier
-from lakemill.v1.step_pb2 import Step
+from lakemill.v1.step_pb2 import MATERIALIZATION_INCREMENTAL, Step
 from lakemill_common.lake_settings import ALIAS
 from lakemill_runner.faults import FaultError, refusal
 from lakemill_runner.session.work import Work
 
 _MAX_PRINTED_BYTES = 64 * 2**10
-_ONLY_DECLARED = "A Python model sees only the built tables that it names in ref(), source() or `depends_on`"
+_ONLY_DECLARED = (
+    "In SQL a Python model sees its variables and, as schema.table, the built tables that it names in ref(), source() "
+    "or `depends_on`. An ephemeral model has no table: put its ref() in a variable"
+)
 _open_table = duckdb.DuckDBPyConnection.table
 _LIMITS = {"MEMORY_LIMIT": "memory_limit", "THREADS": "threads", "MAX_TEMP_DIRECTORY_SIZE": "max_temp_directory_size"}
 
@@ -78,7 +81,7 @@ class Context:
 def results(work: Work, step: Step, incremental: bool) -> Iterator[list[str]]:
     """A query for each output, valid inside the block. In an increment it is empty when the output is."""
     # Only these sessions pay for importing Arrow.
-    from lakemill_runner.session.arrow_streams import Streams, refuse_categories
+    from lakemill_runner.session.arrow_streams import Streams
 
     writer = work.lake.connection
     _export_limits(writer, step.python.env)
@@ -91,9 +94,7 @@ def results(work: Work, step: Step, incremental: bool) -> Iterator[list[str]]:
         queries = []
         for index, output in enumerate(_by_output(step, returned)):
             name = f"lakemill_python_{index}"
-            reader = streams.reader(output, last=index == len(step.outputs) - 1)
-            refuse_categories(reader, step.incremental.watermark)
-            writer.register(name, reader)
+            writer.register(name, streams.reader(output, index == len(step.outputs) - 1, step.incremental.watermark))
             # A stream can be read only once, and some strategies read their model twice.
             if incremental or step.incremental.load_key:
                 rows = work.stage(f"{name}_staged", f"FROM {name}")
@@ -109,8 +110,9 @@ def _expose_declared_tables(writer: duckdb.DuckDBPyConnection, step: Step) -> No
     In the lake it would find a table that is not built yet, or production's from within an environment.
     """
     duckdb.DuckDBPyConnection.table = _table_or_view  # type: ignore[method-assign]
+    own = step.outputs if step.materialization == MATERIALIZATION_INCREMENTAL else ()
     with writer.cursor() as memory:
-        for table in map(Table.of, (*step.inputs, *(output.target for output in step.outputs))):
+        for table in map(Table.of, (*step.inputs, *(output.target for output in own))):
             for name in {table, Table(table.schema.removeprefix(step.python.schema_prefix), table.name)}:
                 memory.execute(f"CREATE SCHEMA IF NOT EXISTS {identifier(name.schema)}")
                 # Its own table is missing before its first build.
@@ -176,13 +178,18 @@ def _as_users_fault(path: str, streams: Any) -> Iterator[None]:
         error = streams.error or raised
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
         if not frames:
-            raise
-        lines = ["Traceback (most recent call last):\n", *traceback.format_list(frames)]
-        lines += traceback.format_exception_only(error)
-        if isinstance(error, ModuleNotFoundError) and error.name:
-            package = error.name.partition(".")[0]
-            lines.append(f"Install {package} where the runner runs: uv pip install --python {sys.executable} {package}")
-        if isinstance(error, duckdb.CatalogException) and "Table with name" in str(error):
-            # DuckDB would suggest the lake's own name, which no plan tracks.
-            lines[-1] = f"{lines[-1].splitlines()[0]}\n{_ONLY_DECLARED}"
-        raise refusal("".join(lines).rstrip()) from error
+            raise error from None
+        # The cause comes first, since lists of steps show one line.
+        where = ["Traceback (most recent call last):\n", *traceback.format_list(frames)]
+        raise refusal("".join([*_explained(error), *where]).rstrip()) from error
+
+
+def _explained(error: BaseException) -> list[str]:
+    lines = traceback.format_exception_only(error)
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        package = error.name.partition(".")[0]
+        lines.append(f"Install {package} where the runner runs: uv pip install --python {sys.executable} {package}\n")
+    if isinstance(error, duckdb.CatalogException) and "Table with name" in str(error):
+        # DuckDB would suggest the lake's own name, which no plan tracks.
+        return [f"{lines[0].splitlines()[0]}\n{_ONLY_DECLARED}\n"]
+    return lines
