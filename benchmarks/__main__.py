@@ -12,13 +12,15 @@ import click
 
 from benchmarks import WORK, report, shapes
 from benchmarks.bench import TOOLS, Bench
-from benchmarks.report import Row
+from benchmarks.report import Row, Target
 from benchmarks.workloads import fleet, graphs, large_data, lifetime, pipelines, reads
 
 WORKLOADS: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    "models-10": graphs.ten_models,
-    "models-200": graphs.two_hundred_models,
-    "models-1000": graphs.thousand_models,
+    "models-10": partial(graphs.layered, 10, Target()),
+    "models-200": partial(graphs.layered, 200, Target(5)),
+    "models-1000": partial(graphs.layered, 1000, Target(5, over_floor=1.25)),
+    "everyday-200": partial(graphs.everyday, 200, unchanged=Target(15), ci=Target()),
+    "everyday-1000": partial(graphs.everyday, 1000, unchanged=Target(25), ci=Target(3)),
     "wide": partial(graphs.shaped, shapes.wide),
     "deep": partial(graphs.shaped, shapes.deep),
     "diamond": partial(graphs.shaped, shapes.diamond),

@@ -12,16 +12,9 @@ from benchmarks.tools.peers import Dbt
 from benchmarks.tools.tool import Tool
 
 
-def ten_models(bench: Bench) -> Iterator[Row]:
-    return bench.compare(shapes.layered(10), first_build, {"First build, 10 models": Target()})
-
-
-def two_hundred_models(bench: Bench) -> Iterator[Row]:
-    return _everyday(bench, 200, first=Target(5), unchanged=Target(15), ci=Target())
-
-
-def thousand_models(bench: Bench) -> Iterator[Row]:
-    return _everyday(bench, 1000, first=Target(5, over_floor=1.25), unchanged=Target(25), ci=Target(3))
+def layered(models: int, target: Target, bench: Bench) -> Iterator[Row]:
+    project = shapes.layered(bench.scaled(models, least=10))
+    return bench.compare(project, first_build, {f"First build, {len(project.models):,} models": target})
 
 
 def shaped(shape: Callable[[int], Project], bench: Bench) -> Iterator[Row]:
@@ -58,11 +51,11 @@ def first_build(tool: Tool) -> Iterator[Sample]:
     yield tool.build()
 
 
-def _everyday(bench: Bench, models: int, *, first: Target, unchanged: Target, ci: Target) -> Iterator[Row]:
+def everyday(models: int, bench: Bench, *, unchanged: Target, ci: Target) -> Iterator[Row]:
     project = shapes.layered(bench.scaled(models, least=10))
 
     def script(tool: Tool) -> Iterator[Sample]:
-        yield tool.build()
+        tool.build()
         yield (again := tool.build())
         # Only dbt has a second command for it, which is blind to new source rows.
         yield tool.build_edits() if isinstance(tool, Dbt) else again
@@ -72,12 +65,10 @@ def _everyday(bench: Bench, models: int, *, first: Target, unchanged: Target, ci
         yield tool.ci()
 
     targets = {
-        "First build": first,
         "Nothing changed": unchanged,
         "Nothing changed, dbt with `state:modified+`": Target(),
         "One leaf edited": Target(5),
         "`ci` after a leaf edit": ci,
     }
-    return bench.compare(
-        project, script, {f"{what}, {len(project.models):,} models": to for what, to in targets.items()}
-    )
+    labelled = {f"{what}, {len(project.models):,} models": to for what, to in targets.items()}
+    return bench.compare(project, script, labelled, CONTENDERS)

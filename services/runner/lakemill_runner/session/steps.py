@@ -59,7 +59,7 @@ class StepRun:
         # Binding the query first would add 7% to a small model, so the plan is trusted, and the table checked.
         if self._step.is_plain and not self._drop_collations:
             rows = work.create_table(target, sql, existing)
-            if is_plain(shape := work.shape(f"FROM {target.sql}")):
+            if is_plain(shape := work.columns_of(target)):
                 work.note_columns(shape)
                 return rows
             existing = None

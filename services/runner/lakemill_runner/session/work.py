@@ -59,6 +59,12 @@ class Work:
     def shape(self, sql: str) -> Shape:
         return shape_of(self.lake.connection, sql)
 
+    def columns_of(self, table: Table) -> Shape:
+        """Not of a view. Looking a table up is far quicker than binding it, but misreads a quote in its name."""
+        if '"' in table.schema + table.name:
+            return self.shape(f"FROM {table.sql}")
+        return [(name, kind) for name, kind, *_ in self.lake.connection.table(table.sql).description]
+
     def note(self, *notes: str) -> None:
         self.outcome.notes.extend(note for note in notes if note not in self.outcome.notes)
 
