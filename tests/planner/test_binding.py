@@ -98,6 +98,16 @@ def test_a_plan_sees_each_change_of_a_file(desk, tmp_path):
         assert list(columns(desk.models(files)["m"])) == expected
 
 
+def test_a_view_that_failed_to_bind_is_tried_again_by_the_next_plan(desk, tmp_path):
+    (file := tmp_path / "rates.csv").write_text("rate\n2\n")
+    with desk.lake() as lake:
+        lake.execute(f"create view raw.rates as from read_csv('{file}')")
+    away, files = file.rename(tmp_path / "away"), {"m.sql": "from raw.rates"}
+    assert desk.models(files)["m"].unchecked
+    away.rename(file)
+    assert columns(desk.models(files)["m"]) == {"rate": "BIGINT"}
+
+
 def test_a_macro_of_the_lake_is_volatile_and_an_unknown_function_is_an_error(desk):
     with desk.lake() as lake:
         lake.execute("create macro with_tax(x) as x * 1.2")

@@ -79,7 +79,9 @@ class LakeShapes:
                 columns = lake.shapes([table]).get(table, [])
             except (duckdb.IOException, duckdb.InvalidInputException):  # A view over a file that has gone.
                 columns = []
-            self._known[table] = stamps[table], tuple((each.name, each.type) for each in columns) or None
+            shape = tuple((each.name, each.type) for each in columns)
+            # A failure gets no stamp, and so another try: Postgres or the file may be back by the next plan.
+            self._known[table] = (stamps[table], shape) if shape else ("", None)
         return {table: self._known[table][1] for table in stamps}
 
     def _ask(self, question: Callable[[Lake], T], without_lake: T) -> T:
