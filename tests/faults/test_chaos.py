@@ -48,9 +48,9 @@ class Waiter:
 
     def poll(self, again=True):
         if self.process and (self.process.poll() is not None or not again):
-            answer = json.loads(self.process.communicate(timeout=180)[0])
+            answer = json.loads(stdout := self.process.communicate(timeout=180)[0])
             if run := answer.get("run"):
-                assert (run["state"], {step["state"] for step in run["steps"]}) == ("succeeded", {"built"}), run
+                assert (run["state"], {step["state"] for step in run["steps"]}) == ("succeeded", {"built"}), stdout
                 self.runs += 1
             else:
                 assert answer["error"]["reason"] == "UNAVAILABLE", answer

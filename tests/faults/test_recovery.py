@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -35,17 +36,20 @@ def mill(cluster):
 
 
 @contextlib.contextmanager
-def build_held_in_its_commit(cluster, mill, *options):
-    """Gives the waiting CLI. The commit goes on when the block ends."""
+def build_held_by(lock, cluster, mill, *options):
+    """Gives the waiting CLI. The build goes on when the block ends."""
     with asyncio.Runner() as loop:
         holder = loop.run(asyncpg.connect(cluster.lake_url))
         try:
-            loop.run(holder.execute("begin; lock ducklake_snapshot in exclusive mode"))
+            loop.run(holder.execute(f"begin; lock {lock}"))
             build = mill.process("build", "--format", "json", *options)
             wait_until(lambda: loop.run(holder.fetch("select from pg_locks where not granted")))
             yield build
         finally:
             holder.terminate()
+
+
+build_held_in_its_commit = functools.partial(build_held_by, "ducklake_snapshot in exclusive mode")
 
 
 def outcome(build):
@@ -103,6 +107,16 @@ def test_postgres_killed_during_a_commit(cluster, mill):
     with build_held_in_its_commit(cluster, mill) as build:
         cluster.crash_postgres()
     assert_built_once(build, mill)
+
+
+@pytest.mark.parametrize("table", ["ducklake_snapshot_changes", "ducklake_file_column_stats"], ids=["takeover", "step"])
+def test_postgres_killed_during_a_read_of_the_metadata(cluster, mill, table):
+    mill.lake().execute(f"create table {mill.schema}.numbers as from range(5) as numbers(n)")
+    mill.write({"filtered.sql": f"-- @model: {{materialized: table}}\nfrom {mill.schema}.numbers where n > 3"})
+    with build_held_by(table, cluster, mill) as build:
+        cluster.crash_postgres()
+    assert_built_once(build, mill)
+    assert mill.query(f"from {mill.schema}.filtered") == [(4,)]
 
 
 def test_a_session_frozen_in_its_commit_neither_blocks_nor_follows_its_successor(cluster, mill):

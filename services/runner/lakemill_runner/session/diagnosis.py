@@ -25,6 +25,8 @@ _PASSING = re.compile(
     "|Failed to execute query|No space left on device|Disk quota exceeded|Input/output error|Could not write file"
     r"|HTTP (5\d\d|429)|Could not (establish connection|connect to server)|Timeout was reached"
 )
+# A query of the metadata is prepared while a statement is bound, so its failure is a binder's error.
+_PREPARING = re.compile("Failed to (prepare query|describe prepared statement)")
 _CONFLICT = re.compile("Transaction conflict|Exceeded the maximum retry count")
 # For a missing table DuckDB suggests the nearest name, even among its own tables and the lake's metadata.
 _SYSTEM_SUGGESTION = re.compile(
@@ -64,6 +66,12 @@ def _kind(error: BaseException, message: str, committing: bool) -> FaultKind.Val
         return FAULT_KIND_MEMORY
     if isinstance(error, OSError) and error.errno == errno.ENOSPC:
         return FAULT_KIND_PASSING
-    about_values = isinstance(error, duckdb.ConversionException | duckdb.BinderException | duckdb.ParserException)
-    passing = isinstance(error, duckdb.Error) and not about_values and _PASSING.search(message)
+    passing = isinstance(error, duckdb.Error) and not _quotes_the_user(error) and _PASSING.search(message)
     return FAULT_KIND_PASSING if passing else FAULT_KIND_USER
+
+
+def _quotes_the_user(error: duckdb.Error) -> bool:
+    """Such a message may hold any words."""
+    if isinstance(error, duckdb.BinderException):
+        return not _PREPARING.search(str(error))
+    return isinstance(error, duckdb.ConversionException | duckdb.ParserException)
