@@ -129,6 +129,16 @@ def test_any_process_may_be_killed(new_stack, tmp_path):
     assert recalls(stack)
 
 
+def test_a_runaway_regular_expression_is_stopped_and_the_planner_goes_on(new_stack, tmp_path):
+    stack, model = new_stack(LAKEMILL_PLANNER_TIMEOUT="6s"), tmp_path / "project/m.sql"
+    model.parent.mkdir()
+    model.write_text("select {{ modules.re.sub('(a+)+$', '', 'a' * 60 ~ 'b') }}")
+    assert "planning took over 6 s" in stack.run("plan", model.parent, exit=None, timeout=60).stderr
+    model.write_text("select {{ modules.re.sub('a+', '', 'aaa42') }} as x")
+    stack.run("build", model.parent)
+    assert stack.run("query", "from m", "--format", "csv").stdout == "x\n42\n"
+
+
 def test_after_a_reboot_stale_files_and_reused_ids_do_no_harm(new_stack, tmp_path):
     stack = new_stack()
     store(stack, tmp_path)

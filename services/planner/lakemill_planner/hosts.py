@@ -1,8 +1,9 @@
-"""Where requests run: in threads for the one user of a local stack, and in child processes for a deployment's many."""
+"""Where requests run: mostly in threads on a local stack, and always in child processes in a deployment."""
 
 import asyncio
 import contextlib
 import multiprocessing
+import re
 import signal
 import threading
 import time
@@ -23,11 +24,22 @@ log = structlog.get_logger()
 # For the deepest query that the limits allow. Only what is touched takes memory.
 _STACK_BYTES = 64 * 2**20
 _WATCH_SECONDS = 0.05
+# What a template can call that runs on in C, past the sandbox's limits.
+_UNSTOPPABLE = re.compile(rb"modules\.(re|itertools)\b")
+
+
+class Local:
+    """A second process costs memory and start-up time, so only a plan that may need to be killed gets one."""
+
+    def __init__(self, lake: LakeSettings) -> None:
+        self._threads, self._processes = Threads(lake), Processes(lake)
+
+    async def call(self, method: str, *request: Any) -> Any:
+        may_run_away = method == "Plan" and any(_UNSTOPPABLE.search(file.content) for file in request[0].source.files)
+        return await (self._processes if may_run_away else self._threads).call(method, *request)
 
 
 class Threads:
-    """The planner's own limits stop honest mistakes, and a second process would cost memory and start-up time."""
-
     def __init__(self, lake: LakeSettings) -> None:
         self._planner = Planner(lake)
         tune_interpreter()

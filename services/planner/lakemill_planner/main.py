@@ -12,7 +12,7 @@ from lakemill.v1 import planner_pb2, planner_pb2_grpc
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_common.requests import Context
 from lakemill_common.serving import Network, in_background, run_service, serve
-from lakemill_planner.hosts import Processes, Threads
+from lakemill_planner.hosts import Local, Processes
 
 _SERVICE = planner_pb2.DESCRIPTOR.services_by_name["PlannerService"]
 _WARM_UP_PAUSES = (0.1, 0.1, 0.2, 0.2, 0.5, 1, 2, 5, 10, 30)
@@ -24,7 +24,7 @@ def main() -> None:
 
 async def _run(stopping: asyncio.Event) -> None:
     network, lake = Network.from_env(), LakeSettings.from_env()
-    host = Threads(lake) if lake.local_files else Processes(lake)
+    host = Local(lake) if lake.local_files else Processes(lake)
 
     def handler(method: str) -> Callable[[Any, Context], Awaitable[Any]]:
         return lambda request, _context: host.call(method, request)
@@ -35,7 +35,7 @@ async def _run(stopping: asyncio.Event) -> None:
         await stopping.wait()
 
 
-async def _warm_up(host: Threads | Processes) -> None:
+async def _warm_up(host: Local | Processes) -> None:
     """Opens the lake before the first plan needs it. Postgres, or the lake, may come later than the planner."""
     for pause in _WARM_UP_PAUSES:
         with contextlib.suppress(LakemillError):
