@@ -26,7 +26,7 @@ _NEVER_QUOTED = ("int", "integer", "decimal", "float", "double", "boolean", "dat
 
 
 def stream(connection: duckdb.DuckDBPyConnection, request: QueryRequest, send: Callable[[QueryResponse], None]) -> int:
-    """Gives the number of rows. The request must have a limit."""
+    """Gives the number of rows. It needs a transaction that will not commit, and the request must have a limit."""
     rows = f"FROM (\n{request.sql}\n)" + (f" LIMIT {request.limit}" if request.limit <= _LARGEST_USEFUL_LIMIT else "")
     shape = shape_of(connection, rows)
     send(QueryResponse(columns=[Column(name=name, type=str(kind)) for name, kind in shape]))
@@ -44,7 +44,15 @@ def stream(connection: duckdb.DuckDBPyConnection, request: QueryRequest, send: C
         _send_all(b"".join([*parts, tail.encode()]), send)
         return count
 
-    return execute(connection, f"SELECT concat({literal(separator)}, {line}) FROM ({rows})", forward)
+    formatted = f"SELECT concat({literal(separator)}, {line}) AS line FROM ({rows})"
+    try:
+        return execute(connection, formatted, forward)
+    except duckdb.Error as error:
+        # Now and then a stream says only this when one of its threads fails. Unstreamed, the query gives the cause.
+        if str(error).startswith("INTERRUPT Error"):
+            connection.execute("ROLLBACK; BEGIN")
+            execute(connection, f"SELECT max(line) FROM ({formatted})", duckdb.DuckDBPyConnection.fetchall)
+        raise
 
 
 def _batches(result: duckdb.DuckDBPyConnection, most: int) -> Iterator[tuple[int, memoryview]]:
