@@ -8,6 +8,7 @@ import duckdb
 from lakemill.tables import Table, literal
 from lakemill.v1.step_pb2 import Column
 from lakemill_common.lake_settings import ALIAS, LakeSettings
+from lakemill_common.storage import shape_of
 
 # The name under which DuckLake attaches its Postgres database.
 METADATA = f"__ducklake_metadata_{ALIAS}"
@@ -41,8 +42,8 @@ class Lake:
         shapes = {}
         for table in tables:
             try:
-                relation = self.connection.sql(f"FROM {ALIAS}.{table.sql}")
+                shape = shape_of(self.connection, f"FROM {ALIAS}.{table.sql}")
             except (duckdb.CatalogException, duckdb.BinderException, duckdb.PermissionException):
                 continue
-            shapes[table] = [Column(name=name, type=str(kind)) for name, kind, *_ in relation.description]
+            shapes[table] = [Column(name=name, type=str(kind)) for name, kind in shape]
         return shapes

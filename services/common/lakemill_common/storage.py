@@ -52,7 +52,11 @@ class Stored:
 
 def shape_of(connection: duckdb.DuckDBPyConnection, sql: str) -> Shape:
     """Binds a query without running it."""
-    return [(name, kind) for name, kind, *_ in connection.sql(sql).description]
+    return shape_of_relation(connection.sql(sql))
+
+
+def shape_of_relation(relation: duckdb.DuckDBPyRelation) -> Shape:
+    return [(name, kind) for name, kind, *_ in relation.description]
 
 
 def stored_type(kind: DuckDBPyType) -> DuckDBPyType:

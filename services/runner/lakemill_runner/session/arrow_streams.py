@@ -52,8 +52,9 @@ class Streams:
         """Whatever a model may return. After the `last` output nothing else uses the model's connection."""
         given = self._as_reader(result, last)
         exact = arrow_checks.exact(given, watermark)
-        # Python may raise as the batches are read.
-        if exact is result or exact is not given:
+        # The model's own generator, or a cast, may raise as the batches are read.
+        is_models_own, is_cast = given is result, exact is not given
+        if is_models_own or is_cast:
             return pa.RecordBatchReader.from_batches(exact.schema, self._watched(exact))
         return exact
 

@@ -10,7 +10,7 @@ import duckdb
 
 from lakemill.tables import Table, identifier, literal
 from lakemill.v1.session_pb2 import LakeObject, StepOutcome
-from lakemill_common.storage import Shape, shape_of
+from lakemill_common.storage import Shape, shape_of, shape_of_relation
 from lakemill_runner.session.ducklake import WritableLake
 
 Answer = TypeVar("Answer")
@@ -63,7 +63,7 @@ class Work:
         """Not of a view. Looking a table up is far quicker than binding it, but misreads a quote in its name."""
         if '"' in table.schema + table.name:
             return self.shape(f"FROM {table.sql}")
-        return [(name, kind) for name, kind, *_ in self.lake.connection.table(table.sql).description]
+        return shape_of_relation(self.lake.connection.table(table.sql))
 
     def note(self, *notes: str) -> None:
         self.outcome.notes.extend(note for note in notes if note not in self.outcome.notes)
