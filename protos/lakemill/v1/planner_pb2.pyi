@@ -72,10 +72,13 @@ class PlanRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     DEFAULT_SCHEMA_FIELD_NUMBER: _builtins.int
     STORED_DEFAULT_SCHEMAS_FIELD_NUMBER: _builtins.int
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The project's name, when the user gave one."""
     default_schema: _builtins.str
     """Overrides the project file's, when the user gave one."""
+    environment: _builtins.str
+    """The environment that the manifest is for, which templates may ask about. Empty for production."""
     @_builtins.property
     def source(self) -> _manifest_pb2.ProjectSource: ...
     @_builtins.property
@@ -91,10 +94,11 @@ class PlanRequest(_message.Message):
         name: _builtins.str = ...,
         default_schema: _builtins.str = ...,
         stored_default_schemas: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        environment: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_schema", b"default_schema", "name", b"name", "source", b"source", "stored_default_schemas", b"stored_default_schemas"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_schema", b"default_schema", "environment", b"environment", "name", b"name", "source", b"source", "stored_default_schemas", b"stored_default_schemas"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -136,6 +136,8 @@ class RunOptions(_message.Message):
     STORE_FAILURES_FIELD_NUMBER: _builtins.int
     RUN_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     STEP_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    DROP_HISTORY_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
     full_refresh: _builtins.bool
     force: _builtins.bool
     fail_fast: _builtins.bool
@@ -146,6 +148,10 @@ class RunOptions(_message.Message):
     run_timeout_seconds: _builtins.float
     """0 for the project's limits."""
     step_timeout_seconds: _builtins.float
+    drop_history: _builtins.bool
+    """PRUNE: also drop the tables whose rows cannot be computed again."""
+    dry_run: _builtins.bool
+    """PRUNE: list what would go, and drop nothing."""
     def __init__(
         self,
         *,
@@ -157,10 +163,12 @@ class RunOptions(_message.Message):
         store_failures: _builtins.bool = ...,
         run_timeout_seconds: _builtins.float = ...,
         step_timeout_seconds: _builtins.float = ...,
+        drop_history: _builtins.bool = ...,
+        dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["atomic", b"atomic", "fail_fast", b"fail_fast", "force", b"force", "full_refresh", b"full_refresh", "run_timeout_seconds", b"run_timeout_seconds", "step_timeout_seconds", b"step_timeout_seconds", "store_failures", b"store_failures", "threads", b"threads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["atomic", b"atomic", "drop_history", b"drop_history", "dry_run", b"dry_run", "fail_fast", b"fail_fast", "force", b"force", "full_refresh", b"full_refresh", "run_timeout_seconds", b"run_timeout_seconds", "step_timeout_seconds", b"step_timeout_seconds", "store_failures", b"store_failures", "threads", b"threads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
