@@ -1,0 +1,71 @@
+"""The registry of the kinds of model.
+
+Code that handles steps asks a `Kind` its questions, and never names one. What is particular to a kind stands in the
+module of its name under `lakemill_planner.kinds` and, if it writes, under `lakemill_runner.session.kinds`.
+"""
+
+import functools
+from typing import NamedTuple
+
+from lakemill.v1.step_pb2 import (
+    MATERIALIZATION_EPHEMERAL,
+    MATERIALIZATION_INCREMENTAL,
+    MATERIALIZATION_SOURCE,
+    MATERIALIZATION_TABLE,
+    MATERIALIZATION_VIEW,
+    Materialization,
+    Step,
+)
+
+
+class Kind(NamedTuple):
+    """What the rest of Lakemill may know of a kind of model."""
+
+    name: str
+    # Its outputs are objects of the lake that the project creates, replaces and drops.
+    owns_tables: bool = False
+    # Its outputs hold rows, which go stale when its inputs change.
+    stores_rows: bool = False
+    # It keeps rows of earlier runs, which its inputs may no longer be able to give.
+    holds_history: bool = False
+    # Its SQL becomes part of the queries that read it.
+    is_inlined: bool = False
+    # It only checks a table that something else writes, and is no model in users' lists.
+    is_check: bool = False
+    # Its file holds rows and no logic.
+    is_data: bool = False
+    # It runs users' code, which needs a process to itself, and is never replayed with other steps.
+    runs_code: bool = False
+
+    @property
+    def is_view(self) -> bool:
+        """Whether a reader of its output really reads its inputs."""
+        return self.owns_tables and not self.stores_rows
+
+
+_BY_MATERIALIZATION = {
+    MATERIALIZATION_VIEW: Kind("view", owns_tables=True),
+    MATERIALIZATION_TABLE: Kind("table", owns_tables=True, stores_rows=True),
+    MATERIALIZATION_INCREMENTAL: Kind("incremental", owns_tables=True, stores_rows=True, holds_history=True),
+    MATERIALIZATION_EPHEMERAL: Kind("ephemeral", is_inlined=True),
+    MATERIALIZATION_SOURCE: Kind("source_check", is_check=True),
+}
+# These take their rows from something other than SQL, and store them as their materialization does.
+_BY_BODY = {"seed": Kind("seed", is_data=True), "python": Kind("python", runs_code=True)}
+
+
+def kind_of(step: Step) -> Kind:
+    return _kind(step.materialization, step.WhichOneof("body"))
+
+
+def materialized_as(materialization: Materialization.ValueType) -> Kind:
+    """Returns the kind for a record or a result, which tells how a table is stored and not where its rows came from."""
+    return _BY_MATERIALIZATION.get(materialization, Kind(""))
+
+
+@functools.cache
+def _kind(materialization: Materialization.ValueType, body: str | None) -> Kind:
+    stored = materialized_as(materialization)
+    if not (special := _BY_BODY.get(body or "")):
+        return stored
+    return stored._replace(**{question: answer for question, answer in special._asdict().items() if answer})

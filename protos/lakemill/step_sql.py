@@ -1,0 +1,54 @@
+"""The one list of the SQL in a step, for redirecting, redacting and printing it.
+
+It goes by the names of the fields, so a new one cannot be missed: a field called `sql`, or whose name ends in `_sql`,
+holds a whole query.
+"""
+
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import NamedTuple
+
+from google.protobuf.message import Message
+
+from lakemill.v1.step_pb2 import Step
+
+# A Python model's `refs` and `sources` hold what can follow this word.
+_FROM = "FROM "
+
+
+class SqlField(NamedTuple):
+    """One query of a step."""
+
+    # Where it stands, such as ("incremental", "loads_sql") or ("tests", "unique_orders_id", "sql").
+    path: tuple[str, ...]
+    sql: str
+    # Stores another query in its place.
+    replace: Callable[[str], None]
+
+
+def sql_fields(step: Step) -> list[SqlField]:
+    """Lists every query of the step and of its tests."""
+    fields = list(_within(step, ()))
+    for group in ("refs", "sources"):
+        relations = getattr(step.python, group)
+        fields += (_relation(relations, ("python", group, name)) for name in sorted(relations))
+    return fields
+
+
+def _within(message: Message, path: tuple[str, ...]) -> Iterator[SqlField]:
+    for field, value in message.ListFields():
+        if field.name == "sql" or field.name.endswith("_sql"):
+            yield _field(message, (*path, field.name))
+        elif isinstance(value, Message):
+            yield from _within(value, (*path, field.name))
+        elif field.message_type and not field.message_type.GetOptions().map_entry:
+            for index, each in enumerate(value):
+                yield from _within(each, (*path, field.name, getattr(each, "name", str(index))))
+
+
+def _field(message: Message, path: tuple[str, ...]) -> SqlField:
+    return SqlField(path, getattr(message, path[-1]), lambda sql: setattr(message, path[-1], sql))
+
+
+def _relation(relations: MutableMapping[str, str], path: tuple[str, ...]) -> SqlField:
+    name = path[-1]
+    return SqlField(path, _FROM + relations[name], lambda sql: relations.update({name: sql.removeprefix(_FROM)}))
