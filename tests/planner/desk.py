@@ -25,7 +25,7 @@ class Desk:
             connection.execute(statement)
         return connection
 
-    def plan(self, files, *, fresh=False, default_schema="", **source):
+    def plan(self, files, *, fresh=False, default_schema="", environment="", **source):
         """With `fresh`, nothing is remembered from earlier plans."""
         sent = [
             SourceFile(path=path, content=content.encode() if isinstance(content, str) else content)
@@ -33,7 +33,9 @@ class Desk:
         ]
         folder = f"/{uuid.uuid4().hex}{self.folder}" if fresh else self.folder
         source = ProjectSource(files=sent, folder=folder, **source)
-        return self.planner.Plan(api.PlanRequest(source=source, default_schema=default_schema)).manifest
+        return self.planner.Plan(
+            api.PlanRequest(source=source, default_schema=default_schema, environment=environment)
+        ).manifest
 
     def manifest(self, files, **options):
         """Of a project that must have no error."""

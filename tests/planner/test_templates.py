@@ -4,6 +4,7 @@ import duckdb
 import pytest
 
 from lakemill_planner import limits
+from lakemill_planner.render import sandbox
 from tests.planner.desk import Said
 
 MACROS = """
@@ -139,3 +140,35 @@ def test_a_project_may_wrap_ref_in_a_macro_of_its_own(desk):
     macro = "{% macro ref(name) %}(select id + 1 as more from {{ builtins.ref(name) }}){% endmacro %}"
     model = desk.models({"a.sql": "select 1 as id", "m.sql": "from {{ ref('a') }}", "macros/ref.sql": macro})["m"]
     assert (model.columns[0].name, model.parents[0].parent) == ("more", "a")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"m.sql": "select '{{ target.name }}'"},
+        {"m.sql": "select '{{ at() }}'", "macros/at.sql": "{% macro at() %}{{ target.target_name }}{% endmacro %}"},
+        {"m.sql": "select '{{ var('at') }}'", "lakemill.yml": "vars: {at: '{{ target.name }}'}"},
+        {"m.sql": "{{ config(schema=target.name) }} select '{{ this.schema }}'"},
+        {"m.sql": "select '{{ this.schema }}'", "lakemill.yml": "models: {+schema: '{{ target.name }}'}"},
+        {"m.sql": "select '{{ this.schema }}'", "m.yml": "models: [{name: m, config: {schema: '{{ target.name }}'}}]"},
+    ],
+)
+def test_the_target_is_named_for_the_environment_whatever_was_planned_before(desk, files):
+    for environment in ("", "dev", "", "ci", "dev"):
+        step = desk.models(files, environment=environment)["m"].step
+        assert duckdb.sql(step.sql).fetchone() == (environment or "prod",)
+
+
+def test_a_dbt_project_keeps_its_own_target_in_an_environment(desk):
+    files = {"dbt_project.yml": "name: p", "models/m.sql": "select '{{ target.name }}'"}
+    assert duckdb.sql(desk.models(files, environment="ci")["m"].step.sql).fetchone() == ("dev",)
+
+
+def test_a_plan_for_an_environment_renders_only_what_reads_the_target_and_evicts_nothing(desk, monkeypatch):
+    files = {"reads.sql": "select '{{ target.name }}' as name", "other.sql": "select {{ 1 + 1 }} as two"}
+    desk.manifest(files)
+    rendered, run = [], sandbox.run
+    monkeypatch.setattr(sandbox, "run", lambda *args, **options: rendered.append(args[1]) or run(*args, **options))
+    for environment in ("dev", "", "dev"):
+        desk.manifest(files, environment=environment)
+    assert rendered == ["reads.sql"]

@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 # A planned model takes about 20 KB here. The project planned last is kept whatever its size.
 _REMEMBERED_FILES = 10_000
@@ -21,40 +21,53 @@ def digest(*parts: str | bytes) -> str:
 
 
 class Memo:
-    """One plan's view: it finds what the last plan of the folder kept, and passes on only what it uses."""
+    """One plan's view of the cache: it finds what the folder's last plans kept, and passes on only what it uses."""
 
-    def __init__(self, earlier: dict[Hashable, Any]) -> None:
-        self._earlier = earlier
+    def __init__(self, earlier: dict[Hashable, Any], environment: str) -> None:
+        self._earlier, self.environment = earlier, environment
         self.kept: dict[Hashable, Any] = {}
 
     def get(self, key: Hashable) -> Any:
-        found = self._earlier.get(key)
-        if found is None:
-            return self.kept.get(key)
-        self.kept[key] = found
-        return found
+        for each in (key, (self.environment, key)):
+            if (found := self._earlier.get(each) or self.kept.get(each)) is not None:
+                self.kept[each] = found
+                return found
+        return None
 
-    def keep(self, key: Hashable, value: Any) -> None:
-        self.kept[key] = value
+    def keep(self, key: Hashable, value: Any, *, reads_target: bool = False) -> None:
+        """A value that a template made from `target` serves only plans for the same environment."""
+        self.kept[(self.environment, key) if reads_target else key] = value
+
+
+class _Slot(NamedTuple):
+    # What a folder's last plan for production kept, and its last plan for any environment.
+    production: dict[Hashable, Any]
+    environment: dict[Hashable, Any]
+    files: int
+    size: int
 
 
 class Memos:
-    """The memos of the folders planned last."""
+    """Holds the memos of the folders that were planned last."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._by_slot: dict[Hashable, tuple[dict[Hashable, Any], int, int]] = {}
+        self._by_slot: dict[Hashable, _Slot] = {}
 
-    def open(self, slot: Hashable) -> Memo:
-        return Memo(self._by_slot.get(slot, ({},))[0])
+    def open(self, slot: Hashable, environment: str) -> Memo:
+        last = self._by_slot.get(slot, _Slot({}, {}, 0, 0))
+        return Memo(
+            last.production | last.environment if environment else last.environment | last.production, environment
+        )
 
     def close(self, slot: Hashable, memo: Memo, files: int, size: int) -> None:
         with self._lock:
-            self._by_slot.pop(slot, None)
-            self._by_slot[slot] = (memo.kept, files, size)
+            last = self._by_slot.pop(slot, _Slot({}, {}, 0, 0))
+            kept = (last.production, memo.kept) if memo.environment else (memo.kept, last.environment)
+            self._by_slot[slot] = _Slot(*kept, files, size)
             while len(self._by_slot) > 1 and self._is_full():
                 del self._by_slot[next(iter(self._by_slot))]
 
     def _is_full(self) -> bool:
-        _, files, sizes = zip(*self._by_slot.values(), strict=True)
+        _, _, files, sizes = zip(*self._by_slot.values(), strict=True)
         return len(files) > _REMEMBERED_PROJECTS or sum(files) > _REMEMBERED_FILES or sum(sizes) > _REMEMBERED_BYTES

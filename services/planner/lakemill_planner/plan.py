@@ -30,7 +30,7 @@ class Planning:
         slot = (source.folder, bool(source.env or source.unset_env))
         try:
             contents = contents_of(source)
-            memo = self._memos.open(slot)
+            memo = self._memos.open(slot, request.environment)
             self._fill(manifest, request, contents, memo, report)
             self._memos.close(slot, memo, len(contents), sum(map(len, contents.values())))
         except ProjectError as error:
@@ -46,6 +46,8 @@ class Planning:
         with tracer.start_as_current_span("planner.config", attributes={"files": len(contents)}):
             project, files, context = self._project(request, contents, memo)
         report.include(project.report)
+        if project.report.reads_target:
+            context = digest(context, project.target["name"])
         manifest.name, manifest.default_schema = project.name, project.default_schema
         manifest.folder = project.folder if self._settings.local_files else ""
         manifest.threads, manifest.stop_on_stale_source = project.threads, project.stop_on_stale_source
@@ -84,7 +86,7 @@ class Planning:
             *(contents.get(path, b"\0") for path in loading.ROOT_FILES),
             *(part for file in shared if _is_shared(file) for part in (file.path, file.content)),
         )
-        key = ("project", context, *shared)
+        key = ("project", context, request.environment, *shared)
         if remembered := memo.get(key):
             return remembered, files, context
         loading.finish(project, shared)

@@ -35,6 +35,8 @@ class Report:
     failed: bool = False
     # The same files may give another result next time.
     fleeting: bool = False
+    # A template may have read `target`, so another environment may get another result.
+    reads_target: bool = False
 
     @property
     def reusable(self) -> bool:
@@ -62,6 +64,7 @@ class Report:
         self.wanted_env |= other.wanted_env
         self.failed |= other.failed
         self.fleeting |= other.fleeting
+        self.reads_target |= other.reads_target
 
     def in_order(self) -> list[Diagnostic]:
         """Each once, errors first: a macro or a folder default shows the same fault to every model that uses it."""

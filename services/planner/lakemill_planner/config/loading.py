@@ -28,10 +28,13 @@ def start(request: PlanRequest, contents: Mapping[str, bytes], settings: LakeSet
     project_file.read(contents, project)
     project.vars = project_file.variables(project, source.vars)
     project.packages = profile.package_names(contents)
-    project.target.update(name="dev", target_name="dev", type="duckdb")
+    target = "dev" if project.dbt else request.environment or "prod"
+    project.target.update(name=target, target_name=target, type="duckdb")
     renderer, file = Renderer(project), project.file
     project.name = setting(file, "name", values.name, posixpath.basename(source.folder.rstrip("/")), renderer)
     profile.read_profile(contents, renderer, settings)
+    if not project.dbt:
+        project.target.update(name=target, target_name=target)
     project.default_schema = (
         request.default_schema
         or request.stored_default_schemas.get(slug_of(request.name or project.name))

@@ -79,6 +79,7 @@ def described(text: Any, place: Place, renderer: Renderer) -> Any:
     trial = Rendering(Report(), place, is_snippet=True)
     result = renderer.value(text, trial)
     renderer.project.report.wanted_env |= trial.report.wanted_env
+    renderer.project.report.reads_target |= trial.report.reads_target
     return text if trial.failed else result
 
 

@@ -63,6 +63,7 @@ def sql_test_node(file: File, renderer: Renderer) -> Node:
                 refuse_unknown(layer, _SETTINGS, "a test")
             options |= layer
         if not values.flag(options.get("enabled", True)):
+            node.report.reads_target = rendering.report.reads_target
             return node
         _add(node, Test(name=file.stem, kind="sql"), options, rendering, Statement(rendering.sql, place, text))
     except ValueError as error:

@@ -52,7 +52,7 @@ class Gathering:
         with tracer.start_as_current_span("planner.parse", attributes={"nodes": len(fresh)}):
             vet_all(fresh.values(), scope)
         for key, node in fresh.items():
-            self._memo.keep(key, node if node.report.reusable else None)
+            self._memo.keep(key, node if node.report.reusable else None, reads_target=node.report.reads_target)
         for node in nodes:
             self._report.include(node.report)
         return nodes
@@ -62,7 +62,9 @@ class Gathering:
         declared: Declaration | None = self._memo.get(key)
         if not (declared and declared.is_current(self._project)):
             declared = declare(file, self._renderer)
-            self._memo.keep(key, declared if declared.report.reusable else None)
+            self._memo.keep(
+                key, declared if declared.report.reusable else None, reads_target=declared.report.reads_target
+            )
         return declared
 
     def _distinct(self, declarations: list[Declaration]) -> list[Declaration]:

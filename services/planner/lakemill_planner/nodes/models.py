@@ -98,6 +98,7 @@ class _Building:
         refresh = Rendering(Report(), full.place, full.this, full.settings, full_refresh=True)
         self._renderer.render(template, refresh)
         self._node.report.wanted_env |= refresh.report.wanted_env
+        self._node.report.reads_target |= refresh.report.reads_target
         if refresh.failed or refresh.sql.split() != full.sql.split():
             message = "a model whose SQL depends on `should_full_refresh()` is not supported"
             hint = "a first build and a full refresh run the same SQL: use is_incremental(), or a variable"

@@ -57,7 +57,7 @@ def names(renderer: "Renderer") -> dict[str, Any]:
     """One dict for all the templates of a plan. Macros look names up in it as they run, so they see `this` change."""
     project = renderer.project
     known: dict[str, Any] = sandbox.built_ins()
-    macros = {name: _callable(macro, known, project.dbt) for name, macro in project.macros.items()}
+    macros = {name: _callable(macro, known, renderer) for name, macro in project.macros.items()}
     known |= dbt_context.names(renderer, macros)
     known |= {name: getattr(renderer, name) for name in ("ref", "source", "env_var", "is_incremental")}
     known["builtins"] = SimpleNamespace(ref=renderer.ref, source=renderer.source, var=renderer.var)
@@ -70,12 +70,13 @@ def _return(value: Any) -> None:
     raise _Returned(value)
 
 
-def _callable(macro: Macro, known: dict[str, Any], lenient: bool) -> Callable[..., Any]:
+def _callable(macro: Macro, known: dict[str, Any], renderer: "Renderer") -> Callable[..., Any]:
     compiled: list[Callable[..., Any]] = []
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        renderer.note_names_in(macro.text)
         if not compiled:
-            compiled.append(sandbox.macro(macro.text, macro.place.path, ENTRY, known, lenient=lenient))
+            compiled.append(sandbox.macro(macro.text, macro.place.path, ENTRY, known, lenient=renderer.project.dbt))
         try:
             return compiled[0](*args, **kwargs)
         except _Returned as returned:

@@ -125,6 +125,7 @@ class Renderer:
             return "".join(self._called(each) if isinstance(each, Call) else each for each in template.pieces)
         from lakemill_planner.render import sandbox
 
+        self.note_names_in(template.text)
         this = self.current.this
         self._names.update(
             this=this, schema=this.schema if this else self.project.default_schema, execute=self.targets is not None
@@ -136,6 +137,10 @@ class Renderer:
             return sandbox.run(template.text, path, names, deadline, lenient=self.project.dbt)
         finally:
             self._seconds_left -= time.monotonic() - started
+
+    def note_names_in(self, text: str) -> None:
+        """A template can read the target only by one of these names. One that merely mentions it is cached less."""
+        self.current.report.reads_target |= "target" in text or "generate_schema_name_for_env" in text
 
     def fail(self, error: Exception, frames: Iterable[tuple[FrameType, int]] | None = None) -> None:
         """Reports a fault at the line being rendered. The template may go on, to show its other faults."""
