@@ -40,6 +40,13 @@ _LOSSY = {
 class UnstorableError(Exception):
     """The lake has no exact way to hold a column."""
 
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message, hint)
+        self.message, self.hint = message, hint
+
+    def __str__(self) -> str:
+        return f"{self.message}: {self.hint}" if self.hint else self.message
+
 
 @dataclass(frozen=True)
 class Stored:
@@ -61,7 +68,7 @@ def shape_of_relation(relation: duckdb.DuckDBPyRelation) -> Shape:
 
 def stored_type(kind: DuckDBPyType) -> DuckDBPyType:
     if kind.id in _REFUSED:
-        raise UnstorableError(f"the lake cannot store {kind.id.upper()}: {_REFUSED[kind.id]}")
+        raise UnstorableError(f"the lake cannot store {kind.id.upper()}", _REFUSED[kind.id])
     match kind.id:
         case "hugeint" | "uhugeint":
             return BIGINT
@@ -73,7 +80,9 @@ def stored_type(kind: DuckDBPyType) -> DuckDBPyType:
             return duckdb.map_type(*(stored_type(child) for _, child in _children(kind)))
         case "struct":
             if not all(name for name, _ in _children(kind)):
-                raise UnstorableError("the lake cannot store a STRUCT without field names: write it as {'name': value}")
+                raise UnstorableError(
+                    "the lake cannot store a STRUCT without field names", "write it as {'name': value}"
+                )
             return duckdb.struct_type({name: stored_type(child) for name, child in _children(kind)})
     return kind
 
@@ -87,7 +96,7 @@ def storable(sql: str, shape: Shape, *, drop_collations: bool = False) -> Stored
             check_name(name)
             target = stored_type(kind)
         except UnstorableError as error:
-            raise UnstorableError(f"column {identifier(name)}: {error}") from None
+            raise UnstorableError(f"column {identifier(name)}: {error.message}", error.hint) from None
         column = identifier(name)
         value = column if target == kind else f"CAST({column} AS {target})"
         if drop_collations:
@@ -106,7 +115,7 @@ def storable(sql: str, shape: Shape, *, drop_collations: bool = False) -> Stored
 def check_name(column: str) -> None:
     """DuckLake takes such a column, and then fails when it compacts the table."""
     if fold(column).startswith("_ducklake_internal_"):
-        raise UnstorableError("the lake keeps names that start with _ducklake_internal_ for itself: rename it")
+        raise UnstorableError("the lake keeps names that start with _ducklake_internal_ for itself", "rename it")
 
 
 def check_watermark(name: str, shape: Shape) -> None:
@@ -117,8 +126,8 @@ def check_watermark(name: str, shape: Shape) -> None:
 
 def unordered_watermark(name: str) -> UnstorableError:
     return UnstorableError(
-        f"the watermark {identifier(name)} is an ENUM or a category, whose order is lost when it is stored as text: "
-        "use a number, such as its enum_code()"
+        f"the watermark {identifier(name)} is an ENUM or a category, whose order is lost when it is stored as text",
+        "use a number, such as its enum_code()",
     )
 
 
@@ -151,7 +160,7 @@ def refuse_repeated_names(names: Iterable[str]) -> None:
     seen = set()
     for name in names:
         if fold(name) in seen:
-            raise UnstorableError(f"two columns are named {identifier(name)}: rename or drop one")
+            raise UnstorableError(f"two columns are named {identifier(name)}", "rename or drop one")
         seen.add(fold(name))
 
 

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Container
 
 from lakemill.tables import Table, fold
-from lakemill.v1.step_pb2 import Materialization, SchemaChange
+from lakemill.v1.step_pb2 import Materialization
+from lakemill_common.column_rules import ColumnChange
 from lakemill_planner.bind.binder import Bound
 from lakemill_planner.bind.lake_shapes import LakeShapes, Shape
 from lakemill_planner.config.project import Project
@@ -81,16 +82,8 @@ def on_changed_columns(bound: dict[Node, Bound], lake: LakeShapes, report: Repor
 
 
 def _refused_columns(node: Node, stored: Shape, shape: Shape) -> list[str]:
-    """Those whose change `on_schema_change` does not allow."""
-    old, new = ({fold(name): kind for name, kind in each} for each in (stored, shape))
-    match node.step.incremental.on_schema_change:
-        case SchemaChange.SCHEMA_CHANGE_SYNC_ALL_COLUMNS:
-            return []
-        case SchemaChange.SCHEMA_CHANGE_REBUILD if not node.step.incremental.keep_history:
-            return []
-        case SchemaChange.SCHEMA_CHANGE_APPEND_NEW_COLUMNS:
-            return [name for name in old if name in new and old[name] != new[name]]
-    return [name for name in old | new if old.get(name) != new.get(name)]
+    refused = set(map(fold, ColumnChange.between(stored, shape).refused(node.step.incremental)))
+    return [name for name in dict.fromkeys(fold(name) for name, _ in (*stored, *shape)) if name in refused]
 
 
 def _nearest(table: Table, known: list[Table]) -> str:

@@ -4,13 +4,12 @@ import re
 
 from lakemill.tables import fold
 from lakemill.v1.step_pb2 import Output
-from lakemill_common import storage
+from lakemill_common import column_rules, storage
 from lakemill_planner.bind.lake_shapes import Shape
 from lakemill_planner.nodes.node import Node
 from lakemill_planner.problems import Report, did_you_mean
 from lakemill_planner.sql import scratch
 
-_NAMING_COLUMNS = ("unique_key", "partition_key", "watermark", "load_key", "merge_update_columns")
 _NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\([\d,]+\)")
 _MOMENT = re.compile(r"DATE|TIMESTAMP[\w ]*")
 
@@ -22,13 +21,11 @@ def stored_shape(node: Node, bound: storage.Shape, report: Report) -> Shape | No
             storage.check_name(name)
             shape.append((name, str(storage.stored_type(kind))))
         except storage.UnstorableError as error:
-            message, _, hint = str(error).partition(": ")
-            report.error("unstorable_type", f"column {name!r}: {message}", node.settings.place, hint)
+            report.error("unstorable_type", f"column {name!r}: {error.message}", node.settings.place, error.hint)
     try:
         storage.check_watermark(node.step.incremental.watermark, bound)
     except storage.UnstorableError as error:
-        message, _, hint = str(error).partition(": ")
-        report.error("bad_incremental", message, node.settings.place_of("watermark"), hint)
+        report.error("bad_incremental", error.message, node.settings.place_of("watermark"), error.hint)
     return None if report.failed else tuple(shape)
 
 
@@ -39,39 +36,27 @@ def contract_shape(output: Output) -> Shape | None:
 
 
 def check_contract(node: Node, shape: Shape, report: Report) -> None:
-    if not node.step.outputs or not (promised := contract_shape(node.step.outputs[0])):
+    if not node.step.outputs or not contract_shape(node.step.outputs[0]):
         return
-    actual = {fold(name): (name, _as_stored(kind)) for name, kind in shape}
-    hint = "change the model, or the contract"
-    for name, kind in promised:
-        place, found = node.settings.columns[fold(name)].place, actual.pop(fold(name), None)
-        if not found:
-            report.error(
-                "contract_mismatch", f"the contract has the column {name!r}, which the model lacks", place, hint
-            )
-        elif found[1] != kind:
-            report.error(
-                "contract_mismatch", f"column {name!r} is {found[1]}, but the contract says {kind}", place, hint
-            )
-    for name, _ in actual.values():
-        message = f"the model has the column {name!r}, which the contract lacks"
-        report.error("contract_mismatch", message, node.settings.place_of("contract"), hint)
+    for name, promised, actual in column_rules.contract_breaches(node.step.outputs[0], shape, scratch.type_named):
+        if not promised:
+            message = f"the model has the column {name!r}, which the contract lacks"
+        elif not actual:
+            message = f"the contract has the column {name!r}, which the model lacks"
+        else:
+            message = f"column {name!r} is {_as_stored(actual)}, but the contract says {_as_stored(promised)}"
+        place = node.settings.columns[fold(name)].place if promised else node.settings.place_of("contract")
+        report.error("contract_mismatch", message, place, "change the model, or the contract")
 
 
 def check_strategy(node: Node, shape: Shape, report: Report) -> None:
     settings, incremental = node.settings, node.step.incremental
-    types = {fold(name): kind for name, kind in shape}
-    for key in _NAMING_COLUMNS:
-        value = getattr(incremental, key)
-        for name in filter(None, [value] if isinstance(value, str) else value):
-            if fold(name) not in types:
-                hint = did_you_mean(name, (each for each, _ in shape), "select it in the model")
-                report.error(
-                    "unknown_column",
-                    f"`{key}` names {name!r}, which is not a column of the model",
-                    settings.place_of(key),
-                    hint,
-                )
+    types, names = {fold(name): kind for name, kind in shape}, [name for name, _ in shape]
+    for key, name in column_rules.missing_key_columns(incremental, names):
+        message = f"`{key}` names {name!r}, which is not a column of the model"
+        report.error(
+            "unknown_column", message, settings.place_of(key), did_you_mean(name, names, "select it in the model")
+        )
     if incremental.lookback and (kind := types.get(fold(incremental.watermark))):
         is_duration = incremental.lookback.startswith("INTERVAL")
         if not (_MOMENT if is_duration else _NUMBER).fullmatch(kind):
@@ -81,7 +66,4 @@ def check_strategy(node: Node, shape: Shape, report: Report) -> None:
 
 
 def _as_stored(kind: str) -> str:
-    try:
-        return str(storage.stored_type(scratch.type_named(kind)))
-    except (ValueError, storage.UnstorableError):
-        return kind
+    return column_rules.as_stored(kind, scratch.type_named)
