@@ -1,11 +1,27 @@
 """Files as people save them load exactly, or are refused with the cause."""
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import asyncpg
 import duckdb
+import grpc
+import psutil
 import pytest
+
+from lakemill.tables import Table
+from lakemill.v1.lake_pb2 import LOAD_MODE_APPEND, LOAD_MODE_REPLACE, LoadHeader, LoadRequest
+from lakemill.v1.lake_pb2_grpc import LakeServiceStub
+from lakemill_local.home import Home
+from lakemill_local.postgres import Postgres
+from tests.support.waiting import wait_until
 
 CLEAN = 'id,zip,name,amount,day\n1,01234,Café,1234.5,2024-01-31\n2,99999,"b, c",-3.25,2024-02-01\n'
 ROWS = [(1, "01234", "Café", 1234.5, "2024-01-31"), (2, "99999", "b, c", -3.25, "2024-02-01")]
 EUROPEAN = "id;zip;name;amount;day\n1;01234;Café;1.234,5;31.01.2024\n2;99999;b, c;-3,25;01.02.2024\n"
+TABLE = "{{ config(materialized='table') }} select 1 as n"
+INCREMENTAL = "{{ config(materialized='incremental', unique_key='n') }} select 1 as n"
 
 
 def load(mill, content, *options, name="data.csv", status=0):
@@ -129,6 +145,121 @@ def test_a_duckdb_file_brings_its_tables(mill):
         old.execute("create table a as select 5::hugeint as n; create table b as select 'x' as v")
     mill.cli("load", "old.duckdb", "--schema", mill.schema)
     assert mill.query(f"from {mill.schema}.a, {mill.schema}.b") == [(5, "x")]
+
+
+def upload(table, mode, meanwhile=lambda: None):
+    """The messages of a load of one row."""
+    data = b"n\n2\n"
+    yield LoadRequest(header=LoadHeader(table=table.message, file_name="data.csv", mode=mode, size=len(data)))
+    meanwhile()
+    yield LoadRequest(data=data)
+
+
+@pytest.mark.parametrize(
+    ("model", "mode"),
+    [(TABLE, "--replace"), (INCREMENTAL, "--replace"), ("select 1 as n", "--replace"), (TABLE, "--append")],
+)
+def test_a_load_that_would_lose_rows_of_a_projects_table_is_refused(mill, model, mode):
+    mill.write({"T.sql": model})
+    mill.build()
+    assert f"built by the project {mill.name}" in " ".join(load(mill, "n\n2\n", mode, status=2).stderr.split())
+    assert rows(mill) == [(1,)]
+
+
+def test_older_rows_can_be_appended_to_an_incremental_model(mill):
+    mill.write({"t.sql": INCREMENTAL})
+    mill.build()
+    load(mill, "n\n0\n", "--append")
+    mill.build()
+    assert rows(mill) == [(0,), (1,)]
+
+
+def test_a_table_that_is_no_longer_a_projects_can_be_replaced(mill):
+    mill.write({"t.sql": TABLE, "u.sql": TABLE})
+    mill.build()
+    mill.lake().execute(f"create or replace table {mill.schema}.t as select 5 as n")
+    load(mill, "n\n2\n", "--replace")
+    mill.cli("delete", mill.name)
+    mill.cli("load", "data.csv", "--table", f"{mill.schema}.u", "--replace")
+    assert mill.query(f"from {mill.schema}.t, {mill.schema}.u") == [(2, 2)]
+
+
+def test_a_source_that_a_project_tests_can_be_replaced(mill):
+    load(mill, "n\n1\n")
+    source = f"{{name: {mill.schema}, tables: [{{name: t, tests: {{n: [unique]}}}}]}}"
+    mill.write({"sources.yml": f"sources: [{source}]", "u.sql": f"from {{{{ source('{mill.schema}', 't') }}}}"})
+    mill.build()
+    load(mill, "n\n2\n", "--replace")
+    assert rows(mill) == [(2,)]
+
+
+def test_a_duckdb_file_with_a_projects_table_brings_none_of_its_tables(mill):
+    mill.write({"t.sql": TABLE})
+    mill.build()
+    with duckdb.connect(mill.dir / "old.duckdb") as old:
+        old.execute(f"create schema {mill.schema}; use {mill.schema}; create table a (n int); create table t (n int)")
+    for where in ([], ["--schema", mill.schema]):
+        assert f"{mill.schema}.t" in mill.cli("load", "old.duckdb", *where, "--replace", exit=2).stderr
+    assert mill.query(f"select table_name from duckdb_tables() where schema_name = '{mill.schema}'") == [("t",)]
+    assert rows(mill) == [(1,)]
+
+
+def test_a_table_that_is_built_during_the_upload_is_not_replaced(mill):
+    mill.write({"t.sql": TABLE})
+
+    def build_once_the_runner_waits_for_the_file():
+        wait_until(lambda: list((mill.stack.home / "scratch").rglob("upload")))
+        mill.build()
+
+    parts = upload(Table(mill.schema, "t"), LOAD_MODE_REPLACE, build_once_the_runner_waits_for_the_file)
+    with pytest.raises(grpc.RpcError, match="built by a project"):
+        LakeServiceStub(mill.channel()).Load(parts)
+    assert rows(mill) == [(1,)]
+
+
+def test_a_table_whose_commit_the_catalog_has_not_heard_of_is_not_replaced(mill):
+    mill.write({"t.sql": TABLE})
+    mill.build()
+
+    async def forget_the_commit():
+        home = Home.open(mill.stack.home)
+        catalog = await asyncpg.connect(Postgres(home.postgres, home.sockets / "postgres").url("catalog"))
+        slot = await catalog.fetchval("select slot from runs where id = $1", mill.last_run["id"])
+        await catalog.execute("update slots set unsettled = true, synced_snapshot = 0 where id = $1", slot)
+        await catalog.execute("delete from build_records where slot = $1", slot)
+        await catalog.close()
+
+    asyncio.run(forget_the_commit())
+    load(mill, "n\n2\n", "--replace", status=2)
+    assert rows(mill) == [(1,)]
+
+
+def test_parallel_first_loads_into_a_new_schema_all_succeed(mill):
+    lake, schemas = LakeServiceStub(mill.channel()), [f"{mill.schema}_{number}" for number in range(3)]
+    with ThreadPoolExecutor(4) as threads:
+        for schema in schemas:
+            list(threads.map(lake.Load, [upload(Table(schema, name), LOAD_MODE_APPEND) for name in "abcc"]))
+    for schema in schemas:
+        counts = ", ".join(f"(select count(*) from {schema}.{name}) as {name}" for name in "abc")
+        assert mill.query(f"select {counts}") == [(1, 1, 2)]
+
+
+def test_a_load_and_a_build_that_race_for_a_new_schema_both_succeed(mill):
+    mill.write({"t.sql": TABLE})
+    mill.cli("apply")
+    duckdb.sql(f"copy (select md5(range::text) as n from range(1_000_000)) to '{mill.dir / 'large.parquet'}'")
+    loading = mill.process("load", "large.parquet", "--table", f"{mill.schema}.large")
+    # The load's session stands still once it has begun to write, so that the build commits first.
+    wait_until((mill.stack.home / "lake" / mill.schema).exists)
+    sessions = psutil.Process(mill.stack.state["processes"]["runner"]).children()
+    [session] = [each for each in sessions if (Path(each.cmdline()[-1]) / "upload").exists()]
+    session.suspend()
+    try:
+        mill.cli("run", mill.name, "--wait")
+    finally:
+        session.resume()
+    assert loading.wait() == 0, loading.stderr.read()
+    assert mill.query(f"select count(*) from {mill.schema}.large, {mill.schema}.t") == [(1_000_000,)]
 
 
 def test_query_gives_every_value_exactly(mill):

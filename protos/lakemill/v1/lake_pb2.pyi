@@ -161,6 +161,7 @@ class LoadHeader(_message.Message):
     DATE_FORMAT_FIELD_NUMBER: _builtins.int
     ENCODING_FIELD_NUMBER: _builtins.int
     DECIMAL_SEPARATOR_FIELD_NUMBER: _builtins.int
+    OWNERSHIP_FIELD_NUMBER: _builtins.int
     file_name: _builtins.str
     """Its ending gives the format."""
     mode: Global___LoadMode.ValueType
@@ -180,6 +181,10 @@ class LoadHeader(_message.Message):
     def column_types(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """CSV only; each is detected when empty."""
 
+    @_builtins.property
+    def ownership(self) -> Global___Ownership:
+        """The catalog sets this."""
+
     def __init__(
         self,
         *,
@@ -192,14 +197,96 @@ class LoadHeader(_message.Message):
         date_format: _builtins.str = ...,
         encoding: _builtins.str = ...,
         decimal_separator: _builtins.str = ...,
+        ownership: Global___Ownership | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["table", b"table"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ownership", b"ownership", "table", b"table"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column_types", b"column_types", "date_format", b"date_format", "decimal_separator", b"decimal_separator", "delimiter", b"delimiter", "encoding", b"encoding", "file_name", b"file_name", "mode", b"mode", "size", b"size", "table", b"table"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column_types", b"column_types", "date_format", b"date_format", "decimal_separator", b"decimal_separator", "delimiter", b"delimiter", "encoding", b"encoding", "file_name", b"file_name", "mode", b"mode", "ownership", b"ownership", "size", b"size", "table", b"table"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LoadHeader: _TypeAlias = LoadHeader  # noqa: Y015
+
+@_typing.final
+class Ownership(_message.Message):
+    """What the catalog knew, when a load began, of the tables that projects have built."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class UnsettledSlotsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class BuiltTable(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        TABLE_FIELD_NUMBER: _builtins.int
+        PROJECT_FIELD_NUMBER: _builtins.int
+        MATERIALIZATION_FIELD_NUMBER: _builtins.int
+        WRITE_SNAPSHOT_FIELD_NUMBER: _builtins.int
+        project: _builtins.str
+        """The project's slug."""
+        materialization: _step_pb2.Materialization.ValueType
+        """These are as in the table's build record."""
+        write_snapshot: _builtins.int
+        @_builtins.property
+        def table(self) -> _step_pb2.TableName: ...
+        def __init__(
+            self,
+            *,
+            table: _step_pb2.TableName | None = ...,
+            project: _builtins.str = ...,
+            materialization: _step_pb2.Materialization.ValueType = ...,
+            write_snapshot: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["table", b"table"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["materialization", b"materialization", "project", b"project", "table", b"table", "write_snapshot", b"write_snapshot"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TABLES_FIELD_NUMBER: _builtins.int
+    SNAPSHOT_FIELD_NUMBER: _builtins.int
+    UNSETTLED_SLOTS_FIELD_NUMBER: _builtins.int
+    snapshot: _builtins.int
+    """The lake's snapshot at that time. `tables` covers every commit up to it, but for those of `unsettled_slots`."""
+    @_builtins.property
+    def tables(self) -> _containers.RepeatedCompositeFieldContainer[Global___Ownership.BuiltTable]: ...
+    @_builtins.property
+    def unsettled_slots(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """The slots that may have made commits which the catalog has not heard of, each with the snapshot that those follow."""
+
+    def __init__(
+        self,
+        *,
+        tables: _abc.Iterable[Global___Ownership.BuiltTable] | None = ...,
+        snapshot: _builtins.int = ...,
+        unsettled_slots: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["snapshot", b"snapshot", "tables", b"tables", "unsettled_slots", b"unsettled_slots"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Ownership: _TypeAlias = Ownership  # noqa: Y015
 
 @_typing.final
 class LoadRequest(_message.Message):

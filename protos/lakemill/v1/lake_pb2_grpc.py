@@ -74,7 +74,8 @@ class LakeServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Load(self, request_iterator, context):
-        """One file into the lake, in one commit. Fails with BAD_FILE or ALREADY_EXISTS.
+        """One file into the lake, in one commit. Fails with BAD_FILE, or with ALREADY_EXISTS for a table that exists when no
+        mode is given, and for one that a project has built, unless rows are appended to a model that keeps its history.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

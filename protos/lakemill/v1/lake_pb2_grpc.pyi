@@ -36,7 +36,9 @@ class LakeServiceStub:
     Query: _grpc.UnaryStreamMultiCallable[_lake_pb2.QueryRequest, _lake_pb2.QueryResponse]
     """One read-only query. Fails with BAD_QUERY, LIMIT_EXCEEDED or PERMISSION_DENIED."""
     Load: _grpc.StreamUnaryMultiCallable[_lake_pb2.LoadRequest, _lake_pb2.LoadResponse]
-    """One file into the lake, in one commit. Fails with BAD_FILE or ALREADY_EXISTS."""
+    """One file into the lake, in one commit. Fails with BAD_FILE, or with ALREADY_EXISTS for a table that exists when no
+    mode is given, and for one that a project has built, unless rows are appended to a model that keeps its history.
+    """
     Diff: _grpc.UnaryUnaryMultiCallable[_lake_pb2.DiffRequest, _lake_pb2.DiffResponse]
     """Compares two tables exactly. Fails with NOT_FOUND or BAD_QUERY."""
     GetAttachSql: _grpc.UnaryUnaryMultiCallable[_lake_pb2.GetAttachSqlRequest, _lake_pb2.GetAttachSqlResponse]
@@ -52,7 +54,9 @@ class LakeServiceAsyncStub(LakeServiceStub):
     Query: _aio.UnaryStreamMultiCallable[_lake_pb2.QueryRequest, _lake_pb2.QueryResponse]  # type: ignore[assignment]
     """One read-only query. Fails with BAD_QUERY, LIMIT_EXCEEDED or PERMISSION_DENIED."""
     Load: _aio.StreamUnaryMultiCallable[_lake_pb2.LoadRequest, _lake_pb2.LoadResponse]  # type: ignore[assignment]
-    """One file into the lake, in one commit. Fails with BAD_FILE or ALREADY_EXISTS."""
+    """One file into the lake, in one commit. Fails with BAD_FILE, or with ALREADY_EXISTS for a table that exists when no
+    mode is given, and for one that a project has built, unless rows are appended to a model that keeps its history.
+    """
     Diff: _aio.UnaryUnaryMultiCallable[_lake_pb2.DiffRequest, _lake_pb2.DiffResponse]  # type: ignore[assignment]
     """Compares two tables exactly. Fails with NOT_FOUND or BAD_QUERY."""
     GetAttachSql: _aio.UnaryUnaryMultiCallable[_lake_pb2.GetAttachSqlRequest, _lake_pb2.GetAttachSqlResponse]  # type: ignore[assignment]
@@ -77,7 +81,9 @@ class LakeServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_lake_pb2.LoadRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_lake_pb2.LoadResponse, _abc.Awaitable[_lake_pb2.LoadResponse]]:
-        """One file into the lake, in one commit. Fails with BAD_FILE or ALREADY_EXISTS."""
+        """One file into the lake, in one commit. Fails with BAD_FILE, or with ALREADY_EXISTS for a table that exists when no
+        mode is given, and for one that a project has built, unless rows are appended to a model that keeps its history.
+        """
 
     @_abc_1.abstractmethod
     def Diff(

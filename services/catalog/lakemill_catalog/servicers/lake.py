@@ -1,3 +1,5 @@
+"""The catalog's side of the calls that read or write the lake outside any run."""
+
 from collections.abc import AsyncIterator, Iterable
 from typing import Any, cast
 
@@ -7,7 +9,7 @@ from lakemill.v1 import lake_pb2 as pb
 from lakemill.v1.lake_pb2_grpc import LakeServiceServicer
 from lakemill.v1.planner_pb2 import VetQueryRequest
 from lakemill.v1.step_pb2 import TableName
-from lakemill_catalog import slots, versions
+from lakemill_catalog import ownership, slots, versions
 from lakemill_catalog.access import caller
 from lakemill_catalog.database import Database
 from lakemill_catalog.planning import Planning
@@ -47,11 +49,7 @@ class LakeService(LakeServiceServicer):
         if not first.HasField("header"):
             raise LakemillError(Reason.INVALID_ARGUMENT, "a load starts with its header")
         if first.header.mode:
-            # A DuckDB file may bring any table of the schema, or any table at all.
-            [key], table = versions.keys([Table.of(first.header.table)]), first.header.table
-            start = "" if not table.schema else key if table.name else key.removesuffix('""')
-            async with self._database.connection() as connection:
-                await slots.refuse_others_tables(connection, [start])
+            first.header.ownership.CopyFrom(await self._ownership(Table.of(first.header.table)))
         stub: Any = await self._lakes.pick()
         call = stub.Load()
         try:
@@ -74,6 +72,16 @@ class LakeService(LakeServiceServicer):
 
     async def ListChanges(self, request: pb.ListChangesRequest, context: Context) -> pb.ListChangesResponse:
         return await (await self._lakes.pick()).ListChanges(request)
+
+    async def _ownership(self, target: Table) -> pb.Ownership:
+        """Returns who built the tables that a load may write. It refuses those of a project hidden from the caller."""
+        # A DuckDB file may bring any table of the schema, or any table at all.
+        [key] = versions.keys([target])
+        start = "" if not target.schema else key if target.name else key.removesuffix('""')
+        lake = await (await self._lakes.pick()).ListChanges(pb.ListChangesRequest())
+        async with self._database.connection() as connection:
+            await slots.refuse_others_tables(connection, [start])
+            return await ownership.of_tables(connection, start, lake.snapshot)
 
 
 def _require_readable(names: Iterable[TableName]) -> None:

@@ -1,6 +1,8 @@
 """Brings an uploaded file into the lake, in one commit."""
 
 import contextlib
+import random
+import time
 from pathlib import Path
 
 import duckdb
@@ -8,18 +10,23 @@ import duckdb
 from lakemill.errors import LakemillError, Reason
 from lakemill.tables import Table, fold, identifier, is_reserved, literal
 from lakemill.v1.lake_pb2 import LOAD_MODE_APPEND, LOAD_MODE_REPLACE, LoadHeader, LoadResponse
-from lakemill.v1.session_pb2 import LakeObject
+from lakemill.v1.session_pb2 import FAULT_KIND_REPLAY, LakeObject
 from lakemill.v1.step_pb2 import Column
 from lakemill_common.csvfile import CsvOptions, select_csv
 from lakemill_common.storage import Shape, exact_cast, storable
+from lakemill_runner.session.diagnosis import diagnose
 from lakemill_runner.session.jsonfile import select_json
+from lakemill_runner.session.load_guard import refuse_built_tables
 from lakemill_runner.session.work import Work
 
 # Up to here, looking at every row before choosing the types costs too little to matter.
 _SMALL_CSV_BYTES = 2 * 2**20
+_MAX_CONFLICTS = 10
 
 
 class Loading:
+    """One load, of the file that the runner has left in the session's scratch folder."""
+
     def __init__(self, work: Work, header: LoadHeader) -> None:
         self._work = work
         self._header = header
@@ -28,12 +35,23 @@ class Loading:
 
     def run(self) -> LoadResponse:
         try:
-            return self._load()
+            return self._load_despite_conflicts()
         except duckdb.Error as error:
             raise type(error)(str(error).replace(str(self._path), self._header.file_name)) from error
         finally:
             for name in ("upload", "tidy.csv"):
                 self._path.with_name(name).unlink(missing_ok=True)
+
+    def _load_despite_conflicts(self) -> LoadResponse:
+        """Of two writers that create one schema or table, the second to commit fails, and has to look again."""
+        for conflicts in range(_MAX_CONFLICTS):
+            try:
+                return self._load()
+            except duckdb.Error as error:
+                if diagnose(error, committing=False).kind != FAULT_KIND_REPLAY:
+                    raise
+            time.sleep(random.uniform(0, 0.02 * 2**conflicts))
+        return self._load()
 
     def _load(self) -> LoadResponse:
         file = literal(str(self._path))
@@ -102,6 +120,7 @@ class Loading:
         work.begin()
         try:
             existing = work.lake.find(queries, work.lake.current_snapshot())
+            refuse_built_tables(work.lake, self._header, existing)
             for table, sql in queries.items():
                 stored = storable(sql, work.shape(sql))
                 rows = self._write_table(table, stored.sql, stored.shape, existing.get(table))
