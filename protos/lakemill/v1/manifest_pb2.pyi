@@ -675,18 +675,24 @@ class ColumnName(_message.Message):
 
     TABLE_FIELD_NUMBER: _builtins.int
     COLUMN_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
     column: _builtins.str
+    kind: Global___SourceKind.ValueType
+    """In an edge: TABLE, FILE or ATTACHED."""
     @_builtins.property
-    def table(self) -> _step_pb2.TableName: ...
+    def table(self) -> _step_pb2.TableName:
+        """For a file, `name` is its path and `schema` is empty. For an attached database, `schema` starts with its alias."""
+
     def __init__(
         self,
         *,
         table: _step_pb2.TableName | None = ...,
         column: _builtins.str = ...,
+        kind: Global___SourceKind.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["table", b"table"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "table", b"table"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "kind", b"kind", "table", b"table"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

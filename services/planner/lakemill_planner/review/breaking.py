@@ -9,7 +9,8 @@ from lakemill.v1.planner_pb2 import CompareRequest
 from lakemill.v1.step_pb2 import Output
 from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.problems import Place, Report
-from lakemill_planner.review.models import built, column_names, is_check, known_columns
+from lakemill_planner.review.column_flow import ColumnFlows
+from lakemill_planner.review.models import TableShapes, built, is_check, known_columns
 
 _HINT = "change its readers first, or pass --allow-breaking"
 
@@ -83,14 +84,12 @@ def _lost_columns(
     kept = {fold(column.name) for column in known_columns(*new)}
     if not kept or not readers:
         return
-    if not (lost := [name for name in column_names([table], {table: old}, lake)[table] if fold(name) not in kept]):
+    if not (lost := [name for name, _ in TableShapes({table: old}, lake).of([table])[table] if fold(name) not in kept]):
         return
-    from lakemill_planner.review import column_flow  # sqlglot takes a tenth of a second to import.
-
-    manifests = (request.before, *(each.manifest for each in request.readers))
-    producers = {each: (model, output) for manifest in manifests for each, model, output in built(manifest.models)}
-    columns = column_names({Table.of(name) for _, model in readers for name in model.step.inputs}, producers, lake)
-    used = [(reader, column_flow.columns_read(reader[1].step, table, columns)) for reader in readers]
+    manifests = {request.project: request.before} | {each.project: each.manifest for each in request.readers}
+    producers = {each: (model, output) for whole in manifests.values() for each, model, output in built(whole.models)}
+    with ColumnFlows(lake, TableShapes(producers, lake)) as flows:
+        used = [(reader, flows.columns_read(reader[1].step, manifests[reader[0]], table)) for reader in readers]
     for name in lost:
         if users := [reader for reader, names in used if names is None or fold(name) in names]:
             yield name, users

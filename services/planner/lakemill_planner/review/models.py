@@ -1,11 +1,13 @@
 """Small questions about a manifest's models."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from lakemill.tables import Table
-from lakemill.v1.manifest_pb2 import Model
+from lakemill.kinds import kind_of
+from lakemill.tables import Table, fold
+from lakemill.v1.manifest_pb2 import Manifest, Model
 from lakemill.v1.step_pb2 import Column, Materialization, Output
-from lakemill_planner.bind.lake_shapes import LakeShapes
+from lakemill_planner.bind.lake_shapes import LakeShapes, Shape
 
 
 def is_check(model: Model) -> bool:
@@ -30,14 +32,30 @@ def known_columns(model: Model, output: Output) -> Sequence[Column]:
     return model.columns or (output.columns if output.enforce_contract else ())
 
 
-def column_names(
-    tables: Iterable[Table], producers: dict[Table, tuple[Model, Output]], lake: LakeShapes
-) -> dict[Table, list[str]]:
-    """From the manifests where they tell, and else from the lake."""
-    names = {
-        table: [each.name for each in known_columns(*producers[table])] if table in producers else []
-        for table in tables
-    }
-    for table, shape in lake.of([table for table, found in names.items() if not found]).items():
-        names[table] = [name for name, _ in shape or ()]
-    return names
+def ephemeral_tables(manifest: Manifest) -> Iterator[tuple[Table, Model]]:
+    """Gives each ephemeral model with the name that SQL has for it, though the lake has no such table."""
+    if not (ephemeral := [model for model in manifest.models if kind_of(model.step).is_inlined]):
+        return
+    internal = {Table.of(ref.table) for model in manifest.models for ref in model.source_refs if ref.internal}
+    by_name = {fold(table.name): table for table in internal - {table for table, _, _ in built(manifest.models)}}
+    for model in ephemeral:
+        name = json.loads(model.config_json or "{}").get("alias") or model.name
+        yield by_name.get(fold(name)) or Table(manifest.default_schema, name), model
+
+
+class TableShapes:
+    """This class gives the columns of tables, from the manifests where they tell, and else from the lake."""
+
+    def __init__(self, producers: Mapping[Table, tuple[Model, Output]], lake: LakeShapes) -> None:
+        self._producers, self._lake = producers, lake
+        self._known: dict[Table, Shape] = {}
+
+    def of(self, tables: Sequence[Table]) -> dict[Table, Shape]:
+        """A table whose columns are not known has none."""
+        new = [table for table in tables if table not in self._known]
+        for table in new:
+            columns = known_columns(*self._producers[table]) if table in self._producers else ()
+            self._known[table] = tuple((each.name, each.type) for each in columns)
+        in_lake = self._lake.of([table for table in new if not self._known[table]])
+        self._known |= {table: shape or () for table, shape in in_lake.items()}
+        return {table: self._known[table] for table in tables}
