@@ -8,10 +8,11 @@ from typing import Any
 
 import yaml
 
+from lakemill.kinds import kind_of
 from lakemill.tables import Table, fold
 from lakemill.v1.manifest_pb2 import Contract, Model
 from lakemill.v1.planner_pb2 import RenderContractsRequest
-from lakemill.v1.step_pb2 import Column, Materialization, Output, Severity, Test
+from lakemill.v1.step_pb2 import Column, Output, Severity, Test
 from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.review.models import built, known_columns
 
@@ -93,7 +94,7 @@ def _schema(table: Table, model: Model, output: Output, columns: Sequence[Column
         name=table.name,
         physicalName=str(table),
         logicalType="object",
-        physicalType="view" if model.step.materialization == Materialization.MATERIALIZATION_VIEW else "table",
+        physicalType="view" if kind_of(model.step).is_view else "table",
         description=output.description,
         properties=[
             _property(each, described.get(fold(each.name)), by_column.get(fold(each.name), []), key) for each in columns

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from lakemill.kinds import kind_of
 from lakemill.tables import Table, fold
 from lakemill.v1.manifest_pb2 import Manifest, Model
-from lakemill.v1.step_pb2 import Column, Materialization, Output
+from lakemill.v1.step_pb2 import Column, Output
 from lakemill_planner.bind.lake_shapes import LakeShapes, Shape
 
 
 def is_check(model: Model) -> bool:
-    return model.step.materialization == Materialization.MATERIALIZATION_SOURCE
+    return kind_of(model.step).is_check
 
 
 def built(models: Iterable[Model]) -> Iterator[tuple[Table, Model, Output]]:
