@@ -1,4 +1,7 @@
-"""Changes that need `--allow-breaking`: a broken contract, or a table or column gone from under its readers."""
+"""This module finds the changes that need `--allow-breaking`.
+
+Those are a broken contract, and the removal of a table or a column that a model still reads.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,7 +19,7 @@ _HINT = "change its readers first, or pass --allow-breaking"
 
 
 def breaking_changes(request: CompareRequest, altered: list[Model], lake: LakeShapes) -> list[Diagnostic]:
-    """`altered` holds the earlier state of each changed or removed model."""
+    """Returns an error for each break. `altered` holds the earlier state of each changed or removed model."""
     readers: dict[Table, list[tuple[str, Model]]] = defaultdict(list)
     for each in request.readers:
         for model in each.manifest.models:
@@ -48,14 +51,17 @@ def breaking_changes(request: CompareRequest, altered: list[Model], lake: LakeSh
 
 
 def _left_reading(request: CompareRequest, altered: list[Model]) -> Iterator[tuple[Table, Model]]:
-    """The project's own readers of a table that it no longer builds. One that they call a source is meant to stay."""
+    """Gives each table that the project no longer builds, with each of its own models that still reads it.
+
+    A table that is now declared as a source is left out, since the user means it to stay in the lake.
+    """
     models = request.after.models
     gone = {table for table, _, _ in built(altered)} - {table for table, _, _ in built(models)}
     if not gone:
         return
     gone -= {Table.of(ref.table) for model in models for ref in model.source_refs if ref.source}
     for model in models:
-        # An ephemeral model has no outputs, and its readers have its inputs.
+        # An ephemeral model has no outputs. Its inputs count as those of its readers, and not as its own.
         own = model.step.inputs if model.step.outputs else ()
         read = map(Table.of, (*own, *(name for test in model.step.tests for name in test.inputs)))
         yield from ((table, model) for table in gone.intersection(read))

@@ -1,4 +1,4 @@
-"""Each table's contract, in the Open Data Contract Standard."""
+"""This module writes each table's contract in the Open Data Contract Standard."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.review.models import built, known_columns
 
 _API_VERSION = "v3.1.0"
-# The first that matches.
+# A DuckDB type has the logical type of the first pattern that it matches.
 _LOGICAL_TYPES = {
     r".*\]": "array",
     r"(STRUCT|MAP)\(.*|JSON|VARIANT": "object",
@@ -36,7 +36,7 @@ def render(request: RenderContractsRequest, lake: LakeShapes) -> Iterator[Contra
     models, project = request.project.manifest.models, request.project.project
     tables = list(built(models))
     in_lake = lake.of([table for table, model, output in tables if not known_columns(model, output)])
-    # A test may gate a later model than the one that it is about.
+    # A test may run in the step of a later model, so tests are grouped by the table that they check.
     tests: dict[Table, list[Test]] = {}
     for test in (test for model in models for test in model.step.tests if test.inputs):
         tests.setdefault(Table.of(test.inputs[0]), []).append(test)
@@ -104,7 +104,7 @@ def _schema(table: Table, model: Model, output: Output, columns: Sequence[Column
 
 
 def _property(column: Column, description: str | None, tests: list[Test], key: list[str]) -> dict[str, Any]:
-    # Only a test that stops every offending row is a promise.
+    # A test is a promise only if one offending row fails it, and it has no `where`, which shows as a subquery.
     promised = {test.kind for test in tests if _tolerates_nothing(test) and "(SELECT * FROM" not in test.sql}
     logical = next(name for pattern, name in _LOGICAL_TYPES.items() if re.fullmatch(pattern, column.type, re.DOTALL))
     in_key = fold(column.name) in key

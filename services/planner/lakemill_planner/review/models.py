@@ -1,4 +1,4 @@
-"""Small questions about a manifest's models."""
+"""This module tells which tables a manifest's models stand for, and which columns those have."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -28,7 +28,7 @@ def built_tables(model: Model) -> list[Table]:
 
 
 def known_columns(model: Model, output: Output) -> Sequence[Column]:
-    """Empty when neither binding nor a contract tells them."""
+    """Returns the columns that binding found, or else those of an enforced contract, or else none."""
     return model.columns or (output.columns if output.enforce_contract else ())
 
 
