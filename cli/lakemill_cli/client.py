@@ -6,6 +6,7 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import grpc
@@ -17,8 +18,9 @@ from lakemill.v1.access_pb2_grpc import AccessServiceStub
 from lakemill.v1.lake_pb2_grpc import LakeServiceStub
 from lakemill.v1.manifest_pb2 import ProjectSource
 from lakemill.v1.projects_pb2_grpc import ProjectServiceStub
-from lakemill.v1.runs_pb2 import RUN_KIND_BUILD, ListRunsRequest
+from lakemill.v1.runs_pb2 import RUN_KIND_BUILD, CreateRunRequest, CreateRunResponse, ListRunsRequest
 from lakemill.v1.runs_pb2_grpc import RunServiceStub
+from lakemill_cli import git
 from lakemill_cli.local_stack import LocalStack, StackState, code_stamp
 from lakemill_cli.refusal import RefusalError
 
@@ -75,6 +77,17 @@ class Client:
                 raise RefusalError("a template reads LAKEMILL_TOKEN, which would be stored with the project: remove it")
             source.env.update({name: os.environ[name] for name in wanted if name in os.environ})
             source.unset_env.extend(sorted(wanted - os.environ.keys()))
+
+    def create_run(self, request: CreateRunRequest) -> CreateRunResponse:
+        """Queues a run. A folder that is not the project's own is let in if git shows it to be another checkout."""
+        try:
+            return self.with_wanted_env(self.runs.CreateRun, request)
+        except LakemillError as error:
+            owner = next((each.path for each in error.diagnostics if each.code == "other_folder"), "")
+            if not (owner and git.are_checkouts_of_one_folder(Path(owner), Path(request.source.folder))):
+                raise
+        request.same_project = True
+        return self.with_wanted_env(self.runs.CreateRun, request)
 
     def run_id(self, name: str) -> str:
         """A run's id as it is, or for `PROJECT@last` that of production's latest build."""

@@ -3,11 +3,11 @@
 import os
 import posixpath
 import re
-import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from lakemill.v1.manifest_pb2 import ProjectSource
+from lakemill_cli.git import git_commit
 from lakemill_cli.refusal import RefusalError
 
 MAX_FILES, MAX_BYTES = 20_000, 256 * 2**20
@@ -18,7 +18,6 @@ _IGNORE_FILES = (".lakemillignore", ".dbtignore")
 _NEVER_ENTERED = frozenset({"__pycache__", "node_modules", "dbt_packages"})
 # What marks a virtual environment, a conda environment, dbt's output and a LAKEMILL_HOME, whatever they are called.
 _MARKS = frozenset({"pyvenv.cfg", "conda-meta", "partial_parse.msgpack", "stack.lock"})
-_COMMIT = re.compile(r"[0-9a-f]{40,64}")
 
 
 def read_source(folder: Path, variables: Mapping[str, str] | None = None) -> ProjectSource:
@@ -31,22 +30,6 @@ def read_source(folder: Path, variables: Mapping[str, str] | None = None) -> Pro
         with open(f"{folder}/{path}", "rb", buffering=0) as file:  # noqa: PTH123 - pathlib would double the time.
             source.files.add(path=path, content=file.readall())
     return source
-
-
-def git_commit(folder: Path) -> str:
-    """Empty outside a repository. The usual layout is read directly, which spares every build a subprocess."""
-    git = next((each / ".git" for each in (folder, *folder.parents) if (each / ".git").exists()), None)
-    if not git:
-        return ""
-    try:
-        head = (git / "HEAD").read_text().strip()
-        commit = (git / head.removeprefix("ref: ")).read_text() if head.startswith("ref: ") else head
-    except OSError:
-        try:
-            commit = subprocess.run(["git", "rev-parse", "HEAD"], cwd=folder, capture_output=True, text=True).stdout
-        except FileNotFoundError:
-            return ""
-    return found[0] if (found := _COMMIT.match(commit)) else ""
 
 
 class _Walk:

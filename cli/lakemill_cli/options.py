@@ -68,6 +68,10 @@ source = OptionGroup(
 
 name = click.option("--name", default="", help="The project's name, in place of the project file's or the folder's.")
 
+same_project = click.option(
+    "--same-project", is_flag=True, help="DIR is a copy of the project of its name, although git does not show it."
+)
+
 selection = OptionGroup(
     "selection",
     Selection,
@@ -101,6 +105,7 @@ applying = OptionGroup(
     ApplyProjectRequest,
     _option("--name", "The project's name, in place of the project file's or the folder's."),
     _option("--default-schema", "The schema of models that name none."),
+    _flag("--clear-vars", "Forget the variables that earlier applies stored."),
     _flag("--adopt", "Take over tables that the project did not build, or a project applied from another folder."),
     _flag("--allow-breaking", "Go ahead although a contract breaks, or another project loses a column."),
     _option("--share-with", "Share a new project with this identity.", multiple=True, metavar="IDENTITY"),

@@ -10,7 +10,7 @@ from lakemill_cli.watching import Waiter
 
 
 def create(app: App, request: CreateRunRequest) -> Run:
-    response = app.client.with_wanted_env(app.client.runs.CreateRun, request)
+    response = app.client.create_run(request)
     app.out.warn(response.warnings)
     return response.run
 

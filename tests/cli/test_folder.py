@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from lakemill_cli import folder
-from lakemill_cli.folder import git_commit, read_source
+from lakemill_cli.folder import read_source
+from lakemill_cli.git import git_commit
 from lakemill_cli.refusal import RefusalError
 
 

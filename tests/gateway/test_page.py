@@ -339,3 +339,14 @@ def test_the_theme_follows_the_system_until_it_is_switched(page):
     button(page, "Switch between light and dark").click()
     page.reload()
     assert not is_dark()
+
+
+def test_a_one_off_build_is_listed_and_is_not_the_current_version(page, mill):
+    mill.write({"a.sql": "select {{ var('n', 0) }} as n"})
+    mill.build()
+    mill.build("--var", "n=1")
+    page.goto(f"projects/{mill.name}/versions")
+    expect(page.locator("header.heading")).to_contain_text("version 1")
+    expect(page.get_by_role("listitem").filter(has_text="one-off")).to_contain_text("n=1")
+    page.get_by_label("Later version").select_option("2")
+    expect(page.get_by_role("cell", name="changed")).to_be_visible()

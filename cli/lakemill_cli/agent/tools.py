@@ -149,7 +149,7 @@ def _selection(text: str) -> Selection:
 
 
 def _run(client: Client, request: CreateRunRequest) -> Iterable[str]:
-    run_id = client.with_wanted_env(client.runs.CreateRun, request).run.id
+    run_id = client.create_run(request).run.id
     try:
         deque(client.runs.WatchRun(runs_pb2.WatchRunRequest(run_id=run_id), timeout=_WAIT_SECONDS), maxlen=0)
     except LakemillError as error:

@@ -19,6 +19,7 @@ from lakemill_cli.views import plans
 @options.building
 @options.environment
 @click.option("--full", is_flag=True, help="With --env: build every model, not only what differs from production.")
+@options.same_project
 @options.run_results
 @options.applying
 @options.settings
@@ -29,15 +30,18 @@ def build(
     run_options: RunOptions,
     environment: str,
     full: bool,
+    same_project: bool,
     run_results: Path | None,
     request: ApplyProjectRequest,
     settings: ProjectSettings,
 ) -> int:
     """Store DIR as a version, build and test what has changed, and wait. Ctrl-C cancels the run.
 
+    With --select, --exclude or --var, the build is for this run alone: 'run' and schedules keep their version.
+
     With --env, build DIR into schemas of that environment, and leave production and its version alone.
     """
-    run = CreateRunRequest(kind=RUN_KIND_BUILD, selection=selection, options=run_options)
+    run = CreateRunRequest(kind=RUN_KIND_BUILD, selection=selection, options=run_options, same_project=same_project)
     if environment:
         if settings.ListFields() or request != ApplyProjectRequest(name=request.name):
             raise click.UsageError("--env stores nothing, so it takes none of the options of 'apply' but --name")
@@ -46,10 +50,14 @@ def build(
         )
     elif full:
         raise click.UsageError("--full goes with --env. Did you mean --full-refresh or --force?")
+    elif same_project:
+        raise click.UsageError("--same-project goes with --env. To move the project to this folder, pass --adopt")
     else:
+        request.one_off = bool(selection.select or selection.exclude or source.vars)
+        request.selection.CopyFrom(selection)
         # That warning asks for a full refresh.
         applied = send(app, request, source, settings, hush="older_rows" if run_options.full_refresh else None)
-        if applied.created:
+        if applied.created or applied.version.number != applied.project.current_version:
             app.out.note(plans.headline(applied))
         app.out.note(*plans.orphans(applied))
         # That very version, whatever someone else applies meanwhile.
@@ -60,6 +68,7 @@ def build(
 @command()
 @options.source
 @options.name
+@options.same_project
 @options.selection
 @options.checking
 @options.environment
@@ -68,6 +77,7 @@ def test(
     app: App,
     source: ProjectSource,
     name: str,
+    same_project: bool,
     selection: Selection,
     run_options: RunOptions,
     environment: str,
@@ -78,6 +88,7 @@ def test(
         kind=RUN_KIND_TEST,
         project=name,
         source=source,
+        same_project=same_project,
         selection=selection,
         options=run_options,
         environment=environment,
@@ -88,8 +99,11 @@ def test(
 @command()
 @options.source
 @options.name
+@options.same_project
 @options.selection
-def freshness(app: App, source: ProjectSource, name: str, selection: Selection) -> int:
+def freshness(app: App, source: ProjectSource, name: str, same_project: bool, selection: Selection) -> int:
     """Check each source in DIR against its warn_after and error_after."""
-    request = CreateRunRequest(kind=RUN_KIND_FRESHNESS, project=name, source=source, selection=selection)
+    request = CreateRunRequest(
+        kind=RUN_KIND_FRESHNESS, project=name, source=source, same_project=same_project, selection=selection
+    )
     return running.carry_out(app, lambda: running.create(app, request))

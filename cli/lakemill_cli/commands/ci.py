@@ -28,6 +28,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @command()
 @options.source
 @options.name
+@options.same_project
 @options.selection
 @options.checking
 @click.option("--full", is_flag=True, help="Build every model, not only what differs from production.")
@@ -42,6 +43,7 @@ def ci(
     app: App,
     source: ProjectSource,
     name: str,
+    same_project: bool,
     selection: Selection,
     run_options: RunOptions,
     full: bool,
@@ -61,6 +63,7 @@ def ci(
         kind=pb.RUN_KIND_BUILD,
         project=name,
         source=source,
+        same_project=same_project,
         selection=selection,
         options=run_options,
         environment=name_of_env or f"ci_{source.git_commit[:8] or os.urandom(4).hex()}",
@@ -70,7 +73,7 @@ def ci(
     changes = Changes()
 
     def queue() -> Run:
-        response = app.client.with_wanted_env(app.client.runs.CreateRun, request)
+        response = app.client.create_run(request)
         app.out.warn(response.warnings)
         changes.CopyFrom(response.changes)
         return response.run

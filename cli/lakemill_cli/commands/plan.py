@@ -44,7 +44,7 @@ def compile_sql(app: App, source: ProjectSource, name: str, default_schema: str 
 @options.applying
 @options.settings
 def apply(app: App, source: ProjectSource, request: ApplyProjectRequest, settings: ProjectSettings) -> None:
-    """Store DIR as a new version of its project, unless nothing has changed. Settings that are not given are kept."""
+    """Store DIR as a new version of its project, unless nothing has changed. Settings and variables are kept."""
     response = send(app, request, source, settings)
     app.out.result(response, plans.changed_models(response.changes), plans.applied(response))
 

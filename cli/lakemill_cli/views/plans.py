@@ -6,9 +6,9 @@ from lakemill.jsonform import word
 from lakemill.v1.manifest_pb2 import CHANGE_KIND_ADDED, CHANGE_KIND_CHANGED, ChangeKind, Changes, ModelChange
 from lakemill.v1.projects_pb2 import ApplyProjectResponse, ScheduleChange
 from lakemill.v1.step_pb2 import Materialization
-from lakemill_cli.listing import Listing, shown
+from lakemill_cli.listing import Listing, facts, shown
 from lakemill_cli.text import counted, some_of
-from lakemill_cli.views.projects import schedule
+from lakemill_cli.views.projects import schedule, variables
 
 
 def order(response: ApplyProjectResponse) -> Listing:
@@ -34,7 +34,7 @@ def plan(response: ApplyProjectResponse) -> Iterator[str]:
         return
     yield ""
     # In a new project every model is added, as the order has just said.
-    if response.project.current_version:
+    if response.project.latest_version:
         yield from changed_models(response.changes).lines()
     yield from consequences(response)
     yield f"{response.project.slug}: {counted(len(response.order), 'step')}; {tally(response.changes)}"
@@ -44,12 +44,16 @@ def applied(response: ApplyProjectResponse) -> Iterator[str]:
     yield from changed_models(response.changes).lines()
     yield from consequences(response)
     yield headline(response)
+    yield from facts(variables=variables(response.version))
     now = schedule(response.project.schedule)
     yield f"schedule: {word(ScheduleChange, response.schedule_change) or 'preserved'} ({now or 'none'})"
 
 
 def headline(response: ApplyProjectResponse) -> str:
     project, number = response.project.slug, response.version.number
+    if number != (current := response.project.current_version):
+        kept = f"keep version {current}" if current else "have no version until you apply one"
+        return f"{project}: version {number} is for this run alone; 'run' and schedules {kept}"
     if response.created:
         return f"{project}: stored version {number} ({tally(response.changes)})"
     return f"{project}: no change since version {number}"

@@ -1,5 +1,6 @@
 """Projects, their models and their versions."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 
 from lakemill.jsonform import word
@@ -78,7 +79,12 @@ def models(response: GetProjectResponse) -> Listing:
 def details(response: GetProjectResponse) -> Iterator[str]:
     yield from overview(response.project)
     version = response.version
-    yield from facts(showing_version=version.number, applied=version.create_time, git_commit=version.git_commit)
+    yield from facts(
+        showing_version=f"{version.number} (one-off)" if version.one_off else version.number,
+        applied=version.create_time,
+        git_commit=version.git_commit,
+        variables=variables(version),
+    )
     yield ""
     yield from models(response).lines()
     yield from (f"\nAST of {model.name}:\n{model.ast.json}" for model in response.models if model.ast.json)
@@ -119,7 +125,14 @@ def versions(listed: Iterable[Version]) -> Listing:
             x.changed,
             x.removed,
             x.hash[:12],
+            "one-off" if x.one_off else "",
+            variables(x),
         )
         for x in listed
     )
-    return Listing(("version", "applied", "author", "commit", "models", "added", "changed", "removed", "hash"), rows)
+    header = ("version", "applied", "author", "commit", "models", "added", "changed", "removed", "hash")
+    return Listing((*header, "kind", "variables"), rows)
+
+
+def variables(version: Version) -> str:
+    return " ".join(shlex.quote(f"{name}={value}") for name, value in sorted(version.vars.items()))

@@ -94,6 +94,7 @@ class Project(_message.Message):
     SHARED_WITH_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
+    LATEST_VERSION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     slug: _builtins.str
     name: _builtins.str
@@ -101,7 +102,7 @@ class Project(_message.Message):
     """The name, unless the user set another."""
     description: _builtins.str
     current_version: _builtins.int
-    """0 until the first apply."""
+    """The version last applied in full, which runs and schedules use. 0 until there is one."""
     default_schema: _builtins.str
     compute_profile: _builtins.str
     folder: _builtins.str
@@ -111,6 +112,8 @@ class Project(_message.Message):
     source_count: _builtins.int
     output_count: _builtins.int
     owner: _builtins.str
+    latest_version: _builtins.int
+    """The highest number of any version, one-off or not."""
     @_builtins.property
     def schedule(self) -> Global___Schedule: ...
     @_builtins.property
@@ -153,10 +156,11 @@ class Project(_message.Message):
         shared_with: _abc.Iterable[_builtins.str] | None = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
+        latest_version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "last_run", b"last_run", "schedule", b"schedule", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["compute_profile", b"compute_profile", "create_time", b"create_time", "current_version", b"current_version", "default_schema", b"default_schema", "description", b"description", "display_name", b"display_name", "edge_count", b"edge_count", "folder", b"folder", "id", b"id", "last_run", b"last_run", "model_count", b"model_count", "name", b"name", "output_count", b"output_count", "outputs", b"outputs", "owner", b"owner", "schedule", b"schedule", "shared_with", b"shared_with", "slug", b"slug", "source_count", b"source_count", "sources", b"sources", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compute_profile", b"compute_profile", "create_time", b"create_time", "current_version", b"current_version", "default_schema", b"default_schema", "description", b"description", "display_name", b"display_name", "edge_count", b"edge_count", "folder", b"folder", "id", b"id", "last_run", b"last_run", "latest_version", b"latest_version", "model_count", b"model_count", "name", b"name", "output_count", b"output_count", "outputs", b"outputs", "owner", b"owner", "schedule", b"schedule", "shared_with", b"shared_with", "slug", b"slug", "source_count", b"source_count", "sources", b"sources", "update_time", b"update_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -302,6 +306,26 @@ Global___ProjectSettings: _TypeAlias = ProjectSettings  # noqa: Y015
 class Version(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class VarsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NUMBER_FIELD_NUMBER: _builtins.int
     HASH_FIELD_NUMBER: _builtins.int
     GIT_COMMIT_FIELD_NUMBER: _builtins.int
@@ -313,6 +337,9 @@ class Version(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     COMPUTE_PROFILE_FIELD_NUMBER: _builtins.int
+    VARS_FIELD_NUMBER: _builtins.int
+    ONE_OFF_FIELD_NUMBER: _builtins.int
+    BASE_VERSION_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     hash: _builtins.str
     git_commit: _builtins.str
@@ -323,10 +350,18 @@ class Version(_message.Message):
     removed: _builtins.int
     compute_profile: _builtins.str
     """The project's, when the version was made."""
+    one_off: _builtins.bool
+    """It was stored to explain a single run, and was never the current version."""
+    base_version: _builtins.int
+    """The version that `added`, `changed` and `removed` count from. 0 for the one before it."""
     @_builtins.property
     def warnings(self) -> _containers.RepeatedCompositeFieldContainer[_manifest_pb2.Diagnostic]: ...
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def vars(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The variables that it was planned with, each as YAML. The project file's own are not among them."""
+
     def __init__(
         self,
         *,
@@ -341,10 +376,13 @@ class Version(_message.Message):
         warnings: _abc.Iterable[_manifest_pb2.Diagnostic] | None = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         compute_profile: _builtins.str = ...,
+        vars: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        one_off: _builtins.bool = ...,
+        base_version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "author", b"author", "changed", b"changed", "compute_profile", b"compute_profile", "create_time", b"create_time", "git_commit", b"git_commit", "hash", b"hash", "model_count", b"model_count", "number", b"number", "removed", b"removed", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "author", b"author", "base_version", b"base_version", "changed", b"changed", "compute_profile", b"compute_profile", "create_time", b"create_time", "git_commit", b"git_commit", "hash", b"hash", "model_count", b"model_count", "number", b"number", "one_off", b"one_off", "removed", b"removed", "vars", b"vars", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -363,6 +401,9 @@ class ApplyProjectRequest(_message.Message):
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
     SHARE_WITH_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    ONE_OFF_FIELD_NUMBER: _builtins.int
+    SELECTION_FIELD_NUMBER: _builtins.int
+    CLEAR_VARS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Overrides the name in the files."""
     default_schema: _builtins.str
@@ -375,6 +416,12 @@ class ApplyProjectRequest(_message.Message):
     """Plan only."""
     request_id: _builtins.str
     """A repeated request with the same id acts once."""
+    one_off: _builtins.bool
+    """Store the version for a single run, and keep the current version, its variables and the default schema.
+    It takes no `settings`. A version with the same content is used again.
+    """
+    clear_vars: _builtins.bool
+    """Forget the current version's variables. Otherwise those that `source.vars` does not name are kept."""
     @_builtins.property
     def source(self) -> _manifest_pb2.ProjectSource: ...
     @_builtins.property
@@ -382,6 +429,10 @@ class ApplyProjectRequest(_message.Message):
     @_builtins.property
     def share_with(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Identities to share a new project with. Ignored once it exists."""
+
+    @_builtins.property
+    def selection(self) -> _manifest_pb2.Selection:
+        """With `one_off`: the models that the run will build. `adopt` and the search for breaking changes cover only these."""
 
     def __init__(
         self,
@@ -395,10 +446,13 @@ class ApplyProjectRequest(_message.Message):
         validate_only: _builtins.bool = ...,
         share_with: _abc.Iterable[_builtins.str] | None = ...,
         request_id: _builtins.str = ...,
+        one_off: _builtins.bool = ...,
+        selection: _manifest_pb2.Selection | None = ...,
+        clear_vars: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_default_schema", b"_default_schema", "default_schema", b"default_schema", "settings", b"settings", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_default_schema", b"_default_schema", "default_schema", b"default_schema", "selection", b"selection", "settings", b"settings", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_default_schema", b"_default_schema", "adopt", b"adopt", "allow_breaking", b"allow_breaking", "default_schema", b"default_schema", "name", b"name", "request_id", b"request_id", "settings", b"settings", "share_with", b"share_with", "source", b"source", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_default_schema", b"_default_schema", "adopt", b"adopt", "allow_breaking", b"allow_breaking", "clear_vars", b"clear_vars", "default_schema", b"default_schema", "name", b"name", "one_off", b"one_off", "request_id", b"request_id", "selection", b"selection", "settings", b"settings", "share_with", b"share_with", "source", b"source", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__default_schema: _TypeAlias = _typing.Literal["default_schema"]  # noqa: Y015
     _WhichOneofArgType__default_schema: _TypeAlias = _typing.Literal["_default_schema", b"_default_schema"]  # noqa: Y015
@@ -420,7 +474,7 @@ class ApplyProjectResponse(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     ERRORS_FIELD_NUMBER: _builtins.int
     created: _builtins.bool
-    """False when the folder equals the current version."""
+    """False when the folder equals the current version or, with `one_off`, any version."""
     schedule_change: Global___ScheduleChange.ValueType
     @_builtins.property
     def project(self) -> Global___Project: ...

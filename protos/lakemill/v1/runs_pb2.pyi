@@ -545,6 +545,7 @@ class CreateRunRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     FRESH_ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    SAME_PROJECT_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     """A slug or an id. With `source`, it overrides the name in the files."""
     kind: Global___RunKind.ValueType
@@ -558,13 +559,17 @@ class CreateRunRequest(_message.Message):
     """Run this version. 0 for the current one."""
     fresh_environment: _builtins.bool
     """Drop all the environment's tables before the build."""
+    same_project: _builtins.bool
+    """`source` is another checkout of the project, although that was applied from a different folder."""
     @_builtins.property
     def selection(self) -> _manifest_pb2.Selection: ...
     @_builtins.property
     def options(self) -> Global___RunOptions: ...
     @_builtins.property
     def source(self) -> _manifest_pb2.ProjectSource:
-        """Run this working folder, and store no version. A build from one needs an environment."""
+        """Run this working folder, and store no version. A build from one needs an environment.
+        With no files and no folder, it only brings the environment variables that a stored version asks for.
+        """
 
     def __init__(
         self,
@@ -579,10 +584,11 @@ class CreateRunRequest(_message.Message):
         request_id: _builtins.str = ...,
         version: _builtins.int = ...,
         fresh_environment: _builtins.bool = ...,
+        same_project: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "selection", b"selection", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_everything", b"build_everything", "environment", b"environment", "fresh_environment", b"fresh_environment", "kind", b"kind", "options", b"options", "project", b"project", "request_id", b"request_id", "selection", b"selection", "source", b"source", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_everything", b"build_everything", "environment", b"environment", "fresh_environment", b"fresh_environment", "kind", b"kind", "options", b"options", "project", b"project", "request_id", b"request_id", "same_project", b"same_project", "selection", b"selection", "source", b"source", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

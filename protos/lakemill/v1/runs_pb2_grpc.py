@@ -97,7 +97,8 @@ class RunServiceServicer(object):
     """
 
     def CreateRun(self, request, context):
-        """Queues a run. Fails with NOT_FOUND, BAD_SELECTOR, INVALID_PROJECT or LIMIT_EXCEEDED.
+        """Queues a run. Fails with NOT_FOUND, BAD_SELECTOR, INVALID_PROJECT or LIMIT_EXCEEDED, and on the local stack with
+        ALREADY_EXISTS when the project or the environment belongs to another folder.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

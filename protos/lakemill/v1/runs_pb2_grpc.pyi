@@ -34,7 +34,9 @@ class RunServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> RunServiceAsyncStub: ...
     CreateRun: _grpc.UnaryUnaryMultiCallable[_runs_pb2.CreateRunRequest, _runs_pb2.CreateRunResponse]
-    """Queues a run. Fails with NOT_FOUND, BAD_SELECTOR, INVALID_PROJECT or LIMIT_EXCEEDED."""
+    """Queues a run. Fails with NOT_FOUND, BAD_SELECTOR, INVALID_PROJECT or LIMIT_EXCEEDED, and on the local stack with
+    ALREADY_EXISTS when the project or the environment belongs to another folder.
+    """
     GetRun: _grpc.UnaryUnaryMultiCallable[_runs_pb2.GetRunRequest, _runs_pb2.GetRunResponse]
     """Fails with NOT_FOUND."""
     ListRuns: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ListRunsRequest, _runs_pb2.ListRunsResponse]
@@ -63,7 +65,9 @@ class RunServiceAsyncStub(RunServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     CreateRun: _aio.UnaryUnaryMultiCallable[_runs_pb2.CreateRunRequest, _runs_pb2.CreateRunResponse]  # type: ignore[assignment]
-    """Queues a run. Fails with NOT_FOUND, BAD_SELECTOR, INVALID_PROJECT or LIMIT_EXCEEDED."""
+    """Queues a run. Fails with NOT_FOUND, BAD_SELECTOR, INVALID_PROJECT or LIMIT_EXCEEDED, and on the local stack with
+    ALREADY_EXISTS when the project or the environment belongs to another folder.
+    """
     GetRun: _aio.UnaryUnaryMultiCallable[_runs_pb2.GetRunRequest, _runs_pb2.GetRunResponse]  # type: ignore[assignment]
     """Fails with NOT_FOUND."""
     ListRuns: _aio.UnaryUnaryMultiCallable[_runs_pb2.ListRunsRequest, _runs_pb2.ListRunsResponse]  # type: ignore[assignment]
@@ -95,7 +99,9 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _runs_pb2.CreateRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_runs_pb2.CreateRunResponse, _abc.Awaitable[_runs_pb2.CreateRunResponse]]:
-        """Queues a run. Fails with NOT_FOUND, BAD_SELECTOR, INVALID_PROJECT or LIMIT_EXCEEDED."""
+        """Queues a run. Fails with NOT_FOUND, BAD_SELECTOR, INVALID_PROJECT or LIMIT_EXCEEDED, and on the local stack with
+        ALREADY_EXISTS when the project or the environment belongs to another folder.
+        """
 
     @_abc_1.abstractmethod
     def GetRun(

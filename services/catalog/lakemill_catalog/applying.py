@@ -6,17 +6,21 @@ from lakemill.errors import LakemillError, Reason
 from lakemill.tables import slug_of
 from lakemill.v1 import manifest_pb2
 from lakemill.v1.lake_pb2 import ListChangesRequest
-from lakemill.v1.manifest_pb2 import Diagnostic, Manifest
+from lakemill.v1.manifest_pb2 import Changes, Diagnostic, Manifest
+from lakemill.v1.planner_pb2 import PURPOSE_BUILD
 from lakemill.v1.projects_pb2 import ApplyProjectRequest, ApplyProjectResponse, PlannedModel, Project, Version
 from lakemill.v1.step_pb2 import SEVERITY_ERROR, SEVERITY_WARN
-from lakemill_catalog import planning, projects, slots, versions
+from lakemill_catalog import folders, planning, projects, slots, versions
 from lakemill_catalog.access import caller
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Connection, Database, Row
-from lakemill_catalog.planning import Planning
+from lakemill_catalog.planning import PlannedFolder, Planning
 from lakemill_catalog.project_settings import SettingsCheck, schedule_change
 from lakemill_catalog.runners import Lakes
 from lakemill_catalog.versions import Draft
+
+# These advise a prune, which goes by the current version and not by a one-off.
+_PRUNING_ADVICE = ("orphaned_table", "default_schema_changed")
 
 
 class Applying:
@@ -31,6 +35,12 @@ class Applying:
 
     async def apply(self, request: ApplyProjectRequest) -> ApplyProjectResponse:
         """No lock is held while the planner works. An apply that another overtakes starts again."""
+        if request.one_off and request.settings.ListFields():
+            raise LakemillError(
+                Reason.INVALID_ARGUMENT,
+                "a build with --select, --exclude or --var is for one run alone, so it cannot change settings: "
+                "give them to `lakemill apply` or `lakemill configure`",
+            )
         while not (response := await self._try(request)):
             pass
         return response
@@ -41,45 +51,59 @@ class Applying:
                 return earlier
             schemas = await projects.default_schemas(connection)
         schema = request.default_schema if request.HasField("default_schema") else None
-        manifest = await self._planner.plan(request.source, request.name, schema)
+        planned = await self._planner.plan_folder(request.source, request.name, schema, request.clear_vars)
+        manifest, project = planned.manifest, planned.project
+        errors = planning.errors_of(manifest)
         if not request.validate_only:
-            planning.refuse(planning.errors_of(manifest))
-        async with self._database.connection() as connection:
-            project = await projects.named_by_files(connection, request.name or manifest.name, bool(request.name))
+            planning.refuse(errors)
+        elif errors and not planned.name:
+            return ApplyProjectResponse(errors=errors, warnings=planning.warnings_of(manifest))
+        projects.require_usable(planned.name, project)
         if project and project["default_schema"] != schemas.get(project["slug"], ""):
             return None  # It changed while this was being planned.
         columns = await self._check.columns(request.settings, project)
-        response = await self._review(request, manifest, project)
+        response = await self._review(request, planned)
         if request.validate_only:
             response.order.extend(map(_planned, manifest.models))
             return response
-        if schema is not None:
+        if schema is not None and not request.one_off:
             columns["default_schema"] = schema
         columns["folder"] = request.source.folder if self._settings.local_files else ""
-        adopt_snapshot = await self._lake_snapshot() if request.adopt else 0
+        adopting = Manifest(models=await self._covered(request, manifest)) if request.adopt else None
+        adopt_snapshot = await self._lake_snapshot() if adopting else 0
         async with self._database.transaction() as connection:
-            stored = await _store(connection, request, manifest, project, columns, adopt_snapshot, response)
-        if stored and response.created:
+            if not (stored := await _store(connection, request, planned, columns, response)):
+                return None
+            if adopting:
+                await slots.allow_adoption(connection, stored, adopting, adopt_snapshot)
+        if response.created:
             versions.remember(response.project.id, response.version.number, manifest)
-        return response if stored else None
+        return response
 
     async def _lake_snapshot(self) -> int:
         return (await (await self._lakes.pick()).ListChanges(ListChangesRequest())).snapshot
 
-    async def _review(
-        self, request: ApplyProjectRequest, manifest: Manifest, project: Row | None
-    ) -> ApplyProjectResponse:
-        """All that `plan` shows. It raises what an apply would, unless this is only a plan."""
+    async def _covered(self, request: ApplyProjectRequest, manifest: Manifest) -> list[manifest_pb2.Model]:
+        """Returns the models whose tables this apply may change: all, or those that a one-off selects."""
+        if not request.one_off:
+            return list(manifest.models)
+        run_plan = await self._planner.compile(manifest, request.selection, PURPOSE_BUILD, "")
+        selected = {step.model for step in run_plan.steps}
+        return [model for model in manifest.models if model.name in selected]
+
+    async def _review(self, request: ApplyProjectRequest, planned: PlannedFolder) -> ApplyProjectResponse:
+        """Gathers all that `plan` shows. It raises what an apply would, unless this is only a plan."""
+        manifest, _, name, project = planned
         response = ApplyProjectResponse(
             schedule_change=schedule_change(request.settings),
             warnings=planning.warnings_of(manifest),
             errors=planning.errors_of(manifest),
         )
-        name = request.name or manifest.name
         response.project.CopyFrom(projects.message(project) if project else Project(name=name, slug=slug_of(name)))
         try:
             await self._check.require_profiles(model.step.compute_profile for model in manifest.models)
-            self._refuse_other_folder(request, project)
+            if project and self._settings.local_files and not request.adopt:
+                folders.require_project(project, request.source.folder, "if the project has moved here, pass --adopt")
         except LakemillError as error:
             if not request.validate_only:
                 raise
@@ -88,63 +112,70 @@ class Applying:
             return response
         changes = await self._planner.changes(project, response.project.slug, manifest)
         response.changes.CopyFrom(changes)
-        response.warnings.extend(changes.warnings)
-        if changes.breaking and not request.allow_breaking:
-            if not request.validate_only:
-                message = "this would break what others rely on: fix it, or pass --allow-breaking"
-                raise LakemillError(Reason.BREAKING_CHANGE, message, changes.breaking)
-            response.errors.extend(changes.breaking)
-        elif changes.breaking:
-            response.warnings.extend(map(_as_warning, changes.breaking))
+        response.warnings.extend(x for x in changes.warnings if not (request.one_off and x.code in _PRUNING_ADVICE))
+        breaking = await self._breaking(request, planned, changes)
+        if request.allow_breaking:
+            response.warnings.extend(map(_as_warning, breaking))
+        elif breaking and not request.validate_only:
+            message = "this would break what others rely on: fix it, or pass --allow-breaking"
+            raise LakemillError(Reason.BREAKING_CHANGE, message, breaking)
+        else:
+            response.errors.extend(breaking)
         if project:
             async with self._database.connection() as connection:
-                response.orphans.extend(await slots.owned(connection, project["id"], "", versions.outputs(manifest)))
+                if not request.one_off:
+                    outputs = versions.outputs(manifest)
+                    response.orphans.extend(await slots.owned(connection, project["id"], "", outputs))
                 response.warnings.extend(await slots.older_rows(connection, project["id"], manifest))
         return response
 
-    def _refuse_other_folder(self, request: ApplyProjectRequest, project: Row | None) -> None:
-        moved = project and project["folder"] not in ("", request.source.folder)
-        if project and moved and self._settings.local_files and not request.adopt:
-            raise LakemillError(
-                Reason.ALREADY_EXISTS,
-                f"the project {project['slug']!r} belongs to the folder {project['folder']}. Give this one another "
-                "name with --name, or, if the project has moved here, pass --adopt",
-            )
+    async def _breaking(
+        self, request: ApplyProjectRequest, planned: PlannedFolder, changes: Changes
+    ) -> list[Diagnostic]:
+        """A one-off breaks only the tables that it writes. Models are matched by file too, as one may be renamed."""
+        # With no current version, later checks compare with this one, so it must not carry a break past them.
+        if not (request.one_off and changes.breaking and planned.project and planned.project["current_version"]):
+            return list(changes.breaking)
+        covered = await self._covered(request, planned.manifest)
+        names, paths = {model.name for model in covered}, {model.path for model in covered}
+        return [each for each in changes.breaking if each.model in names or each.path in paths]
 
 
 async def _store(
     connection: Connection,
     request: ApplyProjectRequest,
-    manifest: Manifest,
-    reviewed: Row | None,
+    planned: PlannedFolder,
     columns: dict[str, Any],
-    adopt_snapshot: int,
     response: ApplyProjectResponse,
-) -> bool:
-    """False if the project is no longer the one that was reviewed."""
-    if reviewed:
+) -> Row | None:
+    """Returns the project as it now is, or None if it is no longer the one that was reviewed."""
+    if reviewed := planned.project:
         project: Row | None = await projects.lock(connection, reviewed["id"])
     else:
-        project = await projects.create(connection, request.name or manifest.name, request.share_with)
+        project = await projects.create(connection, planned.name, request.share_with)
     if not project or (reviewed and project["update_time"] != reviewed["update_time"]):
-        return False
+        return None
     if await _earlier_response(connection, request):
-        return False
-    draft = Draft.of(manifest, request.source, columns.get("compute_profile", project["compute_profile"]))
-    current = await versions.get(connection, project) if project["current_version"] else Version()
-    response.created = draft.hash != current.hash
-    response.version.CopyFrom(_version(current.number + 1, draft, request, response) if response.created else current)
-    if response.created:
-        await versions.store(connection, project["id"], response.version, draft)
-    project = await projects.update(connection, project, {**columns, "current_version": response.version.number})
-    if request.adopt:
-        await slots.allow_adoption(connection, project, manifest, adopt_snapshot)
+        return None
+    profile = columns.get("compute_profile", project["compute_profile"])
+    draft = Draft.of(planned.manifest, planned.request.source, profile)
+    version = await versions.equal_to(connection, project, draft, any_version=request.one_off)
+    response.created = not version
+    if not version:
+        version = _version(project, draft, request, response)
+        await versions.store(connection, project["id"], version, draft)
+        columns = {**columns, "latest_version": version.number}
+    if not request.one_off:
+        columns = {**columns, "current_version": version.number}
+    await folders.move_environments(connection, project, columns["folder"])
+    project = await projects.update(connection, project, columns)
+    response.version.CopyFrom(version)
     response.project.CopyFrom(projects.message(project))
     if request.request_id:
         await connection.execute(
             "insert into applies values ($1, $2)", _request_key(request), response.SerializeToString()
         )
-    return True
+    return project
 
 
 async def _earlier_response(connection: Connection, request: ApplyProjectRequest) -> ApplyProjectResponse | None:
@@ -158,10 +189,13 @@ def _request_key(request: ApplyProjectRequest) -> str:
     return f"{caller().identity}:{request.request_id}"
 
 
-def _version(number: int, draft: Draft, request: ApplyProjectRequest, reviewed: ApplyProjectResponse) -> Version:
+def _version(project: Row, draft: Draft, request: ApplyProjectRequest, reviewed: ApplyProjectResponse) -> Version:
     kinds = [change.kind for change in reviewed.changes.models]
     version = Version(
-        number=number,
+        number=project["latest_version"] + 1,
+        base_version=versions.baseline(project),
+        one_off=request.one_off,
+        vars=draft.source.vars,
         hash=draft.hash,
         git_commit=request.source.git_commit,
         author=caller().identity,

@@ -24,11 +24,13 @@ _REACHED = """
 """
 
 
-async def readers_of(connection: Connection, project: Row) -> list[ProjectManifest]:
-    """Every other project downstream, seen by the caller or not: a break must be found either way."""
+async def readers_of(connection: Connection, project: Row, tables: Iterable[Table]) -> list[ProjectManifest]:
+    """Returns the other projects downstream of the tables, even those hidden from the caller: they can break too."""
+    query = "select array(select distinct project_id from project_tables where not is_output and key = any($1))"
+    direct = await connection.fetchval(query, versions.keys(tables))
     downstream = _REACHED.format(ahead="true")
     rows = await connection.fetch(
-        f"select * from projects where id in ({downstream}) and id <> $1", project["id"], [project["id"]]
+        f"select * from projects where id in ({downstream}) and id <> $1", project["id"], direct
     )
     return await manifests(connection, rows)
 

@@ -1,7 +1,7 @@
 """The catalog's calls to the planner."""
 
 import asyncio
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from lakemill.errors import LakemillError, Reason
 from lakemill.v1 import planner_pb2 as planner
@@ -10,13 +10,25 @@ from lakemill.v1.planner_pb2_grpc import PlannerServiceStub
 from lakemill.v1.step_pb2 import SEVERITY_ERROR, Snapshot
 from lakemill_catalog import lineage, projects, versions
 from lakemill_catalog.config import CatalogSettings
-from lakemill_catalog.database import Database, Row
+from lakemill_catalog.database import Connection, Database, Row
 from lakemill_catalog.recent import Recent
 
 if TYPE_CHECKING:
     from lakemill.v1.planner_pb2_grpc import PlannerServiceAsyncStub
 
 _PATIENCE_SECONDS = 15
+
+
+class PlannedFolder(NamedTuple):
+    """A planned folder is a manifest, which may hold errors, with the project that its files name."""
+
+    manifest: Manifest
+    # What the planner was asked. Its variables include the stored ones.
+    request: planner.PlanRequest
+    # It is empty if an error kept the planner from reading it.
+    name: str
+    # None for a new project. It may be hidden from the caller.
+    project: Row | None
 
 
 class Planning:
@@ -35,21 +47,38 @@ class Planning:
             raise LakemillError(Reason.UNAVAILABLE, "the planner is not answering: check that it runs") from None
         return self._stub
 
-    async def plan(self, source: ProjectSource, name: str, default_schema: str | None) -> Manifest:
-        """The manifest may hold errors."""
+    async def plan(self, request: planner.PlanRequest) -> Manifest:
+        """Returns a manifest that may hold errors."""
+        return _with_all_env((await (await self.stub()).Plan(request)).manifest)
+
+    async def plan_folder(
+        self, source: ProjectSource, name: str, default_schema: str | None, clear_vars: bool = False
+    ) -> PlannedFolder:
+        """Plans a folder for production, with the default schema and the variables that its project has stored."""
+        stub = await self.stub()
+        request = planner.PlanRequest(source=source, name=name, default_schema=default_schema or "")
+
+        async def variables(connection: Connection, project: Row | None) -> dict[str, str]:
+            if clear_vars or not (project and project["visible"] and project["current_version"]):
+                return dict(source.vars)
+            return {**(await versions.get(connection, project)).vars, **source.vars}
+
         async with self._database.connection() as connection:
-            schemas = {} if default_schema is not None else await projects.default_schemas(connection)
-        request = planner.PlanRequest(
-            source=source, name=name, default_schema=default_schema or "", stored_default_schemas=schemas
-        )
-        manifest = (await (await self.stub()).Plan(request)).manifest
-        if wanted := manifest.wanted_env:
-            raise LakemillError(
-                Reason.INVALID_PROJECT,
-                f"the project reads environment variables that were not sent: {', '.join(wanted)}",
-                [Diagnostic(severity=SEVERITY_ERROR, code="wanted_env", message=each) for each in wanted],
-            )
-        return manifest
+            if default_schema is None:
+                request.stored_default_schemas.update(await projects.default_schemas(connection))
+            # Only the planner can read the project's name. A wrong guess costs a second plan.
+            guess = await (projects.find(connection, name) if name else projects.of_folder(connection, source.folder))
+            request.source.vars.update(await variables(connection, guess))
+        manifest = (await stub.Plan(request)).manifest
+        async with self._database.connection() as connection:
+            project = await projects.find(connection, name or manifest.name, renamed_too=not name)
+            wanted = await variables(connection, project)
+        name = name or manifest.name
+        if name and wanted != dict(request.source.vars):
+            request.source.vars.clear()
+            request.source.vars.update(wanted)
+            manifest = (await stub.Plan(request)).manifest
+        return PlannedFolder(_with_all_env(manifest), request, name, project)
 
     async def compile(
         self,
@@ -71,17 +100,27 @@ class Planning:
         return await self._snapshots.get(key, ask)
 
     async def changes(self, project: Row | None, slug: str, after: Manifest) -> Changes:
-        """Against the project's current version."""
+        """Compares a manifest with the version that describes production."""
         request = planner.CompareRequest(project=slug)
         async with self._database.connection() as connection:
-            if project and project["current_version"]:
-                before = await versions.manifest(connection, project)
+            if project and (number := versions.baseline(project)):
+                before = await versions.manifest(connection, project, number)
                 if (before.hash, before.default_schema) == (after.hash, after.default_schema):
                     return Changes()
                 request.before.CopyFrom(before)
-                request.readers.extend(await lineage.readers_of(connection, project))
+                request.readers.extend(await lineage.readers_of(connection, project, versions.outputs(before)))
         request.after.CopyFrom(after)
         return (await (await self.stub()).Compare(request)).changes
+
+
+def _with_all_env(manifest: Manifest) -> Manifest:
+    if wanted := manifest.wanted_env:
+        raise LakemillError(
+            Reason.INVALID_PROJECT,
+            f"the project reads environment variables that were not sent: {', '.join(wanted)}",
+            [Diagnostic(severity=SEVERITY_ERROR, code="wanted_env", message=each) for each in wanted],
+        )
+    return manifest
 
 
 def errors_of(manifest: Manifest) -> list[Diagnostic]:

@@ -1,6 +1,7 @@
 """Projects: finding them, their settings, and who may see them."""
 
 import difflib
+import posixpath
 import secrets
 from collections.abc import Sequence
 from typing import Any
@@ -77,14 +78,21 @@ async def default_schemas(connection: Connection) -> dict[str, str]:
     return {slug: schema for slug, schema in {row[0]: row[1] for row in rows}.items() if schema}
 
 
-async def named_by_files(connection: Connection, name: str, is_explicit: bool) -> Row | None:
+async def of_folder(connection: Connection, folder: str) -> Row | None:
+    """Guesses a folder's project before its files are read: the one last applied from it, else the one of its name."""
+    return await connection.fetchrow(
+        f"{SELECT} where folder = nullif($2, '') or slug = $3 order by folder = $2 desc, update_time desc limit 1",
+        *(caller().sees_projects_as, folder, slug_of(posixpath.basename(folder))),
+    )
+
+
+def require_usable(name: str, project: Row | None) -> None:
+    """Refuses files whose name no project may have, or that of a project which is hidden from the caller."""
     checked_slug(name)
-    project = await find(connection, name, renamed_too=not is_explicit)
     if project and not project["visible"]:
         raise LakemillError(
             Reason.PERMISSION_DENIED, f"the project {name!r} is not shared with you: ask its owner, or use --name"
         )
-    return project
 
 
 async def create(connection: Connection, name: str, share_with: Sequence[str] = ()) -> Row | None:
@@ -156,6 +164,7 @@ def message(row: Row) -> Project:
         "name",
         "description",
         "current_version",
+        "latest_version",
         "compute_profile",
         "folder",
         "owner",

@@ -11,7 +11,18 @@ from lakemill.v1.manifest_pb2 import Manifest
 from lakemill.v1.runs_pb2 import CreateRunRequest, CreateRunResponse, Run, RunKind, RunOptions
 from lakemill.v1.step_pb2 import Snapshot, TableName
 from lakemill.v1.workers_pb2 import Assignment
-from lakemill_catalog import planning, projects, retrying, runs, signals, slots, snapshots, versions
+from lakemill_catalog import (
+    folders,
+    planning,
+    projects,
+    replanning,
+    retrying,
+    runs,
+    signals,
+    slots,
+    snapshots,
+    versions,
+)
 from lakemill_catalog.access import caller
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Connection, Database, Row
@@ -39,31 +50,29 @@ class Queue:
         kind, environment = request.kind or runs_pb2.RUN_KIND_BUILD, slots.environment_name(request.environment)
         if kind not in (*_PURPOSES, runs_pb2.RUN_KIND_PRUNE) or (kind not in _PURPOSES and environment):
             raise LakemillError(Reason.INVALID_ARGUMENT, "a run of that kind has a call of its own")
-        if (
-            request.HasField("source")
-            and kind in (runs_pb2.RUN_KIND_BUILD, runs_pb2.RUN_KIND_PRUNE)
-            and not environment
-        ):
+        from_folder = bool(request.source.files or request.source.folder)
+        if from_folder and kind in (runs_pb2.RUN_KIND_BUILD, runs_pb2.RUN_KIND_PRUNE) and not environment:
             raise LakemillError(Reason.INVALID_ARGUMENT, "production runs only what was applied: name an environment")
         response = CreateRunResponse()
         run = Run(
             kind=kind, environment=environment, trigger=trigger, selection=request.selection, options=request.options
         )
-        if request.HasField("source"):
-            project, manifest = await self._plan_folder(request, response)
+        if from_folder:
+            project, manifest = await self._plan_folder(request, environment, response)
         else:
-            async with self._database.connection() as connection:
-                project = await projects.get(connection, request.project)
-                manifest = await versions.manifest(connection, project, request.version if kind in _PURPOSES else 0)
-            run.version = (kind in _PURPOSES and request.version) or project["current_version"]
+            project, manifest = await self._stored_version(request, run)
+        folder = manifest.folder if from_folder else project["folder"]
         if environment and kind != runs_pb2.RUN_KIND_BUILD:
             async with self._database.connection() as connection:
                 await slots.require_environment(connection, project, environment)
+                folders.require_environment(project, await slots.ensure(connection, project, environment), folder)
         snapshot = await self._compile(run, project, manifest, request.build_everything) if kind in _PURPOSES else None
         async with self._database.transaction() as connection:
             if snapshot and environment and kind == runs_pb2.RUN_KIND_BUILD:
+                slot = await slots.ensure(connection, project, environment)
+                await folders.claim_environment(connection, project, slot, folder, request.fresh_environment)
                 keep = [] if request.fresh_environment else snapshot.environment_tables
-                await self._clear_environment(connection, project, run, keep, request.request_id)
+                await self._clear_environment(connection, project, slot, run, keep, request.request_id)
             response.run.CopyFrom(
                 await self.add(connection, project, Assignment(run=run), request.request_id, snapshot)
             )
@@ -169,10 +178,9 @@ class Queue:
         return runs.message(await runs.get(connection, run_id))
 
     async def _clear_environment(
-        self, connection: Connection, project: Row, build: Run, keep: Sequence[TableName], request_id: str
+        self, connection: Connection, project: Row, slot: Row, build: Run, keep: Sequence[TableName], request_id: str
     ) -> None:
         """Queues a prune ahead of the build, or tables of an edit that is gone would pass for the environment's."""
-        slot = await slots.ensure(connection, project, build.environment)
         if await _is_repeated(connection, request_id):
             return
         if await slots.may_grow(connection, slot) or await slots.owned(
@@ -181,20 +189,36 @@ class Queue:
             run = Run(kind=runs_pb2.RUN_KIND_PRUNE, environment=build.environment, trigger=build.trigger)
             await self.add(connection, project, Assignment(run=run, keep=keep), "")
 
-    async def _plan_folder(self, request: CreateRunRequest, response: CreateRunResponse) -> tuple[Row, Manifest]:
-        manifest = await self._planner.plan(request.source, request.project, None)
+    async def _plan_folder(
+        self, request: CreateRunRequest, environment: str, response: CreateRunResponse
+    ) -> tuple[Row, Manifest]:
+        manifest, asked, name, project = await self._planner.plan_folder(request.source, request.project, None)
         planning.refuse(planning.errors_of(manifest))
-        await self._check.require_profiles(model.step.compute_profile for model in manifest.models)
-        name = request.project or manifest.name
+        projects.require_usable(name, project)
+        if project and manifest.folder and not request.same_project:
+            advice = "if it is another checkout of that project, pass --same-project"
+            folders.require_project(project, manifest.folder, advice)
         async with self._database.connection() as connection:
-            project = (
-                await projects.named_by_files(connection, name, bool(request.project))
-                or await projects.create(connection, name)
-                or await projects.get(connection, name)
-            )
-        response.warnings.extend(planning.warnings_of(manifest))
-        if request.environment:
+            project = project or await projects.create(connection, name) or await projects.get(connection, name)
+        if environment:
+            # What an apply of these files would change is told from their plan for production.
             response.changes.CopyFrom(await self._planner.changes(project, project["slug"], manifest))
+            if versions.may_read_target(asked.source):
+                asked.environment = environment
+                manifest = await self._planner.plan(asked)
+                planning.refuse(planning.errors_of(manifest))
+        await self._check.require_profiles(model.step.compute_profile for model in manifest.models)
+        response.warnings.extend(planning.warnings_of(manifest))
+        return project, manifest
+
+    async def _stored_version(self, request: CreateRunRequest, run: Run) -> tuple[Row, Manifest]:
+        """Also settles the run's version. A prune always goes by the current one."""
+        async with self._database.connection() as connection:
+            project = await projects.get(connection, request.project)
+            run.version = (run.kind in _PURPOSES and request.version) or project["current_version"]
+            manifest = await versions.manifest(connection, project, run.version)
+        if run.environment:
+            manifest = await replanning.for_environment(self._database, self._planner, project, run, request.source)
         return project, manifest
 
     async def _compile(self, run: Run, project: Row, manifest: Manifest, everything: bool) -> Snapshot:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ from lakemill_catalog.recent import Recent
 _TABLES_IN_A_LIST = 20
 # It is sent for its schema and threads, and may hold passwords.
 _NEVER_STORED = "profiles.yml"
+# A template can learn the name of its environment only through one of these words.
+_TARGET = re.compile(rb"target\b|generate_schema_name_for_env")
 _IN_VERSION = "project_id = $1 and first_version <= $2 and coalesce(last_version >= $2, true)"
 
 _manifests = Recent[Manifest](8)
@@ -23,11 +26,13 @@ _manifests = Recent[Manifest](8)
 
 @dataclass(frozen=True)
 class Draft:
-    """What a version would hold."""
+    """A draft is what a version would hold, before it has a number."""
 
     manifest: Manifest
     # By path: the hash and the content.
     files: dict[str, tuple[str, bytes]]
+    # What it was planned from, without the files.
+    source: ProjectSource
     compute_profile: str
     hash: str
 
@@ -35,23 +40,64 @@ class Draft:
     def of(cls, manifest: Manifest, source: ProjectSource, compute_profile: str) -> "Draft":
         kept = (file for file in source.files if not f"/{file.path}".endswith(f"/{_NEVER_STORED}"))
         files = {file.path: (_digest(content := file.content), content) for file in kept}
+        inputs = ProjectSource(folder=source.folder, vars=source.vars)
+        # Environment variables are kept only if planning again may need them, and never if one may be a password.
+        has_password = any(each.code == "password_dropped" for each in manifest.diagnostics)
+        if (source.env or source.unset_env) and not has_password and may_read_target(source):
+            inputs.MergeFrom(ProjectSource(env=source.env, unset_env=source.unset_env))
         settings = [manifest.default_schema, manifest.threads, manifest.stop_on_stale_source, compute_profile]
         parts = [manifest.hash, settings, sorted((path, digest) for path, (digest, _) in files.items())]
-        return cls(manifest, files, compute_profile, _digest(json.dumps(parts).encode()))
+        if inputs.vars or inputs.env:
+            parts += [sorted(inputs.vars.items()), sorted(inputs.env.items())]
+        return cls(manifest, files, inputs, compute_profile, _digest(json.dumps(parts).encode()))
+
+
+def may_read_target(source: ProjectSource) -> bool:
+    """Whether the project's plan may depend on the environment. A dbt project's target is always its profile's."""
+    paths = {file.path for file in source.files}
+    if "dbt_project.yml" in paths and "lakemill.yml" not in paths:
+        return False
+    texts = [file.content for file in source.files if file.path != _NEVER_STORED]
+    texts += [value.encode() for value in source.vars.values()]
+    return any(b"{" in text and _TARGET.search(text) for text in texts)
+
+
+def baseline(project: Row) -> int:
+    """Returns the version that best describes production: the current one, else the latest one-off, else 0."""
+    return int(project["current_version"] or project["latest_version"])
 
 
 async def get(connection: Connection, project: Row, number: int = 0) -> Version:
-    """0 is the current one."""
+    """Returns the version of that number, or for 0 the current one."""
     stored = await connection.fetchval(
         "select version from versions where project_id = $1 and number = $2",
         *(project["id"], number or project["current_version"]),
     )
     if stored is not None:
         return Version.FromString(stored)
-    if not project["current_version"]:
-        raise LakemillError(Reason.NOT_FOUND, f"{project['slug']} has no version yet: run `lakemill apply`")
-    latest = project["current_version"]
-    raise LakemillError(Reason.NOT_FOUND, f"{project['slug']} has no version {number}: its versions are 1 to {latest}")
+    slug, latest = project["slug"], project["latest_version"]
+    if number and latest:
+        raise LakemillError(Reason.NOT_FOUND, f"{slug} has no version {number}: its versions are 1 to {latest}")
+    lack = "has had only one-off builds, with --select, --exclude or --var" if latest else "has no version yet"
+    raise LakemillError(Reason.NOT_FOUND, f"{slug} {lack}: run `lakemill apply`")
+
+
+async def equal_to(connection: Connection, project: Row, draft: Draft, any_version: bool) -> Version | None:
+    """Returns the current version if it holds what the draft does. With `any_version`, another one will do."""
+    stored = await connection.fetchval(
+        "select version from versions where (project_id, hash) = ($1, $2) and (number = $3 or $4) "
+        "order by number = $3 desc, number desc limit 1",
+        *(project["id"], draft.hash, project["current_version"], any_version),
+    )
+    return None if stored is None else Version.FromString(stored)
+
+
+async def source(connection: Connection, project: Row, number: int) -> ProjectSource:
+    """Returns what the version was planned from, as far as that is stored."""
+    query = "select source from versions where project_id = $1 and number = $2"
+    stored = ProjectSource.FromString(await connection.fetchval(query, project["id"], number))
+    stored.files.extend(await files(connection, project, number))
+    return stored
 
 
 async def manifest(connection: Connection, project: Row, number: int = 0) -> Manifest:
@@ -85,7 +131,8 @@ async def files(connection: Connection, project: Row, number: int, paths: list[s
 async def attachments(connection: Connection) -> list[Attachment]:
     """The databases that the current versions of all projects attach."""
     rows = await connection.fetch(
-        "select manifest from versions join projects on (project_id, number) = (id, current_version) order by slug"
+        "select manifest from versions join projects "
+        "on (project_id, number) = (id, coalesce(nullif(current_version, 0), latest_version)) order by slug"
     )
     return list({each.alias: each for row in rows for each in Manifest.FromString(row[0]).attachments}.values())
 
@@ -112,15 +159,17 @@ async def store(connection: Connection, project_id: str, version: Version, draft
         }
     )
     await connection.execute(
-        "insert into versions values ($1, $2, $3, $4, $5)",
-        *(project_id, version.number, version.hash, version.SerializeToString(), shell.SerializeToString()),
+        "insert into versions values ($1, $2, $3, $4, $5, $6)",
+        *(project_id, version.number, version.hash),
+        *(message.SerializeToString() for message in (version, shell, draft.source)),
     )
     order = json.dumps([model.name for model in models]).encode()
     parts: dict[tuple[str, str], tuple[str, bytes | Model]] = {("order", ""): (_digest(order), order)}
     parts |= {("file", path): part for path, part in draft.files.items()}
     parts |= {("model", model.name): (model.content_hash, model) for model in models}
     await _store_parts(connection, project_id, version.number, parts)
-    await _index_tables(connection, project_id, draft.manifest)
+    if not version.one_off:
+        await _index_tables(connection, project_id, draft.manifest)
 
 
 def remember(project_id: str, number: int, stored: Manifest) -> None:

@@ -31,7 +31,7 @@ class ProjectService(ProjectServiceServicer):
 
     async def CompileProject(self, request: pb.CompileProjectRequest, context: Context) -> pb.CompileProjectResponse:
         schema = request.default_schema if request.HasField("default_schema") else None
-        manifest = await self._planner.plan(request.source, request.name, schema)
+        manifest = (await self._planner.plan_folder(request.source, request.name, schema)).manifest
         planning.refuse(planning.errors_of(manifest))
         snapshot = await self._planner.compile(manifest, request.selection, planner_pb2.PURPOSE_BUILD, "")
         return pb.CompileProjectResponse(steps=snapshot.steps, warnings=planning.warnings_of(manifest))

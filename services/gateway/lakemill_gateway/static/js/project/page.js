@@ -51,7 +51,7 @@ function useChanges(value) {
 function Heading({ project, run }) {
   const { next_time, enabled } = project.schedule;
   const schedule = enabled ? next_time && `next run ${fromNow(next_time)}` : "paused";
-  const facts = [count(project.model_count, "model"), `version ${project.current_version}`];
+  const facts = [count(project.model_count, "model"), project.current_version && `version ${project.current_version}`];
   return html`
     <div class="row">
       <${Title} text=${project.display_name} />
@@ -75,6 +75,8 @@ function ProjectGraph({ project, version, models, last_results, liveSteps }) {
     () => new Map(isCurrent ? [...last_results.map((step) => [step.model, step]), ...(liveSteps ?? [])] : []),
     [last_results, liveSteps],
   );
+  if (!version && project.latest_version)
+    return html`<${Empty} title="Only one-off builds so far">Run <code>lakemill apply</code> to store a current version.<//>`;
   if (!nodes.size) return html`<${Empty} title="No models">Add one, and run <code>lakemill apply</code>.<//>`;
   const node = nodes.get(params().model);
   return html`
@@ -82,7 +84,7 @@ function ProjectGraph({ project, version, models, last_results, liveSteps }) {
       !isCurrent &&
       html`
       <p class="message warned banner">
-        This is version ${version.number}. <a href=${withParams({ version: "" })}>See the current one</a>
+        This is ${version.one_off ? "the one-off version" : "version"} ${version.number}. <a href=${withParams({ version: "" })}>See the current one</a>
       </p>`
     }
     <div class="split">

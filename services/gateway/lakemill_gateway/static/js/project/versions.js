@@ -8,10 +8,11 @@ import { Diagnostics, Empty, Loaded } from "../parts/states.js";
 import { html } from "../view.js";
 
 export function Versions({ project }) {
-  const after = Number(params().after ?? project.current_version);
-  const before = Number(params().before ?? Math.max(1, after - 1));
   const listing = useLoad(`${projectPath(project.slug)}/versions${queryOf({ page_token: params().page_token })}`);
-  const numbers = Array.from({ length: project.current_version }, (_, index) => project.current_version - index);
+  const after = Number(params().after ?? (project.current_version || project.latest_version));
+  const base = listing.data?.versions.find((version) => version.number === after)?.base_version;
+  const before = Number(params().before ?? (base || Math.max(1, after - 1)));
+  const numbers = Array.from({ length: project.latest_version }, (_, index) => project.latest_version - index);
   const options = numbers.map((number) => [number, `Version ${number}`]);
   return html`
     <div class="page versions">
@@ -40,14 +41,17 @@ export function Versions({ project }) {
 
 function Version({ project, version, isShown }) {
   const changes = ["added", "changed", "removed"].map((kind) => version[kind] && `${version[kind]} ${kind}`);
+  const variables = Object.entries(version.vars).map(([name, value]) => html`<code>${name}=${value}</code>`);
   const warnings = version.warnings.length && count(version.warnings.length, "warning");
   return html`
     <li aria-current=${isShown}>
       <div class="row">
         <a class="strong" href=${withParams({ after: version.number, before: "" })}>Version ${version.number}</a>
+        ${version.one_off && html`<span class="muted">one-off</span>`}
         <a class="push" href=${projectLink(project.slug, "", { version: version.number })}>Graph</a>
       </div>
       <p>${dotted(...changes, warnings) || "No model changed"}</p>
+      ${variables.length > 0 && html`<div class="chips">${variables}</div>`}
       <p class="muted"><${When} time=${version.create_time} /> by ${dotted(version.author, version.git_commit.slice(0, 8))}</p>
     </li>`;
 }
