@@ -1,9 +1,12 @@
 """Who is calling, and what they may call."""
 
+import asyncio
+import contextlib
 import contextvars
 import hashlib
 import hmac
 import time
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from lakemill.errors import LakemillError, Reason
@@ -39,6 +42,8 @@ class Caller:
     role: Role.ValueType
     # Folded "schema" or "schema.table". Empty for everything.
     scopes: tuple[str, ...] = ()
+    # Empty for those whose token is a setting, and cannot be revoked.
+    token_id: str = ""
 
     @property
     def sees_projects_as(self) -> str | None:
@@ -64,19 +69,49 @@ def hash_secret(secret: str) -> bytes:
 
 
 class Gate:
+    """Admits each call by its token, and ends the call if that token is revoked."""
+
     def __init__(self, database: Database, settings: CatalogSettings) -> None:
         if settings.admin_token and settings.admin_token == settings.network.service_token:
             raise SettingsError("LAKEMILL_ADMIN_TOKEN and LAKEMILL_SERVICE_TOKEN must differ")
         self._database = database
         self._settings = settings
         self._last_use = time.monotonic()
+        # The deadline of each call in progress, which is unset until its token is revoked, with that token's id.
+        self._open_calls: dict[asyncio.Timeout, str] = {}
 
     @property
     def idle_seconds(self) -> float:
         return time.monotonic() - self._last_use
 
-    async def authorize(self, path: str, token: str) -> None:
-        method = path.rpartition("/")[2]
+    @contextlib.asynccontextmanager
+    async def authorize(self, path: str, token: str) -> AsyncIterator[None]:
+        await self._admit(path.rpartition("/")[2], token)
+        try:
+            async with asyncio.timeout(None) as deadline:
+                if token_id := caller().token_id:
+                    self._open_calls[deadline] = token_id
+                try:
+                    yield
+                finally:
+                    self._open_calls.pop(deadline, None)
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise LakemillError(Reason.UNAUTHENTICATED, "the token was revoked: ask an admin for another") from None
+
+    async def end_revoked_calls(self) -> None:
+        """Each replica does this for its own calls."""
+        if not self._open_calls:
+            return
+        async with self._database.connection() as connection:
+            query = "select array(select id from tokens where id = any($1) and revoke_time is not null)"
+            revoked = await connection.fetchval(query, list(set(self._open_calls.values())))
+        for deadline in [deadline for deadline, token_id in self._open_calls.items() if token_id in revoked]:
+            del self._open_calls[deadline]
+            deadline.reschedule(asyncio.get_running_loop().time())
+
+    async def _admit(self, method: str, token: str) -> None:
         if method not in _METHODS[ROLE_SERVICE]:
             self._last_use = time.monotonic()
         if not token and not self._settings.network.service_token:
@@ -103,4 +138,4 @@ class Gate:
             )
         if not row:
             raise LakemillError(Reason.UNAUTHENTICATED, "the token is not valid, or was revoked: ask an admin for one")
-        return Caller(row["identity"], row["role"], tuple(map(fold, row["scopes"])))
+        return Caller(row["identity"], row["role"], tuple(map(fold, row["scopes"])), row["id"])

@@ -54,6 +54,7 @@ async def _serve(stopping: asyncio.Event) -> None:
             every(0.5, lapsed_leases.LeaseSweeper(for_runners, settings).sweep),
             every(1, scheduler.fire_crons, database, queue),
             every(settings.change_poll_seconds, scheduler.fire_on_change, database, queue, lakes),
+            every(1, gate.end_revoked_calls),
             every(1, webhooks.post_failures, database),
             every(tidy_seconds, upkeep.forget_old_runs, database, settings),
             every(tidy_seconds, upkeep.expire_environments, database, queue, settings),

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import grpc
@@ -16,8 +16,8 @@ from lakemill.errors import LakemillError, Reason
 from lakemill_common import telemetry
 
 # Gets the method, as "/lakemill.v1.RunService/GetRun", and the bearer token; raises to refuse.
-# It runs in the handler's task, so it can leave the caller in a context variable.
-Authorize = Callable[[str, str], Awaitable[None]]
+# It surrounds the handler, in the handler's task, so it can leave the caller in a context variable and end the call.
+Authorize = Callable[[str, str], contextlib.AbstractAsyncContextManager[None]]
 # Servicers rarely need their context: errors are raised, and the caller comes from `Authorize`.
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -64,8 +64,8 @@ class RequestInterceptor(grpc.aio.ServerInterceptor):
         started, routine, failure = time.monotonic(), method.endswith(_ROUTINE), None
         with contextlib.nullcontext() if routine else _span(method, headers) as span:
             try:
-                await self._authorize(method, _BEARER.sub("", headers.get("authorization", "")))
-                yield
+                async with self._authorize(method, _BEARER.sub("", headers.get("authorization", ""))):
+                    yield
             except Exception as error:
                 failure = _typed(error)
                 if span:

@@ -70,9 +70,11 @@ class Network:
         """With no service token set, the socket's file permissions are the guard."""
         return not self.service_token or hmac.compare_digest(token.encode(), self.service_token.encode())
 
-    async def services_only(self, _method: str, token: str) -> None:
+    @contextlib.asynccontextmanager
+    async def services_only(self, _method: str, token: str) -> AsyncIterator[None]:
         if not self.is_service(token):
             raise LakemillError(Reason.UNAUTHENTICATED, "only Lakemill's own services may call this address")
+        yield
 
 
 @contextlib.asynccontextmanager
