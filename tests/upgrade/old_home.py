@@ -147,6 +147,8 @@ class OldHome:
         load(shop, "loads", "load_id\nc\n", "--append")
         shop.write({"in/tuesday.csv": "parcel\n3\n", "models/big_orders.sql": "from {{ ref('orders') }} where id > 1"})
         shop.build("--cron", "0 6 29 2 *", "--cron-timezone", "Europe/Berlin")
+        # The first release took a field for the seconds too.
+        shop.cli("configure", shop.name, "--full-refresh-cron", "0 0 3 29 2 *")
         shop.cli("freshness")
 
         self.edit = {"models/notes.sql": _SHOP["models/notes.sql"] + " where id > 1"}

@@ -1,7 +1,6 @@
 """Checks the settings that a request gives. What it does not give is kept."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -34,7 +33,7 @@ class SettingsCheck:
         if given.HasField("cron_timezone"):
             columns["cron_timezone"] = schedules.zone(given.cron_timezone or "UTC").key
         for cron in filter(None, (given.cron, given.full_refresh_cron)):
-            schedules.next_time(cron, "UTC", datetime.now(UTC))
+            schedules.check(cron)
         await self.require_profiles([given.compute_profile])
         self._check_webhook(given.failure_webhook)
         if given.on_change and not (project and project["on_change"]):

@@ -17,6 +17,14 @@ CRONS = {"cron": "next_cron_time", "full_refresh_cron": "next_full_refresh_time"
 _NICKNAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 
 
+def check(cron: str) -> None:
+    """Refuses a schedule that a user gives. One of six fields that is already stored goes on, with seconds first."""
+    # Some schedulers read a sixth field as seconds and others as a year, so it would fire when few expect it to.
+    if len(cron.split()) > 5:
+        raise _not_a_schedule(cron, "it has too many fields")
+    next_time(cron, "UTC", datetime.now(UTC))
+
+
 def next_time(cron: str, timezone: str, after: datetime) -> datetime:
     """A fixed time that the clocks skip fires when they land, and one that they repeat fires once."""
     try:
@@ -24,10 +32,7 @@ def next_time(cron: str, timezone: str, after: datetime) -> datetime:
         # Within the repeated hour, the first pass is already behind us.
         return next(utc for time in times if (utc := time.astimezone(UTC)) > after)
     except (CronSimError, StopIteration) as error:
-        problem = str(error).lower() or "it never fires"
-        raise LakemillError(
-            Reason.INVALID_ARGUMENT, f"{cron!r} is not a schedule ({problem}): write five fields, like '0 6 * * *'"
-        ) from None
+        raise _not_a_schedule(cron, str(error).lower() or "it never fires") from None
 
 
 def zone(name: str) -> ZoneInfo:
@@ -57,4 +62,10 @@ def message(row: Row) -> Schedule:
         on_change=row["on_change"],
         enabled=row["enabled"],
         next_time=min(filter(None, (row[column] for column in CRONS.values())), default=None),
+    )
+
+
+def _not_a_schedule(cron: str, problem: str) -> LakemillError:
+    return LakemillError(
+        Reason.INVALID_ARGUMENT, f"{cron!r} is not a schedule ({problem}): write five fields, like '0 6 * * *'"
     )
