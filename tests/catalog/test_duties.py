@@ -1,14 +1,19 @@
 """What the catalog does unasked, on two replicas."""
 
+import asyncio
 import contextlib
 import http.server
 import json
+import tempfile
 import threading
 from datetime import UTC, datetime
 
+import asyncpg
+import grpc
 import pytest
 
 from lakemill_catalog.schedules import next_time
+from tests.catalog.faulty_planner import faulty_planner
 from tests.faults.cluster import running_cluster
 from tests.support.waiting import wait_until
 
@@ -18,7 +23,11 @@ TABLE = "-- @model: {materialized: table}\n"
 @pytest.fixture(scope="module")
 def cluster():
     settings = {"CHANGE_POLL": "200ms", "WEBHOOK_HOSTS": "127.0.0.1", "ENVIRONMENT_LIFETIME": "1s"}
-    with running_cluster(catalogs=2, RUN_RETENTION="1 hour", **settings) as cluster:
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as sockets,
+        running_cluster(catalogs=2, RUN_RETENTION="1 hour", PLANNER=f"unix:{sockets}/planner", **settings) as cluster,
+        faulty_planner(f"unix:{sockets}/planner", f"unix:{cluster.home}/planner.sock") as cluster.planner,
+    ):
         cluster.start("runner0", TRANSACTION_TIME="1 minute", RETENTION="1 hour")
         yield cluster
 
@@ -38,6 +47,19 @@ def meddle(cluster, url, sql):
 
 def runs(mill, state=None):
     return [run for run in mill.json("runs", mill.name)["runs"] if state in (None, run["state"])]
+
+
+def wait_until_changes_are_seen(mill):
+    """Returns once the scheduler has dealt with every commit so far, for this project."""
+    [(latest,)] = mill.query("select max(snapshot_id) from lake.snapshots()")
+
+    async def seen():
+        catalog = await asyncpg.connect(mill.stack.catalog_url)
+        snapshot = await catalog.fetchval("select seen_snapshot from projects where slug = $1", mill.name)
+        await catalog.close()
+        return snapshot
+
+    wait_until(lambda: asyncio.run(seen()) >= latest)
 
 
 @pytest.mark.parametrize(
@@ -101,6 +123,97 @@ def test_a_commit_to_a_source_starts_one_run(mill):
     assert mill.query(f"select count(*) from {s}.a") == [(2,)]
     assert [run["trigger"] for run in runs(mill)] == ["change"]
     mill.cli("delete", mill.name)
+
+
+def test_a_commit_behind_the_views_of_other_projects_starts_a_run(mill):
+    lake, raw, near, far = mill.lake(), f"{mill.schema}_raw", mill.another(), mill.another()
+    lake.execute(f"create schema {raw}; create table {raw}.t as select 1 as n; create table {raw}.other (n int)")
+    far.write({"base.sql": f"from {raw}.t", "v.sql": "from {{ ref('base') }}", "copy.sql": f"{TABLE}from {raw}.other"})
+    far.build()
+    near.write({"v.sql": f"from {far.schema}.v union all from {far.schema}.copy"})
+    near.build()
+    # Until this is built, the view in the lake goes on reading `t`.
+    far.write({"base.sql": f"from {raw}.other"})
+    far.cli("apply")
+    mill.write({"a.sql": f"{TABLE}from {near.schema}.v"})
+    mill.cli("apply", "--on-change")
+
+    lake.execute(f"insert into {raw}.other values (1)")
+    wait_until_changes_are_seen(mill)
+    assert not runs(mill)
+    lake.execute(f"insert into {raw}.t values (2)")
+    wait_until(lambda: runs(mill, "succeeded"), seconds=15)
+    assert mill.query(f"from {mill.schema}.a order by n") == [(1,), (2,)]
+    mill.cli("delete", mill.name)
+
+
+def test_a_project_is_not_started_by_its_own_table_behind_anothers_view(mill):
+    other = mill.another()
+    mill.write({"a.sql": TABLE + "select random() as n"})
+    mill.build()
+    other.write({"v.sql": f"from {mill.schema}.a"})
+    other.build()
+    mill.write({"b.sql": f"{TABLE}from {other.schema}.v"})
+    mill.build("--on-change")
+    wait_until_changes_are_seen(mill)
+    assert [run["trigger"] for run in runs(mill)] == ["manual", "manual"]
+    mill.cli("delete", mill.name)
+
+
+@pytest.mark.parametrize("option", ["--cron", "--full-refresh-cron"])
+def test_a_schedule_of_six_fields_is_refused(mill, option):
+    assert "five fields" in mill.json("apply", option, "0 6 * * * *", exit=2)["error"]["message"]
+
+
+def test_a_stored_schedule_of_six_fields_goes_on_as_it_did(cluster, mill):
+    mill.cli("apply")
+    change = f"update projects set cron = '0 6 0 1 1 *', next_cron_time = now() where slug = '{mill.name}'"
+    meddle(cluster, cluster.catalog_url, change)
+    wait_until(lambda: runs(mill, "succeeded"))
+    mill.cli("pause", mill.name)
+    mill.cli("resume", mill.name)
+    mill.cli("apply", "--description", "Still scheduled")
+    assert mill.json("get", mill.name)["project"]["schedule"]["next_time"].endswith("-01-01T00:06:00Z")
+    mill.cli("delete", mill.name)
+
+
+@pytest.mark.parametrize("trigger", ["schedule", "change"])
+def test_projects_that_the_planner_fails_on_hold_up_no_other(cluster, mill, trigger):
+    lake, source, status = mill.lake(), f"{mill.schema}_raw.t", grpc.StatusCode
+    lake.execute(f"create schema {mill.schema}_raw; create table {source} (n int)")
+    passing = {mill.another(): code for code in (status.INTERNAL, status.RESOURCE_EXHAUSTED, status.UNAVAILABLE, None)}
+    broken = {**passing, mill.another(): status.INVALID_ARGUMENT}
+    healthy = mill.another()
+    cluster.planner.faults = {each.schema: code for each, code in broken.items()}
+    for each in (*broken, healthy):
+        each.write({"a.sql": f"{TABLE}from {source}"})
+        each.cli("apply", "--on-change" if trigger == "change" else "--cron=@monthly")
+
+    lake.execute(f"insert into {source} values (1)")
+    meddle(cluster, cluster.catalog_url, "update projects set next_cron_time = now() where cron = '@monthly'")
+    try:
+        wait_until(lambda: runs(healthy, "succeeded"), seconds=15)
+        wait_until(lambda: cluster.planner.failed >= cluster.planner.faults.keys())
+        assert not any(map(runs, broken))
+    finally:
+        cluster.planner.repair()
+    wait_until(lambda: all(runs(each, "succeeded") for each in passing), seconds=60)
+    assert [[run["trigger"] for run in runs(each)] for each in passing] == [[trigger]] * len(passing)
+    for each in (*broken, healthy):
+        each.cli("delete", each.name)
+
+
+def test_a_schedule_whose_time_zone_is_gone_holds_up_no_other(cluster, mill):
+    healthy = mill.another()
+    healthy.write({"a.sql": TABLE + "select 1 as n"})
+    for each in (mill, healthy):
+        each.cli("apply", "--cron", "@monthly")
+    for slug, zone in ((mill.name, "Atlantis/Port"), (healthy.name, "UTC")):
+        change = f"update projects set cron_timezone = '{zone}', next_cron_time = now() where slug = '{slug}'"
+        meddle(cluster, cluster.catalog_url, change)
+    wait_until(lambda: runs(healthy, "succeeded") and runs(mill, "succeeded"), seconds=15)
+    for each in (mill, healthy):
+        each.cli("delete", each.name)
 
 
 def test_a_failure_is_posted_to_the_webhook(mill):

@@ -12,7 +12,8 @@ from lakemill_catalog.access import Gate
 from lakemill_catalog.applying import Applying
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Database, migrate
-from lakemill_catalog.duties import lapsed_leases, scheduler, upkeep, webhooks
+from lakemill_catalog.duties import lapsed_leases, upkeep, webhooks
+from lakemill_catalog.duties.scheduler import Scheduler
 from lakemill_catalog.duties.timing import every
 from lakemill_catalog.planning import Planning
 from lakemill_catalog.project_settings import SettingsCheck
@@ -49,11 +50,12 @@ async def _serve(stopping: asyncio.Event) -> None:
             "WorkerService": partial(add_workers, WorkerService(for_runners, signals, settings)),
         }
         tidy_seconds = min(60, settings.maintain_seconds, settings.environment_seconds, settings.run_retention_seconds)
+        scheduler = Scheduler(database, queue, lakes)
         duties = in_background(
             signals.listen(),
             every(0.5, lapsed_leases.LeaseSweeper(for_runners, settings).sweep),
-            every(1, scheduler.fire_crons, database, queue),
-            every(settings.change_poll_seconds, scheduler.fire_on_change, database, queue, lakes),
+            every(1, scheduler.fire_crons),
+            every(settings.change_poll_seconds, scheduler.fire_on_change),
             every(1, gate.end_revoked_calls),
             every(1, webhooks.post_failures, database),
             every(tidy_seconds, upkeep.forget_old_runs, database, settings),

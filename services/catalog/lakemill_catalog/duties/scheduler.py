@@ -5,71 +5,109 @@ A request id made from the occasion lets every replica try, and only one run res
 
 from datetime import UTC, datetime
 
+import grpc
 import structlog
 
 from lakemill.errors import LakemillError, Reason
 from lakemill.tables import Table
 from lakemill.v1.lake_pb2 import ListChangesRequest
 from lakemill.v1.runs_pb2 import CreateRunRequest, RunOptions
-from lakemill_catalog import schedules, versions
-from lakemill_catalog.database import Database, Row
+from lakemill_catalog import schedules, versions, views
+from lakemill_catalog.database import Connection, Database, Row
+from lakemill_catalog.duties.timing import ProjectTasks
 from lakemill_catalog.queueing import Queue
 from lakemill_catalog.runners import Lakes
 from lakemill_common.telemetry import tracer
 
 log = structlog.get_logger()
 
+# After one of these the run stays due. Any other error would only come again, so its occasion is given up.
+_TRANSIENT = (Reason.UNAVAILABLE, Reason.LIMIT_EXCEEDED, Reason.DEADLINE_EXCEEDED, Reason.INTERNAL)
 
-async def fire_crons(database: Database, queue: Queue) -> None:
-    for cron, column in schedules.CRONS.items():
-        async with database.connection() as connection:
-            due = await connection.fetch(f"select * from projects where {column} <= now() and current_version > 0")
-        for project in due:
-            await _queue(queue, project, "schedule", f"{cron}:{project[column]}", cron == "full_refresh_cron")
+
+class Scheduler:
+    """Finds the projects that are due, and queues the run of each apart from the others."""
+
+    def __init__(self, database: Database, queue: Queue, lakes: Lakes) -> None:
+        self._database = database
+        self._queue = queue
+        self._lakes = lakes
+        self._tasks = ProjectTasks()
+
+    async def fire_crons(self) -> None:
+        is_due = " or ".join(f"{column} <= now()" for column in schedules.CRONS.values())
+        async with self._database.connection() as connection:
+            due = await connection.fetch(f"select id, slug from projects where ({is_due}) and current_version > 0")
+        for project_id, slug in due:
+            self._tasks.start(slug, self._fire_crons_of, project_id)
+
+    async def fire_on_change(self) -> None:
+        async with self._database.connection() as connection:
+            marks = await connection.fetch("select distinct seen_snapshot from projects where on_change and enabled")
+        for (seen,) in marks:
+            changes = await (await self._lakes.pick()).ListChanges(ListChangesRequest(after_snapshot=seen))
+            if changes.snapshot != seen:
+                await self._fire_watchers(seen, changes.snapshot, set(versions.keys(map(Table.of, changes.tables))))
+
+    async def _fire_crons_of(self, project_id: str) -> None:
+        for cron, column in schedules.CRONS.items():
+            # The project is read now, since it may have been paused while this task waited for its turn.
+            async with self._database.connection() as connection:
+                query = f"select * from projects where id = $1 and {column} <= now()"
+                if not (project := await connection.fetchrow(query, project_id)):
+                    continue
+            await self._queue_run(project, "schedule", f"{cron}:{project[column]}", cron == "full_refresh_cron")
             # From now, and not from the time that was due: what a downtime missed makes one run.
             following = schedules.next_time(
                 project[cron], project["cron_timezone"], max(datetime.now(UTC), project[column])
             )
-            async with database.connection() as connection:
+            async with self._database.connection() as connection:
                 query = f"update projects set {column} = $3 where id = $1 and {column} = $2"
-                await connection.execute(query, project["id"], project[column], following)
+                await connection.execute(query, project_id, project[column], following)
+
+    async def _fire_watchers(self, seen: int, snapshot: int, changed: set[str]) -> None:
+        async with self._database.connection() as connection:
+            unaffected = []
+            query = "select id, slug from projects where on_change and enabled and seen_snapshot = $1"
+            for project in await connection.fetch(query, seen):
+                if changed & await _watched_keys(connection, project["id"]):
+                    self._tasks.start(project["slug"], self._fire_change_of, project, seen, snapshot)
+                else:
+                    unaffected.append(project["id"])
+            await _mark_seen(connection, unaffected, seen, snapshot)
+
+    async def _fire_change_of(self, project: Row, seen: int, snapshot: int) -> None:
+        async with self._database.connection() as connection:
+            # A later round, or another replica, may have found the same change.
+            query = "select true from projects where id = $1 and on_change and enabled and seen_snapshot = $2"
+            if not await connection.fetchval(query, project["id"], seen):
+                return
+        await self._queue_run(project, "change", f"change:{snapshot}", full_refresh=False)
+        async with self._database.connection() as connection:
+            await _mark_seen(connection, [project["id"]], seen, snapshot)
+
+    async def _queue_run(self, project: Row, trigger: str, occasion: str, full_refresh: bool) -> None:
+        options = RunOptions(full_refresh=full_refresh)
+        request = CreateRunRequest(project=project["id"], options=options, request_id=f"{project['id']}:{occasion}")
+        with tracer.start_as_current_span(trigger, attributes={"lakemill.project": project["slug"]}):
+            try:
+                await self._queue.create(request, trigger)
+            except (LakemillError, grpc.RpcError) as error:
+                failure = error if isinstance(error, LakemillError) else LakemillError.from_rpc(error)
+                if failure.reason in _TRANSIENT:
+                    raise
+                log.error("cannot queue a scheduled run", project=project["slug"], error=str(failure))
 
 
-async def fire_on_change(database: Database, queue: Queue, lakes: Lakes) -> None:
-    async with database.connection() as connection:
-        marks = await connection.fetch("select distinct seen_snapshot from projects where on_change and enabled")
-    for (seen,) in marks:
-        changes = await (await lakes.pick()).ListChanges(ListChangesRequest(after_snapshot=seen))
-        if changes.snapshot == seen:
-            continue
-        async with database.connection() as connection:
-            watching = await connection.fetch(
-                """
-                select *, exists (
-                    select from project_tables where project_id = id and not is_output and key = any($2)
-                ) as is_affected
-                from projects where on_change and enabled and seen_snapshot = $1
-                """,
-                *(seen, versions.keys(map(Table.of, changes.tables))),
-            )
-        for project in watching:
-            if project["is_affected"]:
-                await _queue(queue, project, "change", f"change:{changes.snapshot}", full_refresh=False)
-        async with database.connection() as connection:
-            await connection.execute(
-                "update projects set seen_snapshot = $3 where id = any($1) and seen_snapshot = $2",
-                *([project["id"] for project in watching], seen, changes.snapshot),
-            )
+async def _watched_keys(connection: Connection, project_id: str) -> set[str]:
+    """Returns the project's sources, and all that the views among them read."""
+    rows = await connection.fetch("select key, is_output from project_tables where project_id = $1", project_id)
+    sources = {key for key, is_output in rows if not is_output}
+    # A view of another project may lead back to this one, whose every run would then start the next.
+    outputs = {key for key, is_output in rows if is_output}
+    return sources | (views.input_keys(await views.behind_keys(connection, sources)) - outputs)
 
 
-async def _queue(queue: Queue, project: Row, trigger: str, occasion: str, full_refresh: bool) -> None:
-    options = RunOptions(full_refresh=full_refresh)
-    request = CreateRunRequest(project=project["id"], options=options, request_id=f"{project['id']}:{occasion}")
-    with tracer.start_as_current_span(trigger, attributes={"lakemill.project": project["slug"]}):
-        try:
-            await queue.create(request, trigger)
-        except LakemillError as error:
-            # One project's trouble must not hold up the others' schedules.
-            if error.reason in (Reason.UNAVAILABLE, Reason.LIMIT_EXCEEDED):
-                raise
-            log.error("cannot queue a scheduled run", project=project["slug"], error=str(error))
+async def _mark_seen(connection: Connection, project_ids: list[str], seen: int, snapshot: int) -> None:
+    query = "update projects set seen_snapshot = $3 where id = any($1) and seen_snapshot = $2"
+    await connection.execute(query, project_ids, seen, snapshot)
