@@ -6,9 +6,10 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from lakemill.jsonform import word
+from lakemill.kinds import kind_of, materialized_as
 from lakemill.tables import Table
 from lakemill.v1 import runs_pb2 as pb
-from lakemill.v1.step_pb2 import MATERIALIZATION_EPHEMERAL, MATERIALIZATION_SOURCE, Snapshot
+from lakemill.v1.step_pb2 import Snapshot
 from lakemill_cli.views.runs import seconds, why
 
 _SCHEMA = "https://schemas.getdbt.com/dbt/run-results/v6.json"
@@ -19,7 +20,7 @@ _TEST_STATUS = {pb.VERDICT_PASSED: "pass", pb.VERDICT_WARNED: "warn", pb.VERDICT
 
 
 def render(run: pb.Run, snapshot: Snapshot) -> str:
-    seeds = {step.model for step in snapshot.steps if step.HasField("seed")}
+    seeds = {step.model for step in snapshot.steps if kind_of(step).is_data}
     document = {
         "metadata": {
             "dbt_schema_version": _SCHEMA,
@@ -46,7 +47,8 @@ def _results(run: pb.Run, step: pb.StepResult, is_seed: bool) -> Iterator[dict[s
         "compiled": None,
         "compiled_code": None,
     }
-    if run.kind != pb.RUN_KIND_TEST and step.materialization not in (MATERIALIZATION_SOURCE, MATERIALIZATION_EPHEMERAL):
+    kind = materialized_as(step.materialization)
+    if run.kind != pb.RUN_KIND_TEST and not (kind.is_check or kind.is_inlined):
         yield {
             **common,
             "unique_id": f"{'seed' if is_seed else 'model'}.{package}.{step.model}",

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from lakemill.jsonform import word
+from lakemill.kinds import materialized_as
 from lakemill.tables import fold
 from lakemill.v1.manifest_pb2 import EDGE_ORIGIN_TEST, ColumnLineage, ColumnName, EdgeOrigin
 from lakemill.v1.projects_pb2 import LineageNode
-from lakemill.v1.step_pb2 import MATERIALIZATION_SOURCE, Materialization
+from lakemill.v1.step_pb2 import Materialization
 from lakemill_cli.listing import Listing, shown
 from lakemill_cli.text import safe_line
 
@@ -29,7 +30,7 @@ class Graph:
 
         With `below`, the nodes are the descendants of that table, which is then the only source that is drawn.
         """
-        models = [node for node in nodes if node.materialization != MATERIALIZATION_SOURCE]
+        models = [node for node in nodes if not materialized_as(node.materialization).is_check]
         names = {(x.project, x.model): shown(x.targets[0]) if x.targets else f"{x.project}/{x.model}" for x in models}
         spelling = {fold(shown(target)): names[x.project, x.model] for x in models for target in x.targets}
         graph = cls()

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from lakemill.jsonform import word
+from lakemill.kinds import kind_of
 from lakemill.v1.runs_pb2 import Run
 from lakemill.v1.step_pb2 import Materialization, Step
 from lakemill_cli.listing import Listing, shown
@@ -20,9 +21,9 @@ def compiled(steps: Iterable[Step]) -> Listing:
 def script(steps: Iterable[Step]) -> Iterator[str]:
     for step in steps:
         yield _comment(f"{step.model}: {word(Materialization, step.materialization)} {targets(step)}".rstrip())
-        if step.HasField("seed"):
+        if kind_of(step).is_data:
             yield _comment(f"loaded from {step.path}")
-        elif step.HasField("python"):
+        elif kind_of(step).runs_code:
             yield from map(_comment, step.python.source.splitlines())
         elif step.sql:
             yield _statement(step.sql)

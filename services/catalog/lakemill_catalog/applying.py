@@ -199,7 +199,7 @@ def _version(project: Row, draft: Draft, request: ApplyProjectRequest, reviewed:
         hash=draft.hash,
         git_commit=request.source.git_commit,
         author=caller().identity,
-        model_count=versions.model_count(draft.manifest),
+        model_count=len(draft.manifest.models) - len(versions.source_checks(draft.manifest)),
         added=kinds.count(manifest_pb2.CHANGE_KIND_ADDED),
         changed=kinds.count(manifest_pb2.CHANGE_KIND_CHANGED),
         removed=kinds.count(manifest_pb2.CHANGE_KIND_REMOVED),

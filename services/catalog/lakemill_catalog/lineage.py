@@ -7,7 +7,6 @@ from lakemill.errors import LakemillError, Reason
 from lakemill.tables import Table, fold
 from lakemill.v1.manifest_pb2 import EDGE_ORIGIN_TEST, Model, ProjectManifest
 from lakemill.v1.projects_pb2 import LineageNode
-from lakemill.v1.step_pb2 import MATERIALIZATION_SOURCE
 from lakemill_catalog import projects, versions
 from lakemill_catalog.access import caller
 from lakemill_catalog.database import Connection, Row
@@ -69,7 +68,7 @@ def key_pattern(name: str, bare: str) -> str:
 
 def nodes(of: Iterable[ProjectManifest]) -> Iterator[LineageNode]:
     for each in of:
-        checks = {model.name for model in each.manifest.models if model.step.materialization == MATERIALIZATION_SOURCE}
+        checks = versions.source_checks(each.manifest)
         yield from (_node(each.project, model, checks) for model in each.manifest.models if model.name not in checks)
 
 

@@ -158,19 +158,9 @@ async def delete(connection: Connection, project: Row) -> None:
 
 def message(row: Row) -> Project:
     project = Project.FromString(row["summary"])
-    plain = (
-        "id",
-        "slug",
-        "name",
-        "description",
-        "current_version",
-        "latest_version",
-        "compute_profile",
-        "folder",
-        "owner",
-        "shared_with",
-    )
-    project.MergeFrom(Project(**{name: row[name] for name in (*plain, "create_time", "update_time")}))
+    columns = ["id", "slug", "name", "description", "current_version", "latest_version", "compute_profile", "folder"]
+    columns += ["owner", "shared_with", "create_time", "update_time"]
+    project.MergeFrom(Project(**{name: row[name] for name in columns}))
     project.display_name = row["display_name"] or row["name"]
     project.schedule.CopyFrom(schedules.message(row))
     return project

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from lakemill.errors import LakemillError, Reason
 from lakemill.jsonform import word
+from lakemill.kinds import kind_of
 from lakemill.tables import Table, fold
 from lakemill.v1 import planner_pb2, runs_pb2
 from lakemill.v1.manifest_pb2 import Manifest
@@ -264,7 +265,7 @@ def _check_options(options: RunOptions, snapshot: Snapshot, profiles: list[str])
     obstacles = {
         "more than one thread": options.threads > 1,
         f"mixed compute profiles ({', '.join(profiles)})": len(profiles) > 1,
-        "Python models": options.atomic and any(step.HasField("python") for step in snapshot.steps),
+        "Python models": options.atomic and any(kind_of(step).runs_code for step in snapshot.steps),
     }
     for obstacle, is_there in obstacles.items():
         if options.atomic and is_there:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from lakemill.kinds import kind_of
 from lakemill.tables import Table
 from lakemill.v1.runs_pb2 import LogLine, StepResult
 from lakemill.v1.step_pb2 import Step, TableName
@@ -41,16 +42,15 @@ class Redactor:
     def _is_open(self, step: Step) -> bool:
         read = [*step.inputs, *(name for test in step.tests for name in test.inputs)]
         # Python and volatile steps may read what no list of inputs shows.
-        is_plain = bool(step.outputs) and not (step.volatility or step.HasField("python"))
-        return is_plain and _open([*(output.target for output in step.outputs), *read])
+        lists_all_reads = bool(step.outputs) and not (step.volatility or kind_of(step).runs_code)
+        return lists_all_reads and _open([*(output.target for output in step.outputs), *read])
 
 
-def hide_seeds(steps: Iterable[Step]) -> set[str]:
-    """Gives the paths of the seeds that it emptied."""
-    hidden = [step for step in steps if step.HasField("seed") and not _open([step.outputs[0].target])]
-    for step in hidden:
-        step.seed.ClearField("csv")
-    return {step.path for step in hidden}
+def hide_seeds(steps: Iterable[Step]) -> None:
+    """Empties the seeds whose tables the caller may not read."""
+    for step in steps:
+        if kind_of(step).is_data and not _open([step.outputs[0].target]):
+            step.seed.ClearField("csv")
 
 
 def _open(names: Iterable[TableName]) -> bool:

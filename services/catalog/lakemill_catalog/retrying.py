@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from lakemill.errors import LakemillError, Reason
+from lakemill.kinds import kind_of
 from lakemill.tables import Table
-from lakemill.v1.step_pb2 import MATERIALIZATION_SOURCE
 from lakemill_catalog import slots, snapshots
 from lakemill_catalog.database import Connection, Row
 
@@ -36,7 +36,7 @@ async def _builders(connection: Connection, origin: Row, models: set[str]) -> li
     builders = {
         Table.of(output.target): step.model
         for step in (await snapshots.of_run(connection, origin)).steps
-        if step.model in models and step.materialization != MATERIALIZATION_SOURCE
+        if step.model in models and kind_of(step).owns_tables
         for output in step.outputs
     }
     records = await slots.records(connection, origin["project_id"], origin["environment"])

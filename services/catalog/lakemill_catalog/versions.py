@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from lakemill.errors import LakemillError, Reason
+from lakemill.kinds import kind_of
 from lakemill.tables import Table
 from lakemill.v1.manifest_pb2 import EDGE_ORIGIN_TEST, SOURCE_KIND_TABLE, Manifest, Model, ProjectSource, SourceFile
 from lakemill.v1.projects_pb2 import Project, Version
-from lakemill.v1.step_pb2 import MATERIALIZATION_SOURCE, Attachment
+from lakemill.v1.step_pb2 import Attachment
 from lakemill_catalog.database import Connection, Row
 from lakemill_catalog.recent import Recent
 
@@ -178,7 +179,7 @@ def remember(project_id: str, number: int, stored: Manifest) -> None:
 
 
 def outputs(of: Manifest) -> list[Table]:
-    built = (model.step for model in of.models if model.step.materialization != MATERIALIZATION_SOURCE)
+    built = (model.step for model in of.models if kind_of(model.step).owns_tables)
     return [Table.of(output.target) for step in built for output in step.outputs]
 
 
@@ -189,8 +190,9 @@ def sources(of: Manifest) -> list[Table]:
     )
 
 
-def model_count(of: Manifest) -> int:
-    return sum(model.step.materialization != MATERIALIZATION_SOURCE for model in of.models)
+def source_checks(of: Manifest) -> set[str]:
+    """Returns the names of the nodes that only check a source, which users do not count as models."""
+    return {model.name for model in of.models if kind_of(model.step).is_check}
 
 
 async def _store_parts(
@@ -240,7 +242,7 @@ async def _index_tables(connection: Connection, project_id: str, of: Manifest) -
         """,
         *(project_id, keys(read), keys(written)),
     )
-    checks = {model.name for model in of.models if model.step.materialization == MATERIALIZATION_SOURCE}
+    checks = source_checks(of)
     edges = (edge for model in of.models for edge in model.parents)
     summary = Project(
         default_schema=of.default_schema,
