@@ -4,10 +4,14 @@ from collections.abc import Iterable, Iterator
 
 from lakemill.jsonform import word
 from lakemill.kinds import kind_of
+from lakemill.step_sql import sql_fields
 from lakemill.v1.runs_pb2 import Run
 from lakemill.v1.step_pb2 import Materialization, Step
 from lakemill_cli.listing import Listing, shown
 from lakemill_cli.text import counted, duration, safe_line
+
+# The headings of the queries beside a step's body. Any other goes by its field's name.
+_TITLES = {"sql": "when incremental", "delta_keys_sql": "changed keys", "loads_sql": "finished loads"}
 
 
 def compiled(steps: Iterable[Step]) -> Listing:
@@ -27,14 +31,9 @@ def script(steps: Iterable[Step]) -> Iterator[str]:
             yield from map(_comment, step.python.source.splitlines())
         elif step.sql:
             yield _statement(step.sql)
-        extras = [
-            ("when incremental", step.incremental.sql),
-            ("changed keys", step.incremental.delta_keys_sql),
-            ("finished loads", step.incremental.loads_sql),
-            *((f"test {test.name}", test.sql) for test in step.tests),
-        ]
-        for title, sql in extras:
-            if sql:
+        for path, sql, _ in sql_fields(step):
+            if path[0] not in ("sql", "python"):
+                title = f"test {path[1]}" if path[0] == "tests" else _TITLES.get(path[-1], path[-1])
                 yield from (_comment(f"{step.model}: {title}"), _statement(sql))
         yield ""
 

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
+from lakemill.step_sql import sql_fields
 from lakemill.v1 import manifest_pb2
 from lakemill.v1.manifest_pb2 import Model, SourceFile
 from lakemill.v1.projects_pb2 import MODEL_VIEW_FULL, MODEL_VIEW_GRAPH, FileDiff, ModelView
@@ -22,10 +23,9 @@ def in_view(model: Model, view: ModelView.ValueType) -> Model:
     shown.CopyFrom(model)
     if view != MODEL_VIEW_FULL:
         shown.step.ClearField("body")
-        for name in ("sql", "delta_keys_sql", "loads_sql") if shown.step.HasField("incremental") else ():
-            shown.step.incremental.ClearField(name)
+        for field in sql_fields(shown.step):
+            field.replace("")
         for test in shown.step.tests:
-            test.ClearField("sql")
             test.ClearField("scan")
     return shown
 

@@ -7,14 +7,14 @@ import { Code } from "../parts/code.js";
 import { Loaded } from "../parts/states.js";
 import { html } from "../view.js";
 
-export function CompiledStep({ step }) {
-  const texts = [
-    ["Compiled SQL", step.sql],
-    ["Python", step.python?.source],
-    ["When the table has rows", step.incremental?.sql],
-    ["Changed keys", step.incremental?.delta_keys_sql],
-    ["Finished loads", step.incremental?.loads_sql],
-  ];
+const TITLES = { sql: "When the table has rows", delta_keys_sql: "Changed keys", loads_sql: "Finished loads" };
+// As in lakemill.step_sql, a field called `sql`, or whose name ends in `_sql`, holds a query.
+const queriesIn = (part) => Object.entries(part).filter(([name]) => /(^|_)sql$/.test(name));
+const titled = ([name, text]) => [TITLES[name] ?? name, text];
+
+export function CompiledStep({ step: { sql, ...step } }) {
+  const others = [step, ...Object.values(step).filter((part) => typeof part === "object")].flatMap(queriesIn);
+  const texts = [["Compiled SQL", sql], ["Python", step.python?.source], ...others.map(titled)];
   return texts.map(([title, text]) => text && html`<${Section} title=${title}><${Code} text=${text} /><//>`);
 }
 
