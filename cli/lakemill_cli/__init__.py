@@ -1,1 +1,1 @@
-"""The `lakemill` command: it reads files, calls the catalog and prints."""
+"""This is the `lakemill` command, which reads files, calls the catalog and prints."""

@@ -1,4 +1,4 @@
-"""What every command gets, and the one place where errors become messages and exit codes."""
+"""This module gives each command its `App`, and turns errors into messages and exit codes."""
 
 import contextlib
 import functools
@@ -21,6 +21,8 @@ CHECK_FAILED, REFUSED, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 
 
 class App:
+    """An app gives a command its output, and a connection to the catalog that opens at first use."""
+
     def __init__(self, out: Output, server: str) -> None:
         self.out = out
         # Empty for the local stack.

@@ -1,4 +1,4 @@
-"""Values as users type them. Each parser raises ValueError with a message for them."""
+"""This module parses values as users type them. Each parser raises ValueError with a message for the user."""
 
 import re
 from collections.abc import Callable
@@ -18,7 +18,7 @@ _DAYS_BACK = {"today": 0, "yesterday": 1}
 
 
 def parse_side(text: str) -> DiffSide:
-    """`schema.table`, now, `@` a snapshot or `@` a time. Names may be in double quotes."""
+    """Parses `schema.table`, which `@` and a lake snapshot or a time may follow. Names may be in double quotes."""
     if not (found := _TABLE.fullmatch(text)):
         raise ValueError(f"{text!r} is not a table: write SCHEMA.TABLE, with double quotes around a part with . or @")
     schema, name, past = found.groups()
@@ -37,7 +37,7 @@ def parse_table(text: str) -> TableName:
 
 
 def parse_moment(text: str) -> datetime:
-    """A date or time in ISO form, "today", "yesterday", or how long ago. Local time unless it names a zone."""
+    """Parses an ISO date or time, "today", "yesterday" or an age. It is local time unless it names a zone."""
     now = datetime.now().astimezone()
     if (days := _DAYS_BACK.get(text.lower())) is not None:
         return _midnight(now.date() - timedelta(days))
@@ -52,7 +52,7 @@ def parse_moment(text: str) -> datetime:
 
 
 def day_of(moment: datetime) -> tuple[datetime, datetime]:
-    """From its local midnight to the next, which is not always 24 hours."""
+    """Returns the local midnights before and after the moment, which are not always 24 hours apart."""
     return _midnight(moment.date()), _midnight(moment.date() + timedelta(1))
 
 
@@ -68,6 +68,8 @@ def parse_pair(text: str) -> tuple[str, str]:
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
+    """This parameter type converts with a function, and shows its ValueError as a usage error."""
+
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
         self.name, self._parse = name, parse
 
@@ -79,7 +81,7 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
 
 
 class EnumWord(click.Choice[str]):
-    """One of a protobuf enum's words, as its number."""
+    """This parameter type takes one of a protobuf enum's words, and gives its number."""
 
     def __init__(self, enum: Any) -> None:
         self._numbers = {word: number for number, word in enum_words(enum.DESCRIPTOR).items() if word}

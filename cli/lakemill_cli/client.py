@@ -1,4 +1,4 @@
-"""The catalog's services, as stubs that raise `LakemillError` and ride out a restart."""
+"""This module connects the CLI to the catalog."""
 
 import functools
 import os
@@ -33,6 +33,8 @@ _PAGE_SIZE = 500
 
 
 class Client:
+    """A client holds stubs of the catalog's services, which raise `LakemillError` and wait out a restart."""
+
     def __init__(self, server: str, stack: LocalStack | None = None) -> None:
         self._stack = stack
         token = "" if stack else os.environ.get("LAKEMILL_TOKEN", "").strip()
@@ -90,7 +92,7 @@ class Client:
         return self.with_wanted_env(self.runs.CreateRun, request)
 
     def run_id(self, name: str) -> str:
-        """A run's id as it is, or for `PROJECT@last` that of production's latest build."""
+        """Resolves `PROJECT@last` to the id of production's latest build. Any other name is an id already."""
         if not name.endswith("@last"):
             return name
         request = ListRunsRequest(project=name.removesuffix("@last"), kind=RUN_KIND_BUILD, environment="", page_size=1)
@@ -99,7 +101,7 @@ class Client:
         return str(runs[0].id)
 
     def pages(self, method: Callable[[Any], Response], request: Any, limit: int = 0) -> Response:
-        """All the pages as one response, or as many as hold `limit` items."""
+        """Fetches all the pages of a list, or enough for `limit` items, and joins them into one response."""
         whole: Any = None
         count = 0
         while True:
@@ -146,7 +148,7 @@ class _PatientChannel:
         def call(request: Any) -> Any:
             if hasattr(request, "request_id") and not request.request_id:
                 request.request_id = str(uuid.uuid4())
-            # Every other call either reads, sets a state, or acts once for its request id.
+            # Only CreateToken is unsafe to repeat: the other calls read, set a state, or act once for a request id.
             return self._attempt(functools.partial(method, request), not path.endswith("/CreateToken"))
 
         return call
@@ -176,7 +178,7 @@ class _PatientChannel:
 
 
 def _traceparent() -> str:
-    """The caller's trace, such as an orchestrator's, else a new one for this command."""
+    """Returns the trace that TRACEPARENT names, such as an orchestrator's, or else a new one for this command."""
     given = os.environ.get("TRACEPARENT", "")
     return given if _TRACEPARENT.fullmatch(given) else f"00-{os.urandom(16).hex()}-{os.urandom(8).hex()}-01"
 

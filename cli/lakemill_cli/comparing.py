@@ -1,4 +1,4 @@
-"""Diffs of tables, and of an environment's tables against production's."""
+"""This module asks for diffs of tables, and of an environment's tables against production's."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Comparison:
+    """A comparison holds the diff of two tables, or the reason why there is none."""
+
     request: DiffRequest
     diff: DiffResponse | None
     # Why there is no diff.
@@ -77,7 +79,7 @@ def against_production(
 
 
 def natural_keys(steps: Iterable[Step]) -> dict[Table, Sequence[str]]:
-    """Each table's `unique_key`, else the column of a `unique` test."""
+    """Returns the columns that identify each table's rows: its `unique_key`, else those of a `unique` test."""
     return {
         Table.of(step.outputs[0].target): step.incremental.unique_key
         or next((test.columns for test in step.tests if test.kind == "unique"), ())

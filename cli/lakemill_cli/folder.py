@@ -1,4 +1,4 @@
-"""A project's folder, read into the message that the catalog takes."""
+"""This module reads a project's folder into the message that the catalog takes."""
 
 import os
 import posixpath
@@ -25,7 +25,7 @@ def read_source(folder: Path, variables: Mapping[str, str] | None = None) -> Pro
     if not folder.is_dir():
         raise RefusalError(f"{folder} is not a folder: name a project's folder, or make one with 'lakemill init'")
     source = ProjectSource(folder=str(folder), vars=variables, git_commit=git_commit(folder))
-    # Sizes first, so that a folder that is too large is refused before anything is read.
+    # Sizes are checked first, so that a folder that is too large is refused before anything is read.
     for path in _within_limits(folder, _Walk(folder).files()):
         with open(f"{folder}/{path}", "rb", buffering=0) as file:  # noqa: PTH123 - pathlib would double the time.
             source.files.add(path=path, content=file.readall())
@@ -37,14 +37,14 @@ class _Walk:
         self._root = root
         paths = _path_settings(root)
         self._seed_folders = tuple(paths.get("seed-paths", ()))
-        # Only in a dbt project: elsewhere, folders of these names may hold models.
+        # These folders are dbt's output only in a dbt project. Elsewhere they may hold models.
         outputs = ["target/", "logs/"] if (root / "dbt_project.yml").exists() else []
         self._skipped = {*outputs, *paths.get("target-path", ()), *paths.get("packages-install-path", ())}
         self._is_ignored = _ignore_rules(root)
 
     def files(self) -> Iterator[tuple[str, int]]:
         """The path and size of each file to send."""
-        # With each folder, the real places that led to it: a link back to one of them would loop.
+        # Each pending folder comes with the real paths above it, since a link back to one of them would loop.
         pending: list[tuple[str, tuple[Path, ...]]] = [("", (self._root,))]
         while pending:
             prefix, above = pending.pop()

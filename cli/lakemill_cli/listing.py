@@ -1,4 +1,4 @@
-"""Rows under a header, printed as a table for people or as CSV for programs."""
+"""This module prints rows under a header, as a table for people or as CSV for programs."""
 
 import csv
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,10 +17,12 @@ Cell = str | bool | int | float | Timestamp | TableName | None
 
 @dataclass(frozen=True)
 class Listing:
+    """A listing is a command's main table: a header, and rows of cells."""
+
     header: Sequence[str]
     # Often a generator, so that a format that does not print the rows does not pay for them.
     rows: Iterable[Sequence[Cell]]
-    # Said in place of a table with no rows.
+    # This sentence is printed in place of a table with no rows.
     when_empty: str = ""
     # The header holds a user's column names, which are shown as they are.
     keep_header: bool = False

@@ -1,4 +1,4 @@
-"""Finds, starts and stops the user's local stack, whose supervisor is `python -m lakemill_local`."""
+"""This module finds, starts and stops the local stack, whose supervisor is `python -m lakemill_local`."""
 
 import contextlib
 import fcntl
@@ -18,7 +18,7 @@ from pathlib import Path
 from lakemill_cli.refusal import RefusalError
 
 _SERVER_PACKAGES = ("lakemill", *(f"lakemill_{part}" for part in ("common", "planner", "catalog", "runner", "local")))
-# Either may include Postgres' crash recovery, or a runner's last commit.
+# A start may have to wait for Postgres' crash recovery, and a stop for a runner's last commit.
 _PATIENCE_SECONDS = 120
 # By default glibc gives each large message back to the kernel, and keeps few of the small blocks that DuckDB plans
 # with. This saves a fifth of a large query's time and a thirtieth of a small model's. The Dockerfile sets the same.
@@ -29,7 +29,7 @@ _MALLOC_TUNING = (
 
 @dataclass(frozen=True)
 class StackState:
-    """What the supervisor publishes in `stack.json`."""
+    """This is what the supervisor publishes in `stack.json` about a running stack."""
 
     pid: int
     ready: bool
@@ -39,6 +39,8 @@ class StackState:
 
 
 class LocalStack:
+    """A local stack is the Postgres and the services that run in the background for one LAKEMILL_HOME."""
+
     def __init__(self, home: Path) -> None:
         self.home = home
         self._log = home / "logs" / "stack.log"
@@ -77,7 +79,7 @@ class LocalStack:
         self._prepare_home()
         with self._log.open("ab") as log:
             self._log_offset = log.tell()
-            # -P and the new folder: no file beside the user's models can stand in for a module.
+            # With -P and another working folder, no file beside the user's models can stand in for a module.
             self._launched = subprocess.Popen(
                 [sys.executable, "-P", "-m", "lakemill_local", self.home, code_stamp()],
                 cwd=self.home,
@@ -89,7 +91,7 @@ class LocalStack:
             )
 
     def ensure(self) -> StackState:
-        """A stack that is ready, started now if need be."""
+        """Returns a stack that is ready, and starts one if none runs."""
         for _ in self._patiently("start"):
             if self._launched and self._launched.poll() is not None:
                 failed, self._launched = self._launched.returncode > 0, None

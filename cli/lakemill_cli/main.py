@@ -1,4 +1,4 @@
-"""The entry point. It imports only click, so that `--help` is quick."""
+"""This is the entry point. It imports only click, so that `--help` is quick."""
 
 import contextlib
 import gc
@@ -29,7 +29,7 @@ _SECTIONS = {
         "retry": ("runs", "Run the steps that a run did not finish."),
         "rollback": ("runs", "Restore the tables that a run changed."),
         "prune": ("runs", "Drop the tables of removed models."),
-        "maintain": ("runs", "Compact the lake and expire old snapshots."),
+        "maintain": ("runs", "Compact the lake and expire old lake snapshots."),
         "env": ("environments", "List and drop environments."),
     },
     "Projects": {

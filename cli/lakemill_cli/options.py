@@ -1,4 +1,4 @@
-"""Groups of options that several commands share. Each group reaches a command as one finished value."""
+"""Several commands share these groups of options. Each group reaches a command as one finished value."""
 
 import functools
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from lakemill_cli.folder import read_source
 
 
 class OptionGroup:
-    """A decorator: it adds `params` to a command, and passes `make(**their values)` as `argument`."""
+    """This decorator adds `params` to a command, and passes it `make(**their values)` as `argument`."""
 
     def __init__(self, argument: str, make: Callable[..., object], *params: click.Parameter) -> None:
         self._argument, self._make, self._params = argument, make, params

@@ -23,11 +23,13 @@ _COLOURS = {
     **dict.fromkeys(("running", "queued", "waiting", "note"), "cyan"),
     "unchanged": "bright_black",
 }
-# Such a word alone in a cell, or opening a line. Colour comes last, so that views deal only in plain text.
+# A word is coloured when it fills a cell or opens a line. That is done last, so that views deal only in plain text.
 _COLOURED = re.compile(rf"(?:^|(?<=  ))({'|'.join(_COLOURS)})(?=  |:|$)", re.MULTILINE)
 
 
 class Output:
+    """An output prints a command's result in the chosen format, and keeps its warnings for the JSON."""
+
     def __init__(self, output_format: str) -> None:
         self.format = output_format
         self._warnings: list[Diagnostic] = []
@@ -67,7 +69,7 @@ class Output:
 
 
 def for_terminal(text: str, stream: TextIO) -> str:
-    """Made safe, then coloured if the stream is a terminal."""
+    """Escapes control characters, and adds colour if the stream is a terminal."""
     text = safe_block(text)
     if stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
         return _COLOURED.sub(lambda word: click.style(word[0], fg=_COLOURS[word[0]]), text)

@@ -1,4 +1,4 @@
-"""A run's progress on stderr: a line for each step that ends, and on a terminal a live bar below them."""
+"""This module shows a run's progress on stderr."""
 
 import contextlib
 import os
@@ -21,6 +21,8 @@ _QUIET_WAIT_SECONDS = 1.0
 
 
 class Progress:
+    """This prints a line for each step that ends, and says what a queued run waits for."""
+
     def __init__(self, out: Output) -> None:
         self._out = out
         self._states: dict[str, int] = {}
@@ -56,6 +58,8 @@ class Progress:
 
 
 class LiveProgress(Progress):
+    """On a terminal, this also keeps a live bar below the lines."""
+
     def __init__(self, out: Output, bar: "rich.progress.Progress") -> None:
         super().__init__(out)
         self._bar = bar

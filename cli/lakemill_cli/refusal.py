@@ -1,5 +1,5 @@
-"""The CLI's own errors. They are apart from `lakemill.errors`, which would import gRPC."""
+"""The CLI has an error class of its own, because `lakemill.errors` would import gRPC."""
 
 
 class RefusalError(Exception):
-    """Bad usage, a bad folder or no stack. The message names the cause and the next step."""
+    """The CLI raises this for bad usage, a bad folder or no stack. It names the cause and the next step."""

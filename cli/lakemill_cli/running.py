@@ -1,4 +1,4 @@
-"""What the commands that start a run have in common: queue it, wait, print the outcome, give the exit code."""
+"""Commands that start a run use this module to queue it, wait, print the outcome and get the exit code."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Users' text on its way to a terminal or a spreadsheet, where it must stay text."""
+"""This module formats text, and keeps users' text from acting as commands in a terminal or a spreadsheet."""
 
 import re
 from collections.abc import Iterable, Sequence

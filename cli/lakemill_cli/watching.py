@@ -1,4 +1,4 @@
-"""Follows a run to its end, across restarts of the server."""
+"""This module follows a run to its end, across restarts of the server."""
 
 import contextlib
 import signal
@@ -30,7 +30,7 @@ _RECONNECT_SECONDS = 600
 def watch(
     client: "Client", run_id: str, note: Callable[[str], None], include_logs: bool = False
 ) -> Iterator[WatchRunResponse]:
-    """Each change. The last has the run's final state and all its steps."""
+    """Yields each change to the run. The last has the run's final state and all its steps."""
     from lakemill.errors import LakemillError, Reason
 
     request = WatchRunRequest(run_id=run_id, include_logs=include_logs)
@@ -53,7 +53,7 @@ def watch(
 
 
 class Waiter:
-    """Shows a run's progress until it ends. The first Ctrl-C or SIGTERM cancels the run, and the second leaves."""
+    """A waiter shows a run's progress until it ends. One Ctrl-C or SIGTERM cancels the run, and a second leaves."""
 
     def __init__(self, client: "Client", out: Output) -> None:
         self._client, self._out = client, out

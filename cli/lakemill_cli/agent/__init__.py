@@ -1,1 +1,1 @@
-"""The Model Context Protocol server behind `lakemill mcp`."""
+"""This package is the Model Context Protocol server behind `lakemill mcp`."""

@@ -1,4 +1,4 @@
-"""Offers the tools over MCP: each call gets a client of its own, and a short answer."""
+"""This module offers the tools over MCP. Each call gets a client of its own, and a short answer."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""What an agent can do. Each docstring is what the agent reads, and each answer starts with what matters most."""
+"""These are the MCP tools. An agent reads each docstring, and each answer starts with what matters most."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator

@@ -1,1 +1,1 @@
-"""One module for each group of commands. `main` imports only the one that is called."""
+"""Each group of commands has a module here. `main` imports only the one that is called."""

@@ -1,4 +1,4 @@
-"""`build`, `test` and `freshness`: runs of a working folder."""
+"""`build`, `test` and `freshness` start runs from a working folder."""
 
 from pathlib import Path
 
@@ -55,12 +55,12 @@ def build(
     else:
         request.one_off = bool(selection.select or selection.exclude or source.vars)
         request.selection.CopyFrom(selection)
-        # That warning asks for a full refresh.
+        # The warning about older rows asks for a full refresh, so it is pointless during one.
         applied = send(app, request, source, settings, hush="older_rows" if run_options.full_refresh else None)
         if applied.created or applied.version.number != applied.project.current_version:
             app.out.note(plans.headline(applied))
         app.out.note(*plans.orphans(applied))
-        # That very version, whatever someone else applies meanwhile.
+        # The run names its version, since that may be a one-off, or someone else may apply another meanwhile.
         run.project, run.version = applied.project.id, applied.version.number
     return running.carry_out(app, lambda: running.create(app, run), run_results=run_results)
 

@@ -1,4 +1,4 @@
-"""`ci`: tries a folder's changes beside production, and cleans up."""
+"""`ci` tries a folder's changes beside production, and cleans up."""
 
 import os
 import shlex
@@ -101,10 +101,10 @@ def ci(
 
 
 def _worth_comparing(run: Run, changes: Changes, full: bool) -> set[str]:
-    """Models that were built and that production has a table for."""
+    """Returns the models that were built and that production has a table for."""
     models = {step.model for step in run.steps if step.state in (pb.STEP_STATE_BUILT, pb.STEP_STATE_UNCHANGED)}
     if full:
-        # What the change does not reach would differ merely by its age.
+        # A model that the change does not reach would differ only because production's table is older.
         downstream = {each.model for each in changes.downstream if each.project == run.project}
         models &= downstream | {each.model for each in changes.models if each.affects_rows}
     vacated = {Table.of(each.target) for each in changes.models if each.kind == CHANGE_KIND_REMOVED}
@@ -114,9 +114,9 @@ def _worth_comparing(run: Run, changes: Changes, full: bool) -> set[str]:
 
 
 def _compare(app: App, environment: Environment, run: Run, models: set[str]) -> list[Comparison]:
-    snapshot = app.client.runs.GetRun(pb.GetRunRequest(run_id=run.id, include_sql=True)).snapshot
-    keys, own = comparing.natural_keys(snapshot.steps), {Table.of(table) for table in environment.tables}
-    targets = [Table.of(output.target) for step in snapshot.steps if step.model in models for output in step.outputs]
+    run_plan = app.client.runs.GetRun(pb.GetRunRequest(run_id=run.id, include_sql=True)).snapshot
+    keys, own = comparing.natural_keys(run_plan.steps), {Table.of(table) for table in environment.tables}
+    targets = [Table.of(output.target) for step in run_plan.steps if step.model in models for output in step.outputs]
     return [
         comparing.against_production(app.client, environment, target.message, keys.get(target, ()))
         for target in targets

@@ -1,4 +1,4 @@
-"""`completion`."""
+"""`completion` prints a shell's script for completing commands."""
 
 import click
 from click.shell_completion import get_completion_class

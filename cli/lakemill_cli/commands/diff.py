@@ -1,4 +1,4 @@
-"""`diff`: two tables, a table and its past, or an environment and production."""
+"""`diff` compares two tables, a table and its past, or an environment and production."""
 
 from collections.abc import Sequence
 

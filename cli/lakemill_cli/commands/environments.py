@@ -1,4 +1,4 @@
-"""`env list` and `env drop`."""
+"""`env list` and `env drop` manage a project's environments."""
 
 import click
 

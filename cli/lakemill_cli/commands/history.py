@@ -1,4 +1,4 @@
-"""`runs`, `show` and `logs`: what has happened."""
+"""`runs`, `show` and `logs` tell what has happened."""
 
 import itertools
 import sys

@@ -1,4 +1,4 @@
-"""`init`."""
+"""`init` writes a new project from a template."""
 
 import json
 import shlex
@@ -43,6 +43,6 @@ def init(app: App, folder: Path, template: str) -> None:
 
 
 def _schema_for(name: str) -> str:
-    """A name that needs no quotes in SQL, where the folder's allows it."""
+    """Makes a schema's name from the folder's, if possible one that needs no quotes in SQL."""
     plain = "".join(char if char.isalnum() else "_" for char in name.lower()).strip("_")
     return plain if plain[:1].isalpha() and plain not in _TAKEN else f"project_{plain}"

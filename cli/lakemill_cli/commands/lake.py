@@ -1,4 +1,4 @@
-"""`load`, `query` and `attach`: the lake outside any run."""
+"""`load`, `query` and `attach` reach the lake outside any run."""
 
 import codecs
 import itertools

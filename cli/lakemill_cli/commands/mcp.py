@@ -1,4 +1,4 @@
-"""`mcp`."""
+"""`mcp` starts the server of tools for agents."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`plan`, `compile` and `apply`: what a folder means, without running it."""
+"""`plan`, `compile` and `apply` check, print and store a folder without running it."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""Commands that read stored projects."""
+"""These commands read stored projects."""
 
 import itertools
 from pathlib import Path

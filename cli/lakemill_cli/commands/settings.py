@@ -1,4 +1,4 @@
-"""Commands that change a stored project without making a version."""
+"""These commands change a stored project without making a version."""
 
 import sys
 

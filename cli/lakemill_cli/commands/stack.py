@@ -1,4 +1,4 @@
-"""`up`, `down` and `status`."""
+"""`up`, `down` and `status` start, stop and show the local stack."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""`token create`, `list` and `revoke`."""
+"""`token create`, `token list` and `token revoke` manage access tokens."""
 
 from collections.abc import Iterable
 

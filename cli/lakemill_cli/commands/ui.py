@@ -1,4 +1,4 @@
-"""`ui`: the gateway, on loopback, for as long as the command runs."""
+"""`ui` serves the gateway on loopback for as long as the command runs."""
 
 import contextlib
 import os
@@ -26,7 +26,7 @@ _KEEP_ALIVE_SECONDS = 60
 @click.option("--browser/--no-browser", default=True, help="Open the page in a browser. On by default.")
 def ui(app: App, port: int | None, browser: bool) -> None:
     """Serve the web page on this machine, and open it. Ctrl-C stops it."""
-    # Finds a wrong server or token here, with the usual message.
+    # This call reports a wrong server or token before the gateway starts.
     app.client.projects.ListProjects(ListProjectsRequest(page_size=1))
     port = (_free(_USUAL_PORT) or _free(0)) if port is None else _free(port)
     if not port:
@@ -60,7 +60,7 @@ def ui(app: App, port: int | None, browser: bool) -> None:
 
 
 def _free(port: int) -> int:
-    """The port if it is free, else 0. For 0, any free one."""
+    """Returns the port if it is free, and 0 if it is taken. Given 0, it returns any free port."""
     with contextlib.suppress(OSError), socket.create_server((_HOST, port)) as probe:
         return int(probe.getsockname()[1])
     return 0

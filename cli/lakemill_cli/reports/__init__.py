@@ -1,1 +1,1 @@
-"""A run as files that other tools read."""
+"""This package writes a run as files that other tools read."""

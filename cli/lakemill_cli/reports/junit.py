@@ -1,4 +1,4 @@
-"""JUnit XML: a suite for each model, holding its build and its tests."""
+"""This module writes JUnit XML, with a suite for each model that holds its build and its tests."""
 
 from collections.abc import Iterable
 from xml.etree import ElementTree as Xml

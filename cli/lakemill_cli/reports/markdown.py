@@ -1,4 +1,4 @@
-"""A summary of a `ci` run, for a pull request."""
+"""This module summarizes a `ci` run in Markdown, for a pull request."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence

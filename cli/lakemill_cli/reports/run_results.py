@@ -1,4 +1,4 @@
-"""dbt's `run_results.json`, schema v6, for the catalogs and orchestrators that read it."""
+"""This module writes dbt's `run_results.json`, schema v6, for the catalogs and orchestrators that read it."""
 
 import json
 from collections.abc import Iterator
@@ -19,8 +19,8 @@ _STEP_STATUS = {pb.STEP_STATE_BUILT: "success", pb.STEP_STATE_UNCHANGED: "succes
 _TEST_STATUS = {pb.VERDICT_PASSED: "pass", pb.VERDICT_WARNED: "warn", pb.VERDICT_FAILED: "fail"}
 
 
-def render(run: pb.Run, snapshot: Snapshot) -> str:
-    seeds = {step.model for step in snapshot.steps if kind_of(step).is_data}
+def render(run: pb.Run, run_plan: Snapshot) -> str:
+    seeds = {step.model for step in run_plan.steps if kind_of(step).is_data}
     document = {
         "metadata": {
             "dbt_schema_version": _SCHEMA,

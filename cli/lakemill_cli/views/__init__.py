@@ -1,1 +1,1 @@
-"""Responses as rows and lines of plain text. Nothing here calls a server or prints."""
+"""This package turns responses into rows and lines of plain text. Nothing here calls a server or prints."""

@@ -1,4 +1,4 @@
-"""Errors and warnings, placed as compilers place them, so that editors can jump there."""
+"""This module writes errors and warnings as compilers do, so that editors can jump to their place."""
 
 from lakemill.v1.manifest_pb2 import Diagnostic
 from lakemill.v1.step_pb2 import SEVERITY_ERROR, SEVERITY_NOTE

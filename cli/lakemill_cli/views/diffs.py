@@ -1,4 +1,4 @@
-"""How tables differ."""
+"""This module describes how tables differ."""
 
 from collections.abc import Iterable, Iterator
 

@@ -1,4 +1,4 @@
-"""Lineage as one graph of names, drawn as a tree, as rows of edges or in Mermaid."""
+"""This module draws lineage as a tree, as rows of edges or in Mermaid."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -19,6 +19,8 @@ _MAX_DEPTH = 16
 
 @dataclass
 class Graph:
+    """A graph holds the names of models, tables or columns, and the edges along which data flows between them."""
+
     # Each model's description. A name that is only in `edges` is a source.
     models: dict[str, str] = field(default_factory=dict)
     # From (parent, child) to the edge's origin.

@@ -1,4 +1,4 @@
-"""What a folder changes: the output of `plan` and `apply`."""
+"""This module describes what a folder changes, for `plan` and `apply`."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Projects, their models and their versions."""
+"""This module describes projects, their models and their versions."""
 
 import shlex
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""A query's rows as a table, however many there are."""
+"""This module lays out a query's rows as a table, however many there are."""
 
 import itertools
 import json

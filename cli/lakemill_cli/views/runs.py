@@ -1,4 +1,4 @@
-"""Runs, their steps and their tests."""
+"""This module describes runs, their steps and their tests."""
 
 from collections.abc import Iterable, Iterator
 
@@ -88,7 +88,7 @@ def outcome_listing(run: Run) -> Listing:
 
 
 def outcome(run: Run) -> Iterator[str]:
-    """What closes a command that waited. A build's steps went by as progress."""
+    """Yields the last lines of a command that waited. A build's steps are left out, as progress has shown them."""
     if run.kind in (pb.RUN_KIND_TEST, pb.RUN_KIND_FRESHNESS):
         yield from outcome_listing(run).lines()
     yield from problems(run)

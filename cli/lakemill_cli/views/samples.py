@@ -1,4 +1,4 @@
-"""Sample rows of tests and diffs, which arrive as JSON objects."""
+"""This module lays out the sample rows of tests and diffs, which arrive as JSON objects."""
 
 import json
 from collections.abc import Sequence

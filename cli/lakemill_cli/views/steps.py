@@ -1,4 +1,4 @@
-"""The SQL of steps: as compiled, and as it really ran."""
+"""This module shows the SQL of steps, as it was compiled and as it really ran."""
 
 from collections.abc import Iterable, Iterator
 

@@ -240,7 +240,7 @@ class Run(_message.Message):
     def counts(self) -> Global___StepCounts: ...
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___StepResult]:
-        """In the order of the snapshot."""
+        """In the order of the run plan."""
 
     def __init__(
         self,
@@ -633,7 +633,7 @@ class GetRunRequest(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     include_sql: _builtins.bool
-    """With the queued snapshot and each step's statements."""
+    """With the run plan and each step's statements."""
     model: _builtins.str
     """Only this model's step."""
     def __init__(

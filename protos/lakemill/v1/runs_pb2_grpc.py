@@ -140,7 +140,7 @@ class RunServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def RetryRun(self, request, context):
-        """Queues the steps that did not succeed, from the same snapshot. Fails with BUSY, also while a later
+        """Queues the steps that did not succeed, from the same run plan. Fails with BUSY, also while a later
         build is open, or with NOTHING_TO_DO, also once a later build has brought one of those steps up to date.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

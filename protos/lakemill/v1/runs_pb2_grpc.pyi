@@ -48,7 +48,7 @@ class RunServiceStub:
     CancelRun: _grpc.UnaryUnaryMultiCallable[_runs_pb2.CancelRunRequest, _runs_pb2.CancelRunResponse]
     """Does nothing to a run that has ended."""
     RetryRun: _grpc.UnaryUnaryMultiCallable[_runs_pb2.RetryRunRequest, _runs_pb2.RetryRunResponse]
-    """Queues the steps that did not succeed, from the same snapshot. Fails with BUSY, also while a later
+    """Queues the steps that did not succeed, from the same run plan. Fails with BUSY, also while a later
     build is open, or with NOTHING_TO_DO, also once a later build has brought one of those steps up to date.
     """
     RollbackRun: _grpc.UnaryUnaryMultiCallable[_runs_pb2.RollbackRunRequest, _runs_pb2.RollbackRunResponse]
@@ -79,7 +79,7 @@ class RunServiceAsyncStub(RunServiceStub):
     CancelRun: _aio.UnaryUnaryMultiCallable[_runs_pb2.CancelRunRequest, _runs_pb2.CancelRunResponse]  # type: ignore[assignment]
     """Does nothing to a run that has ended."""
     RetryRun: _aio.UnaryUnaryMultiCallable[_runs_pb2.RetryRunRequest, _runs_pb2.RetryRunResponse]  # type: ignore[assignment]
-    """Queues the steps that did not succeed, from the same snapshot. Fails with BUSY, also while a later
+    """Queues the steps that did not succeed, from the same run plan. Fails with BUSY, also while a later
     build is open, or with NOTHING_TO_DO, also once a later build has brought one of those steps up to date.
     """
     RollbackRun: _aio.UnaryUnaryMultiCallable[_runs_pb2.RollbackRunRequest, _runs_pb2.RollbackRunResponse]  # type: ignore[assignment]
@@ -149,7 +149,7 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _runs_pb2.RetryRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_runs_pb2.RetryRunResponse, _abc.Awaitable[_runs_pb2.RetryRunResponse]]:
-        """Queues the steps that did not succeed, from the same snapshot. Fails with BUSY, also while a later
+        """Queues the steps that did not succeed, from the same run plan. Fails with BUSY, also while a later
         build is open, or with NOTHING_TO_DO, also once a later build has brought one of those steps up to date.
         """
 

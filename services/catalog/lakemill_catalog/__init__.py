@@ -1,1 +1,1 @@
-"""The one address that clients need: projects, versions, runs and the queue, on Postgres."""
+"""The catalog is the one address that clients need. It keeps projects, versions, runs and the queue in Postgres."""

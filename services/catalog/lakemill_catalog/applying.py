@@ -1,4 +1,4 @@
-"""Apply: plan a folder, compare it with the current version, and store it."""
+"""An apply plans a folder, compares it with the current version, and stores it."""
 
 from typing import Any
 
@@ -24,6 +24,8 @@ _PRUNING_ADVICE = ("orphaned_table", "default_schema_changed")
 
 
 class Applying:
+    """This reviews a folder for `plan`, and stores it as a version for `apply`."""
+
     def __init__(
         self, database: Database, planner: Planning, lakes: Lakes, check: SettingsCheck, settings: CatalogSettings
     ) -> None:
@@ -203,7 +205,7 @@ def _version(project: Row, draft: Draft, request: ApplyProjectRequest, reviewed:
         added=kinds.count(manifest_pb2.CHANGE_KIND_ADDED),
         changed=kinds.count(manifest_pb2.CHANGE_KIND_CHANGED),
         removed=kinds.count(manifest_pb2.CHANGE_KIND_REMOVED),
-        # That one is about the lake, and goes with the next full refresh.
+        # The warning about older rows describes the lake and not the version, so it is worked out on each request.
         warnings=[warning for warning in reviewed.warnings if warning.code != "older_rows"],
         compute_profile=draft.compute_profile,
     )

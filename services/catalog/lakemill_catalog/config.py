@@ -1,4 +1,4 @@
-"""The catalog's settings."""
+"""This module reads the catalog's settings from the environment."""
 
 from dataclasses import dataclass, field
 
@@ -8,6 +8,8 @@ from lakemill_common.serving import Network
 
 @dataclass(frozen=True)
 class CatalogSettings:
+    """These are the `LAKEMILL_*` settings that a catalog starts with."""
+
     network: Network
     database_url: str = field(repr=False)
     planner: str
@@ -17,7 +19,7 @@ class CatalogSettings:
     local_files: bool
     known_profiles: tuple[str, ...]
     webhook_hosts: tuple[str, ...]
-    # Shorter takes a dead runner's run over sooner, and more often takes a live one for dead.
+    # A shorter run lease takes a dead runner's run over sooner, and more often takes a live one for dead.
     lease_seconds: float
     # Attempts in a row that may end in a fault before the run fails.
     max_faults: int

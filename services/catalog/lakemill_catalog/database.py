@@ -1,4 +1,4 @@
-"""Connections to Postgres, and the migrations."""
+"""This module connects to Postgres and runs the migrations."""
 
 import asyncio
 import contextlib
@@ -36,6 +36,8 @@ _SERVER_SETTINGS = {"idle_in_transaction_session_timeout": "30s", "jit": "off"}
 
 
 class Database:
+    """A database lends pooled connections, and turns an outage of Postgres into an UNAVAILABLE error."""
+
     def __init__(self, pool: "asyncpg.Pool[Row]") -> None:
         self._pool = pool
 

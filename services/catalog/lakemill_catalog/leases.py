@@ -1,4 +1,7 @@
-"""A run's life in the queue: claimed, renewed, handed back, cancelled, ended."""
+"""This module claims, renews, hands back, cancels and ends runs.
+
+A run lease is a runner's right to work on one attempt of a run. It lapses unless the runner's heartbeats renew it.
+"""
 
 from collections.abc import Sequence
 
@@ -14,7 +17,7 @@ _LONGEST_BACK_OFF_SECONDS = 30.0
 
 
 async def claim_run(connection: Connection, runner: Runner, lease_seconds: float) -> Row | None:
-    """The oldest run that is first in its slot. The upkeep of the whole lake lets the projects' own go first."""
+    """Claims the oldest run that is first in its slot. The upkeep of the whole lake waits for the projects' own."""
     run_id = await connection.fetchval(
         """
         update runs set state = 'running', attempt = attempt + 1, runner = $1, last_report = 0,
@@ -151,6 +154,7 @@ async def add_logs(connection: Connection, run: Row, lines: Sequence[LogLine]) -
 
 
 async def held_by(connection: Connection, runner_id: str) -> int:
+    """Counts the run leases that a runner holds."""
     return int(
         await connection.fetchval("select count(*) from runs where state = 'running' and runner = $1", runner_id)
     )

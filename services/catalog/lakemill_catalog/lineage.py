@@ -1,4 +1,4 @@
-"""Lineage within and across projects, read from their manifests."""
+"""This module reads lineage, within and across projects, from their manifests."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -35,7 +35,7 @@ async def readers_of(connection: Connection, project: Row, tables: Iterable[Tabl
 
 
 async def around(connection: Connection, table: str, upstream_too: bool) -> list[ProjectManifest]:
-    """The projects that read or write a table, and those that they lead to."""
+    """Returns the projects that read or write a table, and those that they lead to."""
     touching = await connection.fetch(
         "select distinct project_id from project_tables where key like $1", key_pattern(table, bare="table")
     )
@@ -59,7 +59,7 @@ async def manifests(connection: Connection, rows: Iterable[Row], version: int = 
 
 
 def key_pattern(name: str, bare: str) -> str:
-    """For LIKE: the keys of "schema.table", or of a `bare` "schema" or "table" alone."""
+    """Returns a LIKE pattern for table keys. `bare` says whether a name with no dot is a "schema" or a "table"."""
     parts = [fold(part).replace('"', '""') for part in name.split(".", 1)]
     escaped = [part.replace("\\", r"\\").replace("%", r"\%").replace("_", r"\_") for part in parts]
     schema, table = escaped if len(escaped) == 2 else (escaped[0], "%") if bare == "schema" else ("%", escaped[0])
@@ -73,7 +73,7 @@ def nodes(of: Iterable[ProjectManifest]) -> Iterator[LineageNode]:
 
 
 def downstream(candidates: list[LineageNode], table: str) -> list[LineageNode]:
-    """The models that read a table, directly or not."""
+    """Returns the models that read a table, directly or not."""
     readers: dict[object, list[int]] = defaultdict(list)
     for index, node in enumerate(candidates):
         for read in [*(Table.of(r.table) for r in node.source_refs), *((node.project, e.parent) for e in node.parents)]:

@@ -1,4 +1,4 @@
-"""What the catalog measures of the queue and of runs."""
+"""This module defines the catalog's metrics of the queue and of runs."""
 
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime

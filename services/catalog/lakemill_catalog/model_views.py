@@ -1,4 +1,4 @@
-"""How much of a version a response carries."""
+"""This module decides how much of a version a response carries."""
 
 import difflib
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ _MAX_DIFFED_LINES = 5_000
 
 
 def in_view(model: Model, view: ModelView.ValueType) -> Model:
-    """A copy."""
+    """Returns a copy of the model with only what the view includes."""
     if view == MODEL_VIEW_GRAPH:
         outputs = [Output(name=output.name, target=output.target) for output in model.step.outputs]
         step = Step(model=model.name, materialization=model.step.materialization, outputs=outputs)

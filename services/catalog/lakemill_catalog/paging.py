@@ -11,6 +11,8 @@ _MAX_SIZE = 1000
 
 
 class Paged(Protocol):
+    """This is any request for one page of a list."""
+
     page_size: int
     page_token: str
 
@@ -28,5 +30,5 @@ def number_token(request: Paged) -> int | None:
 
 
 def split(rows: Sequence[Row], request: Paged, key: str) -> tuple[Sequence[Row], str]:
-    """The page, and the token of the next."""
+    """Returns the page's rows, and the token of the next page."""
     return (rows[:-1], str(rows[-2][key])) if len(rows) == limit(request) else (rows, "")

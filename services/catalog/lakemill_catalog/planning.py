@@ -1,4 +1,4 @@
-"""The catalog's calls to the planner."""
+"""This module makes the catalog's calls to the planner."""
 
 import asyncio
 from typing import TYPE_CHECKING, NamedTuple
@@ -32,11 +32,13 @@ class PlannedFolder(NamedTuple):
 
 
 class Planning:
+    """This is the catalog's client of the planner. It adds what projects have stored, and caches run plans."""
+
     def __init__(self, database: Database, settings: CatalogSettings) -> None:
         self._channel = settings.network.peer(settings.planner)
         self._stub = PlannerServiceStub(self._channel)
         self._database = database
-        self._snapshots = Recent[Snapshot](4)
+        self._run_plans = Recent[Snapshot](4)
 
     async def stub(self) -> "PlannerServiceAsyncStub":
         """Waits a little for a planner that is starting."""
@@ -97,7 +99,7 @@ class Planning:
             request.manifest.CopyFrom(manifest)
             return (await (await self.stub()).Compile(request)).snapshot
 
-        return await self._snapshots.get(key, ask)
+        return await self._run_plans.get(key, ask)
 
     async def changes(self, project: Row | None, slug: str, after: Manifest) -> Changes:
         """Compares a manifest with the version that describes production."""

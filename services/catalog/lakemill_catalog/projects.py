@@ -1,4 +1,4 @@
-"""Projects: finding them, their settings, and who may see them."""
+"""This module finds, creates and changes projects, and knows who may see them."""
 
 import difflib
 import posixpath
@@ -14,7 +14,7 @@ from lakemill_catalog.access import caller
 from lakemill_catalog.database import Connection, Row
 
 MAX_NAME = 100
-# Of the row `projects`. $1 is `Caller.sees_projects_as`.
+# This condition holds for the rows of `projects` that the caller may see. $1 is `Caller.sees_projects_as`.
 VISIBLE = """($1::text is null or not projects.restricted or projects.owner = $1
     or exists (select from grants where project_id = projects.id and identity = $1))"""
 SELECT = f"""
@@ -34,7 +34,7 @@ def checked_slug(name: str) -> str:
 
 
 async def find(connection: Connection, reference: str, *, renamed_too: bool = False) -> Row | None:
-    """By id or slug, whether the caller may see it or not."""
+    """Finds a project by its id or slug, whether the caller may see it or not."""
     return await connection.fetchrow(
         f"{SELECT} where id = $2 or slug = $3 or ($4 and $3 = any(former_slugs)) order by slug = $3 desc limit 1",
         *(caller().sees_projects_as, reference, slug_of(reference), renamed_too),
@@ -71,7 +71,7 @@ async def search(
 
 
 async def default_schemas(connection: Connection) -> dict[str, str]:
-    """Those that applies have set, by each slug that a project has had. A current slug comes last, and wins."""
+    """Returns the default schemas that applies have set, by current and former slug. A current slug wins."""
     rows = await connection.fetch(
         "select known, default_schema from projects, unnest(former_slugs || slug) known order by known = slug"
     )
@@ -96,7 +96,7 @@ def require_usable(name: str, project: Row | None) -> None:
 
 
 async def create(connection: Connection, name: str, share_with: Sequence[str] = ()) -> Row | None:
-    """None if someone else has just done so."""
+    """Creates a project, or returns None if someone else has just created one of that name."""
     project_id = await connection.fetchval(
         "insert into projects (id, slug, name, owner) values ($1, $2, $3, $4) on conflict do nothing returning id",
         *(f"p{secrets.token_hex(8)}", checked_slug(name), name, caller().identity),

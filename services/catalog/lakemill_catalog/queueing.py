@@ -1,4 +1,4 @@
-"""Puts runs of every kind in the one queue."""
+"""This module puts runs of every kind in the one queue."""
 
 import secrets
 from collections.abc import Sequence
@@ -41,6 +41,8 @@ _PURPOSES = {
 
 
 class Queue:
+    """The queue turns a request for a run into a run plan, and stores the run for a runner to claim."""
+
     def __init__(self, database: Database, planner: Planning, check: SettingsCheck, settings: CatalogSettings) -> None:
         self._database = database
         self._planner = planner
@@ -67,15 +69,15 @@ class Queue:
             async with self._database.connection() as connection:
                 await slots.require_environment(connection, project, environment)
                 folders.require_environment(project, await slots.ensure(connection, project, environment), folder)
-        snapshot = await self._compile(run, project, manifest, request.build_everything) if kind in _PURPOSES else None
+        run_plan = await self._compile(run, project, manifest, request.build_everything) if kind in _PURPOSES else None
         async with self._database.transaction() as connection:
-            if snapshot and environment and kind == runs_pb2.RUN_KIND_BUILD:
+            if run_plan and environment and kind == runs_pb2.RUN_KIND_BUILD:
                 slot = await slots.ensure(connection, project, environment)
                 await folders.claim_environment(connection, project, slot, folder, request.fresh_environment)
-                keep = [] if request.fresh_environment else snapshot.environment_tables
+                keep = [] if request.fresh_environment else run_plan.environment_tables
                 await self._clear_environment(connection, project, slot, run, keep, request.request_id)
             response.run.CopyFrom(
-                await self.add(connection, project, Assignment(run=run), request.request_id, snapshot)
+                await self.add(connection, project, Assignment(run=run), request.request_id, run_plan)
             )
         return response
 
@@ -119,7 +121,7 @@ class Queue:
             return await self.add(connection, project, Assignment(run=run), request_id)
 
     async def maintain(self, request_id: str, trigger: str = "manual") -> list[Run]:
-        """Each project first, which also catches the catalog up, and then the whole lake."""
+        """Queues each project's upkeep, which also finds its unreported commits, and then that of the whole lake."""
         async with self._database.transaction() as connection:
             rows = await connection.fetch(
                 "select projects.*, environment from projects join slots on project_id = projects.id "
@@ -138,16 +140,16 @@ class Queue:
         project: Row | None,
         assignment: Assignment,
         request_id: str,
-        snapshot: Snapshot | None = None,
+        run_plan: Snapshot | None = None,
         only_models: Sequence[str] | None = None,
     ) -> Run:
-        """Gives the run that is there already, for a repeated request or a schedule that is still waiting."""
+        """Queues a run. For a repeated request, or a schedule whose last run still waits, it returns that run."""
         run, most = assignment.run, self._settings.max_queued_runs
         if await connection.fetchval("select count(*) from runs where state = 'queued'") >= most:
             raise LakemillError(Reason.LIMIT_EXCEEDED, f"{most:,} runs are queued already (LAKEMILL_MAX_QUEUED_RUNS)")
-        if snapshot:
-            await snapshots.store(connection, snapshot)
-            run.definition_hash = snapshot.hash
+        if run_plan:
+            await snapshots.store(connection, run_plan)
+            run.definition_hash = run_plan.hash
         slot = (await slots.ensure(connection, project, run.environment))["id"] if project else ""
         run.project_id, run.author, run.trace_id = (
             project["id"] if project else "",
@@ -166,7 +168,7 @@ class Queue:
             """,
             *(secrets.token_hex(6), key, run.project_id, slot, run.environment, word(RunKind, run.kind), run.trigger),
             *(run.options.full_refresh, run.compute_profile, run.definition_hash, only_models),
-            *(assignment.SerializeToString(), len(snapshot.steps if snapshot else only_models or ())),
+            *(assignment.SerializeToString(), len(run_plan.steps if run_plan else only_models or ())),
         ) or await connection.fetchval(
             """
             select id from runs where request_id = $1
@@ -181,7 +183,7 @@ class Queue:
     async def _clear_environment(
         self, connection: Connection, project: Row, slot: Row, build: Run, keep: Sequence[TableName], request_id: str
     ) -> None:
-        """Queues a prune ahead of the build, or tables of an edit that is gone would pass for the environment's."""
+        """Queues a prune ahead of the build, so that the environment keeps no table of an edit that was undone."""
         if await _is_repeated(connection, request_id):
             return
         if await slots.may_grow(connection, slot) or await slots.owned(
@@ -213,7 +215,7 @@ class Queue:
         return project, manifest
 
     async def _stored_version(self, request: CreateRunRequest, run: Run) -> tuple[Row, Manifest]:
-        """Also settles the run's version. A prune always goes by the current one."""
+        """Loads the version to run, and notes its number in `run`. A prune always goes by the current one."""
         async with self._database.connection() as connection:
             project = await projects.get(connection, request.project)
             run.version = (run.kind in _PURPOSES and request.version) or project["current_version"]
@@ -223,18 +225,18 @@ class Queue:
         return project, manifest
 
     async def _compile(self, run: Run, project: Row, manifest: Manifest, everything: bool) -> Snapshot:
-        """Also settles the run's profile and options."""
+        """Returns the run plan, and fills in the profile and the default options of `run`."""
         redirect = await self._redirect(project, run.environment, everything) if run.environment else None
         purpose = _PURPOSES[run.kind]
-        snapshot = await self._planner.compile(manifest, run.selection, purpose, project["compute_profile"], redirect)
-        profiles = list(dict.fromkeys(step.compute_profile or DEFAULT_PROFILE for step in snapshot.steps))
+        run_plan = await self._planner.compile(manifest, run.selection, purpose, project["compute_profile"], redirect)
+        profiles = list(dict.fromkeys(step.compute_profile or DEFAULT_PROFILE for step in run_plan.steps))
         run.compute_profile = profiles[0] if profiles and DEFAULT_PROFILE not in profiles else DEFAULT_PROFILE
         options = run.options
-        _check_options(options, snapshot, profiles)
+        _check_options(options, run_plan, profiles)
         options.threads = options.threads or (1 if options.atomic else min(manifest.threads, MAX_THREADS) or 1)
         options.run_timeout_seconds = options.run_timeout_seconds or project["run_timeout_seconds"]
         options.step_timeout_seconds = options.step_timeout_seconds or project["step_timeout_seconds"]
-        return snapshot
+        return run_plan
 
     async def _redirect(self, project: Row, environment: str, everything: bool) -> planner_pb2.Redirect:
         async with self._database.connection() as connection:
@@ -257,7 +259,7 @@ async def _is_repeated(connection: Connection, request_id: str) -> bool:
     return bool(await connection.fetchval("select true from runs where request_id = $1", _request_key(request_id)))
 
 
-def _check_options(options: RunOptions, snapshot: Snapshot, profiles: list[str]) -> None:
+def _check_options(options: RunOptions, run_plan: Snapshot, profiles: list[str]) -> None:
     if not 0 <= options.threads <= MAX_THREADS:
         raise LakemillError(Reason.INVALID_ARGUMENT, f"--threads must be from 1 to {MAX_THREADS}")
     if not (options.run_timeout_seconds >= 0 and options.step_timeout_seconds >= 0):
@@ -265,7 +267,7 @@ def _check_options(options: RunOptions, snapshot: Snapshot, profiles: list[str])
     obstacles = {
         "more than one thread": options.threads > 1,
         f"mixed compute profiles ({', '.join(profiles)})": len(profiles) > 1,
-        "Python models": options.atomic and any(kind_of(step).runs_code for step in snapshot.steps),
+        "Python models": options.atomic and any(kind_of(step).runs_code for step in run_plan.steps),
     }
     for obstacle, is_there in obstacles.items():
         if options.atomic and is_there:

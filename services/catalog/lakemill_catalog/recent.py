@@ -1,4 +1,4 @@
-"""A small cache for large messages that never change."""
+"""This module holds a small cache for large messages that never change."""
 
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class Recent(Generic[T]):
-    """Callers share the values, and must not change them."""
+    """This cache keeps the values that were used last. Callers share them, and must not change them."""
 
     def __init__(self, size: int) -> None:
         self._size = size

@@ -12,6 +12,8 @@ HIDDEN = "(hidden, because it may quote rows that your token does not cover)"
 
 
 class Redactor:
+    """A redactor hides the parts of results and logs that may quote rows which the caller may not read."""
+
     def __init__(self, steps: Iterable[Step]) -> None:
         self._steps = {step.model: step for step in steps} if caller().scopes else None
 

@@ -1,4 +1,4 @@
-"""Plans a stored version again for an environment, since its templates may ask for `target.name`."""
+"""This module plans a stored version again for an environment, since its templates may ask for `target.name`."""
 
 from lakemill.errors import LakemillError, Reason
 from lakemill.v1.manifest_pb2 import Manifest, ProjectSource

@@ -1,4 +1,4 @@
-"""Applies what a runner reports."""
+"""This module stores what a runner reports about its run."""
 
 from collections.abc import Sequence
 

@@ -32,7 +32,7 @@ async def refuse_if_overtaken(connection: Connection, origin: Row, models: Seque
 
 
 async def _builders(connection: Connection, origin: Row, models: set[str]) -> list[str]:
-    """Those of the models that write tables, and any model that has one of their tables now."""
+    """Returns those of the models that write tables, and any model that has since taken over such a table."""
     builders = {
         Table.of(output.target): step.model
         for step in (await snapshots.of_run(connection, origin)).steps

@@ -1,4 +1,4 @@
-"""The runners that are alive, and the profiles that they serve."""
+"""This module tracks the runners that are alive, and the profiles that they serve."""
 
 import asyncio
 import functools
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 DEFAULT_PROFILE = "default"
 
-# A few idle heartbeats.
+# A runner counts as alive for the time of a few idle heartbeats.
 _ALIVE = "seen_time > now() - interval '8 seconds'"
 # Long enough for a stack that has only just started.
 _PATIENCE_SECONDS = 10
@@ -51,7 +51,7 @@ async def known_profiles(connection: Connection, settings: CatalogSettings) -> s
 
 
 class Lakes:
-    """Reaches the lake through whichever runner is at hand."""
+    """This gives the catalog a way to the lake, through whichever runner is at hand."""
 
     def __init__(self, database: Database, settings: CatalogSettings) -> None:
         self._database = database
@@ -77,7 +77,7 @@ def _preference(runner: Runner) -> tuple[bool, float, float]:
 
 
 async def _answers(channel: grpc.aio.Channel) -> bool:
-    """A runner that died a moment ago is still listed."""
+    """Checks that the runner answers, since one that died a moment ago is still listed."""
     try:
         await health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=2)  # type: ignore[attr-defined]
     except grpc.RpcError:

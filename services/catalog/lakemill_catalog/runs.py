@@ -1,4 +1,4 @@
-"""Reading runs, their steps and their logs."""
+"""This module reads runs, their steps and their logs."""
 
 import json
 from collections.abc import Sequence
@@ -92,7 +92,7 @@ async def search(connection: Connection, request: ListRunsRequest) -> list[Row]:
 
 
 def message(row: Row) -> Run:
-    """Without steps."""
+    """Returns the run's message, without its steps."""
     run = Assignment.FromString(row["assignment"]).run
     counted = json.loads(row["step_counts"])
     counts = StepCounts(**{state: counted.get(state, 0) for state in ENDED_STEP_STATES})
@@ -106,7 +106,7 @@ def message(row: Row) -> Run:
 
 
 async def explained(connection: Connection, row: Row) -> Run:
-    """A queued run says what it waits for."""
+    """Returns the run's message, which for a queued run says what it waits for."""
     run = message(row)
     if row["state"] != "queued":
         return run
@@ -152,7 +152,7 @@ def step_result(row: Row, run_state: str) -> StepResult:
 async def all_steps(
     connection: Connection, run: Row, model: str = "", with_statements: bool = False
 ) -> list[StepResult]:
-    """In the order of the snapshot, as the caller may see them."""
+    """Returns each step's result in the order of the run plan, redacted for the caller."""
     planned = [step for step in (await snapshots.of_run(connection, run)).steps if model in ("", step.model)]
     reported = {result.model: result for result in await reported_steps(connection, run, model)}
     if with_statements:

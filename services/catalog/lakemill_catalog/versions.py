@@ -1,4 +1,4 @@
-"""Immutable versions. A part that does not change is stored once for all the versions that have it."""
+"""This module stores immutable versions. A model or a file is stored once for all the versions that share it."""
 
 import hashlib
 import json
@@ -102,7 +102,7 @@ async def source(connection: Connection, project: Row, number: int) -> ProjectSo
 
 
 async def manifest(connection: Connection, project: Row, number: int = 0) -> Manifest:
-    """Shared with other callers: copy it before any change."""
+    """Returns a version's manifest. Other callers share it, so copy it before any change."""
     key = (project["id"], number or project["current_version"])
 
     async def load() -> Manifest:
@@ -174,7 +174,7 @@ async def store(connection: Connection, project_id: str, version: Version, draft
 
 
 def remember(project_id: str, number: int, stored: Manifest) -> None:
-    """Once the version is committed."""
+    """Caches a new version's manifest. Call it only once the version is committed."""
     _manifests.put((project_id, number), stored)
 
 

@@ -1,1 +1,1 @@
-"""One thin servicer for each gRPC service."""
+"""Each gRPC service of the catalog has one thin servicer here."""

@@ -1,3 +1,5 @@
+"""This module serves the calls of projects.proto."""
+
 import difflib
 
 from lakemill.errors import LakemillError, Reason
@@ -20,6 +22,8 @@ from lakemill_common.requests import Context
 
 
 class ProjectService(ProjectServiceServicer):
+    """This servicer answers clients' calls about projects, their versions and their lineage."""
+
     def __init__(self, database: Database, planner: Planning, applying: Applying, check: SettingsCheck) -> None:
         self._database = database
         self._planner = planner
@@ -33,8 +37,8 @@ class ProjectService(ProjectServiceServicer):
         schema = request.default_schema if request.HasField("default_schema") else None
         manifest = (await self._planner.plan_folder(request.source, request.name, schema)).manifest
         planning.refuse(planning.errors_of(manifest))
-        snapshot = await self._planner.compile(manifest, request.selection, planner_pb2.PURPOSE_BUILD, "")
-        return pb.CompileProjectResponse(steps=snapshot.steps, warnings=planning.warnings_of(manifest))
+        run_plan = await self._planner.compile(manifest, request.selection, planner_pb2.PURPOSE_BUILD, "")
+        return pb.CompileProjectResponse(steps=run_plan.steps, warnings=planning.warnings_of(manifest))
 
     async def ListProjects(self, request: pb.ListProjectsRequest, context: Context) -> pb.ListProjectsResponse:
         def pattern(name: str) -> str:

@@ -1,3 +1,5 @@
+"""This module serves the calls of runs.proto."""
+
 from collections.abc import AsyncIterator
 from datetime import timedelta
 
@@ -14,11 +16,13 @@ from lakemill_catalog.redaction import hide_seeds
 from lakemill_catalog.signals import Signals
 from lakemill_common.requests import Context
 
-# Behind NOTIFY, and what refreshes `waiting_for`.
+# A watcher polls as well, in case a NOTIFY is lost, and to refresh `waiting_for`.
 _POLL_SECONDS = 1.0
 
 
 class RunService(RunServiceServicer):
+    """This servicer answers clients' calls about runs and environments."""
+
     def __init__(self, database: Database, queue: Queue, changes: Signals, settings: CatalogSettings) -> None:
         self._database = database
         self._queue = queue
@@ -36,9 +40,9 @@ class RunService(RunServiceServicer):
             if request.model and not response.run.steps:
                 raise LakemillError(Reason.NOT_FOUND, f"run {request.run_id} has no step {request.model!r}")
             if request.include_sql:
-                snapshot = await snapshots.of_run(connection, row)
-                response.snapshot.MergeFrom(Snapshot(hash=snapshot.hash, folder=snapshot.folder))
-                response.snapshot.steps.extend(step for step in snapshot.steps if request.model in ("", step.model))
+                run_plan = await snapshots.of_run(connection, row)
+                response.snapshot.MergeFrom(Snapshot(hash=run_plan.hash, folder=run_plan.folder))
+                response.snapshot.steps.extend(step for step in run_plan.steps if request.model in ("", step.model))
                 hide_seeds(response.snapshot.steps)
         return response
 

@@ -1,3 +1,5 @@
+"""This module serves the calls of workers.proto."""
+
 import asyncio
 import time
 
@@ -9,13 +11,15 @@ from lakemill_catalog.database import Database
 from lakemill_catalog.signals import Signals
 from lakemill_common.requests import Context
 
-# Behind NOTIFY, and what ends a back-off.
+# A claim polls as well, in case a NOTIFY is lost, and to notice that a run's back-off has ended.
 _POLL_SECONDS = 0.5
-# For each session that a runner is using, so that an idle runner gets there first.
+# A runner waits this long for each session that it is using, so that an idle runner claims first.
 _YIELD_SECONDS = 0.02
 
 
 class WorkerService(WorkerServiceServicer):
+    """This servicer answers runners, which claim runs, renew their run leases and report progress."""
+
     def __init__(self, database: Database, changes: Signals, settings: CatalogSettings) -> None:
         self._database = database
         self._signals = changes
@@ -36,7 +40,7 @@ class WorkerService(WorkerServiceServicer):
             while True:
                 async with self._database.transaction() as connection:
                     run = await leases.claim_run(connection, request.runner, self._settings.lease_seconds)
-                # After the claim has committed, so that a run which cannot be assigned lapses and blocks no other.
+                # The claim commits first, so that the run lease of a run which cannot be assigned lapses.
                 if run:
                     async with self._database.connection() as connection:
                         return pb.ClaimRunResponse(assignment=await assignments.of_run(connection, run))

@@ -77,7 +77,7 @@ function StepResult({ step }) {
 }
 
 function RunGraph({ run, steps }) {
-  // A run from a working folder has no version: its snapshot is all that is kept.
+  // A run from a working folder has no version: its run plan is all that is kept.
   const detail = useLoad(
     run.version
       ? projectPath(run.project_id) + queryOf({ version: run.version, view: "graph" })
