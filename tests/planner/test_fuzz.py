@@ -7,8 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lakemill.errors import LakemillError
+from lakemill_planner import kinds
 from lakemill_planner.config import values
-from lakemill_planner.config.fields import FIELDS
+from lakemill_planner.config.conventions import LAKEMILL
+from lakemill_planner.config.fields import Fields
 
 seeded = settings(
     derandomize=True, max_examples=int(os.environ.get("FUZZ_EXAMPLES", "80")), deadline=None, database=None
@@ -21,7 +23,7 @@ def soup(*pieces):
 
 KEYS = st.sampled_from(
     [
-        *sorted(FIELDS),
+        *sorted(Fields(kinds.field_readers(), LAKEMILL).names),
         *("id", "m", "enforced", "where", "values", "to", "field", "severity", "config", "arguments", "type", "limit"),
         *("unique", "not_null", "accepted_values", "relationships", "check", "expression", "column_name", "test_name"),
         *(

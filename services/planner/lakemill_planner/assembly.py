@@ -1,5 +1,10 @@
 """Nodes, their edges and their columns become the manifest's models."""
 
+import functools
+from typing import Any
+
+from google.protobuf.message import Message
+
 from lakemill.tables import Table, fold
 from lakemill.v1.manifest_pb2 import Edge, EdgeOrigin, Model
 from lakemill.v1.step_pb2 import Column, Step, Test
@@ -7,8 +12,7 @@ from lakemill_planner.bind.binder import Bound
 from lakemill_planner.graph import Graph
 from lakemill_planner.inlining import Inlined, Inliner
 from lakemill_planner.memo import Memo, digest
-from lakemill_planner.nodes.models import FROM, PYTHON_REF, PYTHON_SOURCE
-from lakemill_planner.nodes.node import BATCH, BODY, DELTA_KEYS, LOADED_AT, LOADS, DataTest, Node
+from lakemill_planner.nodes.node import BODY, DataTest, Node
 from lakemill_planner.source_refs import ast_summary, source_refs
 from lakemill_planner.sql.vetting import Query
 
@@ -44,13 +48,10 @@ class Assembly:
         return name
 
     def _declared_inputs(self, node: Node) -> list[Table]:
-        """Python may read what `depends_on` names in ways that the planner cannot see."""
-        if not node.step.HasField("python"):
-            return []
-        parents = (
-            each for each, origin in self._graph.parents[node].items() if origin == EdgeOrigin.EDGE_ORIGIN_DEPENDS_ON
-        )
-        return [table for parent in parents if not parent.is_ephemeral for table in parent.tables]
+        """Code may read what `depends_on` names in ways that the planner cannot see."""
+        origins = self._graph.parents[node].items()
+        parents = [each for each, origin in origins if origin == EdgeOrigin.EDGE_ORIGIN_DEPENDS_ON]
+        return [table for each in parents if node.kind.runs_code and not each.is_ephemeral for table in each.tables]
 
     def _model(self, node: Node, tests: dict[str, DataTest]) -> Model:
         settings, bound, parents = node.settings, self._bound[node], self._graph.parents[node]
@@ -88,8 +89,10 @@ class Assembly:
         inline = Inlined.as_it_is if node.is_ephemeral else self._inliner.inline
         inlined = {role: inline(each.query) for role, each in node.statements.items() if each.query}
         for role, each in inlined.items():
-            wraps = role in (BODY, BATCH) and self._bound[node].needs_wrapping
-            _set_sql(step, role, f"FROM (\n{each.sql}\n)" if wraps else each.sql)
+            path = node.statements[role].path
+            # Only the fields called `sql` give the model's own columns.
+            wraps = path[-1] == "sql" and self._bound[node].needs_wrapping
+            _set_sql(step, path, f"FROM (\n{each.sql}\n)" if wraps else each.sql)
         read = [*(table for each in inlined.values() for table in each.tables), *self._declared_inputs(node)]
         step.inputs.extend(table.message for table in dict.fromkeys(read) if node.is_check or table not in node.tables)
         step.volatility = step.volatility or next(filter(None, (each.volatility for each in inlined.values())), "")
@@ -107,17 +110,10 @@ class Assembly:
         return test
 
 
-def _set_sql(step: Step, role: str, sql: str) -> None:
-    relation = sql.removeprefix(FROM) if sql.startswith(FROM) else f"({sql}\n)"
-    if role == BODY:
-        step.sql = sql
-    elif role == BATCH:
-        step.incremental.sql = sql
-    elif role in (DELTA_KEYS, LOADS):
-        setattr(step.incremental, role, sql)
-    elif role == LOADED_AT:
-        step.freshness.loaded_at_sql = sql
-    elif role.startswith(PYTHON_REF):
-        step.python.refs[role.removeprefix(PYTHON_REF)] = relation
+def _set_sql(step: Step, path: tuple[str, ...], sql: str) -> None:
+    """Stores a query at a path of `lakemill.step_sql`: in a field, or as what can follow FROM in a map."""
+    holder: Any = functools.reduce(getattr, path[:-1], step)
+    if isinstance(holder, Message):
+        setattr(holder, path[-1], sql)
     else:
-        step.python.sources[role.removeprefix(PYTHON_SOURCE)] = relation
+        holder[path[-1]] = sql.removeprefix("FROM ") if sql.startswith("FROM ") else f"({sql}\n)"

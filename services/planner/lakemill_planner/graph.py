@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from lakemill.tables import Table, fold
 from lakemill.v1.manifest_pb2 import EdgeOrigin
 from lakemill_planner.config.fields import Settings
+from lakemill_planner.kinds.source_check import check_node
 from lakemill_planner.nodes.node import BODY, DataTest, Node
-from lakemill_planner.nodes.source_checks import check_node
 from lakemill_planner.problems import Report, did_you_mean
 
 Parents = dict[Node, EdgeOrigin.ValueType]

@@ -6,16 +6,15 @@ from lakemill.v1.manifest_pb2 import Manifest
 from lakemill.v1.planner_pb2 import PlanRequest
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_common.telemetry import tracer
-from lakemill_planner import remarks
+from lakemill_planner import project_checks, second_pass
 from lakemill_planner.assembly import Assembly
 from lakemill_planner.bind.binder import Binder
 from lakemill_planner.bind.lake_shapes import LakeShapes
-from lakemill_planner.config import loading
-from lakemill_planner.config.files import File, Kind, contents_of
+from lakemill_planner.config.files import File, FileKind, contents_of
 from lakemill_planner.config.project import Project
-from lakemill_planner.graph import Graph
+from lakemill_planner.gather.gathering import Gathering
+from lakemill_planner.loading import loader
 from lakemill_planner.memo import Memo, Memos, digest
-from lakemill_planner.nodes.gathering import Gathering
 from lakemill_planner.problems import NOWHERE, ProjectError, Report
 
 
@@ -53,17 +52,18 @@ class Planning:
         manifest.threads, manifest.stop_on_stale_source = project.threads, project.stop_on_stale_source
         manifest.attachments.extend(project.attachments)
 
-        nodes = Gathering(project, context, memo, report).nodes(files, self._settings, self._lake)
-        if report.wanted_env:
+        gathering = Gathering(project, context, memo, report)
+        nodes = gathering.nodes(files, self._settings, self._lake)
+        if report.wanted_env or any(node.report.wanted_env for node in nodes):
+            report.include(*(node.report for node in nodes))
             return
         if not nodes and not report.failed:
             report.error("no_models", "the folder has no models", NOWHERE, "add a .sql file, or run `lakemill init`")
-        graph = Graph(nodes, report)
         with tracer.start_as_current_span("planner.bind"), Binder(project, self._settings, self._lake, memo) as binder:
-            bound = binder.bind(graph, report)
-        remarks.on_outside_tables(graph, binder.shapes, project, self._lake, report)
-        remarks.on_models(graph, bound, report)
-        remarks.on_changed_columns(bound, self._lake, report)
+            graph, bound = second_pass.run(nodes, gathering, binder, report)
+        project_checks.on_outside_tables(graph, binder.shapes, project, self._lake, report)
+        project_checks.on_models(graph, bound, report)
+        project_checks.on_changed_columns(bound, self._lake, report)
         with tracer.start_as_current_span("planner.assemble", attributes={"models": len(graph.order)}):
             manifest.models.extend(Assembly(graph, bound, memo).models())
 
@@ -71,29 +71,23 @@ class Planning:
         self, request: PlanRequest, contents: Mapping[str, bytes], memo: Memo
     ) -> tuple[Project, list[File], str]:
         """The project, its files, and a hash of all that its models share but the property files."""
-        project, layout = loading.start(request, contents, self._settings)
+        project, layout = loader.start(request, contents, self._settings)
         files, source = layout.sort(contents), request.source
-        shared = [file for file in files if file.kind in loading.SHARED_KINDS]
+        shared = [file for file in files if file.kind in loader.SHARED_KINDS]
+        given = (sorted(source.vars.items()), sorted(source.env.items()), sorted(source.unset_env))
         context = digest(
-            repr(
-                (
-                    project.default_schema,
-                    sorted(source.vars.items()),
-                    sorted(source.env.items()),
-                    sorted(source.unset_env),
-                )
-            ),
-            *(contents.get(path, b"\0") for path in loading.ROOT_FILES),
+            repr((project.default_schema, *given)),
+            *(contents.get(path, b"\0") for path in loader.ROOT_FILES),
             *(part for file in shared if _is_shared(file) for part in (file.path, file.content)),
         )
         key = ("project", context, request.environment, *shared)
         if remembered := memo.get(key):
             return remembered, files, context
-        loading.finish(project, shared)
+        loader.finish(project, shared)
         if project.report.reusable:
             memo.keep(key, project)
         return project, files, context
 
 
 def _is_shared(file: File) -> bool:
-    return file.kind is Kind.MACROS or (file.kind is Kind.DOCS and b"enddocs" in file.content)
+    return file.kind is FileKind.MACROS or (file.kind is FileKind.DOCS and b"enddocs" in file.content)

@@ -1,7 +1,8 @@
 """What is wrong with a project. Each stage reports and carries on, so that a plan lists every fault at once."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -25,6 +26,18 @@ class ProjectError(Exception):
         self.code, self.message, self.hint, self.place = code, message, hint, place
 
 
+class BadValueError(ValueError):
+    """A field has a value that it cannot take. The message is the rest of a sentence that starts with its name."""
+
+    def __init__(self, message: str, hint: str) -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+def unsupported(what: str, hint: str, place: Place = NOWHERE) -> ProjectError:
+    return ProjectError("unsupported", f"{what} is not supported", hint, place)
+
+
 @dataclass
 class Report:
     """What a piece of work found beside its result."""
@@ -34,13 +47,13 @@ class Report:
     wanted_env: set[str] = field(default_factory=set)
     failed: bool = False
     # The same files may give another result next time.
-    fleeting: bool = False
+    uncacheable: bool = False
     # A template may have read `target`, so another environment may get another result.
     reads_target: bool = False
 
     @property
     def reusable(self) -> bool:
-        return not (self.failed or self.fleeting)
+        return not (self.failed or self.uncacheable)
 
     def error(self, code: str, message: str, place: Place, hint: str = "") -> None:
         self.failed = True
@@ -55,15 +68,26 @@ class Report:
     def add(self, error: ProjectError, place: Place) -> None:
         self.error(error.code, error.message, error.place if error.place.path else place, error.hint)
 
-    def bad_value(self, key: str, error: ValueError, place: Place) -> None:
-        message, _, hint = str(error).partition("; ")
-        self.error("bad_value", f"`{key}` {message}", place, hint)
+    @contextlib.contextmanager
+    def catching(self, key: str, place: Place) -> Iterator[None]:
+        """Reports a fault in reading the field `key`, and carries on after the block."""
+        try:
+            yield
+        except ValueError as error:
+            self.error("bad_value", f"`{key}` {error}", place, error.hint if isinstance(error, BadValueError) else "")
+        except ProjectError as error:
+            self.add(error, place)
 
-    def include(self, other: "Report") -> None:
-        self.diagnostics += other.diagnostics
+    def include(self, *others: "Report") -> None:
+        for other in others:
+            self.diagnostics += other.diagnostics
+            self.failed |= other.failed
+            self.uncacheable |= other.uncacheable
+            self.include_needs(other)
+
+    def include_needs(self, other: "Report") -> None:
+        """Takes over what another piece of work depends on, and none of its faults."""
         self.wanted_env |= other.wanted_env
-        self.failed |= other.failed
-        self.fleeting |= other.fleeting
         self.reads_target |= other.reads_target
 
     def in_order(self) -> list[Diagnostic]:
@@ -72,17 +96,9 @@ class Report:
         return [distinct[key] for key in sorted(distinct)]
 
     def _say(self, severity: Severity.ValueType, code: str, message: str, place: Place, hint: str) -> None:
-        self.diagnostics.append(
-            Diagnostic(
-                severity=severity,
-                code=code,
-                message=_printable(message),
-                hint=_printable(hint),
-                path=place.path,
-                line=place.line,
-                model=_printable(self.model),
-            )
-        )
+        said = Diagnostic(severity=severity, code=code, path=place.path, line=place.line)
+        said.message, said.hint, said.model = map(_printable, (message, hint, self.model))
+        self.diagnostics.append(said)
 
 
 def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Container, Iterable
 
 from lakemill.tables import Table
 from lakemill.v1.manifest_pb2 import AstSummary, SourceKind, SourceRef
+from lakemill_planner.config.relation import Relation
 from lakemill_planner.nodes.node import Node
-from lakemill_planner.render.relation import Relation
 from lakemill_planner.sql import ast
 from lakemill_planner.sql.vetting import Query, Read
 

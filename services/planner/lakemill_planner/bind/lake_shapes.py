@@ -13,11 +13,9 @@ from lakemill.tables import Table, fold, literal
 from lakemill_common import engine
 from lakemill_common.lake import Lake
 from lakemill_common.lake_settings import LakeSettings
+from lakemill_planner.render.adapter import Shape
 
 T = TypeVar("T")
-
-# Each column's name and type.
-Shape = tuple[tuple[str, str], ...]
 
 _REMEMBERED = 50_000
 # A view may change with any other table, so it goes by the version of the whole schema.

@@ -12,8 +12,8 @@ from lakemill.v1.step_pb2 import Attachment
 from lakemill_common import engine, storage
 from lakemill_common.lake_settings import ALIAS, LakeSettings
 from lakemill_planner import limits
-from lakemill_planner.bind.lake_shapes import Shape
 from lakemill_planner.problems import Place, ProjectError
+from lakemill_planner.render.adapter import Shape
 from lakemill_planner.sql import scratch
 from lakemill_planner.sql.text import Offsets, line_at
 

@@ -1,1 +1,1 @@
-"""What the files say, before anything is rendered."""
+"""Defines a project's settings and checks their values. Nothing here renders a template."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from lakemill.tables import identifier
 from lakemill_planner.config import values
+from lakemill_planner.config.conventions import Conventions
 from lakemill_planner.config.yamltext import Block, as_block, refuse_unknown
 from lakemill_planner.problems import Place, ProjectError
 
@@ -52,17 +53,14 @@ def test_specs(value: Any, place: Place) -> list[TestSpec]:
     return [test for key, tests in by_column.items() for test in _tests_of(key, tests, by_column.place_of(key))]
 
 
-def column_specs(value: Any, place: Place, *, dbt: bool) -> list[ColumnSpec]:
+def column_specs(value: Any, place: Place, conventions: Conventions) -> list[ColumnSpec]:
     """`{name: type}`, `{name: {fields}}`, or a list of `- name: ...` entries."""
-    if not isinstance(value, dict):
-        return [
-            _column(entry["name"], entry, dbt) for entry in Block({"columns": value}, place).named_blocks("columns")
-        ]
-    by_name = as_block(value, place)
-    return [
-        _column(name, as_block(each if isinstance(each, dict) else {"type": each}, by_name.place_of(name)), dbt)
-        for name, each in by_name.items()
-    ]
+    if isinstance(value, dict):
+        by_name = as_block(value, place)
+        fields = {name: each if isinstance(each, dict) else {"type": each} for name, each in by_name.items()}
+        return [_column(name, as_block(each, by_name.place_of(name)), conventions) for name, each in fields.items()]
+    entries = Block({"columns": value}, place).named_blocks("columns")
+    return [_column(entry["name"], entry, conventions) for entry in entries]
 
 
 def constraint_specs(constraints: Any, column: str, place: Place) -> list[TestSpec]:
@@ -83,8 +81,8 @@ def constraint_specs(constraints: Any, column: str, place: Place) -> list[TestSp
     return tests
 
 
-def _column(written: Any, entry: Block, dbt: bool) -> ColumnSpec:
-    if not dbt:
+def _column(written: Any, entry: Block, conventions: Conventions) -> ColumnSpec:
+    if not conventions.allows_unknown_fields:
         refuse_unknown(entry, _COLUMN_FIELDS, "a column")
     name = values.column(written)
     tested = identifier(name) if entry.get("quote") else values.name(written)

@@ -13,7 +13,7 @@ from lakemill_planner import limits
 from lakemill_planner.problems import Place, ProjectError
 
 
-class Kind(enum.Enum):
+class FileKind(enum.Enum):
     MODEL = enum.auto()
     PYTHON = enum.auto()
     SEED = enum.auto()
@@ -25,7 +25,7 @@ class Kind(enum.Enum):
 
 
 class File(NamedTuple):
-    kind: Kind
+    kind: FileKind
     path: str
     content: bytes
     # The folders below the models' or seeds' own, which folder defaults go by.
@@ -37,14 +37,14 @@ class File(NamedTuple):
         return unicodedata.normalize("NFC", posixpath.splitext(posixpath.basename(self.path))[0])
 
 
-_BY_SUFFIX = {"yml": Kind.PROPERTIES, "yaml": Kind.PROPERTIES, "md": Kind.DOCS}
+_BY_SUFFIX = {"yml": FileKind.PROPERTIES, "yaml": FileKind.PROPERTIES, "md": FileKind.DOCS}
 _ROLES = {
-    ("models", "sql"): Kind.MODEL,
-    ("models", "py"): Kind.PYTHON,
-    ("seeds", "csv"): Kind.SEED,
-    ("macros", "sql"): Kind.MACROS,
-    ("tests", "sql"): Kind.TEST,
-    ("snapshots", "sql"): Kind.SNAPSHOT,
+    ("models", "sql"): FileKind.MODEL,
+    ("models", "py"): FileKind.PYTHON,
+    ("seeds", "csv"): FileKind.SEED,
+    ("macros", "sql"): FileKind.MACROS,
+    ("tests", "sql"): FileKind.TEST,
+    ("snapshots", "sql"): FileKind.SNAPSHOT,
 }
 
 

@@ -2,16 +2,16 @@
 
 import re
 import textwrap
+from collections.abc import Container
 
 from lakemill_planner.config import yamltext
-from lakemill_planner.config.fields import FIELDS
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.problems import Place, ProjectError
 
 _FIELD = re.compile(r"[\w+-]+:(\s|$)")
 
 
-def split_header(text: str, path: str, marker: str) -> tuple[Block, str]:
+def split_header(text: str, path: str, marker: str, known: Container[str]) -> tuple[Block, str]:
     """The header's fields, and the text with the header's lines left blank.
 
     The header is the comment lines after `@model:` that are indented deeper than it or, where nobody indented,
@@ -27,22 +27,18 @@ def split_header(text: str, path: str, marker: str) -> tuple[Block, str]:
         return Block(place=Place(path, 1)), text
     before, lines = text[: opening.start()], text[opening.end() :].split("\n")[1:]
     line = before.count("\n") + 1
-    fields = _field_lines(lines, marker, len(opening[1].expandtabs(4)))
+    fields = _field_lines(lines, marker, len(opening[1].expandtabs(4)), known)
     if opening[3].strip() and not opening[3].lstrip().startswith("#"):
         if any(fields):
-            raise ProjectError(
-                "bad_yaml",
-                "fields stand both beside and below `@model:`",
-                "put each on its own line",
-                Place(path, line),
-            )
+            message = "fields stand both beside and below `@model:`"
+            raise ProjectError("bad_yaml", message, "put each on its own line", Place(path, line))
         block = yamltext.load_block(opening[3], Place(path, line))
     else:
         block = yamltext.load_block(textwrap.dedent("\n".join(fields)) + "\n", Place(path, line + 1))
     return block, before + "\n" * (len(fields) + 1) + "\n".join(lines[len(fields) :])
 
 
-def _field_lines(lines: list[str], marker: str, margin: int) -> list[str]:
+def _field_lines(lines: list[str], marker: str, margin: int, known: Container[str]) -> list[str]:
     fields: list[str] = []
     indented, after_gap = None, False
     for line in lines:
@@ -61,7 +57,7 @@ def _field_lines(lines: list[str], marker: str, margin: int) -> list[str]:
             indented = indent > margin
         if indent <= margin:
             # A field that lost its indent must not pass for a comment.
-            is_field = words.partition(":")[0] in FIELDS and looks_like_field
+            is_field = words.partition(":")[0] in known and looks_like_field
             continues = not after_gap and (
                 is_field or (not indented and (looks_like_field or words.startswith(("- ", "#"))))
             )

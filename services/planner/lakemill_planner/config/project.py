@@ -1,16 +1,25 @@
 """All that a project's models share: its settings, variables, macros, properties and sources."""
 
+import functools
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from lakemill.tables import Table
 from lakemill.v1.step_pb2 import Attachment, Freshness
 from lakemill_common.lake_settings import ALIAS
-from lakemill_planner.config.fields import Settings
+from lakemill_planner.config.conventions import Conventions
+from lakemill_planner.config.fields import Fields, Settings
+from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block
-from lakemill_planner.problems import Report
-from lakemill_planner.render.macros import Macro
-from lakemill_planner.render.relation import Relation
+from lakemill_planner.problems import Place, Report
+
+
+class Macro(NamedTuple):
+    """Holds one macro of the project as a template of its own."""
+
+    name: str
+    place: Place
+    text: str
 
 
 @dataclass(eq=False)
@@ -33,8 +42,8 @@ class Project:
     folder: str
     env: dict[str, str]
     unset_env: frozenset[str]
-    # It has a dbt_project.yml and no lakemill.yml, so dbt's rules hold where the two differ.
-    dbt: bool = False
+    conventions: Conventions
+    fields: Fields
     file: Block = field(default_factory=Block)
     name: str = ""
     default_schema: str = "main"
@@ -64,6 +73,11 @@ class Project:
         """dbt-duckdb's flag, for `dbt.type_float()` and a seed's `float` columns."""
         flags = self.file.get("flags")
         return isinstance(flags, dict) and flags.get("duckdb_float_as_double") is True
+
+    @functools.cached_property
+    def source_tables(self) -> set[Table]:
+        """Ask for these only once the property files are read."""
+        return {source.table for source in self.sources.values()}
 
     def relation(self, source_name: str, table_name: str) -> Relation:
         """An undeclared source is the table of that name."""

@@ -1,4 +1,4 @@
-"""Readers of single values. Each raises ValueError with the rest of a sentence, and a hint after a semicolon."""
+"""Reads single values. Each reader raises ValueError with the rest of a sentence that starts with the field's name."""
 
 import datetime
 import json
@@ -8,7 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from lakemill.durations import parse_duration
-from lakemill_planner.problems import did_you_mean
+from lakemill_planner.problems import BadValueError, did_you_mean
+
+Reader = Callable[[Any], Any]
 
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
@@ -66,7 +68,7 @@ def texts(value: Any) -> dict[str, str]:
 def one_of(*choices: str) -> Callable[[Any], str]:
     def read(value: Any) -> str:
         if (choice := text(value).strip().lower()) not in choices:
-            raise ValueError(f"cannot be {value!r}; {did_you_mean(choice, choices, 'use ' + ', '.join(choices))}")
+            raise BadValueError(f"cannot be {value!r}", did_you_mean(choice, choices, "use " + ", ".join(choices)))
         return choice
 
     return read
@@ -76,14 +78,15 @@ def duration(value: Any) -> float:
     try:
         return parse_duration(text(value))
     except ValueError:
-        raise ValueError(f"cannot be {value!r}; write a duration such as '6 hours' or '2 days'") from None
+        raise BadValueError(f"cannot be {value!r}", "write a duration such as '6 hours' or '2 days'") from None
 
 
 def lookback(value: Any) -> str:
     """A number or a duration, as written."""
     written = text(value).strip()
     if written.startswith("-"):
-        raise ValueError("cannot be negative; it already counts back from the highest watermark, so drop the minus")
+        hint = "it already counts back from the highest watermark, so drop the minus"
+        raise BadValueError("cannot be negative", hint)
     if not re.fullmatch(r"\d{1,30}(\.\d{1,9})?", written, re.ASCII) and not math.isfinite(duration(written)):
         raise ValueError("is too long")
     return written

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from lakemill_planner import limits
+from lakemill_planner.config.conventions import LAKEMILL, Conventions
 from lakemill_planner.problems import NOWHERE, Place, ProjectError, did_you_mean
 
 _LISTING_TEST = "accepted_values"
@@ -114,9 +115,9 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile("(?i:true|fal
 _Loader.add_implicit_resolver("tag:yaml.org,2002:int", re.compile("-?(0|[1-9][0-9_]*)$"), "-0123456789")
 
 
-def load(text: str, origin: Place, *, dbt: bool = False) -> Any:
+def load(text: str, origin: Place, conventions: Conventions = LAKEMILL) -> Any:
     """`origin` is the place of the text's first line."""
-    loader = (_DbtLoader if dbt else _Loader)(text)
+    loader = (_DbtLoader if conventions.yaml_1_1 else _Loader)(text)
     loader.origin = origin
     try:
         if "*" in text or len(text) > 2 * limits.YAML_DEPTH:
@@ -131,8 +132,8 @@ def load(text: str, origin: Place, *, dbt: bool = False) -> Any:
         raise ProjectError("bad_yaml", f"not valid YAML: {error}", place=origin) from None
 
 
-def load_block(text: str, origin: Place, *, dbt: bool = False) -> Block:
-    value = load(text, origin, dbt=dbt)
+def load_block(text: str, origin: Place, conventions: Conventions = LAKEMILL) -> Block:
+    value = load(text, origin, conventions)
     if value is not None and not isinstance(value, Block):
         raise ProjectError("bad_yaml", "expected `field: value` lines", "put a space after each colon", origin)
     return value or Block(place=origin)

@@ -1,34 +1,26 @@
 """The rest of dbt's template context. What needs a live database or a package is reported where it is used."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lakemill.tables import identifier
+from lakemill_planner.config.dbt_fields import PACKAGE_HINT
 from lakemill_planner.dbt import crossdb, helpers
-from lakemill_planner.dbt.fields import PACKAGE_HINT, unsupported
-
-if TYPE_CHECKING:
-    from lakemill_planner.render.renderer import Renderer
+from lakemill_planner.problems import unsupported
+from lakemill_planner.render import context
+from lakemill_planner.render.renderer import Renderer
 
 _NEEDS_DATABASE = "templates are rendered before anything is built: compute it in SQL, or write the values out"
-_QUERYING = (
-    "run_query",
-    "statement",
-    "load_result",
-    "load_relation",
-    "load_cached_relation",
-    "get_columns_in_relation",
-)
+_QUERYING = ("run_query", "statement", "load_result")
+_LOOKING_UP = ("load_relation", "load_cached_relation", "get_columns_in_relation")
 _OF_THE_INVOCATION = ("invocation_args_dict", "dbt_metadata_envs", "thread_id")
 _WELL_KNOWN_PACKAGES = ("dbt_utils", "dbt_expectations", "dbt_date")
-
-Macros = dict[str, Callable[..., Any]]
 
 
 class _Missing:
     """Stands for what is not supported. It reports its first use and then plays along, so that later ones show too."""
 
-    def __init__(self, renderer: "Renderer", name: str, hint: str, /, **working: Any) -> None:
+    def __init__(self, renderer: Renderer, name: str, hint: str, /, **working: Any) -> None:
         self._renderer, self._name, self._hint, self._working = renderer, name, hint, working
         vars(self).update(working)
 
@@ -58,7 +50,12 @@ class _Missing:
         return ""
 
 
-def names(renderer: "Renderer", macros: Macros) -> dict[str, Any]:
+def template_names(renderer: Renderer) -> dict[str, Any]:
+    """Returns all that a template can name: Lakemill's own functions, and dbt's context."""
+    return context.names(renderer, _dbt_names)
+
+
+def _dbt_names(renderer: Renderer, macros: context.Macros) -> dict[str, Any]:
     project = renderer.project
     packages = {*_WELL_KNOWN_PACKAGES, *project.packages}
     defaults = {
@@ -82,9 +79,9 @@ def names(renderer: "Renderer", macros: Macros) -> dict[str, Any]:
     adapter = {"dispatch": dispatch, "quote": identifier, "type": lambda: "duckdb"}
     return {
         **dispatched,
-        **helpers.plain(),
+        **helpers.context_free(),
         **helpers.clocks(renderer),
-        **{name: _Missing(renderer, name, _NEEDS_DATABASE) for name in _QUERYING},
+        **{name: _Missing(renderer, name, _NEEDS_DATABASE) for name in (*_QUERYING, *_LOOKING_UP)},
         **{name: _Missing(renderer, name, "name the models with ref()") for name in ("graph", "selected_resources")},
         **{name: _Missing(renderer, name, "pass the value with --var") for name in _OF_THE_INVOCATION},
         **{name: _Missing(renderer, name, PACKAGE_HINT) for name in packages},
@@ -99,11 +96,11 @@ def names(renderer: "Renderer", macros: Macros) -> dict[str, Any]:
     }
 
 
-def _dispatch(name: str, macros: Macros) -> Callable[..., Any] | None:
+def _dispatch(name: str, macros: context.Macros) -> Callable[..., Any] | None:
     return macros.get(f"duckdb__{name}") or macros.get(f"default__{name}")
 
 
-def _model(renderer: "Renderer") -> _Missing:
+def _model(renderer: Renderer) -> _Missing:
     """A part that is not here is refused, since it would print as nothing."""
     current, project = renderer.current, renderer.project
     name, path = current.report.model, current.place.path

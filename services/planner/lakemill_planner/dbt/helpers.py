@@ -9,16 +9,15 @@ import uuid
 import zoneinfo
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import yaml
 
 from lakemill_planner.config import yamltext
+from lakemill_planner.config.conventions import DBT
+from lakemill_planner.config.relation import Relation
 from lakemill_planner.problems import Place, ProjectError
-from lakemill_planner.render.relation import Relation
-
-if TYPE_CHECKING:
-    from lakemill_planner.render.renderer import Renderer
+from lakemill_planner.render.renderer import Renderer
 
 _VERSION = "1.11.0"
 
@@ -42,18 +41,18 @@ class Lazy:
         return str(self._value())
 
 
-def clocks(renderer: "Renderer") -> dict[str, Any]:
+def clocks(renderer: Renderer) -> dict[str, Any]:
     started, invocation = datetime.datetime.now(datetime.UTC), str(uuid.uuid4())
 
-    def fleeting(value: Any) -> Any:
-        renderer.current.report.fleeting = True
+    def uncacheable(value: Any) -> Any:
+        renderer.current.report.uncacheable = True
         message = "the template reads the clock, so a scheduled run keeps the time of the last apply"
         renderer.current.report.warn("clock_in_template", message, renderer.place(), "use now() or today() in the SQL")
         return value
 
     def with_clock(kind: Any, *methods: str) -> type:
         read = {
-            name: staticmethod(lambda *args, name=name, **kwargs: fleeting(getattr(kind, name)(*args, **kwargs)))
+            name: staticmethod(lambda *args, name=name, **kwargs: uncacheable(getattr(kind, name)(*args, **kwargs)))
             for name in methods
         }
         return type(kind.__name__, (kind,), read)
@@ -65,8 +64,8 @@ def clocks(renderer: "Renderer") -> dict[str, Any]:
         timedelta=datetime.timedelta,
     )
     return {
-        "run_started_at": Lazy(lambda: fleeting(started)),
-        "invocation_id": Lazy(lambda: fleeting(invocation)),
+        "run_started_at": Lazy(lambda: uncacheable(started)),
+        "invocation_id": Lazy(lambda: uncacheable(invocation)),
         "modules": SimpleNamespace(
             datetime=dates,
             pytz=SimpleNamespace(timezone=zoneinfo.ZoneInfo, utc=datetime.UTC, UTC=datetime.UTC),
@@ -99,7 +98,7 @@ def _silent(*_args: Any, **_kwargs: Any) -> str:
     return ""
 
 
-def plain() -> dict[str, Any]:
+def context_free() -> dict[str, Any]:
     return {
         **dict.fromkeys(("log", "print"), _silent),
         **dict.fromkeys(("zip", "zip_strict"), lambda *lists, **_: list(zip(*lists, strict=False))),
@@ -114,7 +113,7 @@ def plain() -> dict[str, Any]:
         ),
         "fromjson": _from_json,
         "tojson": lambda value, default=None, sort_keys=False: json.dumps(value, sort_keys=sort_keys),
-        "fromyaml": lambda value, default=None: yamltext.load(value, Place(), dbt=True),
+        "fromyaml": lambda value, default=None: yamltext.load(value, Place(), DBT),
         "toyaml": lambda value, default=None, sort_keys=False: yaml.safe_dump(
             json.loads(json.dumps(value)), sort_keys=sort_keys
         ),

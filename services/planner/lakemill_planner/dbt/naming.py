@@ -14,10 +14,10 @@ def table_for(name: str, settings: Settings, report: Report, renderer: Renderer)
         if not any(prefix + macro in project.macros for prefix in ("", "default__", "duckdb__")):
             return ""
         rendering = Rendering(report, settings.place, settings=settings.for_templates(), is_snippet=True)
-        return renderer.render(
-            Template(f"{{{{ {macro}(_custom, model) }}}}", None), rendering, _custom=argument
-        ).sql.strip()
+        call = Template(f"{{{{ {macro}(_custom, model) }}}}", None)
+        return renderer.render(call, rendering, _custom=argument).sql.strip()
 
-    usual = f"{project.default_schema}_{custom}" if custom and project.dbt else custom or project.default_schema
+    is_prefixed = custom and project.conventions.prefixes_custom_schemas
+    usual = f"{project.default_schema}_{custom}" if is_prefixed else custom or project.default_schema
     schema = settings.get("schema_name") or generated("generate_schema_name", custom) or usual
     return Table(schema, generated("generate_alias_name", alias) or alias or name)

@@ -1,1 +1,1 @@
-"""One node of the graph for each model, seed, checked source and SQL test."""
+"""Defines the nodes of a project's graph, and the parts that every kind of model is made from."""

@@ -4,18 +4,18 @@ import re
 from typing import Any
 
 from lakemill.tables import Table, fold
-from lakemill.v1.step_pb2 import Materialization, Severity, Step, Test
+from lakemill.v1.step_pb2 import Severity, Test
 from lakemill_planner.config import values
 from lakemill_planner.config.columns import TestSpec
+from lakemill_planner.config.dbt_fields import PACKAGE_HINT
 from lakemill_planner.config.fields import Settings
 from lakemill_planner.config.files import File, text_of
 from lakemill_planner.config.header import split_header
+from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import refuse_unknown
-from lakemill_planner.dbt.fields import PACKAGE_HINT, unsupported
 from lakemill_planner.nodes.builtin_tests import BUILT_IN, Term
 from lakemill_planner.nodes.node import DataTest, Node, Statement
-from lakemill_planner.problems import Place, ProjectError, Report, did_you_mean
-from lakemill_planner.render.relation import Relation
+from lakemill_planner.problems import BadValueError, ProjectError, Report, did_you_mean, unsupported
 from lakemill_planner.render.renderer import Renderer, Rendering
 from lakemill_planner.render.template import Template
 from lakemill_planner.sql.text import is_balanced, tidy
@@ -35,50 +35,41 @@ def add_declared(
 ) -> None:
     for spec in settings.all_tests():
         rendering = Rendering(Report(node.name), spec.place, tested, is_snippet=True)
-        try:
+        with rendering.report.catching(spec.kind, spec.place):
             options = _defaults(renderer, folders) | _rendered(spec.options, rendering, renderer)
             if values.flag(options.get("enabled", True)) and not rendering.failed:
                 test, sql = _declared(spec, options, rendering, renderer)
                 words = " ".join((spec.kind, subject, *(test.columns or [spec.column])))
                 test.name = "_".join(re.findall(r"\w+", words))
                 _add(node, test, options, rendering, Statement(sql, spec.place))
-        except ValueError as error:
-            rendering.report.bad_value(spec.kind, error, spec.place)
-        except ProjectError as error:
-            rendering.report.add(error, spec.place)
         _finish(node, rendering)
 
 
-def sql_test_node(file: File, renderer: Renderer) -> Node:
-    """It stands in the graph only if its test reads no table."""
-    place, name = Place(file.path, 1), f"test:{file.stem}"
-    step = Step(model=name, materialization=Materialization.MATERIALIZATION_SOURCE, path=file.path)
-    node, rendering = Node(name, Settings(place), step, Report()), Rendering(Report(), place)
-    try:
-        header, text = split_header(text_of(file.path, file.content), file.path, "--")
-        renderer.render(Template.of(text, eager=renderer.project.dbt), rendering)
+def add_written(node: Node, file: File, renderer: Renderer) -> None:
+    """Adds the test that a file holds as a query."""
+    project, place = renderer.project, node.settings.place
+    rendering = Rendering(Report(), place)
+    with rendering.report.catching(file.stem, place):
+        header, text = split_header(text_of(file.path, file.content), file.path, "--", project.fields.names)
+        renderer.render(Template.of(text, eager=project.conventions.renders_comments), rendering)
         options = _defaults(renderer, (*file.folders, file.stem))
         for layer in (header, *rendering.config):
-            if not renderer.project.dbt:
+            if not project.conventions.allows_unknown_fields:
                 refuse_unknown(layer, _SETTINGS, "a test")
             options |= layer
         if not values.flag(options.get("enabled", True)):
             node.report.reads_target = rendering.report.reads_target
-            return node
+            return
         _add(node, Test(name=file.stem, kind="sql"), options, rendering, Statement(rendering.sql, place, text))
-    except ValueError as error:
-        rendering.report.bad_value(file.stem, error, place)
-    except ProjectError as error:
-        rendering.report.add(error, place)
     _finish(node, rendering)
-    return node
 
 
 def _finish(node: Node, rendering: Rendering) -> None:
     node.remember(rendering)
+    node.test_answers |= rendering.answers
     # As in dbt, a test goes when a model that it reads is disabled.
     if rendering.refers_to_disabled:
-        node.report.fleeting = True
+        node.report.uncacheable = True
     else:
         node.report.include(rendering.report)
 
@@ -89,15 +80,12 @@ def _defaults(renderer: Renderer, folders: tuple[str, ...]) -> dict[str, Any]:
 
 def _rendered(options: dict[str, Any], rendering: Rendering, renderer: Renderer) -> dict[str, Any]:
     def with_braces(key: str, value: Any) -> Any:
-        if key == "to" and isinstance(value, str) and re.fullmatch(r"[\w -]+", value) and not renderer.project.dbt:
+        is_name = key == "to" and isinstance(value, str) and re.fullmatch(r"[\w -]+", value)
+        if is_name and not renderer.project.conventions.test_arguments_are_sql:
             value = f"ref({value!r})"
         return f"{{{{ {value.strip()} }}}}" if isinstance(value, str) and _BARE_CALL.fullmatch(value) else value
 
-    return {
-        key: renderer.value(with_braces(key, value), rendering)
-        for key, value in options.items()
-        if key != "description"
-    }
+    return {key: renderer.value(with_braces(key, options[key]), rendering) for key in options if key != "description"}
 
 
 def _declared(spec: TestSpec, options: dict[str, Any], rendering: Rendering, renderer: Renderer) -> tuple[Test, str]:
@@ -123,7 +111,7 @@ def _declared(spec: TestSpec, options: dict[str, Any], rendering: Rendering, ren
             raise unsupported(f"the package's test `{kind}`", PACKAGE_HINT)
         known = [*BUILT_IN, *(name.removeprefix("test_") for name in project.macros if name.startswith("test_"))]
         raise ProjectError("unknown_test", f"there is no test named {kind!r}", did_you_mean(kind, known))
-    if project.dbt and isinstance(listed := arguments.get("values"), list):
+    if project.conventions.test_arguments_are_sql and isinstance(listed := arguments.get("values"), list):
         # dbt does not escape them, so its users do.
         arguments["values"] = [each.replace("''", "'") if isinstance(each, str) else each for each in listed]
     return test, _built_in(test, spec, arguments, str(rows), where, tested)
@@ -136,7 +124,7 @@ def _built_in(test: Test, spec: TestSpec, arguments: dict[str, Any], rows: str, 
     if missing := [key for key in required if key not in arguments]:
         raise ValueError(f"needs `{missing[0]}`")
     if not terms and test.kind != "check":
-        raise ValueError("needs a column; write it as `tests: {column: [test]}`")
+        raise BadValueError("needs a column", "write it as `tests: {column: [test]}`")
     check = write(rows, terms, arguments)
     if not all(term.column for term in terms):
         return check.sql
@@ -165,12 +153,12 @@ def _add(node: Node, test: Test, options: dict[str, Any], rendering: Rendering, 
     if is_limited or any(each.startswith(("<", "=", "!=", ">= 0")) for each in thresholds):
         test.ClearField("scan")
     if not rendering.failed:
-        is_plain = test.kind in ("not_null", "unique") and not options.get("where")
-        node.tests.append(DataTest(test, statement, rendering.refs, is_plain))
+        names_only_columns = test.kind in ("not_null", "unique") and not options.get("where")
+        node.tests.append(DataTest(test, statement, rendering.refs, names_only_columns))
 
 
 def _threshold(options: dict[str, Any], key: str) -> str:
     if not (found := _THRESHOLD.fullmatch(values.text(options.get(key) or "!= 0"))):
-        raise ValueError(f"has a `{key}` that is no comparison; write it like '> 10'")
+        raise BadValueError(f"has a `{key}` that is no comparison", "write it like '> 10'")
     threshold = f"{ {'<>': '!=', '==': '='}.get(found[1], found[1]) } {int(found[2])}"
     return "" if threshold == "!= 0" else threshold

@@ -1,20 +1,23 @@
 """What is known of a node once it is rendered and parsed, before it meets the others."""
 
 import difflib
+import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from lakemill.kinds import Kind, kind_of
 from lakemill.tables import Table
-from lakemill.v1.step_pb2 import Materialization, Step, Test
+from lakemill.v1.step_pb2 import Step, Test
 from lakemill_planner.config.fields import Settings
+from lakemill_planner.config.relation import Relation
 from lakemill_planner.problems import Place, ProjectError, Report
-from lakemill_planner.render.relation import Relation
+from lakemill_planner.render.adapter import Answers
 from lakemill_planner.render.renderer import Rendering, Target
 from lakemill_planner.sql import ast, vetting
 from lakemill_planner.sql.vetting import Query, Scope
 
-# The roles of a node's statements. A Python model has one more for each table that it asks for.
-BODY, BATCH, DELTA_KEYS, LOADS, LOADED_AT = "sql", "incremental", "delta_keys_sql", "loads_sql", "loaded_at"
+# The role of the statement that gives a model's rows. Its kind names the roles of any others.
+BODY = "sql"
 
 # Matching rendered lines to written ones takes quadratic time at worst.
 _MATCHED_LINES = 2_000
@@ -28,6 +31,8 @@ class Statement:
     place: Place
     # The file's text, when the statement is all of it.
     written: str = ""
+    # Where it goes in the step, as `lakemill.step_sql` names it. A test's has none.
+    path: tuple[str, ...] = ()
     # Absent when it was refused.
     query: Query | None = None
 
@@ -51,49 +56,62 @@ class Statement:
 
 @dataclass(eq=False)
 class DataTest:
-    # Less what follows from its statement.
+    """Holds a test from when it is rendered until it is put in the step that it gates."""
+
+    # The test's message, before its SQL, inputs and hash are filled in.
     test: Test
     statement: Statement
     # The models that it names with `ref`.
     refs: dict[str, Target]
-    # It is `not_null` or `unique`, with no `where`.
-    is_plain: bool
+    # It is `not_null` or `unique` with no `where`, so it binds if its columns exist.
+    names_only_columns: bool
 
 
 @dataclass(eq=False)
 class Node:
+    """Holds a model or a check that is rendered and parsed, and knows nothing yet of its place in the graph."""
+
     name: str
     settings: Settings
-    # Less its SQL and what depends on other nodes.
+    # Its step, before the SQL and all that depends on other nodes are filled in.
     step: Step
     report: Report
     # Its outputs' tables. An ephemeral model has one too, by which its readers name it.
     tables: list[Table] = field(default_factory=list)
+    # Its queries by role. The roles are part of the step's hash, so none may be renamed.
     statements: dict[str, Statement] = field(default_factory=dict)
     tests: list[DataTest] = field(default_factory=list)
-    # What its statements name.
+    # The models and sources that its statements name.
     refs: dict[str, Target] = field(default_factory=dict)
     sources: dict[tuple[str, str], Relation] = field(default_factory=dict)
-    # The same, with what its tests name: the node is out of date once one of these means something else.
+    # The same, with what its tests name. The node is out of date once one of these means something else.
     looked_up: dict[str, Target] = field(default_factory=dict)
     sources_looked_up: dict[tuple[str, str], Relation] = field(default_factory=dict)
-    # Covers what decides the rows, beside the statements.
+    # What the adapter told the templates of its statements, and those of its tests.
+    answers: Answers = field(default_factory=dict)
+    test_answers: Answers = field(default_factory=dict)
+    # A hash of all that decides its rows, apart from its statements.
     fingerprint: str = ""
 
     @property
+    def kind(self) -> Kind:
+        return kind_of(self.step)
+
+    @functools.cached_property
     def is_ephemeral(self) -> bool:
-        return self.step.materialization == Materialization.MATERIALIZATION_EPHEMERAL
+        return self.kind.is_inlined
 
-    @property
+    @functools.cached_property
     def is_check(self) -> bool:
-        return self.step.materialization == Materialization.MATERIALIZATION_SOURCE
+        return self.kind.is_check
 
-    def add(self, role: str, rendering: Rendering, written: str = "") -> None:
+    def add(self, role: str, path: tuple[str, ...], rendering: Rendering, written: str = "") -> None:
         self.refs |= rendering.refs
         self.sources |= rendering.sources
+        self.answers |= rendering.answers
         self.remember(rendering)
         if not rendering.failed:
-            self.statements[role] = Statement(rendering.sql, rendering.place, written)
+            self.statements[role] = Statement(rendering.sql, rendering.place, written, path)
 
     def remember(self, rendering: Rendering) -> None:
         self.looked_up |= rendering.refs

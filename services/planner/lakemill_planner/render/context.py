@@ -1,15 +1,16 @@
 """The names that a template can use."""
 
+import functools
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from lakemill_planner.dbt import context as dbt_context
+from lakemill_planner.config.project import Macro
 from lakemill_planner.render import sandbox
-from lakemill_planner.render.macros import ENTRY, Macro
+from lakemill_planner.render.macros import ENTRY
+from lakemill_planner.render.renderer import Renderer
 
-if TYPE_CHECKING:
-    from lakemill_planner.render.renderer import Renderer
+Macros = dict[str, Callable[..., Any]]
 
 
 class _Returned(Exception):  # noqa: N818 - it carries a value, and is no error.
@@ -23,7 +24,7 @@ class _Returned(Exception):  # noqa: N818 - it carries a value, and is no error.
 class _Config:
     """Called, it sets fields. It also reads them."""
 
-    def __init__(self, renderer: "Renderer") -> None:
+    def __init__(self, renderer: Renderer) -> None:
         self._renderer = renderer
 
     def __call__(self, fields: dict[str, Any] | None = None, /, **keywords: Any) -> str:
@@ -43,7 +44,7 @@ class _Config:
 
 
 class _Var:
-    def __init__(self, renderer: "Renderer") -> None:
+    def __init__(self, renderer: Renderer) -> None:
         self._renderer = renderer
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -53,12 +54,12 @@ class _Var:
         return name in self._renderer.project.vars
 
 
-def names(renderer: "Renderer") -> dict[str, Any]:
+def names(renderer: Renderer, more: Callable[[Renderer, Macros], dict[str, Any]]) -> dict[str, Any]:
     """One dict for all the templates of a plan. Macros look names up in it as they run, so they see `this` change."""
     project = renderer.project
     known: dict[str, Any] = sandbox.built_ins()
     macros = {name: _callable(macro, known, renderer) for name, macro in project.macros.items()}
-    known |= dbt_context.names(renderer, macros)
+    known |= more(renderer, macros)
     known |= {name: getattr(renderer, name) for name in ("ref", "source", "env_var", "is_incremental")}
     known["builtins"] = SimpleNamespace(ref=renderer.ref, source=renderer.source, var=renderer.var)
     known |= {"config": _Config(renderer), "var": _Var(renderer), "return": _return, **macros}
@@ -70,15 +71,14 @@ def _return(value: Any) -> None:
     raise _Returned(value)
 
 
-def _callable(macro: Macro, known: dict[str, Any], renderer: "Renderer") -> Callable[..., Any]:
-    compiled: list[Callable[..., Any]] = []
+def _callable(macro: Macro, known: dict[str, Any], renderer: Renderer) -> Callable[..., Any]:
+    conventions = renderer.project.conventions
+    compiled = functools.cache(lambda: sandbox.macro(macro.text, macro.place.path, ENTRY, known, conventions))
 
     def call(*args: Any, **kwargs: Any) -> Any:
         renderer.note_names_in(macro.text)
-        if not compiled:
-            compiled.append(sandbox.macro(macro.text, macro.place.path, ENTRY, known, lenient=renderer.project.dbt))
         try:
-            return compiled[0](*args, **kwargs)
+            return compiled()(*args, **kwargs)
         except _Returned as returned:
             return returned.value
         except TypeError as error:

@@ -2,21 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from lakemill_planner.problems import Place, ProjectError
+from lakemill_planner.config.project import Macro
+from lakemill_planner.problems import Place, ProjectError, unsupported
 from lakemill_planner.render.scanning import HIDDEN_BRACE, scan
 
 # What every macro is called inside its own template.
 ENTRY = "entry"
 
 _BLOCK = re.compile(r"\{%([-+]?\s*)(end)?(macro|test|materialization)\b\s*(\w*)")
-
-
-class Macro(NamedTuple):
-    name: str
-    place: Place
-    text: str
 
 
 def find_macros(path: str, text: str) -> Iterator[Macro]:
@@ -31,8 +25,7 @@ def find_macros(path: str, text: str) -> Iterator[Macro]:
             space, closes, kind, written = block.groups()
             depth += -1 if closes else 1
             if kind == "materialization" and written in ("view", "table", "incremental", "seed"):
-                message = f"replacing the materialization {written!r} is not supported"
-                raise ProjectError("unsupported", message, "remove it", Place(path, line))
+                raise unsupported(f"replacing the materialization {written!r}", "remove it", Place(path, line))
             if closes and depth == 0 and kind != "materialization":
                 yield Macro(name, Place(path, first_line), "".join(pieces) + f"{{%{space}endmacro %}}")
             elif not closes and depth == 1:

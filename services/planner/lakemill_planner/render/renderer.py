@@ -14,9 +14,11 @@ from typing import Any, NamedTuple
 from lakemill.tables import Table, fold
 from lakemill_planner import limits
 from lakemill_planner.config.project import Project
+from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block
-from lakemill_planner.problems import Place, ProjectError, Report, did_you_mean
-from lakemill_planner.render.relation import Relation
+from lakemill_planner.problems import Place, ProjectError, Report, did_you_mean, unsupported
+from lakemill_planner.render import sandbox
+from lakemill_planner.render.adapter import Adapter, Answers, Shape, ShapeQuestion
 from lakemill_planner.render.scanning import HIDDEN_BRACE
 from lakemill_planner.render.template import Call, Template
 
@@ -54,6 +56,7 @@ class Rendering:
     sql: str = ""
     refs: dict[str, Target] = field(default_factory=dict)
     sources: dict[tuple[str, str], Relation] = field(default_factory=dict)
+    answers: Answers = field(default_factory=dict)
     config: list[Block] = field(default_factory=list)
     asks_if_incremental: bool = False
     # Where it first calls should_full_refresh().
@@ -65,8 +68,10 @@ class Rendering:
 class Renderer:
     """Serves one plan. Until `targets` is set it renders only to learn settings, as dbt does while it parses."""
 
-    def __init__(self, project: Project) -> None:
-        self.project = project
+    def __init__(self, project: Project, template_names: Callable[["Renderer"], dict[str, Any]]) -> None:
+        """`template_names` makes all that templates can name. It is called when the first template needs Jinja."""
+        self.project, self._template_names = project, template_names
+        self.adapter: Adapter | None = None
         self.targets: dict[str, Target] | None = None
         self.disabled: set[str] = set()
         self.current = Rendering(Report(), Place())
@@ -82,16 +87,10 @@ class Renderer:
 
     @functools.cached_property
     def _names(self) -> dict[str, Any]:
-        from lakemill_planner.render import context
-
-        return context.names(self)
+        return self._template_names(self)
 
     def macro(self, name: str) -> Any:
         return self._names[name]
-
-    def table_of(self, name: str) -> Table | None:
-        target = (self.targets or {}).get(fold(name))
-        return target.table if target else None
 
     def render(self, template: Template, rendering: Rendering, **extra: Any) -> Rendering:
         outer, self.current = self.current, rendering
@@ -123,8 +122,6 @@ class Renderer:
         """Within the current rendering."""
         if template.pieces is not None and not (template.text and self._overrides_built_ins):
             return "".join(self._called(each) if isinstance(each, Call) else each for each in template.pieces)
-        from lakemill_planner.render import sandbox
-
         self.note_names_in(template.text)
         this = self.current.this
         self._names.update(
@@ -134,7 +131,7 @@ class Renderer:
         path = "" if self.current.is_snippet else self.current.place.path
         deadline = started + min(limits.TEMPLATE_SECONDS, self._seconds_left)
         try:
-            return sandbox.run(template.text, path, names, deadline, lenient=self.project.dbt)
+            return sandbox.run(template.text, path, names, deadline, self.project.conventions)
         finally:
             self._seconds_left -= time.monotonic() - started
 
@@ -167,10 +164,10 @@ class Renderer:
             return Relation(database, self.project.default_schema, name, f"{{{{ ref({name!r}) }}}}")
         if any(version.values()) or (second is not None and first != self.project.name):
             what = "a version of a model" if any(version.values()) else f"a model of the package {first!r}"
-            self.fail(ProjectError("unsupported", f"a ref to {what} is not supported", "give the model a file here"))
+            self.fail(unsupported(f"a ref to {what}", "give the model a file here"))
         elif target := self.targets.get(fold(name)):
             self.current.refs[fold(name)] = target
-            return Relation(database, target.table.schema, target.table.name)
+            return Relation(database, target.table.schema, target.table.name, is_planned=True)
         elif fold(name) in self.disabled:
             self.current.refers_to_disabled = True
             self.fail(ProjectError("unknown_ref", f"the model {name!r} is disabled", "enable it, or remove the ref"))
@@ -184,6 +181,17 @@ class Renderer:
         names = str(source_name), str(table_name)
         relation = self.current.sources[names] = self.project.relation(*names)
         return relation
+
+    def columns_of(self, relation: Relation) -> Shape | None:
+        """Returns a parent's columns as they were bound, or any other table's as the lake has them.
+
+        Before the second pass nothing is known. The question is noted, and the template is rendered again then.
+        """
+        # A model that names itself with `ref` means `this`.
+        is_planned = (this if (this := self.current.this) and this == relation else relation).is_planned
+        question = ShapeQuestion(Table(relation.schema, relation.identifier), is_planned)
+        answer = self.current.answers[question] = self.adapter.columns(question) if self.adapter else None
+        return answer
 
     def config(self, fields: dict[str, Any] | None = None, /, **keywords: Any) -> str:
         place, given = self.place(), {**(fields or {}), **keywords}

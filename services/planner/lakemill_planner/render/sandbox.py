@@ -1,4 +1,4 @@
-"""Jinja's sandbox, with limits on time and size. It is imported only for a project that needs it."""
+"""Runs templates in Jinja's sandbox, with limits on time and size."""
 
 import contextvars
 import functools
@@ -14,15 +14,15 @@ from jinja2.sandbox import SandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 from lakemill_planner import limits
+from lakemill_planner.config.conventions import Conventions
 from lakemill_planner.problems import Place, ProjectError, did_you_mean
 
 _deadline = contextvars.ContextVar[float]("deadline")
 _known_names = contextvars.ContextVar[Iterable[str]]("known_names")
 
 
-def run(text: str, path: str, names: dict[str, Any], deadline: float, *, lenient: bool) -> str:
-    """With `lenient`, as in dbt, an undefined name prints as nothing."""
-    template, output, size = _compiled(text, path, lenient), [], 0
+def run(text: str, path: str, names: dict[str, Any], deadline: float, conventions: Conventions) -> str:
+    template, output, size = _compiled(text, path, conventions.undefined_is_blank), [], 0
     earlier = _deadline.set(min(deadline, _deadline.get(deadline)))
     _known_names.set(names)
     try:
@@ -34,8 +34,8 @@ def run(text: str, path: str, names: dict[str, Any], deadline: float, *, lenient
     return "".join(output)
 
 
-def macro(text: str, path: str, name: str, names: dict[str, Any], *, lenient: bool) -> Any:
-    return getattr(_compiled(text, path, lenient).make_module(names, shared=True), name)
+def macro(text: str, path: str, name: str, names: dict[str, Any], conventions: Conventions) -> Any:
+    return getattr(_compiled(text, path, conventions.undefined_is_blank).make_module(names, shared=True), name)
 
 
 def built_ins() -> dict[str, Any]:

@@ -10,9 +10,10 @@ from lakemill.step_sql import sql_fields
 from lakemill.tables import Table, fold
 from lakemill.v1.manifest_pb2 import Manifest
 from lakemill.v1.step_pb2 import Step
-from lakemill_planner.bind.lake_shapes import LakeShapes, Shape
+from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.bind.workbench import UnreachableError, Workbench
 from lakemill_planner.problems import ProjectError
+from lakemill_planner.render.adapter import Shape
 from lakemill_planner.review.lake_macros import macro_definitions
 from lakemill_planner.review.models import TableShapes
 from lakemill_planner.sql import ast, logical_plan, scratch

@@ -7,7 +7,8 @@ from lakemill.kinds import kind_of
 from lakemill.tables import Table, fold
 from lakemill.v1.manifest_pb2 import Manifest, Model
 from lakemill.v1.step_pb2 import Column, Output
-from lakemill_planner.bind.lake_shapes import LakeShapes, Shape
+from lakemill_planner.bind.lake_shapes import LakeShapes
+from lakemill_planner.render.adapter import Shape
 
 
 def is_check(model: Model) -> bool:

@@ -10,8 +10,6 @@ from lakemill_planner.config.yamltext import Block
 from lakemill_planner.memo import digest
 from lakemill_planner.problems import Place, ProjectError, Report
 
-_DEFINES_MODEL = re.compile(rb"(?:^|\r|\xef\xbb\xbf)def\s+model\s*\(|#\s*@(?:model|definite):", re.MULTILINE)
-
 
 @dataclass
 class PythonFacts:
@@ -32,11 +30,6 @@ class PythonFacts:
         return self.variables.get(fold(name)) if any(map(reading.search, self.strings)) else None
 
 
-def is_model(content: bytes) -> bool:
-    """A folder may also hold scripts."""
-    return _DEFINES_MODEL.search(content) is not None
-
-
 def read_python(text: str, path: str, report: Report) -> PythonFacts:
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -46,9 +39,8 @@ def read_python(text: str, path: str, report: Report) -> PythonFacts:
         raise ProjectError("syntax_error", error.msg, "correct the Python", Place(path, error.lineno or 1)) from None
     except (RecursionError, MemoryError, ValueError):
         raise ProjectError("limit_exceeded", "the code nests too deeply") from None
-    model = next(
-        (each for each in reversed(tree.body) if isinstance(each, ast.FunctionDef) and each.name == "model"), None
-    )
+    functions = {each.name: each for each in tree.body if isinstance(each, ast.FunctionDef)}
+    model = functions.get("model")
     if not model or len(parameters := model.args.posonlyargs + model.args.args) != 2:
         place = Place(path, model.lineno if model else 1)
         raise ProjectError("bad_python_model", "a Python model needs `def model(ctx, session)`", place=place)
@@ -78,13 +70,10 @@ def _read_call(call: ast.Call, method: str, place: Place, facts: PythonFacts, re
         hint = "the planner reads the code without running it"
         report.error("bad_python_model", f"the arguments of {method}() must be written out", place, hint)
         return
+    are_names = len(arguments) in (2, 1 + (method == "source")) and all(isinstance(each, str) for each in arguments)
     if method == "config":
         facts.config.append(Block(keywords, place))
-    elif (
-        keywords
-        or len(arguments) not in (2, 1 + (method == "source"))
-        or not all(isinstance(each, str) for each in arguments)
-    ):
+    elif keywords or not are_names:
         report.error("bad_python_model", "write ref('model') or source('schema', 'table')", place)
     else:
         (facts.refs if method == "ref" else facts.sources).setdefault(arguments, place)

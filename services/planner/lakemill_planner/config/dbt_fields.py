@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from lakemill_planner.problems import ProjectError
+from lakemill_planner.config.conventions import Conventions
+from lakemill_planner.problems import unsupported
 
 PACKAGE_HINT = "write a macro of your own under macros/, and call that"
 
@@ -51,10 +52,6 @@ def replaces_building_macro(name: str) -> bool:
     return _BUILDING_MACRO.fullmatch(name) is not None
 
 
-def unsupported(what: str, hint: str) -> ProjectError:
-    return ProjectError("unsupported", f"{what} is not supported", hint)
-
-
 def translated(key: str, value: Any) -> Any:
     if not isinstance(value, str):
         return value
@@ -63,8 +60,8 @@ def translated(key: str, value: Any) -> Any:
     return _SPELLINGS.get((key, value), value)
 
 
-def is_cosmetic(key: str, *, dbt: bool) -> bool:
-    return key in _COSMETIC or (dbt and key in _STORAGE_HINTS)
+def is_cosmetic(key: str, conventions: Conventions) -> bool:
+    return key in _COSMETIC or (conventions.allows_unknown_fields and key in _STORAGE_HINTS)
 
 
 def takes_mapping(key: str) -> bool:

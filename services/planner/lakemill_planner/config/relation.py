@@ -1,6 +1,6 @@
 """What `ref`, `source` and `this` give a template."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from lakemill import tables
 
@@ -12,6 +12,8 @@ class Relation:
     identifier: str
     # What it prints as, where that is not "schema"."identifier".
     sql: str = ""
+    # It names a model that is built before the template's own query runs.
+    is_planned: bool = field(default=False, compare=False)
 
     @property
     def name(self) -> str:
@@ -24,9 +26,8 @@ class Relation:
 
     def include(self, database: bool = True, schema: bool = True, identifier: bool = True) -> "Relation":
         parts = [part for part, wanted in ((self.schema, schema), (self.identifier, identifier)) if wanted]
-        return (
-            self if len(parts) == 2 else replace(self, sql=".".join(map(tables.identifier, parts or [self.database])))
-        )
+        sql = ".".join(map(tables.identifier, parts or [self.database]))
+        return self if len(parts) == 2 else replace(self, sql=sql)
 
     def quote(self, **_parts: bool) -> "Relation":
         return self

@@ -10,8 +10,7 @@ from lakemill_common.lake_settings import ALIAS, LakeSettings
 from lakemill_planner.config import values
 from lakemill_planner.config.project import Project
 from lakemill_planner.config.yamltext import Block, as_block
-from lakemill_planner.dbt.fields import unsupported
-from lakemill_planner.problems import ProjectError
+from lakemill_planner.problems import BadValueError, unsupported
 from lakemill_planner.render.renderer import Renderer, Rendering
 from lakemill_planner.sql import policy
 
@@ -25,17 +24,11 @@ def read(block: Block, renderer: Renderer, settings: LakeSettings) -> None:
     project, place = renderer.project, block.place_of("attach")
     entries = block.get("attach") or []
     for entry in entries if isinstance(entries, list) else [entries]:
-        try:
+        with project.report.catching("attach", place):
             written = as_block(values.mapping(entry), place)
             rendering = Rendering(project.report, written.place, is_snippet=True, blanks_secrets=True)
-            wanted = {
-                key: renderer.value(written[key], rendering) for key in ("path", "alias", "type") if key in written
-            }
+            wanted = {key: renderer.value(written.get(key), rendering) for key in ("path", "alias", "type")}
             project.attachments.append(_attachment(written.with_values(wanted), project, settings))
-        except ValueError as error:
-            project.report.bad_value("attach", error, place)
-        except ProjectError as error:
-            project.report.add(error, place)
 
 
 def _attachment(entry: Block, project: Project, settings: LakeSettings) -> Attachment:
@@ -58,7 +51,7 @@ def _attachment(entry: Block, project: Project, settings: LakeSettings) -> Attac
     alias = values.text(entry.get("alias") or alias)
     taken = (ALIAS, "main", "", *(fold(each.alias) for each in project.attachments))
     if fold(alias) in taken or policy.is_own_database(alias):
-        raise ValueError(f"cannot use the alias {alias!r}; give the entry an `alias` of its own")
+        raise BadValueError(f"cannot use the alias {alias!r}", "give the entry an `alias` of its own")
     if not settings.local_files and location not in settings.allowed_locations:
         raise policy.refusal(f"attaching {alias!r}", "have it listed in LAKEMILL_ALLOWED_LOCATIONS")
     return Attachment(alias=alias, type=kind, location=location)

@@ -4,13 +4,12 @@ import re
 from typing import Any
 
 from lakemill.tables import fold
-from lakemill_planner.config import project_file, sources, values, yamltext
-from lakemill_planner.config.fields import FIELDS
+from lakemill_planner.config import values, yamltext
 from lakemill_planner.config.files import File, text_of
 from lakemill_planner.config.yamltext import Block
-from lakemill_planner.dbt.fields import unsupported
+from lakemill_planner.loading import project_file, sources
 from lakemill_planner.memo import digest
-from lakemill_planner.problems import Place, ProjectError, closest
+from lakemill_planner.problems import Place, closest, unsupported
 from lakemill_planner.render.renderer import Renderer
 
 _SECTIONS = ("models", "seeds", "sources")
@@ -39,31 +38,26 @@ def read(file: File, renderer: Renderer) -> None:
     project = renderer.project
     if not _LOOKS_LIKE_PROPERTIES.search(file.content.replace(b"\r", b"\n")):
         return
-    document = yamltext.load_block(text_of(file.path, file.content), Place(file.path, 1), dbt=project.dbt)
+    document = yamltext.load_block(text_of(file.path, file.content), Place(file.path, 1), project.conventions)
     _check_sections(document, renderer)
     stamp = digest(file.path, file.content)
     for section in _SECTIONS:
         for entry in document.named_blocks(section):
-            try:
+            with project.report.catching(section, entry.place):
                 if section == "sources":
                     sources.read(entry, file, renderer)
                 else:
                     name = fold(values.name(entry["name"]))
                     project.properties.setdefault(name, []).extend(_layers(entry, renderer))
                     project.property_stamps[name] = project.property_stamps.get(name, "") + stamp
-            except ValueError as error:
-                project.report.bad_value(section, error, entry.place)
-            except ProjectError as error:
-                project.report.add(error, entry.place)
 
 
 def _check_sections(document: Block, renderer: Renderer) -> None:
     report = renderer.project.report
     for key in document.keys() - {*_SECTIONS, *_OTHER_SECTIONS}:
         if match := closest(key, _SECTIONS, cutoff=0.8):
-            report.error(
-                "unknown_field", f"there is no section `{key}`", document.place_of(key), f"did you mean {match!r}?"
-            )
+            hint = f"did you mean {match!r}?"
+            report.error("unknown_field", f"there is no section `{key}`", document.place_of(key), hint)
     for entry in document.named_blocks("snapshots"):
         if "relation" in entry:
             report.add(unsupported("a snapshot", "keep history in an incremental model"), entry.place)
@@ -77,9 +71,9 @@ def _layers(entry: Block, renderer: Renderer) -> list[Block]:
         error = unsupported("`versions`", "give each version a name of its own")
         renderer.project.report.add(error, entry.place_of("versions"))
     own: dict[str, Any] = {key: value for key, value in entry.items() if key not in _IGNORED}
-    for key in sorted(own.keys() - _OUTSIDE_CONFIG) if renderer.project.dbt else ():
+    for key in sorted(own.keys() - _OUTSIDE_CONFIG) if renderer.project.conventions.settings_under_config else ():
         del own[key]
-        if key in FIELDS and key != "owner":
+        if key in renderer.project.fields.names and key != "owner":
             message = f"`{key}` has no effect here, as in dbt"
             renderer.project.report.warn("idle_field", message, entry.place_of(key), "move it under `config`")
     if "columns" in own:

@@ -7,34 +7,36 @@ from collections.abc import Mapping
 from lakemill.tables import slug_of
 from lakemill.v1.planner_pb2 import PlanRequest
 from lakemill_common.lake_settings import LakeSettings
-from lakemill_planner.config import attachments, project_file, properties, values
-from lakemill_planner.config.files import File, Kind, Layout, text_of
+from lakemill_planner import kinds
+from lakemill_planner.config import values
+from lakemill_planner.config.dbt_fields import replaces_building_macro
+from lakemill_planner.config.fields import Fields
+from lakemill_planner.config.files import File, FileKind, Layout, text_of
 from lakemill_planner.config.project import Project
-from lakemill_planner.config.project_file import setting
-from lakemill_planner.dbt import profile
-from lakemill_planner.dbt.fields import replaces_building_macro, unsupported
-from lakemill_planner.problems import Place, ProjectError
+from lakemill_planner.dbt.context import template_names
+from lakemill_planner.loading import attachments, profile, project_file, properties
+from lakemill_planner.loading.project_file import setting
+from lakemill_planner.problems import Place, ProjectError, unsupported
 from lakemill_planner.render.macros import find_macros
 from lakemill_planner.render.renderer import Renderer
 
 ROOT_FILES = (*project_file.NAMES, profile.PROFILES, *profile.PACKAGE_FILES)
-SHARED_KINDS = (Kind.MACROS, Kind.DOCS, Kind.PROPERTIES, Kind.SNAPSHOT)
+SHARED_KINDS = (FileKind.MACROS, FileKind.DOCS, FileKind.PROPERTIES, FileKind.SNAPSHOT)
 
 
 def start(request: PlanRequest, contents: Mapping[str, bytes], settings: LakeSettings) -> tuple[Project, Layout]:
     """Reads the files at the top, which say where the others are."""
-    source = request.source
-    project = Project(source.folder, dict(source.env), frozenset(source.unset_env))
+    source, conventions = request.source, project_file.conventions_of(contents)
+    fields = Fields(kinds.field_readers(), conventions)
+    project = Project(source.folder, dict(source.env), frozenset(source.unset_env), conventions, fields)
     project_file.read(contents, project)
     project.vars = project_file.variables(project, source.vars)
     project.packages = profile.package_names(contents)
-    target = "dev" if project.dbt else request.environment or "prod"
+    target = "dev" if conventions.target_from_profile else request.environment or "prod"
     project.target.update(name=target, target_name=target, type="duckdb")
-    renderer, file = Renderer(project), project.file
+    renderer, file = Renderer(project, template_names), project.file
     project.name = setting(file, "name", values.name, posixpath.basename(source.folder.rstrip("/")), renderer)
     profile.read_profile(contents, renderer, settings)
-    if not project.dbt:
-        project.target.update(name=target, target_name=target)
     project.default_schema = (
         request.default_schema
         or request.stored_default_schemas.get(slug_of(request.name or project.name))
@@ -49,15 +51,15 @@ def start(request: PlanRequest, contents: Mapping[str, bytes], settings: LakeSet
 
 
 def finish(project: Project, files: list[File]) -> None:
-    renderer = Renderer(project)
+    renderer = Renderer(project, template_names)
     # Property files come last, since they may use the docs.
-    for file in sorted(files, key=lambda file: file.kind is Kind.PROPERTIES):
+    for file in sorted(files, key=lambda file: file.kind is FileKind.PROPERTIES):
         try:
-            if file.kind is Kind.MACROS:
+            if file.kind is FileKind.MACROS:
                 _read_macros(project, file)
-            elif file.kind is Kind.DOCS:
+            elif file.kind is FileKind.DOCS:
                 project.docs |= properties.docs_in(file)
-            elif file.kind is Kind.SNAPSHOT:
+            elif file.kind is FileKind.SNAPSHOT:
                 _refuse_snapshot(file)
             elif file.path not in ROOT_FILES:
                 properties.read(file, renderer)
@@ -70,7 +72,7 @@ def _read_macros(project: Project, file: File) -> None:
         if earlier := project.macros.get(macro.name):
             message = f"the macro {macro.name!r} is also defined in {earlier.place.path}"
             project.report.error("duplicate_name", message, macro.place, "rename or remove one of them")
-        if project.dbt and replaces_building_macro(macro.name):
+        if project.conventions.macros_change_building and replaces_building_macro(macro.name):
             error = unsupported(f"replacing dbt's macro `{macro.name}`", "remove it, and do its work in the models")
             project.report.add(error, macro.place)
         project.macros[macro.name] = macro
@@ -78,6 +80,5 @@ def _read_macros(project: Project, file: File) -> None:
 
 def _refuse_snapshot(file: File) -> None:
     if found := re.search(rb"\{%-?\s*snapshot\b", file.content):
-        error = unsupported("a snapshot", "keep history in an incremental model")
-        error.place = Place(file.path, file.content.count(b"\n", 0, found.start()) + 1)
-        raise error
+        place = Place(file.path, file.content.count(b"\n", 0, found.start()) + 1)
+        raise unsupported("a snapshot", "keep history in an incremental model", place)

@@ -6,13 +6,14 @@ from typing import Any
 
 from lakemill.tables import Table, fold, identifier, literal
 from lakemill.v1.step_pb2 import Freshness
-from lakemill_planner.config import fields, project_file, values
+from lakemill_planner.config import values
+from lakemill_planner.config.dbt_fields import refuse_unsupported
 from lakemill_planner.config.files import File
 from lakemill_planner.config.project import Project, Source
+from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block, as_block, refuse_unknown
-from lakemill_planner.dbt.fields import refuse_unsupported
+from lakemill_planner.loading import project_file
 from lakemill_planner.problems import NOWHERE, ProjectError
-from lakemill_planner.render.relation import Relation
 from lakemill_planner.render.renderer import Renderer
 
 _AS_FOR_MODELS = ("description", "tags", "tests", "data_tests", "columns")
@@ -41,34 +42,27 @@ def read(source: Block, file: File, renderer: Renderer) -> None:
         described = {key: own[key] for key in _AS_FOR_MODELS if key in own}
         described["columns"] = with_descriptions(own.get("columns"), renderer)
         layers = (source.with_values({"tags": shared.get("tags")}), table.with_values(described))
-        settings = fields.merge(layers, table.place, project.report, dbt=project.dbt)
-        project.sources[source_name, name] = Source(
-            (source_name, name), target, relation, settings, _freshness(options, relation)
-        )
+        settings = project.fields.merge(layers, table.place, project.report)
+        names = (source_name, name)
+        project.sources[names] = Source(names, target, relation, settings, _freshness(options, relation))
 
 
 def with_descriptions(columns: Any, renderer: Renderer) -> Any:
     """Columns with their descriptions and types rendered. Their tests are rendered later."""
     if not isinstance(columns, list):
         return columns
-    return [
-        column.with_values(
-            column
-            | {
-                key: project_file.described(column[key], column.place, renderer)
-                for key in ("description", "data_type")
-                if key in column
-            }
-        )
-        if isinstance(column, Block)
-        else column
-        for column in columns
-    ]
+    return [_described(column, renderer) if isinstance(column, Block) else column for column in columns]
+
+
+def _described(column: Block, renderer: Renderer) -> Block:
+    keys = (key for key in ("description", "data_type") if key in column)
+    texts = {key: project_file.described(column[key], column.place, renderer) for key in keys}
+    return column.with_values(column | texts)
 
 
 def _options(entry: Block, renderer: Renderer) -> dict[str, Any]:
     """dbt has moved these fields about: each may stand in the entry, in its `meta` or in its `config`."""
-    if not renderer.project.dbt:
+    if not renderer.project.conventions.allows_unknown_fields:
         refuse_unknown(entry, _FIELDS, "a source")
     config = entry.block("config")
     merged = {**entry.block("meta"), **config.block("meta"), **entry, **config}

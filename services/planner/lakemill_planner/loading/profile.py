@@ -5,12 +5,13 @@ import re
 from collections.abc import Mapping
 
 from lakemill_common.lake_settings import LakeSettings
-from lakemill_planner.config import attachments, values, yamltext
+from lakemill_planner.config import values, yamltext
+from lakemill_planner.config.conventions import DBT
 from lakemill_planner.config.files import text_of
-from lakemill_planner.config.project_file import setting
 from lakemill_planner.config.yamltext import Block
-from lakemill_planner.dbt.fields import unsupported
-from lakemill_planner.problems import Place, ProjectError, did_you_mean
+from lakemill_planner.loading import attachments
+from lakemill_planner.loading.project_file import setting
+from lakemill_planner.problems import Place, ProjectError, did_you_mean, unsupported
 from lakemill_planner.render.renderer import Renderer
 
 PROFILES = "profiles.yml"
@@ -30,7 +31,7 @@ def read_profile(contents: Mapping[str, bytes], renderer: Renderer, settings: La
     project = renderer.project
     if PROFILES not in contents or "profile" not in project.file:
         return
-    profiles = yamltext.load_block(text_of(PROFILES, contents[PROFILES]), Place(PROFILES, 1), dbt=True)
+    profiles = yamltext.load_block(text_of(PROFILES, contents[PROFILES]), Place(PROFILES, 1), DBT)
     if not (profile := profiles.block(setting(project.file, "profile", values.name, "", renderer))):
         return
     outputs, name = profile.block("outputs"), setting(profile, "target", values.name, "default", renderer)
@@ -47,7 +48,9 @@ def read_profile(contents: Mapping[str, bytes], renderer: Renderer, settings: La
     project.database = setting(output, "database", values.name, stem or "memory", renderer)
     project.default_schema = setting(output, "schema", values.name, "main", renderer)
     project.threads = setting(output, "threads", values.count, 0, renderer)
-    project.target.update(name=name, target_name=name, profile_name=project.file["profile"], path=path)
+    if project.conventions.target_from_profile:
+        project.target.update(name=name, target_name=name)
+    project.target.update(profile_name=project.file["profile"], path=path)
     attachments.read(output, renderer, settings)
     for key in ("settings", "config_options"):
         _check_settings(output.block(key), renderer)

@@ -1,19 +1,23 @@
 """From files to nodes. A file that has not changed, nor anything that it looked up, keeps its node."""
 
-from lakemill.tables import RESERVED_PREFIX, Table, fold
+from collections.abc import Hashable
+
+from lakemill.tables import Table, fold
 from lakemill_common.lake_settings import ALIAS, LakeSettings
 from lakemill_common.telemetry import tracer
+from lakemill_planner import kinds
 from lakemill_planner.bind.lake_shapes import LakeShapes
-from lakemill_planner.config.files import File, Kind
+from lakemill_planner.config.files import File, FileKind
 from lakemill_planner.config.project import Project, Source
+from lakemill_planner.dbt.context import template_names
+from lakemill_planner.gather.declaring import declare
+from lakemill_planner.gather.models import model_node
+from lakemill_planner.kinds.source_check import source_node, sql_test_node
 from lakemill_planner.memo import Memo, digest
-from lakemill_planner.nodes import python_code
-from lakemill_planner.nodes.data_tests import sql_test_node
-from lakemill_planner.nodes.declaration import Declaration, declare
-from lakemill_planner.nodes.models import model_node
+from lakemill_planner.nodes.draft import Declaration
 from lakemill_planner.nodes.node import Node, vet_all
-from lakemill_planner.nodes.source_checks import source_node
 from lakemill_planner.problems import Report, did_you_mean
+from lakemill_planner.render.adapter import Adapter
 from lakemill_planner.render.renderer import Renderer, Target
 from lakemill_planner.sql.vetting import Scope
 from lakemill_planner.sql.volatility import is_built_in
@@ -25,46 +29,55 @@ _SUGGESTIONS = 50
 
 
 class Gathering:
+    """Makes the nodes of one plan, or finds them in the memo."""
+
     def __init__(self, project: Project, context: str, memo: Memo, report: Report) -> None:
-        """`context` covers all that the models share, less the property files."""
+        """`context` is a hash of all that the models share, but for the property files."""
         self._project, self._context, self._memo, self._report = project, context, memo, report
-        self._renderer = Renderer(project)
+        self._renderer = Renderer(project, template_names)
+        self._subjects: dict[Node, Subject] = {}
 
     def nodes(self, files: list[File], settings: LakeSettings, lake: LakeShapes) -> list[Node]:
+        """Renders each node with no adapter, and parses all their SQL in one batch. Their reports stay with them."""
         with tracer.start_as_current_span("planner.render"):
-            declarations = [self._declaration(file) for file in files if _is_model(file)]
+            rules = kinds.by_file_kind()
+            models = (file for file in files if file.kind in rules and rules[file.kind].is_model(file))
+            declarations = [self._declaration(file) for file in models]
             self._check_defaults(declarations)
             declarations = self._distinct(declarations)
             self._check_properties(declarations)
-            scope = self._scope(declarations, settings, lake)
-            context = digest(self._context, *scope.bare_names, "", *sorted(scope.shadowed))
-            subjects: list[Subject] = [
-                *declarations,
-                *(file for file in files if file.kind is Kind.TEST),
-                *self._checked_sources(),
-            ]
-            nodes, fresh = [], {}
+            self._scope = scope = self._scope_of(declarations, settings, lake)
+            self._node_context = digest(self._context, *scope.bare_names, "", *sorted(scope.shadowed))
+            tests, fresh = (file for file in files if file.kind is FileKind.TEST), []
+            subjects: list[Subject] = [*declarations, *tests, *self._checked_sources()]
             for subject in subjects:
-                key = (context, subject)
-                if not ((node := self._memo.get(key)) and self._is_current(node)):
-                    node = fresh[key] = self._node(subject)
-                nodes.append(node)
+                if not ((node := self._memo.get((self._node_context, subject))) and self._is_current(node)):
+                    fresh.append(node := self._node(subject))
+                self._subjects[node] = subject
         with tracer.start_as_current_span("planner.parse", attributes={"nodes": len(fresh)}):
-            vet_all(fresh.values(), scope)
-        for key, node in fresh.items():
-            self._memo.keep(key, node if node.report.reusable else None, reads_target=node.report.reads_target)
+            self._parse(fresh)
+        return list(self._subjects)
+
+    def render_again(self, node: Node, adapter: Adapter) -> Node:
+        """Makes a node anew, with an adapter to answer its templates."""
+        self._renderer.adapter, subject = adapter, self._subjects[node]
+        self._subjects[node := self._node(subject)] = subject
+        self._parse([node])
+        return node
+
+    def _parse(self, nodes: list[Node]) -> None:
+        vet_all(nodes, self._scope)
         for node in nodes:
-            self._report.include(node.report)
-        return nodes
+            self._keep((self._node_context, self._subjects[node]), node)
+
+    def _keep(self, key: Hashable, made: Node | Declaration) -> None:
+        self._memo.keep(key, made if made.report.reusable else None, reads_target=made.report.reads_target)
 
     def _declaration(self, file: File) -> Declaration:
-        key = ("declaration", self._context, file)
+        key, stamps = ("declaration", self._context, file), self._project.property_stamps
         declared: Declaration | None = self._memo.get(key)
-        if not (declared and declared.is_current(self._project)):
-            declared = declare(file, self._renderer)
-            self._memo.keep(
-                key, declared if declared.report.reusable else None, reads_target=declared.report.reads_target
-            )
+        if not declared or any(stamps.get(name) != stamp for name, stamp in declared.property_stamps.items()):
+            self._keep(key, declared := declare(file, self._renderer))
         return declared
 
     def _distinct(self, declarations: list[Declaration]) -> list[Declaration]:
@@ -72,10 +85,9 @@ class Gathering:
         kept, targets = [], dict[str, Target]()
         by_name: dict[str, Declaration] = {}
         by_table: dict[Table, Declaration] = {}
-        read_as_source = {source.table for source in self._project.sources.values()}
         for declared in declarations:
             names = {fold(declared.name), *(fold(each.name) for each in declared.outputs)}
-            if not declared.enabled:
+            if not declared.settings.get("enabled", True):
                 self._renderer.disabled |= names
                 self._report.wanted_env |= declared.report.wanted_env
                 continue
@@ -84,14 +96,11 @@ class Gathering:
                 message = f"{by_name[min(taken)].file.path} already has the name {min(taken)!r}"
                 self._report.error("duplicate_name", message, declared.settings.place_of("name"), "rename one of them")
                 continue
-            for name, table, settings in declared.outputs:
-                if settings.get("materialized") == "ephemeral" and table in read_as_source:
-                    table = Table(f"{RESERVED_PREFIX}_ephemeral", name)
+            for name, usual, settings in declared.outputs:
+                table = kinds.by_name()[declared.settings.get("materialized")].table_for(name, usual, self._project)
                 if table in by_table:
-                    message, hint = (
-                        f"{by_table[table].file.path} already builds {table}",
-                        "give one another `table_name`",
-                    )
+                    message = f"{by_table[table].file.path} already builds {table}"
+                    hint = "give one another `table_name`"
                     self._report.error("duplicate_target", message, settings.place_of("table_name"), hint)
                 by_table[table], targets[fold(name)] = declared, Target(declared.name, table)
             by_name |= dict.fromkeys(names, declared)
@@ -102,7 +111,8 @@ class Gathering:
     def _check_defaults(self, declarations: list[Declaration]) -> None:
         """Defaults under a mistyped folder would apply to nothing."""
         unused = {key for key in self._project.defaults if key[0] in ("models", "seeds") and len(key) > 1}
-        paths = {(each.section, *each.file.folders, each.name) for each in declarations} if unused else ()
+        rules, models = kinds.by_file_kind(), declarations if unused else ()
+        paths = {(rules[each.file.kind].section, *each.file.folders, each.name) for each in models}
         for key in sorted(unused - {path[:end] for path in paths for end in range(2, len(path) + 1)}):
             hint = did_you_mean(key[-1], {part for path in paths for part in path[1:-1]})
             message = f"the settings under `{'.'.join(key)}` apply to nothing"
@@ -111,18 +121,17 @@ class Gathering:
     def _check_properties(self, declarations: list[Declaration]) -> None:
         """Tests that are declared for a mistyped name would never run."""
         known = {fold(name) for each in declarations for name in (each.name, *(output.name for output in each.outputs))}
-        say = self._report.warn if self._project.dbt else self._report.error
+        say = self._report.warn if self._project.conventions.tolerates_mistakes else self._report.error
         for index, name in enumerate(sorted(self._project.properties.keys() - known - self._renderer.disabled)):
             hint = did_you_mean(name, known if index < _SUGGESTIONS else (), "remove the entry")
             say("unknown_model", f"there is no model named {name!r}", self._project.properties[name][0].place, hint)
 
-    def _scope(self, declarations: list[Declaration], settings: LakeSettings, lake: LakeShapes) -> Scope:
+    def _scope_of(self, declarations: list[Declaration], settings: LakeSettings, lake: LakeShapes) -> Scope:
         project = self._project
         return Scope(
             settings,
             project.folder,
-            # dbt's sessions stay in `main`, whatever the target's schema.
-            "main" if project.dbt else project.default_schema,
+            "main" if project.conventions.sessions_in_main else project.default_schema,
             bare_names={fold(each.name): each for each in self._bare_elsewhere(declarations, lake)},
             lake_names=frozenset({ALIAS, fold(project.database)}),
             attached=frozenset(fold(each.alias) for each in project.attachments),
@@ -135,11 +144,10 @@ class Gathering:
         if fold(default) == "main":
             return []
         produced = [each.table for declared in declarations for each in declared.outputs]
-        if self._project.dbt:
+        if self._project.conventions.sessions_in_main:
             return [table for table in produced if fold(table.schema) == fold(default)]
-        if not (
-            in_main := dict.fromkeys([*(each for each in produced if each.schema == "main"), *lake.tables("main")])
-        ):
+        in_main = dict.fromkeys([*(each for each in produced if each.schema == "main"), *lake.tables("main")])
+        if not in_main:
             return []
         nearer = {*produced, *lake.tables(default)}
         return [table for table in in_main if Table(default, table.name) not in nearer]
@@ -156,7 +164,7 @@ class Gathering:
             return model_node(subject, self._renderer)
         if isinstance(subject, File):
             return sql_test_node(subject, self._renderer)
-        return source_node(list(subject), self._renderer)
+        return source_node(subject, self._renderer)
 
     def _is_current(self, node: Node) -> bool:
         targets = self._renderer.targets or {}
@@ -165,7 +173,3 @@ class Gathering:
             if not (now := targets.get(name)) or now.model != target.model or str(now.table) != str(target.table):
                 return False
         return all(self._project.relation(*names) == relation for names, relation in node.sources_looked_up.items())
-
-
-def _is_model(file: File) -> bool:
-    return file.kind in (Kind.MODEL, Kind.SEED) or (file.kind is Kind.PYTHON and python_code.is_model(file.content))

@@ -1,0 +1,1 @@
+"""Turns a project's files into nodes: it declares each model, renders it, and parses its SQL."""

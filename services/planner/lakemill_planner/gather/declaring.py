@@ -1,0 +1,53 @@
+"""Makes the first pass over a model's file, which gives its name, its settings and its tables."""
+
+from lakemill.tables import fold, is_reserved
+from lakemill_planner import kinds
+from lakemill_planner.config.fields import Settings
+from lakemill_planner.config.files import File
+from lakemill_planner.config.project import Project
+from lakemill_planner.config.yamltext import Block
+from lakemill_planner.dbt import naming
+from lakemill_planner.nodes.draft import Declaration, DeclaredOutput
+from lakemill_planner.problems import Place, ProjectError, Report, unsupported
+from lakemill_planner.render.renderer import Renderer
+
+_SHARED_BY_OUTPUTS = ("schema", "schema_name", "materialized")
+
+
+def declare(file: File, renderer: Renderer) -> Declaration:
+    """A file that cannot be read still declares its name, so that its readers are not blamed too."""
+    project, place, rules = renderer.project, Place(file.path, 1), kinds.by_file_kind()[file.kind]
+    declared = Declaration(file, file.stem, Settings(place), Report(file.stem))
+    try:
+        rules.read(declared, renderer)
+    except ProjectError as error:
+        declared.report.add(error, place)
+    if not project.conventions.names_models_by_file:
+        name = next((layer["name"] for layer in reversed(declared.layers) if isinstance(layer.get("name"), str)), "")
+        declared.name = declared.report.model = name.strip() or file.stem
+    defaults = project.defaults_for(rules.section, *file.folders, declared.name)
+    declared.settings = settings = _settings(declared, declared.name, defaults, declared.layers, project)
+    rules.settle(declared)
+    outputs = {declared.name: settings}
+    if declared.has_named_outputs:
+        shared = Block({key: settings.given[key] for key in _SHARED_BY_OUTPUTS if key in settings.given}, place)
+        outputs = {name: _settings(declared, name, [shared], [own], project) for name, own in settings.outputs.items()}
+    declared.outputs = [_output(name, each, declared.report, renderer) for name, each in outputs.items()]
+    return declared
+
+
+def _settings(declared: Declaration, name: str, defaults: list[Block], own: list[Block], project: Project) -> Settings:
+    declared.property_stamps[fold(name)] = project.property_stamps.get(fold(name))
+    layers = (*defaults, *project.properties.get(fold(name), ()), *own)
+    return project.fields.merge(layers, declared.settings.place, declared.report, declared.own_fields)
+
+
+def _output(name: str, settings: Settings, report: Report, renderer: Renderer) -> DeclaredOutput:
+    project, table = renderer.project, naming.table_for(name, settings, report, renderer)
+    if is_reserved(table.schema) or any(fold(each.alias) == fold(table.schema) for each in project.attachments):
+        place = settings.places.get("schema_name") or settings.place_of("schema")
+        report.error("reserved_schema", f"the schema name {table.schema!r} is reserved", place, "choose another")
+    if settings.get("database", project.database) not in (project.database, "lake"):
+        error = unsupported("building in another database", "remove `database`: every model is built in the lake")
+        report.add(error, settings.place_of("database"))
+    return DeclaredOutput(name, table, settings)

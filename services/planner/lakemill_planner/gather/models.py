@@ -1,0 +1,56 @@
+"""Makes the node of a declared model. Every table's name is known by now, so its SQL and tests can be rendered."""
+
+from lakemill.tables import fold
+from lakemill.v1.step_pb2 import Column, Output, Step
+from lakemill_planner import kinds
+from lakemill_planner.config.fields import MATERIALIZATIONS, Settings
+from lakemill_planner.config.relation import Relation
+from lakemill_planner.nodes import data_tests
+from lakemill_planner.nodes.draft import Declaration, DeclaredOutput, Draft
+from lakemill_planner.nodes.node import Node
+from lakemill_planner.problems import Report
+from lakemill_planner.render.renderer import Renderer
+
+
+def model_node(declared: Declaration, renderer: Renderer) -> Node:
+    settings, file = declared.settings, declared.file
+    built_as = kinds.by_name()[settings.get("materialized")].built_as(settings, renderer.project)
+    step = Step(model=declared.name, materialization=MATERIALIZATIONS[built_as], path=file.path)
+    step.compute_profile = settings.get("compute_profile", "")
+    targets = {fold(each.name): (renderer.targets or {})[fold(each.name)] for each in declared.outputs}
+    tables = [targets[fold(each.name)].table for each in declared.outputs]
+    node = Node(declared.name, settings, step, Report(declared.name), tables, looked_up=targets)
+    draft = Draft(declared, node, renderer)
+    kinds.by_file_kind()[file.kind].add_body(draft)
+    kinds.by_name()[built_as].configure(draft)
+    _warn_of_idle_fields(settings, built_as, node.report)
+    for output, table in zip(declared.outputs, tables, strict=True):
+        if not node.is_ephemeral:
+            step.outputs.append(_output(output, draft))
+        tested = Relation(draft.this.database, table.schema, table.name, is_planned=True)
+        data_tests.add_declared(node, output.name, output.settings, tested, file.folders, renderer)
+    return node
+
+
+def _warn_of_idle_fields(settings: Settings, built_as: str, report: Report) -> None:
+    for name, rules in kinds.by_name().items():
+        for key in rules.telling_fields:
+            if name != built_as and key in settings.given and settings.place_of(key).path == settings.place.path:
+                message = f"`{key}` has no effect on a {settings.get('materialized')}"
+                report.warn("idle_field", message, settings.place_of(key), f"set `materialized: {name}`")
+
+
+def _output(declared: DeclaredOutput, draft: Draft) -> Output:
+    settings, report = declared.settings, draft.node.report
+    output = Output(name=declared.name, target=declared.table.message, enforce_contract=settings.enforce_contract)
+    output.description = settings.get("description", "").strip()
+    for column in settings.columns.values():
+        kind = draft.type_named(column.type, column.place) if column.type and settings.enforce_contract else ""
+        output.columns.append(Column(name=column.name, type=kind, description=column.description))
+        if settings.enforce_contract and not column.type:
+            message = f"the contract gives no type for {column.name!r}"
+            report.error("bad_contract", message, column.place, "set its `data_type`")
+    if settings.enforce_contract and not settings.columns:
+        hint = "list them under `columns`, each with its type"
+        report.error("bad_contract", "the contract has no columns", settings.place_of("contract"), hint)
+    return output

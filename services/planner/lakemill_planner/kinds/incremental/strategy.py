@@ -1,0 +1,41 @@
+"""Defines what the planner asks of an incremental strategy."""
+
+from typing import NamedTuple
+
+from lakemill_planner.config.conventions import Conventions
+
+
+class Refusal(NamedTuple):
+    """Says why a mix of settings would lose or double rows."""
+
+    # The field to blame.
+    key: str
+    message: str
+    hint: str
+
+
+class StrategyRules:
+    """Each strategy's module, named as in `incremental_strategy`, defines a subclass of this called `Rules`."""
+
+    # The field that tells which stored rows a batch replaces. It is empty if none are replaced.
+    key = "unique_key"
+    takes_delta_keys = False
+    # A matched row may keep some of its stored values.
+    updates_columns = False
+
+    def stand_in(self, given: set[str], conventions: Conventions) -> str:
+        """Returns the strategy that takes this one's place, if any. `given` holds the fields that are set."""
+        return ""
+
+    def refusal(self, name: str, given: set[str], filters_itself: bool) -> Refusal | None:
+        """`filters_itself` says whether the model narrows its own rows under is_incremental()."""
+        if self.key and self.key not in given:
+            hint = "name the columns that tell which rows to replace"
+            return Refusal("incremental_strategy", f"{name} needs `{self.key}`", hint)
+        if "partition_key" in given and self.key != "partition_key":
+            hint = "set `incremental_strategy: insert_overwrite`, or remove it"
+            return Refusal("partition_key", f"{name} does not use `partition_key`", hint)
+        if self.key and {"merge_update_columns", "merge_exclude_columns"} <= given:
+            message = "`merge_update_columns` and `merge_exclude_columns` exclude each other"
+            return Refusal("merge_exclude_columns", message, "keep one")
+        return None
