@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import Message
 
+from lakemill.tables import Table
 from lakemill.v1.step_pb2 import Step
 
 # A Python model's `refs` and `sources` hold what can follow this word.
@@ -32,6 +33,11 @@ def sql_fields(step: Step) -> list[SqlField]:
         relations = getattr(step.python, group)
         fields += (_relation(relations, ("python", group, name)) for name in sorted(relations))
     return fields
+
+
+def tables_read(step: Step) -> set[Table]:
+    """Returns the lake's tables and views that the step or one of its tests names."""
+    return set(map(Table.of, (*step.inputs, *(name for test in step.tests for name in test.inputs))))
 
 
 def _within(message: Message, path: tuple[str, ...]) -> Iterator[SqlField]:

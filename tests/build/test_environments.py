@@ -133,3 +133,10 @@ def test_a_python_variable_is_not_taken_for_a_later_model_of_its_name(mill):
     mill.build()
     mill.build()
     assert mill.query(f"from main.{mill.name}") == [(10,)]
+
+
+def test_a_test_that_warns_is_no_edit(mill):
+    warning = "-- @model: {materialized: table, tests: {n: [{not_null: {severity: warn}}]}}\n"
+    mill.write({"a.sql": warning + "select null::int as n", "b.sql": "from {{ ref('a') }}"})
+    mill.build()
+    assert mill.build("--env", "dev") == {}

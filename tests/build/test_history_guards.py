@@ -49,7 +49,8 @@ def test_older_rows_are_told_of_from_a_change_upstream_until_a_full_refresh(mill
     assert "earlier version" in mill.build("--var", "k=100")["inc"]["notes"][-1]
     assert "earlier version" in mill.build()["inc"]["notes"][-1]
     assert notices(mill, "get", mill.name) == 1
-    assert notices(mill, "build", "--full-refresh", "--var", "k=5") == 0
+    mill.cli("apply", "--var", "k=5")
+    assert notices(mill, "build", "--full-refresh") == 0
     assert notices(mill, "get", mill.name) == 0
 
 
@@ -79,7 +80,8 @@ def test_adoption_covers_only_the_tables_that_were_there(mill):
     lake = mill.lake()
     lake.execute(f"create schema {mill.schema}; create table {mill.schema}.early as select 'agreed' as v")
     mill.write({f"models/{name}.sql": f"{TABLE} select 'mine' as v" for name in ("a", "early", "later")})
-    mill.build("--adopt", "--select", "a")
+    mill.cli("apply", "--adopt")
+    mill.build("--select", "a")
     lake.execute(f"create table {mill.schema}.later as select 'precious' as v")
     assert "did not build it" in mill.build(exit=1)["later"]["error"]
     assert mill.query(f"from {mill.schema}.early, {mill.schema}.later t(w)") == [("mine", "precious")]

@@ -38,6 +38,40 @@ class Reader(threading.Thread):
                         self.seen[str(error)] += 1  # Other errors are those of a Postgres that is down.
 
 
+class OutsideWriter(threading.Thread):
+    """A client on DuckDB's own defaults. Each of its transactions keeps a table's count and sum as they are."""
+
+    ROWS = 50
+
+    def __init__(self, mill):
+        super().__init__()
+        self.lake, self.table = mill.lake(own_defaults=True), f"{mill.schema}_outside.accounts"
+        self.lake.execute(f"create schema {mill.schema}_outside")
+        self.lake.execute(f"create table {self.table} as select range as id, 0 as balance from range({self.ROWS})")
+        self.stopping, self.commits, self.seen = threading.Event(), 0, set()
+
+    def run(self):
+        rng = random.Random(SEED)
+        while not self.stopping.wait(0.05):
+            payer, payee = rng.sample(range(self.ROWS), 2)
+            try:
+                self.lake.execute(f"begin; update {self.table} set balance = balance - 1 where id = {payer}")
+                [(balance,)] = self.lake.execute(f"select sum(balance) from {self.table} where id = {payee}").fetchall()
+                self.lake.execute(f"delete from {self.table} where id = {payee}")
+                self.lake.execute(f"insert into {self.table} values ({payee}, {balance} + 1)")
+                # The transaction stays open for a moment, so that upkeep can get in.
+                time.sleep(rng.uniform(0, 0.3))
+                self.lake.execute("commit")
+                self.commits += 1
+                self.seen.add(self.totals())
+            except duckdb.Error:  # It lost a race, or Postgres is down.
+                with contextlib.suppress(duckdb.Error):
+                    self.lake.execute("rollback")
+
+    def totals(self):
+        return self.lake.execute(f"select count(*), count(distinct id), sum(balance) from {self.table}").fetchone()
+
+
 class Waiter:
     """Keeps one `run --wait` going, and counts those that succeed."""
 
@@ -64,7 +98,8 @@ class Waiter:
         self.poll(again=False)
 
         def states():
-            return [run["state"] for run in self.mill.json("runs", self.mill.name, "--limit", 10_000)["runs"]]
+            runs = self.mill.json("runs", self.mill.name, "--limit", 10_000)["runs"]
+            return [run["state"] for run in runs if run["kind"] == "build"]
 
         wait_until(lambda: set(states()) == {"succeeded"})
         count = len(states())
@@ -83,16 +118,20 @@ def test_nothing_is_lost_or_doubled():
             write_counters(mill, pause_ms=150)
             mill.build()
         waiters = [Waiter(mills[0]), Waiter(mills[1], "--threads", "2"), Waiter(mills[2], "--atomic")]
-        reader = Reader(mills)
-        reader.start()
-        cleanup.callback(reader.join)
-        cleanup.callback(reader.stopping.set)
+        reader, writer, upkeep = Reader(mills), OutsideWriter(mills[0]), [mills[0].process("maintain")]
+        for client in (reader, writer):
+            client.start()
+            cleanup.callback(client.join)
+            cleanup.callback(client.stopping.set)
 
         def keep_running(seconds):
             deadline = time.monotonic() + seconds
             while time.monotonic() < deadline:
                 for waiter in waiters:
                     waiter.poll()
+                if upkeep[-1].poll() is not None:
+                    upkeep[-1].communicate()
+                    upkeep.append(mills[0].process("maintain"))
                 time.sleep(0.05)
 
         def restart(name):
@@ -127,5 +166,8 @@ def test_nothing_is_lost_or_doubled():
         for mill, count in zip(mills, counts, strict=True):
             assert_counted(mill, count)
         assert set(reader.seen) == {WHOLE}
-        runs = sum(counts)
+        assert writer.seen == {(writer.ROWS, writer.ROWS, 0)}
+        runs, upkeeps = sum(counts), sum(process.returncode == 0 for process in upkeep)
+        assert upkeeps
+        print(f"{writer.commits} outside commits, {upkeeps} rounds of upkeep")
         print(f"{FAULTS} faults, {runs} runs, {runs * len(COUNTERS)} appends, {reader.seen[WHOLE]} reads")

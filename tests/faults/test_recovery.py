@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import functools
+import http.server
 import json
 import os
 import signal
 import subprocess
+import threading
 
 import asyncpg
 import pytest
@@ -203,15 +205,39 @@ def tiny_disk(folder):
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-def test_a_full_disk_fails_the_run_and_loses_nothing(cluster, mill):
+def test_a_step_that_keeps_meeting_an_outage_fails_alone():
+    class Unavailable(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_error(503)
+
+        def do_GET(self):
+            self.send_error(503)
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Unavailable) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/"
+        with running_cluster(ALLOWED_LOCATIONS=url, MAX_FAULTS=2) as own, contextlib.closing(own.mill()) as mill:
+            own.start("runner0")
+            own.wait_for_runners(mill, 1)
+            table = "{{ config(materialized='table') }} "
+            mill.write(
+                {"a.sql": table + "select 1", "b.sql": table + f"from '{url}b.csv'", "c.sql": table + "select 1"}
+            )
+            states = {model: step["state"] for model, step in mill.build(exit=1).items()}
+        server.shutdown()
+    assert (states, mill.last_run["attempt"]) == ({"a": "built", "b": "failed", "c": "built"}, 2)
+
+
+def test_a_full_disk_fails_the_step_and_loses_nothing(cluster, mill):
     folder = cluster.home / "data" / mill.schema / "extra"
     folder.mkdir()
     mill.write({"extra.sql": "-- @model: {materialized: table, depends_on: [count2]}\nselect 1 as n"})
     with tiny_disk(folder):
         (folder / "filler").write_bytes(os.urandom(2**20))
         run = mill.json("build", exit=1)["run"]
-        assert "No space left" in run["error"]
-        assert_counted(mill, 1)
+        assert "No space left" in run["steps"][-1]["error"]
+        assert_counted(mill, 2)
         (folder / "filler").unlink()
         mill.cli("retry", run["id"], "--wait")
+        assert mill.query(f"from {mill.schema}.extra") == [(1,)]
         assert_counted(mill, 2)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import subprocess
 import uuid
 from dataclasses import dataclass
@@ -75,9 +76,12 @@ class Mill:
         """Values are as JSON has them: dates are text. `lake()` gives Python's own types."""
         return [tuple(row.values()) for row in self.cli("query", "--format", "json", "--", sql).json]
 
-    def lake(self) -> duckdb.DuckDBPyConnection:
-        """A separate, writable connection, closed when the test ends."""
-        return self._cleanup.enter_context(open_lake(self.cli("attach", "--writable").stdout))
+    def lake(self, own_defaults: bool = False) -> duckdb.DuckDBPyConnection:
+        """A separate, writable connection, closed when the test ends. By its own defaults DuckDB inlines rows."""
+        sql = self.cli("attach", "--writable").stdout
+        if own_defaults:
+            sql = re.sub(r", DATA_INLINING_ROW_LIMIT \d+", "", sql)
+        return self._cleanup.enter_context(open_lake(sql))
 
     def channel(self) -> grpc.Channel:
         return self._cleanup.enter_context(contextlib.closing(Endpoint(self.env["LAKEMILL_SERVER"]).channel()))

@@ -89,10 +89,13 @@ def rollback(app: App, run_id: str, wait: bool) -> int:
 
 @command()
 @click.argument("project")
+@click.option("--dry-run", is_flag=True, help="List what would go, and drop nothing.")
+@click.option("--drop-history", is_flag=True, help="Also drop the tables of incremental models, with their older rows.")
 @options.waiting
-def prune(app: App, project: str, wait: bool) -> int:
+def prune(app: App, project: str, dry_run: bool, drop_history: bool, wait: bool) -> int:
     """Drop the tables that PROJECT built for models that it no longer has. 'plan' lists them."""
-    request = CreateRunRequest(kind=RUN_KIND_PRUNE, project=project)
+    run_options = RunOptions(dry_run=dry_run, drop_history=drop_history)
+    request = CreateRunRequest(kind=RUN_KIND_PRUNE, project=project, options=run_options)
     return running.carry_out(app, lambda: running.create(app, request), wait)
 
 

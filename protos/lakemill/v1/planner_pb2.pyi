@@ -198,7 +198,9 @@ class Redirect(_message.Message):
         hash: _builtins.str
         logic_hash: _builtins.str
         @_builtins.property
-        def passed_tests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        def passed_tests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """Those that only warned are among them: running them again would tell nothing new."""
+
         def __init__(
             self,
             *,

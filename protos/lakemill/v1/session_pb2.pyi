@@ -83,6 +83,7 @@ class LeaseSessionRequest(_message.Message):
     LOAD_FIELD_NUMBER: _builtins.int
     DIFF_FIELD_NUMBER: _builtins.int
     LIST_CHANGES_FIELD_NUMBER: _builtins.int
+    LOOK_BACK_FIELD_NUMBER: _builtins.int
     LIMITS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def open(self) -> Global___OpenSession: ...
@@ -123,6 +124,10 @@ class LeaseSessionRequest(_message.Message):
     @_builtins.property
     def list_changes(self) -> _lake_pb2.ListChangesRequest: ...
     @_builtins.property
+    def look_back(self) -> Global___LookBack:
+        """Describes the lake as it was at an earlier snapshot."""
+
+    @_builtins.property
     def limits(self) -> _workers_pb2.ComputeProfile:
         """The session's share of its runner, which the runner that owns it sets on each command."""
 
@@ -143,13 +148,14 @@ class LeaseSessionRequest(_message.Message):
         load: _lake_pb2.LoadHeader | None = ...,
         diff: _lake_pb2.DiffRequest | None = ...,
         list_changes: _lake_pb2.ListChangesRequest | None = ...,
+        look_back: Global___LookBack | None = ...,
         limits: _workers_pb2.ComputeProfile | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "fence", b"fence", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "open", b"open", "query", b"query", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "fence", b"fence", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "look_back", b"look_back", "open", b"open", "query", b"query", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "fence", b"fence", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "open", b"open", "query", b"query", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "fence", b"fence", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "look_back", b"look_back", "open", b"open", "query", b"query", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_command: _TypeAlias = _typing.Literal["open", "fence", "begin", "run_step", "restore", "drop", "commit", "abandon", "compact", "sweep", "query", "load", "diff", "list_changes"]  # noqa: Y015
+    _WhichOneofReturnType_command: _TypeAlias = _typing.Literal["open", "fence", "begin", "run_step", "restore", "drop", "commit", "abandon", "compact", "sweep", "query", "load", "diff", "list_changes", "look_back"]  # noqa: Y015
     _WhichOneofArgType_command: _TypeAlias = _typing.Literal["command", b"command"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_command) -> _WhichOneofReturnType_command | None: ...
 
@@ -359,6 +365,28 @@ class Begin(_message.Message):
 Global___Begin: _TypeAlias = Begin  # noqa: Y015
 
 @_typing.final
+class LookBack(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SNAPSHOT_FIELD_NUMBER: _builtins.int
+    CHANGES_AFTER_FIELD_NUMBER: _builtins.int
+    snapshot: _builtins.int
+    changes_after: _builtins.int
+    def __init__(
+        self,
+        *,
+        snapshot: _builtins.int = ...,
+        changes_after: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes_after", b"changes_after", "snapshot", b"snapshot"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LookBack: _TypeAlias = LookBack  # noqa: Y015
+
+@_typing.final
 class LakeState(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -436,6 +464,7 @@ class RunStep(_message.Message):
     FAILURES_PREFIX_FIELD_NUMBER: _builtins.int
     MAX_THREADS_FIELD_NUMBER: _builtins.int
     READS_LITTLE_FIELD_NUMBER: _builtins.int
+    READS_ONLY_LAKE_FIELD_NUMBER: _builtins.int
     build: _builtins.bool
     """False to check what is there."""
     full_refresh: _builtins.bool
@@ -447,6 +476,8 @@ class RunStep(_message.Message):
     """On a retry. 0 for the profile's."""
     reads_little: _builtins.bool
     """All that it reads is known to be small."""
+    reads_only_lake: _builtins.bool
+    """It reads nothing but the lake's own files, which never change, so DuckDB may cache them."""
     @_builtins.property
     def step(self) -> _step_pb2.Step:
         """With only the tests that have to run."""
@@ -471,10 +502,11 @@ class RunStep(_message.Message):
         failures_prefix: _builtins.str = ...,
         max_threads: _builtins.int = ...,
         reads_little: _builtins.bool = ...,
+        reads_only_lake: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "comment", b"comment", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "max_threads", b"max_threads", "proven_tests", b"proven_tests", "reads_little", b"reads_little", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "comment", b"comment", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "max_threads", b"max_threads", "proven_tests", b"proven_tests", "reads_little", b"reads_little", "reads_only_lake", b"reads_only_lake", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -494,6 +526,7 @@ class StepOutcome(_message.Message):
     PRINTED_FIELD_NUMBER: _builtins.int
     ANNOTATED_FIELD_NUMBER: _builtins.int
     METADATA_BYTES_FIELD_NUMBER: _builtins.int
+    FAILURES_FIELD_NUMBER: _builtins.int
     wrote: _builtins.bool
     """It changed the rows, the columns or the definition of an output."""
     full: _builtins.bool
@@ -513,6 +546,10 @@ class StepOutcome(_message.Message):
     def tests(self) -> _containers.RepeatedCompositeFieldContainer[_runs_pb2.TestResult]: ...
     @_builtins.property
     def loaded_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def failures(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Upkeep: why each table that could not be compacted was passed over."""
+
     def __init__(
         self,
         *,
@@ -526,10 +563,11 @@ class StepOutcome(_message.Message):
         printed: _builtins.str = ...,
         annotated: _builtins.bool = ...,
         metadata_bytes: _builtins.int = ...,
+        failures: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "loaded_time", b"loaded_time", "rows", b"rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "annotated", b"annotated", "full", b"full", "loaded_time", b"loaded_time", "metadata_bytes", b"metadata_bytes", "notes", b"notes", "printed", b"printed", "rows", b"rows", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "annotated", b"annotated", "failures", b"failures", "full", b"full", "loaded_time", b"loaded_time", "metadata_bytes", b"metadata_bytes", "notes", b"notes", "printed", b"printed", "rows", b"rows", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rows: _TypeAlias = _typing.Literal["rows"]  # noqa: Y015
     _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015

@@ -248,6 +248,8 @@ class Step(_message.Message):
     COMPUTE_PROFILE_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
     IS_PLAIN_FIELD_NUMBER: _builtins.int
+    ALWAYS_FULL_REFRESH_FIELD_NUMBER: _builtins.int
+    COMMIT_WITH_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The model's name; "source:schema.table" for the checks of a source."""
     materialization: Global___Materialization.ValueType
@@ -263,6 +265,10 @@ class Step(_message.Message):
     """The model's file, for messages."""
     is_plain: _builtins.bool
     """When it was planned, `sql` read only the lake, and no column needed a cast or a check to be stored."""
+    always_full_refresh: _builtins.bool
+    """The model sets `full_refresh: true`, so it may drop the history that its table holds."""
+    commit_with: _builtins.str
+    """Steps with the same name here commit together or not at all, because a test of one runs with a later one."""
     @_builtins.property
     def outputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Output]:
         """One, except for a Python model with `outputs`, and none where there is no table."""
@@ -304,10 +310,12 @@ class Step(_message.Message):
         compute_profile: _builtins.str = ...,
         path: _builtins.str = ...,
         is_plain: _builtins.bool = ...,
+        always_full_refresh: _builtins.bool = ...,
+        commit_with: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "freshness", b"freshness", "incremental", b"incremental", "python", b"python", "seed", b"seed", "sql", b"sql"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "body", b"body", "compute_profile", b"compute_profile", "freshness", b"freshness", "hash", b"hash", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "path", b"path", "python", b"python", "seed", b"seed", "sql", b"sql", "tests", b"tests", "volatility", b"volatility"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "freshness", b"freshness", "hash", b"hash", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "path", b"path", "python", b"python", "seed", b"seed", "sql", b"sql", "tests", b"tests", "volatility", b"volatility"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["sql", "seed", "python"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
@@ -547,6 +555,8 @@ class Incremental(_message.Message):
     KEEP_HISTORY_FIELD_NUMBER: _builtins.int
     MERGE_UPDATE_COLUMNS_FIELD_NUMBER: _builtins.int
     MERGE_EXCLUDE_COLUMNS_FIELD_NUMBER: _builtins.int
+    VOLATILE_COLUMNS_FIELD_NUMBER: _builtins.int
+    WHOLE_LOADS_FIELD_NUMBER: _builtins.int
     strategy: Global___Strategy.ValueType
     sql: _builtins.str
     """The model rendered with `is_incremental()` true. Empty when that changes nothing."""
@@ -559,6 +569,10 @@ class Incremental(_message.Message):
     on_schema_change: Global___SchemaChange.ValueType
     keep_history: _builtins.bool
     """`full_refresh: false`."""
+    whole_loads: _builtins.bool
+    """With `load_key`: the query gives each load whole, whenever it runs, so a load whose rows differ has changed.
+    Otherwise a load is processed again only when it gains rows.
+    """
     @_builtins.property
     def unique_key(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -570,6 +584,10 @@ class Incremental(_message.Message):
     @_builtins.property
     def merge_exclude_columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Under merge, the columns that a matched row keeps."""
+
+    @_builtins.property
+    def volatile_columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With `load_key`: the columns that read the clock or random numbers, and so do not show that a load has changed."""
 
     def __init__(
         self,
@@ -587,10 +605,12 @@ class Incremental(_message.Message):
         keep_history: _builtins.bool = ...,
         merge_update_columns: _abc.Iterable[_builtins.str] | None = ...,
         merge_exclude_columns: _abc.Iterable[_builtins.str] | None = ...,
+        volatile_columns: _abc.Iterable[_builtins.str] | None = ...,
+        whole_loads: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta_keys_sql", b"delta_keys_sql", "keep_history", b"keep_history", "load_key", b"load_key", "loads_sql", b"loads_sql", "lookback", b"lookback", "merge_exclude_columns", b"merge_exclude_columns", "merge_update_columns", b"merge_update_columns", "on_schema_change", b"on_schema_change", "partition_key", b"partition_key", "sql", b"sql", "strategy", b"strategy", "unique_key", b"unique_key", "watermark", b"watermark"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta_keys_sql", b"delta_keys_sql", "keep_history", b"keep_history", "load_key", b"load_key", "loads_sql", b"loads_sql", "lookback", b"lookback", "merge_exclude_columns", b"merge_exclude_columns", "merge_update_columns", b"merge_update_columns", "on_schema_change", b"on_schema_change", "partition_key", b"partition_key", "sql", b"sql", "strategy", b"strategy", "unique_key", b"unique_key", "volatile_columns", b"volatile_columns", "watermark", b"watermark", "whole_loads", b"whole_loads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -639,6 +659,7 @@ class Test(_message.Message):
     ERROR_IF_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
     LINE_FIELD_NUMBER: _builtins.int
+    DECLARED_BY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique in the project."""
     kind: _builtins.str
@@ -654,6 +675,8 @@ class Test(_message.Message):
     error_if: _builtins.str
     path: _builtins.str
     line: _builtins.int
+    declared_by: _builtins.str
+    """The model that declares it, when the test also reads a later model and so belongs to that one's step."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -680,10 +703,11 @@ class Test(_message.Message):
         error_if: _builtins.str = ...,
         path: _builtins.str = ...,
         line: _builtins.int = ...,
+        declared_by: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["scan", b"scan"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "error_if", b"error_if", "hash", b"hash", "inputs", b"inputs", "kind", b"kind", "line", b"line", "name", b"name", "path", b"path", "scan", b"scan", "severity", b"severity", "sql", b"sql", "volatility", b"volatility", "warn_if", b"warn_if"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "declared_by", b"declared_by", "error_if", b"error_if", "hash", b"hash", "inputs", b"inputs", "kind", b"kind", "line", b"line", "name", b"name", "path", b"path", "scan", b"scan", "severity", b"severity", "sql", b"sql", "volatility", b"volatility", "warn_if", b"warn_if"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from lakemill.v1 import runs_pb2 as _runs_pb2
 from lakemill.v1 import step_pb2 as _step_pb2
@@ -241,6 +242,9 @@ class Assignment(_message.Message):
     SETTLE_AS_FIELD_NUMBER: _builtins.int
     KEEP_FIELD_NUMBER: _builtins.int
     ADOPT_SNAPSHOT_FIELD_NUMBER: _builtins.int
+    IS_LAST_ATTEMPT_FIELD_NUMBER: _builtins.int
+    LATER_ROLLBACKS_FIELD_NUMBER: _builtins.int
+    OTHER_VIEWS_FIELD_NUMBER: _builtins.int
     slot: _builtins.str
     """Names the slot for good, in lower-case letters and digits, and is never used again."""
     epoch: _builtins.int
@@ -253,6 +257,8 @@ class Assignment(_message.Message):
     """It is fit only to be settled: fence, catch up, and end in this state."""
     adopt_snapshot: _builtins.int
     """`adopt` covers only what stood in the lake at this snapshot."""
+    is_last_attempt: _builtins.bool
+    """Another transient fault would end the run, so a step that meets one fails alone instead."""
     @_builtins.property
     def run(self) -> _runs_pb2.Run:
         """With its options resolved, and the steps that ended in earlier attempts."""
@@ -285,6 +291,14 @@ class Assignment(_message.Message):
     def keep(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
         """PRUNE of an environment: the tables that stay."""
 
+    @_builtins.property
+    def later_rollbacks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Commit]:
+        """ROLLBACK: the commits of the slot's rollbacks that came after `undo`."""
+
+    @_builtins.property
+    def other_views(self) -> _containers.RepeatedCompositeFieldContainer[Global___BuildRecord]:
+        """BUILD, TEST and FRESHNESS: the views outside the run that its steps read through, if one of them has attachments."""
+
     def __init__(
         self,
         *,
@@ -303,10 +317,13 @@ class Assignment(_message.Message):
         settle_as: _runs_pb2.RunState.ValueType = ...,
         keep: _abc.Iterable[_step_pb2.TableName] | None = ...,
         adopt_snapshot: _builtins.int = ...,
+        is_last_attempt: _builtins.bool = ...,
+        later_rollbacks: _abc.Iterable[Global___Commit] | None = ...,
+        other_views: _abc.Iterable[Global___BuildRecord] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "run", b"run", "snapshot", b"snapshot", "synced_snapshot", b"synced_snapshot", "upkeep", b"upkeep"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "adopt", b"adopt", "adopt_snapshot", b"adopt_snapshot", "drop", b"drop", "epoch", b"epoch", "keep", b"keep", "production_views", b"production_views", "records", b"records", "run", b"run", "settle_as", b"settle_as", "slot", b"slot", "snapshot", b"snapshot", "synced_snapshot", b"synced_snapshot", "traceparent", b"traceparent", "undo", b"undo", "upkeep", b"upkeep"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "adopt", b"adopt", "adopt_snapshot", b"adopt_snapshot", "drop", b"drop", "epoch", b"epoch", "is_last_attempt", b"is_last_attempt", "keep", b"keep", "later_rollbacks", b"later_rollbacks", "other_views", b"other_views", "production_views", b"production_views", "records", b"records", "run", b"run", "settle_as", b"settle_as", "slot", b"slot", "snapshot", b"snapshot", "synced_snapshot", b"synced_snapshot", "traceparent", b"traceparent", "undo", b"undo", "upkeep", b"upkeep"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__synced_snapshot: _TypeAlias = _typing.Literal["synced_snapshot"]  # noqa: Y015
     _WhichOneofArgType__synced_snapshot: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot"]  # noqa: Y015
@@ -318,9 +335,32 @@ Global___Assignment: _TypeAlias = Assignment  # noqa: Y015
 class Upkeep(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class Period(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        START_FIELD_NUMBER: _builtins.int
+        END_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def start(self) -> _timestamp_pb2.Timestamp: ...
+        @_builtins.property
+        def end(self) -> _timestamp_pb2.Timestamp: ...
+        def __init__(
+            self,
+            *,
+            start: _timestamp_pb2.Timestamp | None = ...,
+            end: _timestamp_pb2.Timestamp | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "start", b"start"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "start", b"start"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     OWNED_FIELD_NUMBER: _builtins.int
     KEEP_AFTER_SNAPSHOT_FIELD_NUMBER: _builtins.int
     SLOTS_FIELD_NUMBER: _builtins.int
+    RUN_TIMES_FIELD_NUMBER: _builtins.int
     keep_after_snapshot: _builtins.int
     """Snapshots after this one may hold commits that the catalog has not seen, and must stay."""
     @_builtins.property
@@ -331,16 +371,21 @@ class Upkeep(_message.Message):
     def slots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The slots that exist. The lease tables of others can go."""
 
+    @_builtins.property
+    def run_times(self) -> _containers.RepeatedCompositeFieldContainer[Global___Upkeep.Period]:
+        """When runs were writing. A file that no table lists is Lakemill's own only if it was created in one of these."""
+
     def __init__(
         self,
         *,
         owned: _abc.Iterable[_step_pb2.TableName] | None = ...,
         keep_after_snapshot: _builtins.int | None = ...,
         slots: _abc.Iterable[_builtins.str] | None = ...,
+        run_times: _abc.Iterable[Global___Upkeep.Period] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_keep_after_snapshot", b"_keep_after_snapshot", "keep_after_snapshot", b"keep_after_snapshot"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_after_snapshot", b"_keep_after_snapshot", "keep_after_snapshot", b"keep_after_snapshot", "owned", b"owned", "slots", b"slots"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_after_snapshot", b"_keep_after_snapshot", "keep_after_snapshot", b"keep_after_snapshot", "owned", b"owned", "run_times", b"run_times", "slots", b"slots"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__keep_after_snapshot: _TypeAlias = _typing.Literal["keep_after_snapshot"]  # noqa: Y015
     _WhichOneofArgType__keep_after_snapshot: _TypeAlias = _typing.Literal["_keep_after_snapshot", b"_keep_after_snapshot"]  # noqa: Y015
@@ -370,6 +415,10 @@ class BuildRecord(_message.Message):
     EARLIER_FULL_BUILD_HASH_FIELD_NUMBER: _builtins.int
     LOGIC_HASH_FIELD_NUMBER: _builtins.int
     ADOPTED_FIELD_NUMBER: _builtins.int
+    MAY_DROP_HISTORY_FIELD_NUMBER: _builtins.int
+    WARNED_TESTS_FIELD_NUMBER: _builtins.int
+    ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    RESTORED_SNAPSHOT_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     materialization: _step_pb2.Materialization.ValueType
     hash: _builtins.str
@@ -393,6 +442,10 @@ class BuildRecord(_message.Message):
     """Covers `hash` and the `logic_hash` of its inputs, as they were when it was last built or checked."""
     adopted: _builtins.bool
     """This write took over a table that was not the slot's, so a rollback of it gives the table back."""
+    may_drop_history: _builtins.bool
+    """Its model did not set `full_refresh: false`, so a full refresh may drop the history that it holds."""
+    restored_snapshot: _builtins.int
+    """After a rollback: the lake snapshot whose state it was given."""
     @_builtins.property
     def target(self) -> _step_pb2.TableName: ...
     @_builtins.property
@@ -402,6 +455,14 @@ class BuildRecord(_message.Message):
     @_builtins.property
     def inputs(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
         """For a view: what it reads and whether it is volatile, as it stands in the lake."""
+
+    @_builtins.property
+    def warned_tests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Hashes of the tests that ran and only warned."""
+
+    @_builtins.property
+    def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.Attachment]:
+        """For a view: the databases outside the lake that it reads."""
 
     def __init__(
         self,
@@ -422,10 +483,14 @@ class BuildRecord(_message.Message):
         earlier_full_build_hash: _builtins.str = ...,
         logic_hash: _builtins.str = ...,
         adopted: _builtins.bool = ...,
+        may_drop_history: _builtins.bool = ...,
+        warned_tests: _abc.Iterable[_builtins.str] | None = ...,
+        attachments: _abc.Iterable[_step_pb2.Attachment] | None = ...,
+        restored_snapshot: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "earlier_full_build_hash", b"earlier_full_build_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "logic_hash", b"logic_hash", "materialization", b"materialization", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "seconds", b"seconds", "target", b"target", "volatility", b"volatility", "write_snapshot", b"write_snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "attachments", b"attachments", "comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "earlier_full_build_hash", b"earlier_full_build_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "logic_hash", b"logic_hash", "materialization", b"materialization", "may_drop_history", b"may_drop_history", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "restored_snapshot", b"restored_snapshot", "seconds", b"seconds", "target", b"target", "volatility", b"volatility", "warned_tests", b"warned_tests", "write_snapshot", b"write_snapshot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -444,6 +509,7 @@ class Commit(_message.Message):
     STEPS_FIELD_NUMBER: _builtins.int
     RECORDS_FIELD_NUMBER: _builtins.int
     DROPPED_FIELD_NUMBER: _builtins.int
+    EARLIER_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     attempt: _builtins.int
     slot: _builtins.str
@@ -460,6 +526,10 @@ class Commit(_message.Message):
     def dropped(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
         """Targets that it dropped. Their records go."""
 
+    @_builtins.property
+    def earlier(self) -> _containers.RepeatedCompositeFieldContainer[Global___BuildRecord]:
+        """For a rollback of it: what each target was before, where that differs from what it is now."""
+
     def __init__(
         self,
         *,
@@ -470,10 +540,11 @@ class Commit(_message.Message):
         steps: _abc.Iterable[_builtins.str] | None = ...,
         records: _abc.Iterable[Global___BuildRecord] | None = ...,
         dropped: _abc.Iterable[_step_pb2.TableName] | None = ...,
+        earlier: _abc.Iterable[Global___BuildRecord] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "dropped", b"dropped", "records", b"records", "run_id", b"run_id", "slot", b"slot", "snapshot", b"snapshot", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "dropped", b"dropped", "earlier", b"earlier", "records", b"records", "run_id", b"run_id", "slot", b"slot", "snapshot", b"snapshot", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,21 +1,24 @@
 """Gathers what a runner needs for one attempt, as things stand when it starts."""
 
 from lakemill.jsonform import number
+from lakemill.kinds import kind_of
+from lakemill.step_sql import tables_read
 from lakemill.tables import Table
 from lakemill.v1.runs_pb2 import RunState
 from lakemill.v1.step_pb2 import MATERIALIZATION_VIEW
 from lakemill.v1.workers_pb2 import Assignment, BuildRecord, Commit, Upkeep
-from lakemill_catalog import projects, runs, slots, snapshots, versions
+from lakemill_catalog import attachments, projects, runs, slots, snapshots, versions
 from lakemill_catalog.database import Connection, Row
 
 
-async def of_run(connection: Connection, run: Row) -> Assignment:
+async def of_run(connection: Connection, run: Row, max_faults: int) -> Assignment:
     assignment = Assignment.FromString(run["assignment"])
     assignment.run.CopyFrom(runs.message(run))
     assignment.snapshot.CopyFrom(await snapshots.of_run(connection, run))
     query = "select * from run_steps where run_position = $1 and state = any($2)"
     ended = await connection.fetch(query, run["position"], runs.ENDED_STEP_STATES)
     assignment.run.steps.extend(runs.step_result(row, run["state"]) for row in ended)
+    assignment.is_last_attempt = run["faults"] + 1 >= max_faults
     if run["settle_as"]:
         assignment.settle_as = number(RunState, run["settle_as"])
     if slot := await connection.fetchrow("select * from slots where id = $1", run["slot"]):
@@ -31,10 +34,13 @@ async def _add_slot(connection: Connection, assignment: Assignment, run: Row, sl
     assignment.records.extend(await slots.records(connection, project_id, environment))
     if environment:
         assignment.production_views.extend(await slots.records(connection, project_id, only=MATERIALIZATION_VIEW))
+    steps = assignment.snapshot.steps
+    written = {Table.of(output.target) for step in steps if kind_of(step).owns_tables for output in step.outputs}
+    read = {table for step in steps for table in tables_read(step)}
+    assignment.other_views.extend(await attachments.view_records(connection, read - written))
     if adopting := set(slot["adopt"]):
         assignment.adopt_snapshot = slot["adopt_snapshot"]
-        steps = (step for step in assignment.snapshot.steps if step.model in adopting)
-        assignment.adopt.extend(output.target for step in steps for output in step.outputs)
+        assignment.adopt.extend(output.target for step in steps if step.model in adopting for output in step.outputs)
     if run["kind"] == "prune":
         project = await projects.get(connection, project_id)
         kept = map(Table.of, assignment.keep)
@@ -48,11 +54,19 @@ async def _add_slot(connection: Connection, assignment: Assignment, run: Row, sl
         assignment.undo.extend(
             Commit.FromString(row[0]) for row in await connection.fetch(query, assignment.run.origin_run_id)
         )
+        later = await connection.fetch(
+            "select commit from commits join runs on runs.id = run_id "
+            "where commits.slot = $1 and kind = 'rollback' and snapshot > $2",
+            *(slot["id"], min((commit.snapshot for commit in assignment.undo), default=0)),
+        )
+        assignment.later_rollbacks.extend(Commit.FromString(row[0]) for row in later)
 
 
 async def _upkeep(connection: Connection) -> Upkeep:
     owned = await connection.fetch("select record from build_records where write_snapshot > 0")
+    times = await connection.fetch("select start_time, end_time from runs where end_time > start_time")
     return Upkeep(
+        run_times=[Upkeep.Period(start=start, end=end) for start, end in times],
         owned=[BuildRecord.FromString(row["record"]).target for row in owned],
         slots=[row["id"] for row in await connection.fetch("select id from slots")],
         keep_after_snapshot=await connection.fetchval("select min(synced_snapshot) from slots where unsettled"),

@@ -244,7 +244,7 @@ class Queue:
             built = await slots.records(connection, project["id"])
         production = {
             fold(f"{each.target.schema}.{each.target.name}"): planner_pb2.Redirect.Built(
-                hash=each.hash, passed_tests=each.passed_tests, logic_hash=each.logic_hash
+                hash=each.hash, passed_tests=[*each.passed_tests, *each.warned_tests], logic_hash=each.logic_hash
             )
             for each in built
         }

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from lakemill.errors import LakemillError, Reason
+from lakemill.kinds import kind_of
 from lakemill.logic import logic_hash
 from lakemill.tables import Table
 from lakemill.v1.manifest_pb2 import Diagnostic, Manifest
@@ -22,6 +23,7 @@ from lakemill_catalog import projects, versions
 from lakemill_catalog.access import caller
 from lakemill_catalog.database import Connection, Row
 from lakemill_catalog.versions import keys
+from lakemill_common.history import threat_to_history
 
 
 def environment_name(name: str) -> str:
@@ -124,15 +126,28 @@ async def owned(
 
 async def older_rows(connection: Connection, project_id: str, manifest: Manifest) -> list[Diagnostic]:
     """Of the incremental models whose rows do not all follow the manifest's logic, their own or that upstream."""
-    if not any(model.step.materialization == MATERIALIZATION_INCREMENTAL for model in manifest.models):
+    if not (histories := await records(connection, project_id, only=MATERIALIZATION_INCREMENTAL)) and not any(
+        model.step.materialization == MATERIALIZATION_INCREMENTAL for model in manifest.models
+    ):
         return []
     built = {Table.of(record.target): record for record in await records(connection, project_id)}
+    builders = {
+        Table.of(output.target): model
+        for model in manifest.models
+        if kind_of(model.step).owns_tables
+        for output in model.step.outputs
+    }
+    threats = [
+        Diagnostic(severity=SEVERITY_WARN, code="older_rows", message=threat, path=model.path, model=model.name)
+        for record in histories
+        if (model := builders.get(Table.of(record.target))) and (threat := threat_to_history(model.step, record, False))
+    ]
     logic = defaultdict(str, {table: record.logic_hash for table, record in built.items()})
     for model in manifest.models:
         if model.step.materialization != MATERIALIZATION_SOURCE:
             planned = logic_hash(model.step, logic.__getitem__)
             logic.update((Table.of(output.target), planned) for output in model.step.outputs)
-    return [
+    return threats + [
         Diagnostic(
             severity=SEVERITY_WARN,
             code="older_rows",

@@ -11,7 +11,6 @@ from lakemill.kinds import kind_of
 from lakemill.tables import Table
 from lakemill.v1.manifest_pb2 import EDGE_ORIGIN_TEST, SOURCE_KIND_TABLE, Manifest, Model, ProjectSource, SourceFile
 from lakemill.v1.projects_pb2 import Project, Version
-from lakemill.v1.step_pb2 import Attachment
 from lakemill_catalog.database import Connection, Row
 from lakemill_catalog.recent import Recent
 
@@ -127,15 +126,6 @@ async def files(connection: Connection, project: Row, number: int, paths: list[s
         *(project["id"], number, paths),
     )
     return [SourceFile(path=path, content=content) for path, content in rows]
-
-
-async def attachments(connection: Connection) -> list[Attachment]:
-    """The databases that the current versions of all projects attach."""
-    rows = await connection.fetch(
-        "select manifest from versions join projects "
-        "on (project_id, number) = (id, coalesce(nullif(current_version, 0), latest_version)) order by slug"
-    )
-    return list({each.alias: each for row in rows for each in Manifest.FromString(row[0]).attachments}.values())
 
 
 async def changed_paths(connection: Connection, project: Row, one: int, other: int) -> list[str]:

@@ -17,6 +17,7 @@ _ADJUSTABLE: tuple[str, ...] = (
     "preserve_insertion_order",
     "file_search_path",
     "disabled_optimizers",
+    "enable_external_file_cache",
 )
 # DuckDB sets this one itself, around a PIVOT that has no list.
 _ADJUSTABLE += ("current_transaction_invalidation_policy",)
@@ -28,6 +29,8 @@ def connect(settings: LakeSettings) -> duckdb.DuckDBPyConnection:
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "allow_persistent_secrets": False,
+            # The cache takes a file that was rewritten within the second, at the same size, for the old one.
+            "enable_external_file_cache": False,
         }
     )
     # Else a missing table named `settings` would be read from the Python variable of that name.
@@ -50,10 +53,14 @@ def attach_database(connection: duckdb.DuckDBPyConnection, attachment: Attachmen
             f"the database {attachment.alias!r} is not open to models here: "
             "ask the operator to list it in LAKEMILL_ALLOWED_LOCATIONS",
         )
-    kind = "postgres" if attachment.type == "postgres" else "duckdb"
-    connection.execute(
-        f"ATTACH {literal(attachment.location)} AS {identifier(attachment.alias)} (TYPE {kind}, READ_ONLY)"
-    )
+    alias, location = identifier(attachment.alias), literal(attachment.location)
+    if attachment.type == "postgres":
+        # Unless it is given a secret, DuckDB looks for one on disk, and fails because that storage is off.
+        secret = f"attachment_{attachment.alias.encode().hex()}"
+        connection.execute(f"CREATE OR REPLACE SECRET {secret} (TYPE postgres, URI {location})")
+        connection.execute(f"ATTACH '' AS {alias} (TYPE postgres, SECRET {secret}, READ_ONLY)")
+    else:
+        connection.execute(f"ATTACH {location} AS {alias} (TYPE duckdb, READ_ONLY)")
 
 
 def confine(connection: duckdb.DuckDBPyConnection, settings: LakeSettings, scratch: Iterable[str] = ()) -> None:

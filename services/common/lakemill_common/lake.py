@@ -37,6 +37,11 @@ class Lake:
         query = f"FROM system.main.postgres_query('{METADATA}', {literal(postgres_sql)})"
         return self.connection.execute(query).fetchall()
 
+    def change_metadata(self, postgres_sql: str) -> None:
+        """Runs statements in DuckLake's Postgres database. They commit together, apart from any lake transaction."""
+        with self.connection.cursor() as cursor:
+            cursor.execute(f"CALL system.main.postgres_execute('{METADATA}', {literal(postgres_sql)})")
+
     def shapes(self, tables: Iterable[Table]) -> dict[Table, list[Column]]:
         """Leaves out what is missing, and views that no longer bind."""
         shapes = {}

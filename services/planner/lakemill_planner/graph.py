@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 from lakemill.tables import Table, fold
 from lakemill.v1.manifest_pb2 import EdgeOrigin
+from lakemill.v1.step_pb2 import SEVERITY_WARN
+from lakemill_planner.commit_units import CommitUnits
 from lakemill_planner.config.fields import Settings
 from lakemill_planner.kinds.source_check import check_node
 from lakemill_planner.nodes.node import BODY, DataTest, Node
@@ -33,9 +35,9 @@ class Graph:
                 self._gate(test, node, sorted(reading[test], key=position.__getitem__))
         candidates = dict.fromkeys([*(node for node in nodes if node.is_check), *self._checks.values()])
         checks = [node for node in candidates if node in self.tests or node.step.HasField("freshness")]
-        self._put_checks_first(checks, models)
         # Parents first.
-        self.order = checks + ordered
+        self.order = self._with_checks(checks, ordered)
+        self._warn_of_unheld_tests()
 
     def _lineage(self, node: Node) -> Parents:
         parents: Parents = {}
@@ -66,30 +68,36 @@ class Graph:
         return read if owner.is_check else read | {owner}
 
     def _ordered(self, models: list[Node], reading: dict[DataTest, set[Node]]) -> list[Node]:
-        """Parents first. Where no cycle comes of it, a model also follows the others that its own tests read."""
+        """Parents first. Where no cycle comes of it, a model also follows the others that its own tests read.
+
+        Where two models' tests read each other, the one whose tests only warn goes first.
+        """
         index = {node: position for position, node in enumerate(models)}
-        # For each model: how many parents, and how many of those others, are still to come.
-        waiting = {node: [len(self.parents[node]), 0] for node in models}
+        # For each model, how many are still to come of its parents, of what its tests read, and what its warnings do.
+        waiting = {node: [0, 0, 0] for node in models}
         followers: dict[Node, list[tuple[Node, int]]] = defaultdict(list)
         for node in models:
-            for parent in self.parents[node]:
-                followers[parent].append((node, 0))
-            for other in {other for test in node.tests for other in reading[test]} - {node}:
-                followers[other].append((node, 1))
-                waiting[node][1] += 1
-        ready = [(bool(others), index[node]) for node, (parents, others) in waiting.items() if not parents]
+            tested = {
+                (other, 2 if test.test.severity == SEVERITY_WARN else 1)
+                for test in node.tests
+                for other in reading[test] - {node}
+            }
+            for other, need in (*((parent, 0) for parent in self.parents[node]), *tested):
+                followers[other].append((node, need))
+                waiting[node][need] += 1
+        ready = [(bool(counts[1]), bool(counts[2]), index[node]) for node, counts in waiting.items() if not counts[0]]
         heapq.heapify(ready)
         ordered = []
         while ready:
-            node = models[heapq.heappop(ready)[1]]
+            node = models[heapq.heappop(ready)[-1]]
             if waiting.pop(node, None) is None:
                 continue
             ordered.append(node)
-            for follower, kind in followers[node]:
+            for follower, need in followers[node]:
                 if counts := waiting.get(follower):
-                    counts[kind] -= 1
+                    counts[need] -= 1
                     if not counts[0]:
-                        heapq.heappush(ready, (bool(counts[1]), index[follower]))
+                        heapq.heappush(ready, (bool(counts[1]), bool(counts[2]), index[follower]))
         for cycle in self._cycles(list(waiting)):
             self._report_cycle(cycle)
         return ordered + list(waiting)
@@ -120,8 +128,9 @@ class Graph:
         self._report.error("cycle", f"the models read each other in a cycle: {path}", place, hint)
 
     def _gate(self, test: DataTest, owner: Node, models: list[Node]) -> None:
-        """A test gates the last model that it reads, since only then can it run."""
+        """A test runs with the last model that it reads, since it cannot run earlier."""
         gate = models[-1] if models else owner
+        test.test.declared_by = owner.name if gate is not owner and not (owner.is_check or owner.is_ephemeral) else ""
         for other in models[:-1]:
             self.parents[gate].setdefault(other, EdgeOrigin.EDGE_ORIGIN_TEST)
         if not models and not owner.sources and test.statement.query and test.statement.query.tables:
@@ -129,11 +138,34 @@ class Graph:
             gate = self._checks.setdefault(table, check_node(table, Settings(owner.settings.place)))
         self.tests[gate].append(test)
 
-    def _put_checks_first(self, checks: list[Node], models: list[Node]) -> None:
-        self.parents |= {node: {} for node in checks}
-        by_table = {table: node for node in checks for table in node.tables if table not in self.producers}
+    def _with_checks(self, checks: list[Node], models: list[Node]) -> list[Node]:
+        """A source's check comes before its readers: first of all, or after the model that builds its table."""
+        by_table = {table: node for node in checks for table in node.tables}
         by_source = {names: node for node in checks if not node.tables for names in node.sources}
-        for node in models if checks else ():
-            tables = (table for query in node.queries() for table in query.tables)
-            for check in filter(None, (*map(by_table.get, tables), *map(by_source.get, node.sources))):
+        self.parents |= {node: {} for node in checks}
+        order = [node for node in checks if self.producers.keys().isdisjoint(node.tables)]
+        for node in models:
+            order.append(node)
+            for check in filter(None, map(by_table.get, node.tables)):
+                self.parents[check][node] = EdgeOrigin.EDGE_ORIGIN_TEST
+                order.append(check)
+            tables = (table for query in node.queries() for table in query.tables if table not in node.tables)
+            for check in (
+                filter(None, (*map(by_table.get, tables), *map(by_source.get, node.sources))) if checks else ()
+            ):
                 self.parents[node][check] = EdgeOrigin.EDGE_ORIGIN_TEST
+        return order
+
+    def _warn_of_unheld_tests(self) -> None:
+        late = [(node, each) for node in self.order for each in self.tests.get(node, ()) if each.test.declared_by]
+        if not late or self._report.failed:
+            return
+        position = {node: index for index, node in enumerate(self.order)}
+        parents = [[position[parent] for parent in self.parents[node]] for node in self.order]
+        units = CommitUnits([node.step for node in self.order], parents)
+        for node, each in late:
+            if obstacle := units.hold(each.test, position[node]):
+                test = each.test
+                message = f"the test {test.name} stops {node.name}, and not {test.declared_by}, which declares it"
+                hint = f"{test.declared_by} cannot wait for {node.name} to be built: {obstacle}"
+                self._report.warn("test_stops_other_model", message, each.statement.place, hint)

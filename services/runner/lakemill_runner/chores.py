@@ -8,10 +8,12 @@ from lakemill.tables import Table, fold
 from lakemill.v1 import runs_pb2 as runs
 from lakemill.v1.session_pb2 import Compact, Drop, Restore, Sweep
 from lakemill.v1.workers_pb2 import BuildRecord, Commit
+from lakemill_runner.build import records
 from lakemill_runner.build.staleness import LakeView, owns
 from lakemill_runner.faults import refusal
 from lakemill_runner.job import Job
 from lakemill_runner.names import FAILURES_SCHEMA, failures_prefix, loads_table
+from lakemill_runner.past import Past
 from lakemill_runner.results import fill_in, started
 from lakemill_runner.sessions import Session
 
@@ -25,14 +27,22 @@ async def prune(job: Job, session: Session) -> None:
     left = dict(lake.objects)
     for table in _readers_first(job):
         result = started(str(table), session, table)
+        if lake.holds_history(table) and not (run.options.drop_history or run.environment):
+            _leave(job, result, runs.STEP_STATE_SKIPPED, "it holds history, which only --drop-history drops")
+            continue
         commit.dropped.append(table.message)
-        if owns(job.records.get(table), left.get(table)):
+        if not owns(job.records.get(table), left.get(table)):
+            _leave(job, result, runs.STEP_STATE_UNCHANGED, "left alone: the project's own table is gone")
+        elif run.options.dry_run:
+            _leave(job, result, runs.STEP_STATE_UNCHANGED, "would be dropped")
+        else:
             objects = [left.pop(each) for each in (table, loads_table(table)) if each in left]
             await _stage(job, session, result, "dropped", drop=Drop(objects=objects))
             commit.steps.append(result.model)
-        else:
-            result.state, result.reason = runs.STEP_STATE_UNCHANGED, "left alone: the project's own table is gone"
-            job.reporter.steps([result])
+            commit.earlier.extend(records.earlier(job.records[table], BuildRecord()))
+    if run.options.dry_run or not commit.dropped:
+        await transaction.abandon()
+        return
     if run.environment:
         prefix = failures_prefix(run.project, run.environment)
         failures = [each for each in left.values() if each.schema == FAILURES_SCHEMA and each.name.startswith(prefix)]
@@ -50,18 +60,21 @@ async def roll_back(job: Job, session: Session) -> None:
     transaction = await job.begin(session, changes_after=first - 2)
     if transaction.lake.complete_after >= first - 1:
         raise refusal("cannot roll back: the lake's history from before that run has expired")
-    lake, restoring = LakeView(transaction.lake, job.records), Commit()
+    restoring, past = Commit(), Past(session, transaction.lake, job.assignment.later_rollbacks, first)
+    earlier = {Table.of(record.target): record for commit in undo for record in commit.earlier}
     for snapshot, undone in _writes(list(undo)):
         table = Table.of(undone.target)
-        if problem := _changed_since(lake, table, snapshot, was_dropped=not undone.write_snapshot):
+        if problem := await past.change_since(table, snapshot, was_dropped=not undone.write_snapshot):
             raise refusal(f"cannot roll back: {table} {problem}")
         result = started(undone.model, session, table)
         restore = Restore(target=undone.target, snapshot=snapshot - 1)
         stands = await _stage(job, session, result, f"restored to lake snapshot {snapshot - 1}", restore=restore)
+        record = BuildRecord()
         if stands and not undone.adopted:
-            restoring.records.append(_restored(undone))
+            restoring.records.append(record := records.restored(undone, earlier.get(table), snapshot - 1))
         else:
             restoring.dropped.append(undone.target)
+        restoring.earlier.extend(records.earlier(job.records.get(table), record))
         restoring.steps.append(undone.model)
     await transaction.commit(restoring)
 
@@ -75,9 +88,13 @@ async def maintain(job: Job, session: Session) -> None:
     else:
         ages = {"retention_seconds": settings.retention_seconds, "file_age_seconds": settings.file_age_seconds}
         command = {"sweep": Sweep(upkeep=job.assignment.upkeep, **ages)}
-    fill_in(result, (await session.call(**command)).outcome)
-    result.state = runs.STEP_STATE_BUILT if result.notes else runs.STEP_STATE_UNCHANGED
+    fill_in(result, outcome := (await session.call(**command)).outcome)
+    result.error = "\n".join(outcome.failures)
+    done = runs.STEP_STATE_BUILT if result.notes else runs.STEP_STATE_UNCHANGED
+    result.state = runs.STEP_STATE_FAILED if result.error else done
     job.reporter.steps([result])
+    if result.error:
+        raise refusal(outcome.failures[0].partition("\n")[0])
 
 
 BY_KIND: dict[int, Callable[[Job, Session], Awaitable[None]]] = {
@@ -95,6 +112,11 @@ async def _stage(job: Job, session: Session, result: runs.StepResult, reason: st
     return outcome.wrote
 
 
+def _leave(job: Job, result: runs.StepResult, state: runs.StepState.ValueType, reason: str) -> None:
+    result.state, result.reason = state, reason
+    job.reporter.steps([result])
+
+
 def _readers_first(job: Job) -> list[Table]:
     """The tables to drop, in an order whose reverse can restore them."""
     reads = {table: set(map(Table.of, job.records[table].inputs)) for table in map(Table.of, job.assignment.drop)}
@@ -106,22 +128,3 @@ def _writes(commits: list[Commit]) -> list[tuple[int, BuildRecord]]:
     writes = [(c.snapshot, record) for c in commits for record in c.records if record.write_snapshot == c.snapshot]
     drops = [(c.snapshot, name) for c in commits for name in c.dropped]
     return writes + [(at, BuildRecord(target=name, model=str(Table.of(name)))) for at, name in reversed(drops)]
-
-
-def _changed_since(lake: LakeView, table: Table, snapshot: int, was_dropped: bool) -> str:
-    if not (now := lake.objects.get(table)):
-        return "" if was_dropped else "has been dropped since"
-    later = [at for at in (now.created, *now.changes) if at > snapshot]
-    return f"was changed by a later commit (lake snapshot {min(later)})" if later else ""
-
-
-def _restored(undone: BuildRecord) -> BuildRecord:
-    """The table is still the project's, but nothing is known of it, so the next build runs its model."""
-    return BuildRecord(
-        target=undone.target,
-        model=undone.model,
-        materialization=undone.materialization,
-        logic_hash=undone.earlier_full_build_hash,
-        full_build_hash=undone.earlier_full_build_hash,
-        volatility="was rolled back",
-    )

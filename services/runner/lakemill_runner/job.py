@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from opentelemetry.trace import StatusCode
@@ -17,6 +18,7 @@ from lakemill.v1.session_pb2 import (
     LakeState,
     OpenSession,
 )
+from lakemill.v1.step_pb2 import Attachment
 from lakemill.v1.workers_pb2 import Assignment, BuildRecord, Commit
 from lakemill_common.telemetry import tracer
 from lakemill_runner.config import DEFAULT_PROFILE, RunnerSettings
@@ -53,11 +55,12 @@ class Job:
             "lakemill.profile": run.compute_profile,
         }
 
-    def opening(self, profile: str = "", python: bool = False) -> OpenSession:
-        """By default, for the run's own profile."""
+    def opening(self, profile: str = "", python: bool = False, attachments: Sequence[Attachment] = ()) -> OpenSession:
+        """By default, for the run's own profile and its project's attachments."""
         snapshot = self.assignment.snapshot
         profile = profile or self.assignment.run.compute_profile or DEFAULT_PROFILE
-        return OpenSession(profile=profile, python=python, folder=snapshot.folder, attachments=snapshot.attachments)
+        attachments = attachments or snapshot.attachments
+        return OpenSession(profile=profile, python=python, folder=snapshot.folder, attachments=attachments)
 
     async def lease(self, opening: OpenSession) -> Session:
         waiting = f"waiting for a free session of the profile {opening.profile!r}"

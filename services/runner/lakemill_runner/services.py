@@ -47,17 +47,14 @@ class LakeService(LakeServiceServicer):
     async def Query(self, request: lake.QueryRequest, context: Context) -> None:  # type: ignore[override]
         most = self._settings.query_rows
         request.limit = min(request.limit or most + 1, most + 1)
-        opening = OpenSession(folder=request.folder if self._settings.lake.local_files else "")
-        try:
-            rows = await self._stream(request, opening, context)
-        except LakemillError as error:
-            # Attaching takes a process of its own, so it is done only for a query that turns out to need it.
-            missing = "does not exist" in error.message
-            if not (missing and any(each.alias in error.message for each in request.attachments)):
-                raise
-            opening.attachments.extend(request.attachments)
-            rows = await self._stream(request, opening, context)
-        if rows > most:
+        folder = request.folder if self._settings.lake.local_files else ""
+        opening = OpenSession(folder=folder, attachments=request.attachments)
+        async with self._session(opening, Reason.BAD_QUERY, self._settings.query_seconds) as session:
+            response = await session.call(query=request)
+            while response.more:
+                await context.write(response.query)
+                response = checked(await session.receive())
+        if response.outcome.rows > most:
             raise LakemillError(Reason.LIMIT_EXCEEDED, f"the query gives over {most:,} rows (LAKEMILL_QUERY_ROWS)")
 
     async def Load(self, request_iterator: AsyncIterator[lake.LoadRequest], context: Context) -> lake.LoadResponse:
@@ -85,14 +82,6 @@ class LakeService(LakeServiceServicer):
             # The client is on this machine, and need not download the extensions.
             statements[:0] = self._settings.lake.load_sql()
         return lake.GetAttachSqlResponse(sql="".join(f"{statement};\n" for statement in statements))
-
-    async def _stream(self, request: lake.QueryRequest, opening: OpenSession, context: Context) -> int:
-        async with self._session(opening, Reason.BAD_QUERY, self._settings.query_seconds) as session:
-            response = await session.call(query=request)
-            while response.more:
-                await context.write(response.query)
-                response = checked(await session.receive())
-            return response.outcome.rows
 
     @contextlib.asynccontextmanager
     async def _session(self, opening: OpenSession, blame: Reason, seconds: float) -> AsyncIterator[LocalSession]:

@@ -43,7 +43,9 @@ class WorkerService(WorkerServiceServicer):
                 # The claim commits first, so that the run lease of a run which cannot be assigned lapses.
                 if run:
                     async with self._database.connection() as connection:
-                        return pb.ClaimRunResponse(assignment=await assignments.of_run(connection, run))
+                        return pb.ClaimRunResponse(
+                            assignment=await assignments.of_run(connection, run, self._settings.max_faults)
+                        )
                 if time.monotonic() >= deadline:
                     return pb.ClaimRunResponse()
                 await waiter.pause(_POLL_SECONDS)
@@ -57,4 +59,4 @@ class WorkerService(WorkerServiceServicer):
             if not request.reassign:
                 return pb.ReportRunResponse()
             run = await runs.get(connection, request.lease.run_id)
-            return pb.ReportRunResponse(assignment=await assignments.of_run(connection, run))
+            return pb.ReportRunResponse(assignment=await assignments.of_run(connection, run, self._settings.max_faults))

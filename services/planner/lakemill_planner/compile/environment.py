@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, MutableMapping
 from lakemill.tables import Table, fold
 from lakemill.v1.planner_pb2 import Redirect
 from lakemill.v1.step_pb2 import Materialization, Step, TableName
-from lakemill_planner.compile.lineage import Lineage, reach, reversed_edges
+from lakemill_planner.compile.lineage import Lineage
+from lakemill_planner.edges import reach, reversed_edges
 from lakemill_planner.memo import digest
 from lakemill_planner.problems import ProjectError
 from lakemill_planner.sql import ast, rewriting

@@ -1,12 +1,10 @@
 """A manifest's edges, by the positions of its models."""
 
 import functools
-from collections.abc import Iterable
 
 from lakemill.v1.manifest_pb2 import EdgeOrigin, Manifest
 from lakemill.v1.step_pb2 import Materialization
-
-Edges = list[list[int]]
+from lakemill_planner.edges import Edges, reversed_edges
 
 
 class Lineage:
@@ -39,21 +37,3 @@ class Lineage:
     @functools.cached_property
     def children(self) -> Edges:
         return reversed_edges(self.parents)
-
-
-def reversed_edges(edges: Edges) -> Edges:
-    result: Edges = [[] for _ in edges]
-    for start, ends in enumerate(edges):
-        for end in ends:
-            result[end].append(start)
-    return result
-
-
-def reach(starts: Iterable[int], edges: Edges, steps: int | None = None) -> set[int]:
-    """The starts, and all within so many steps of them."""
-    found = frontier = set(starts)
-    for _ in range(len(edges) if steps is None else steps):
-        if not (frontier := {end for start in frontier for end in edges[start]} - found):
-            break
-        found |= frontier
-    return found

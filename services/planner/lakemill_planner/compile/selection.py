@@ -9,8 +9,9 @@ from lakemill.jsonform import word
 from lakemill.v1.manifest_pb2 import Model
 from lakemill.v1.step_pb2 import Materialization
 from lakemill_planner.compile import selectors
-from lakemill_planner.compile.lineage import Lineage, reach
+from lakemill_planner.compile.lineage import Lineage
 from lakemill_planner.compile.selectors import Term
+from lakemill_planner.edges import reach
 from lakemill_planner.problems import did_you_mean
 
 # The models that each word stands for.

@@ -1,13 +1,20 @@
 """Picks the steps of a run, and keeps their order across the models that it leaves out."""
 
+from collections.abc import Sequence
+
+from lakemill.kinds import kind_of
 from lakemill.tables import Table
 from lakemill.v1.planner_pb2 import CompileRequest, Purpose
 from lakemill.v1.step_pb2 import Snapshot, Step, Test
+from lakemill_planner.commit_units import CommitUnits
 from lakemill_planner.compile import selectors
 from lakemill_planner.compile.environment import Environment
-from lakemill_planner.compile.lineage import Lineage, reach
+from lakemill_planner.compile.lineage import Lineage
 from lakemill_planner.compile.selection import Selector
+from lakemill_planner.edges import reach
 from lakemill_planner.memo import digest
+
+_BUILDS = (Purpose.PURPOSE_BUILD, Purpose.PURPOSE_UNSPECIFIED)
 
 
 def compile_snapshot(request: CompileRequest, snapshot: Snapshot) -> None:
@@ -27,6 +34,10 @@ def compile_snapshot(request: CompileRequest, snapshot: Snapshot) -> None:
             del step.tests[:]
             step.tests.extend(borrowed[index])
         _adapt(step, request, is_check=index in lineage.checks)
+    if request.purpose in _BUILDS:
+        _adopt_declared_tests(snapshot.steps, lineage)
+        _unite_commits(snapshot.steps)
+        _spare_built_tables(snapshot.steps, lineage)
     if environment:
         environment.redirect(snapshot.steps)
         snapshot.environment_tables.extend(environment.tables)
@@ -37,7 +48,7 @@ def _chosen(request: CompileRequest, lineage: Lineage, environment: Environment 
     selection, selector = request.selection, Selector(lineage, request.manifest.name)
     excluded = selector.matching(selection.exclude)
     chosen = (selector.matching(selection.select) if selection.select else set(range(len(lineage.models)))) - excluded
-    builds = request.purpose in (Purpose.PURPOSE_BUILD, Purpose.PURPOSE_UNSPECIFIED)
+    builds = request.purpose in _BUILDS
     if not chosen and (selection.select or selection.exclude) and (builds or not _names_a_source(request)):
         hint = ": add a + to take what reads a source" if _names_a_source(request) else ""
         raise selectors.bad(f"the selection matches nothing{hint}")
@@ -57,6 +68,36 @@ def _tests_gating_others(request: CompileRequest, lineage: Lineage, selected: se
         index: [test for test in tests if not tables.isdisjoint(map(Table.of, test.inputs))] for index, tests in others
     }
     return {index: tests for index, tests in found.items() if tests}
+
+
+def _adopt_declared_tests(steps: Sequence[Step], lineage: Lineage) -> None:
+    """A selected model's test runs even if its usual step is left out, with the last selected model that it reads."""
+    chosen = {step.model: step for step in steps}
+    left_out = (model.step for model in lineage.models if model.name not in chosen)
+    for test in (test for step in left_out for test in step.tests if test.declared_by in chosen):
+        read = set(map(Table.of, test.inputs))
+        readers = (step for step in reversed(steps) if not read.isdisjoint(Table.of(o.target) for o in step.outputs))
+        last = next(readers, chosen[test.declared_by])
+        last.tests.append(test)
+        if last.model != test.declared_by and test.declared_by not in last.after:
+            last.after.append(test.declared_by)
+
+
+def _unite_commits(steps: Sequence[Step]) -> None:
+    if late := [(index, test) for index, step in enumerate(steps) for test in step.tests if test.declared_by]:
+        position = {step.model: index for index, step in enumerate(steps)}
+        units = CommitUnits(steps, [[position[name] for name in step.after] for step in steps])
+        for index, test in late:
+            units.hold(test, index)
+        for index, first in units.first.items():
+            steps[index].commit_with = steps[first].model
+
+
+def _spare_built_tables(steps: Sequence[Step], lineage: Lineage) -> None:
+    """A table's one build record is its model's, so a check of a table that the project builds has no output."""
+    for step in (step for step in steps if kind_of(step).is_check and step.outputs):
+        if lineage.after[lineage.position[step.model]]:
+            step.inputs.append(step.outputs.pop().target)
 
 
 def _names_a_source(request: CompileRequest) -> bool:

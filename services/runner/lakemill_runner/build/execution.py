@@ -1,10 +1,11 @@
 """Runs one step in a group's transaction, and traces it."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from opentelemetry.trace import Span, StatusCode
 
+from lakemill.attachments import named_by
 from lakemill.jsonform import word
 from lakemill.logic import logic_hash
 from lakemill.tables import Table
@@ -44,6 +45,16 @@ class StepFailedError(Exception):
         result = results.of_step(step, runs.STEP_STATE_FAILED, "")
         return cls(result, Fault(kind=FAULT_KIND_USER, message=message), spoils_group=False)
 
+    def declarer(self, step: Step, staged: Mapping[str, Staged]) -> Staged | None:
+        """Returns the earlier step to blame, with the failed tests added to its result, if they are all its own."""
+        declarers = {test.name: test.declared_by for test in step.tests}
+        failed = [test for test in self.result.tests if test.verdict == runs.VERDICT_FAILED]
+        names = [declarers[test.name] for test in failed]
+        if not (names and all(name in staged and staged[name].wrote for name in names)):
+            return None
+        staged[names[0]].result.tests.extend(failed)
+        return staged[names[0]]
+
 
 def leave_alone(step: Step, group: Group) -> Staged:
     """For a step that needs no session."""
@@ -52,9 +63,10 @@ def leave_alone(step: Step, group: Group) -> Staged:
     known, logic = group.lake.records_of(step), _logic(step, group)
     if known and records.has_older_rows(step, logic, known[0]):
         result.notes.append(_OLDER_ROWS)
-    if records.are_current(step, logic, known):
+    attachments = named_by(step, group.transaction.job.assignment.snapshot.attachments)
+    if records.are_current(step, logic, known, attachments):
         return Staged(step, result)
-    made = records.after_step(step, logic, result, StepOutcome(), group.lake)
+    made = records.after_step(step, logic, result, StepOutcome(), group.lake, attachments)
     group.lake.note_records(made)
     return Staged(step, result, made)
 
@@ -67,6 +79,7 @@ async def execute(step: Step, decision: Decision, group: Group, max_threads: int
     result = results.start(results.of_step(step, runs.STEP_STATE_RUNNING, decision.build or "checked"), session)
     result.notes.extend(notes)
     logic, request = _logic(step, group), _request(step, decision, group, max_threads)
+    result.notes.extend(_leave_out_unready_tests(request.step, group))
     if decision.build and _starts_over(step, logic, group):
         # An environment is there to show what the new logic gives, and has no history worth keeping.
         request.full_refresh, request.step.incremental.keep_history = True, False
@@ -85,7 +98,9 @@ async def execute(step: Step, decision: Decision, group: Group, max_threads: int
     if fault or objections:
         spoils_group = bool(fault or decision.build or decision.comment)
         raise StepFailedError(result, fault or Fault(kind=FAULT_KIND_USER, message="; ".join(objections)), spoils_group)
-    made = records.after_step(step, logic, result, outcome, group.lake)
+    made = records.after_step(
+        step, logic, result, outcome, group.lake, named_by(step, job.assignment.snapshot.attachments)
+    )
     group.lake.note_records(made)
     if made and records.has_older_rows(step, logic, made[0]):
         result.notes.append(_OLDER_ROWS)
@@ -104,6 +119,15 @@ def _refuse_late_arrivals(step: Step, group: Group) -> None:
     for target in (Table.of(output.target) for output in step.outputs):
         if group.lake.is_foreign(target) and group.lake.objects[target].created > agreed_at:
             raise StepFailedError.refused(step, in_the_way(target))
+
+
+def _leave_out_unready_tests(step: Step, group: Group) -> Iterator[str]:
+    """Yields a note for each. A model may be built by itself before a later model that its test reads ever was."""
+    own = {Table.of(output.target) for output in step.outputs}
+    for test in [test for test in step.tests if test.declared_by]:
+        if missing := [table for table in map(Table.of, test.inputs) if not (table in own or group.lake.has(table))]:
+            step.tests.remove(test)
+            yield f"the test {test.name} did not run, since {missing[0]} has not been built"
 
 
 def _logic(step: Step, group: Group) -> str:
@@ -129,6 +153,7 @@ def _request(step: Step, decision: Decision, group: Group, max_threads: int) -> 
         failures_prefix=failures_prefix(run.project, run.environment) if run.options.store_failures else "",
         max_threads=max_threads,
         reads_little=bool(decision.build) and group.lake.reads_little(step),
+        reads_only_lake=group.lake.reads_only_lake(step),
     )
     if len(decision.tests) < len(step.tests):
         request.step.ClearField("tests")

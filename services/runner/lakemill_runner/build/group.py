@@ -7,6 +7,7 @@ from lakemill.tables import Table
 from lakemill.v1.runs_pb2 import RUN_KIND_BUILD, STEP_STATE_UNCHANGED, StepResult
 from lakemill.v1.step_pb2 import Step
 from lakemill.v1.workers_pb2 import BuildRecord, Commit
+from lakemill_runner.build import records
 from lakemill_runner.build.staleness import LakeView
 from lakemill_runner.job import Transaction
 
@@ -65,6 +66,9 @@ class Group:
             steps=[each.step.model for each in staged if each.wrote],
             records=[record for each in staged for record in each.records],
         )
+        known = self.transaction.job.records
+        for record in commit.records:
+            commit.earlier.extend(records.earlier(known.get(Table.of(record.target)), record))
         snapshot = await self.transaction.commit(commit, sum(each.result.rows for each in staged))
         for each in staged:
             if not each.wrote:

@@ -3,6 +3,7 @@
 import asyncio
 import random
 
+from lakemill.errors import LakemillError, Reason
 from lakemill.tables import Table
 from lakemill.v1 import runs_pb2 as runs
 from lakemill.v1.session_pb2 import (
@@ -54,14 +55,21 @@ class Lane:
                 else:
                     self._release()  # A lane that waits holds no session, so waits cannot form a circle.
                     await self._progress.wait()
-            await (self._roll_back() if self._progress.options.atomic else self._commit())
+            await (self._roll_back() if self._is_held else self._commit())
         finally:
             self._release()
             self._progress.wake()
 
+    @property
+    def _is_held(self) -> bool:
+        """Whether the open group may not commit before more steps have run."""
+        if self._progress.options.atomic:
+            return True
+        return self._group is not None and self._walk.must_not_commit(self._group.staged)
+
     def _is_due(self, group: Group, step: Step) -> bool:
         """Whether the group must commit before this step."""
-        if self._progress.options.atomic:
+        if self._is_held:
             return False
         # It would not see a parent that another lane built, or would write what an earlier step has read.
         if self._walk.snapshot_needed(step) > group.lake.snapshot:
@@ -74,6 +82,10 @@ class Lane:
         last = next(reversed(group.staged.values())).result
         return (
             group.is_full
+            # Steps that commit together start a group, so that those which are unchanged need not share their fate.
+            or bool(step.commit_with)
+            # A table's age may be that of its last commit.
+            or step.HasField("freshness")
             or (bool(self._replaying) and step.model not in self._replaying)
             or (self._is_shared and last.seconds > SLOW_SECONDS)
             or self._expected_seconds(step, group) > (SLOW_SECONDS if self._is_shared else _LONG_SECONDS)
@@ -103,8 +115,12 @@ class Lane:
             return  # Another lane may have taken the step meanwhile.
         step = self._walk.peek(group.staged)
         assert step
-        decision = self._decide(step, group)
-        if not (opening := self._own_opening(step, decision)):
+        decision, opening = self._decide(step, group), None
+        try:
+            opening = self._own_opening(step, group) if decision.needs_session else None
+        except LakemillError as error:
+            decision = Decision(refusal=error.message)
+        if not opening:
             self._walk.take(step)
             await self._run(step, decision, group)
         elif group.staged:
@@ -116,16 +132,22 @@ class Lane:
     def _decide(self, step: Step, group: Group) -> Decision:
         progress = self._progress
         return (
-            decide(step, group.lake, progress.options, progress.adopt)
+            decide(step, group.lake, self._job.assignment.run, progress.adopt)
             if progress.builds
             else decide_checks(step, group.lake)
         )
 
-    def _own_opening(self, step: Step, decision: Decision) -> OpenSession | None:
-        """Python, and a step bound to another profile than the run's, each get a session of their own."""
-        python = step.HasField("python") and decision.needs_session
-        elsewhere = step.compute_profile and self._progress.has_mixed_profiles and decision.needs_session
-        return self._job.opening(step.compute_profile, python) if python or elsewhere else None
+    def _own_opening(self, step: Step, group: Group) -> OpenSession | None:
+        """Python, a profile other than the run's, and another project's attachments need a session of their own."""
+        if self._walk.must_not_commit(group.staged):
+            return None
+        progress, python = self._progress, step.HasField("python")
+        attachments = progress.other_attachments(self._walk.unit_of(step), group.lake)
+        if not (python or attachments or (step.compute_profile and progress.has_mixed_profiles)):
+            return None
+        if progress.options.atomic:
+            raise LakemillError(Reason.INVALID_ARGUMENT, "--atomic cannot read another project's attachments")
+        return self._job.opening(step.compute_profile, python, attachments)
 
     async def _run_alone(self, step: Step, opening: OpenSession) -> None:
         await self._commit()
@@ -138,6 +160,8 @@ class Lane:
             self._progress.fail(step, results.of_step(step, runs.STEP_STATE_FAILED, ""), str(error), [])
         else:
             await self._run(step, self._decide(step, group), group)
+            while self._is_held:
+                await self._advance()
             await self._commit()
         self._release()
 
@@ -166,14 +190,23 @@ class Lane:
 
     async def _recover(self, step: Step, failure: StepFailedError) -> None:
         progress, fault = self._progress, failure.fault
-        if fault.kind in (FAULT_KIND_PASSING, FAULT_KIND_FENCED):
+        # If the lake is really down, the next transaction finds that out. So the last attempt blames the step alone.
+        if fault.kind == FAULT_KIND_FENCED or (
+            fault.kind == FAULT_KIND_PASSING and not self._job.assignment.is_last_attempt
+        ):
             raise FaultError(fault)
+        declarer = failure.declarer(step, self._group.staged) if self._group else None
         # There are no savepoints: the whole group goes back, and its good steps run again.
-        replay = await self._roll_back() if failure.spoils_group or progress.options.atomic else []
+        replay = await self._roll_back() if failure.spoils_group or step.commit_with or self._is_held else []
         if progress.may_retry(step, fault):
             failure.result.state = runs.STEP_STATE_PENDING
             self._job.reporter.steps([failure.result])
             self._walk.put_back([step])
+        elif declarer:
+            self._job.reporter.steps([runs.StepResult(model=step.model, statements=failure.result.statements)])
+            self._walk.put_back([step])
+            self._walk.take(declarer.step)
+            progress.fail(declarer.step, declarer.result, results.explain(fault), replay)
         else:
             progress.fail(step, failure.result, results.explain(fault), replay)
 

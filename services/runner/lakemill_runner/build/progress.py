@@ -4,14 +4,17 @@ import asyncio
 import contextlib
 import time
 from collections import ChainMap, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
+from lakemill import attachments
+from lakemill.step_sql import tables_read
 from lakemill.tables import Table
 from lakemill.v1 import runs_pb2 as runs
 from lakemill.v1.session_pb2 import FAULT_KIND_CRASHED, FAULT_KIND_KILLED, FAULT_KIND_MEMORY, FAULT_KIND_REPLAY, Fault
-from lakemill.v1.step_pb2 import Step
+from lakemill.v1.step_pb2 import Attachment, Step
 from lakemill_common.serving import wait_at_most
 from lakemill_runner import results
+from lakemill_runner.build.staleness import LakeView
 from lakemill_runner.build.walk import Walk, longest_path_first
 from lakemill_runner.job import Job
 
@@ -30,6 +33,7 @@ class Progress:
         self.adopt = {Table.of(name) for name in job.assignment.adopt}
         production = {Table.of(record.target): record for record in job.assignment.production_views}
         self.records = ChainMap(job.records, production) if production else job.records
+        self._other_views = {Table.of(record.target): record for record in job.assignment.other_views}
         ended = {result.model: result.state for result in run.steps}
         steps = [step for step in job.assignment.snapshot.steps if step.model not in ended]
         self.walk = Walk(
@@ -49,6 +53,17 @@ class Progress:
     def seconds_last_time(self, step: Step) -> float:
         record = self.job.records.get(Table.of(step.outputs[0].target)) if step.outputs else None
         return record.seconds if record else 0.0
+
+    def other_attachments(self, steps: Sequence[Step], lake: LakeView) -> list[Attachment]:
+        """Returns the databases that these steps read, if the run's usual session lacks one. Raises LakemillError."""
+        own = self.job.assignment.snapshot.attachments
+        if not (own or self._other_views):
+            return []
+        tables = (table for step in steps for table in tables_read(step))
+        needed = attachments.behind_views(tables, ChainMap(lake.records, self._other_views))
+        if all(each in own for each in needed):
+            return []
+        return attachments.distinct([*needed, *(each for step in steps for each in attachments.named_by(step, own))])
 
     @contextlib.contextmanager
     def running(self, step: Step) -> Iterator[None]:
@@ -93,7 +108,9 @@ class Progress:
         self.failed.append(step.model)
         self.job.reporter.steps([result])
         self.job.reporter.log("error", error, step.model)
-        self._end(self.walk.fail(step), runs.STEP_STATE_SKIPPED, f"it depends on {step.model}, which failed")
+        for doomed in self.walk.fail(step):
+            relation = "commits with" if doomed.commit_with and doomed.commit_with == step.commit_with else "depends on"
+            self._end([doomed], runs.STEP_STATE_SKIPPED, f"it {relation} {step.model}, which failed")
         if self.options.atomic:
             self._end(self.walk.withdraw(lambda _: True), runs.STEP_STATE_SKIPPED, f"--atomic, and {step.model} failed")
         elif self.options.fail_fast:

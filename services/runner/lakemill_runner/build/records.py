@@ -1,11 +1,18 @@
 """What to remember of a step that succeeded."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from lakemill.kinds import kind_of
 from lakemill.tables import Table
 from lakemill.v1.runs_pb2 import VERDICT_PASSED, StepResult
 from lakemill.v1.session_pb2 import StepOutcome
-from lakemill.v1.step_pb2 import MATERIALIZATION_INCREMENTAL, MATERIALIZATION_SOURCE, MATERIALIZATION_VIEW, Step
+from lakemill.v1.step_pb2 import (
+    MATERIALIZATION_INCREMENTAL,
+    MATERIALIZATION_SOURCE,
+    MATERIALIZATION_VIEW,
+    Attachment,
+    Step,
+)
 from lakemill.v1.workers_pb2 import BuildRecord
 from lakemill_runner.build.staleness import LakeView, comments_hash
 
@@ -13,7 +20,9 @@ from lakemill_runner.build.staleness import LakeView, comments_hash
 _MIXED = "mixed"
 
 
-def after_step(step: Step, logic: str, result: StepResult, outcome: StepOutcome, lake: LakeView) -> list[BuildRecord]:
+def after_step(
+    step: Step, logic: str, result: StepResult, outcome: StepOutcome, lake: LakeView, attachments: Iterable[Attachment]
+) -> list[BuildRecord]:
     # A test that warned is left out, so that it runs and warns again.
     warned = {test.name for test in result.tests if test.verdict != VERDICT_PASSED}
     is_view, records = step.materialization == MATERIALIZATION_VIEW, []
@@ -33,6 +42,9 @@ def after_step(step: Step, logic: str, result: StepResult, outcome: StepOutcome,
                 write_snapshot=0 if step.materialization == MATERIALIZATION_SOURCE else lake.snapshot,
                 adopted=outcome.wrote and lake.is_foreign(Table.of(output.target)),
                 passed_tests=[test.hash for test in step.tests if test.name not in warned],
+                warned_tests=[test.hash for test in step.tests if test.name in warned],
+                may_drop_history=_may_drop_history(step),
+                attachments=attachments if is_view else (),
                 comments_hash=comments_hash(output),
                 inputs=step.inputs if is_view else (),
                 volatility=step.volatility if is_view else "",
@@ -42,13 +54,31 @@ def after_step(step: Step, logic: str, result: StepResult, outcome: StepOutcome,
     return records
 
 
-def are_current(step: Step, logic: str, records: Iterable[BuildRecord | None]) -> bool:
+def are_current(
+    step: Step, logic: str, records: Iterable[BuildRecord | None], attachments: Sequence[Attachment]
+) -> bool:
     """For a step that did nothing. A test that was removed must be forgotten, or its return would pass unrun."""
     hashes = {test.hash for test in step.tests}
+    facts = (step.model, logic, _may_drop_history(step), list(attachments) if kind_of(step).is_view else [])
     return all(
-        record and (record.model, record.logic_hash) == (step.model, logic) and hashes.issuperset(record.passed_tests)
+        record
+        and (record.model, record.logic_hash, record.may_drop_history, list(record.attachments)) == facts
+        and hashes.issuperset((*record.passed_tests, *record.warned_tests))
         for record in records
     )
+
+
+def earlier(old: BuildRecord | None, new: BuildRecord) -> list[BuildRecord]:
+    """Returns what a rollback must know of a target's old record, or nothing where the new record tells the same."""
+    return [_essence(old)] if old and _essence(old) != _essence(new) else []
+
+
+def restored(undone: BuildRecord, was: BuildRecord | None, snapshot: int) -> BuildRecord:
+    """The table is still the project's, but nothing is known of its rows, so the next build runs its model."""
+    record = _essence(was or undone)
+    record.model, record.volatility, record.restored_snapshot = undone.model, "was rolled back", snapshot
+    record.logic_hash = record.full_build_hash = undone.earlier_full_build_hash
+    return record
 
 
 def has_older_rows(step: Step, logic: str, record: BuildRecord | None) -> bool:
@@ -60,3 +90,18 @@ def _logic_of_rows(step: Step, logic: str, outcome: StepOutcome, before: BuildRe
     if step.materialization != MATERIALIZATION_INCREMENTAL or outcome.full or before.full_build_hash in ("", logic):
         return logic
     return _MIXED if outcome.wrote else before.full_build_hash
+
+
+def _may_drop_history(step: Step) -> bool:
+    return kind_of(step).holds_history and not step.incremental.keep_history
+
+
+def _essence(record: BuildRecord) -> BuildRecord:
+    """Keeps what a record says about the nature of its target, and drops what it says about its state."""
+    return BuildRecord(
+        target=record.target,
+        materialization=record.materialization,
+        may_drop_history=record.may_drop_history,
+        inputs=record.inputs,
+        attachments=record.attachments,
+    )

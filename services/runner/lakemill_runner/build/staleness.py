@@ -9,8 +9,10 @@ from collections import ChainMap
 from collections.abc import Collection, Iterable, MutableMapping
 from dataclasses import dataclass, field
 
+from lakemill.kinds import materialized_as
+from lakemill.step_sql import tables_read
 from lakemill.tables import Table
-from lakemill.v1.runs_pb2 import RunOptions
+from lakemill.v1.runs_pb2 import Run, RunOptions
 from lakemill.v1.session_pb2 import LakeObject, LakeState
 from lakemill.v1.step_pb2 import (
     MATERIALIZATION_EPHEMERAL,
@@ -23,6 +25,7 @@ from lakemill.v1.step_pb2 import (
     Test,
 )
 from lakemill.v1.workers_pb2 import BuildRecord
+from lakemill_common.history import threat_to_history
 
 # Stands for the open transaction, which is later than every snapshot.
 _UNCOMMITTED = sys.maxsize
@@ -80,6 +83,20 @@ class LakeView:
 
     def is_foreign(self, table: Table) -> bool:
         return table in self.objects and not owns(self.records.get(table), self.objects[table])
+
+    def holds_history(self, table: Table) -> bool:
+        record, found = self.records.get(table, BuildRecord()), self.objects.get(table, LakeObject(is_view=True))
+        return materialized_as(record.materialization).holds_history and owns(record, found) and not found.is_view
+
+    def reads_only_lake(self, step: Step) -> bool:
+        """Whether the step and its tests are known to read no file but the lake's own."""
+        if not step.sql or step.volatility or any(test.volatility for test in step.tests):
+            return False
+        read = tables_read(step) - {Table.of(output.target) for output in step.outputs}
+        return all(table in self._trails and not self._trails[table].doubt for table in read)
+
+    def has(self, table: Table) -> bool:
+        return table in self.objects or not self._trails.get(table, Trail("unknown")).doubt
 
     def was_read(self, table: Table) -> bool:
         return table in self._trails
@@ -140,7 +157,8 @@ class Decision:
         return bool(self.build or self.tests or self.comment or self.freshness)
 
 
-def decide(step: Step, lake: LakeView, options: RunOptions, adopt: Collection[Table]) -> Decision:
+def decide(step: Step, lake: LakeView, run: Run, adopt: Collection[Table]) -> Decision:
+    options = run.options
     targets = {Table.of(output.target): output for output in step.outputs}
     records = [record for target in targets if (record := lake.records.get(target))]
     is_known = bool(records) and len(records) == len(targets) and not options.force
@@ -152,6 +170,10 @@ def decide(step: Step, lake: LakeView, options: RunOptions, adopt: Collection[Ta
     for target in targets:
         if target not in adopt and lake.is_foreign(target):
             return Decision(refusal=in_the_way(target))
+        # An environment has no history worth keeping.
+        is_guarded = lake.holds_history(target) and not run.environment
+        if is_guarded and (refusal := threat_to_history(step, lake.records[target], options.full_refresh)):
+            return Decision(refusal=refusal)
     comment = any(comments_hash(targets[Table.of(each.target)]) != each.comments_hash for each in records)
     if reason := _reason_to_build(step, lake, options, targets):
         untouched = is_known and not lake.change_since(records[0], [r.target for r in records], targets)

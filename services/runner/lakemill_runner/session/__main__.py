@@ -15,13 +15,12 @@ from typing import BinaryIO
 
 import duckdb
 
-from lakemill.tables import literal
 from lakemill.v1.session_pb2 import LeaseSessionRequest, LeaseSessionResponse
-from lakemill_common import engine
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_runner.framing import LENGTH, framed
 from lakemill_runner.session.commands import Commands
-from lakemill_runner.session.diagnosis import breaks_session, diagnose
+from lakemill_runner.session.database import Database
+from lakemill_runner.session.diagnosis import diagnose
 from lakemill_runner.session.ducklake import WritableLake
 
 # Postgres may be starting beside us, or another session may be creating the lake.
@@ -38,7 +37,8 @@ def main() -> None:
         runner.sendall(framed(response))
 
     try:
-        commands = Commands(_open_lake(settings, scratch), settings, scratch, send)
+        database = Database(settings, scratch)
+        commands = Commands(database, _open_lake(database.connection, settings), send)
     except Exception as error:
         failure = error
     for request in _requests(runner.makefile("rb")):
@@ -46,21 +46,17 @@ def main() -> None:
         try:
             if not commands:
                 raise failure
-            commands.carry_out(request, response)
+            with database.blaming_attachments():
+                commands.carry_out(request, response)
         except Exception as error:
             response.fault.CopyFrom(diagnose(error, committing=request.HasField("commit")))
             response.fault.message = settings.redact(response.fault.message)
-            response.fault.ends_session = not commands or breaks_session(error, response.fault)
+            response.fault.ends_session |= not commands
         send(response)
 
 
-def _open_lake(settings: LakeSettings, scratch: Path) -> WritableLake:
-    connection, deadline = engine.connect(settings), time.monotonic() + _PATIENCE_SECONDS
-    connection.execute(f"SET temp_directory = {literal(str(scratch / 'spill'))}")
-    # Else a HUGEINT that a Python model hands back would be rounded on its way through Arrow.
-    connection.execute("SET arrow_lossless_conversion = true")
-    # With the default of 1 MB, DuckDB's threads wait for the reader half of the time.
-    connection.execute("SET streaming_buffer_size = '16MB'")
+def _open_lake(connection: duckdb.DuckDBPyConnection, settings: LakeSettings) -> WritableLake:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         try:
             return WritableLake.open(connection, settings)

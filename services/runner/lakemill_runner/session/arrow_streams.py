@@ -26,8 +26,8 @@ _open_stream = {kind: kind.to_arrow_reader for kind in _STREAMING_METHODS}
 
 
 class Streams:
-    def __init__(self, writer: duckdb.DuckDBPyConnection, scratch: Path) -> None:
-        self._writer = writer
+    def __init__(self, instance: duckdb.DuckDBPyConnection, scratch: Path) -> None:
+        self._instance = instance
         self._scratch = scratch
         self._queries: dict[int, tuple[duckdb.DuckDBPyRelation, str]] = {}
         self._connections: list[duckdb.DuckDBPyConnection] = []
@@ -38,7 +38,7 @@ class Streams:
         duckdb.DuckDBPyRelation.__arrow_c_stream__ = _c_stream  # type: ignore[method-assign]
 
     def connect(self) -> duckdb.DuckDBPyConnection:
-        connection = self._writer.cursor()
+        connection = self._instance.cursor()
         connection.execute("BEGIN")
         self._connections.append(connection)
         return connection

@@ -1,9 +1,15 @@
 """Work on the lake other than building: restoring, dropping, compacting and sweeping."""
 
+from collections.abc import Callable
+
+import duckdb
+
 from lakemill.tables import RESERVED_PREFIX, Table, identifier
-from lakemill.v1.session_pb2 import Compact, Drop, Restore, Sweep
+from lakemill.v1.session_pb2 import FAULT_KIND_REPLAY, Compact, Drop, Restore, Sweep
 from lakemill_runner.names import epoch_of, lease_table, loads_table
 from lakemill_runner.session import ducklake
+from lakemill_runner.session.diagnosis import diagnose
+from lakemill_runner.session.ducklake import unused_files, upkeep
 from lakemill_runner.session.work import Work
 
 
@@ -36,32 +42,42 @@ def drop(work: Work, request: Drop) -> None:
 
 def compact(work: Work, request: Compact) -> None:
     work.write(f"DELETE FROM {lease_table(request.epoch).sql}")
-    _compact(work, _with_loads({Table.of(name) for name in request.tables}) & work.lake.fragmented())
+    tables = set(map(Table.of, request.tables))
+    tables |= {loads_table(table) for table in tables}
+    _compact(work, tables.__contains__)
 
 
 def sweep(work: Work, request: Sweep) -> None:
-    """The upkeep of the whole lake."""
-    lake, upkeep = work.lake, request.upkeep
-    _compact(work, {t for t in lake.fragmented() if t.schema != RESERVED_PREFIX} - set(map(Table.of, upkeep.owned)))
-    keep_from = lake.oldest_needed(request.retention_seconds)
-    if upkeep.HasField("keep_after_snapshot"):
-        keep_from = min(keep_from, upkeep.keep_after_snapshot)
+    """Does the upkeep of the whole lake."""
+    lake, known = work.lake, request.upkeep
+    owned = set(map(Table.of, known.owned))
+    _compact(work, lambda table: table.schema != RESERVED_PREFIX and table not in owned)
+    keep_from = upkeep.oldest_needed(lake, request.retention_seconds)
+    if known.HasField("keep_after_snapshot"):
+        keep_from = min(keep_from, known.keep_after_snapshot)
     for each in lake.own_tables(lake.current_snapshot()):
         epoch = epoch_of(each.schema, each.name)
         # A young one may belong to a slot that is newer than the list.
-        if epoch and epoch.slot not in upkeep.slots and each.created <= keep_from:
+        if epoch and epoch.slot not in known.slots and each.created <= keep_from:
             work.drop(each)
-    for statement in lake.expire_sql(before=keep_from):
+    for statement in upkeep.expire_sql(lake, before=keep_from):
         work.note(f"expired {len(work.run(statement))} snapshots")
-    if removed := sum(len(work.run(each)) for each in ducklake.remove_files_sql(request.file_age_seconds)):
+    if removed := unused_files.remove(lake, request.file_age_seconds, known.run_times):
         work.note(f"removed {removed} files")
 
 
-def _with_loads(tables: set[Table]) -> set[Table]:
-    return tables | {loads_table(table) for table in tables}
-
-
-def _compact(work: Work, tables: set[Table]) -> None:
-    for table in sorted(tables, key=str):
-        if [row for statement in ducklake.compact_sql(table) for row in work.run(statement)]:
-            work.note(f"compacted {table}")
+def _compact(work: Work, is_due: Callable[[Table], bool]) -> None:
+    """Compacts each table by itself, so that one that is busy or broken does not hold up the rest."""
+    inlined = upkeep.with_inlined_rows(work.lake)
+    for table in sorted(filter(is_due, inlined | upkeep.fragmented(work.lake)), key=str):
+        flush = [upkeep.flush_sql(table)] if table in inlined else []
+        try:
+            if [row for statement in (*flush, *upkeep.compact_sql(table)) for row in work.run(statement)]:
+                work.note(f"compacted {table}")
+        except duckdb.Error as error:
+            fault = diagnose(error)
+            if fault.ends_session:
+                raise
+            # A table that another client is writing is left for the next time.
+            if fault.kind != FAULT_KIND_REPLAY:
+                work.outcome.failures.append(f"cannot compact {table}: {fault.message}")

@@ -13,15 +13,13 @@ from lakemill.v1.session_pb2 import (
     Epoch,
     LeaseSessionRequest,
     LeaseSessionResponse,
-    OpenSession,
     RunStep,
 )
-from lakemill_common import engine
-from lakemill_common.lake_settings import LakeSettings
 from lakemill_runner.faults import FaultError
 from lakemill_runner.names import lease_table
 from lakemill_runner.session import chores, diffs, leases, queries
-from lakemill_runner.session.ducklake import WritableLake
+from lakemill_runner.session.database import Database
+from lakemill_runner.session.ducklake import WritableLake, float_bounds
 from lakemill_runner.session.gates import Gates
 from lakemill_runner.session.loading import Loading
 from lakemill_runner.session.steps import StepRun
@@ -29,40 +27,35 @@ from lakemill_runner.session.work import Work
 
 # They save work on many rows. On few they only cost: a join's filter has DuckLake look up each file's statistics.
 _ONLY_FOR_LARGE_INPUTS = (
-    "join_filter_pushdown,compressed_materialization,late_materialization,common_subplan,column_lifetime"
+    *("join_filter_pushdown", "compressed_materialization", "late_materialization", "common_subplan"),
+    "column_lifetime",
 )
 
 
 class Commands:
-    def __init__(
-        self,
-        lake: WritableLake,
-        lake_settings: LakeSettings,
-        scratch: Path,
-        send: Callable[[LeaseSessionResponse], None],
-    ) -> None:
+    def __init__(self, database: Database, lake: WritableLake, send: Callable[[LeaseSessionResponse], None]) -> None:
+        self._database = database
         self._lake = lake
-        self._lake_settings = lake_settings
-        self._scratch = scratch
-        self._is_fresh = True
         self._send = send
         self._epoch = Epoch()
         self._schemas: set[str] = set()
         self._failures: dict[Table, Path] = {}
         # Steps whose output has collated text, which no type shows until the lake refuses it.
         self._collated: set[str] = set()
-        self._settings: dict[str, str] = {}
+        self._unsafe_optimizers: tuple[str, ...] = ()
 
     def carry_out(self, request: LeaseSessionRequest, response: LeaseSessionResponse) -> None:
         """Fills in `response` as it goes, so that a failure still shows what ran."""
-        lake, work = self._lake, Work(self._lake, self._scratch, response.outcome, self._schemas)
+        lake, work = self._lake, Work(self._lake, self._database, response.outcome, self._schemas)
         command = request.WhichOneof("command")
+        if command == "query":
+            self._check_float_bounds()
         # A transaction that has failed takes nothing but its rollback.
         if command not in ("abandon", "commit"):
             self._tune(request)
         match command:
             case "open":
-                self._open(request.open)
+                self._database.open(request.open)
             case "fence":
                 response.snapshot = leases.fence(work, request.fence.epoch)
                 if request.fence.HasField("commits_after"):
@@ -73,6 +66,9 @@ class Commands:
                 response.lake.CopyFrom(lake.state(lake.current_snapshot(), after))
                 self._epoch = request.begin.epoch
                 leases.check(response.lake.objects, self._epoch)
+                self._check_float_bounds()
+            case "look_back":
+                response.lake.CopyFrom(lake.state(request.look_back.snapshot, request.look_back.changes_after))
             case "run_step":
                 self._run_step(work, request.run_step)
             case "restore":
@@ -99,16 +95,6 @@ class Commands:
             case "list_changes":
                 response.list_changes.CopyFrom(self._list_changes(request.list_changes))
 
-    def _open(self, opening: OpenSession) -> None:
-        self._set(file_search_path=opening.folder)
-        if self._is_fresh:
-            for attachment in opening.attachments:
-                engine.attach_database(self._lake.connection, attachment, self._lake_settings)
-            # Python can reach everything anyway, and a confined DuckDB cannot query its data frames by name.
-            if not opening.python:
-                engine.confine(self._lake.connection, self._lake_settings, [f"{self._scratch}/"])
-            self._is_fresh = False
-
     def _run_step(self, work: Work, request: RunStep) -> None:
         known_collated = request.step.hash in self._collated
         try:
@@ -121,7 +107,7 @@ class Commands:
         work.drop_staged()
 
     def _query(self, work: Work, request: QueryRequest) -> None:
-        self._set(preserve_insertion_order="true")
+        self._database.set(preserve_insertion_order="true")
         work.begin()  # It never commits.
         try:
             work.outcome.rows = queries.stream(
@@ -147,17 +133,16 @@ class Commands:
             shutil.rmtree(path.parent)
 
     def _tune(self, request: LeaseSessionRequest) -> None:
-        limits = request.limits
-        self._set(
-            disabled_optimizers=_ONLY_FOR_LARGE_INPUTS if request.run_step.reads_little else "",
+        limits, step = request.limits, request.run_step
+        self._database.set(
+            disabled_optimizers=",".join(self._unsafe_optimizers + _ONLY_FOR_LARGE_INPUTS * step.reads_little),
+            enable_external_file_cache=str(step.reads_only_lake).lower(),
             threads=str(limits.threads),
             memory_limit=f"{limits.memory_bytes}B",
             max_temp_directory_size=f"{limits.spill_bytes}B",
             preserve_insertion_order=str(limits.preserve_insertion_order).lower(),
         )
 
-    def _set(self, **settings: str) -> None:
-        for name, value in settings.items():
-            if self._settings.get(name) != value:
-                self._lake.connection.execute(f"SET {name} = {literal(value)}")
-                self._settings[name] = value
+    def _check_float_bounds(self) -> None:
+        hides_nan = float_bounds.some_file_hides_nan(self._lake)
+        self._unsafe_optimizers = float_bounds.SKIPPING_OPTIMIZERS if hides_nan else ()

@@ -9,7 +9,10 @@ from lakemill_runner.session.work import Work
 def measure(work: Work, step: Step) -> None:
     if query := step.freshness.loaded_at_sql:
         loaded = work.value(f"SELECT max(#1::TIMESTAMPTZ) FROM (\n{query}\n)")
-    elif not (loaded := work.lake.last_written(source := Table.of(step.outputs[0].target))):
-        raise refusal(f"{source} is not a table of the lake: load it, or give it a `loaded_at_field`")
+    else:
+        # The check of a table that the project builds has no output.
+        source = Table.of(step.outputs[0].target if step.outputs else step.inputs[-1])
+        if not (loaded := work.lake.last_written(source)):
+            raise refusal(f"{source} is not a table of the lake: load it, or give it a `loaded_at_field`")
     if loaded:
         work.outcome.loaded_time.FromDatetime(loaded)

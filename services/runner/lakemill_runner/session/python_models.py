@@ -85,9 +85,10 @@ def results(work: Work, step: Step, incremental: bool) -> Iterator[list[str]]:
 
     writer = work.lake.connection
     _export_limits(writer, step.python.env)
-    _expose_declared_tables(writer, step)
-    streams = Streams(writer, work.scratch)
-    # The user's connection never commits, and its queries cannot cut off the statement that stores the result.
+    # The model has an instance of its own, so it can neither write to the lake nor cut off the statement that does.
+    reader = work.database.read_only_copy()
+    _expose_declared_tables(reader, step)
+    streams = Streams(reader, work.scratch)
     session = streams.connect()
     with _printing_to(work), _as_users_fault(step.path, streams):
         returned = _load(step).model(Context(step, session, streams, incremental), session)
@@ -104,14 +105,14 @@ def results(work: Work, step: Step, incremental: bool) -> Iterator[list[str]]:
         yield queries
 
 
-def _expose_declared_tables(writer: duckdb.DuckDBPyConnection, step: Step) -> None:
+def _expose_declared_tables(reader: duckdb.DuckDBPyConnection, step: Step) -> None:
     """The model's connections start in DuckDB's memory database, where a plain name finds only what the plan knows.
 
     In the lake it would find a table that is not built yet, or production's from within an environment.
     """
     duckdb.DuckDBPyConnection.table = _table_or_view  # type: ignore[method-assign]
     own = step.outputs if step.materialization == MATERIALIZATION_INCREMENTAL else ()
-    with writer.cursor() as memory:
+    with reader.cursor() as memory:
         for table in map(Table.of, (*step.inputs, *(output.target for output in own))):
             for name in {table, Table(table.schema.removeprefix(step.python.schema_prefix), table.name)}:
                 memory.execute(f"CREATE SCHEMA IF NOT EXISTS {identifier(name.schema)}")

@@ -3,7 +3,6 @@
 import contextlib
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, TypeVar
 
 import duckdb
@@ -11,6 +10,7 @@ import duckdb
 from lakemill.tables import Table, identifier, literal
 from lakemill.v1.session_pb2 import LakeObject, StepOutcome
 from lakemill_common.storage import Shape, shape_of, shape_of_relation
+from lakemill_runner.session.database import Database
 from lakemill_runner.session.ducklake import WritableLake
 
 Answer = TypeVar("Answer")
@@ -20,9 +20,10 @@ _COLUMN_BYTES = 300
 
 
 class Work:
-    def __init__(self, lake: WritableLake, scratch: Path, outcome: StepOutcome, schemas: set[str]) -> None:
+    def __init__(self, lake: WritableLake, database: Database, outcome: StepOutcome, schemas: set[str]) -> None:
         self.lake = lake
-        self.scratch = scratch
+        self.database = database
+        self.scratch = database.scratch
         self.outcome = outcome
         # Known to exist in the open transaction.
         self._schemas = schemas

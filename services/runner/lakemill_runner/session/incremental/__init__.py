@@ -33,7 +33,7 @@ class IncrementalBuild:
         self._is_table = existing is not None and not existing.is_view
         self._store = store
         self._gates = gates
-        self._loads = Loads(work, config, target) if config.load_key else None
+        self._loads: Loads | None = None
         # The other strategies replace groups of rows, so their keys may repeat.
         self._one_row_per_key = config.strategy == STRATEGY_MERGE or (
             config.strategy == STRATEGY_DELETE_INSERT and bool(config.watermark or config.load_key)
@@ -45,8 +45,7 @@ class IncrementalBuild:
 
     def rebuild(self, sql: str) -> None:
         """Straight into the table, with no staging copy."""
-        outcome, stored = self._work.outcome, self._store(sql)
-        columns.require(self._config, stored.shape)
+        outcome, stored = self._work.outcome, self._prepare(sql)
         rows = self._loads.finished_rows(stored.sql) if self._loads else stored.sql
         outcome.rows += self._work.create_table(self._target, rows, self._existing)
         outcome.wrote = outcome.full = self.replaced = True
@@ -61,8 +60,7 @@ class IncrementalBuild:
             return False
         if not sql:  # A Python model returned no rows, and the types of an empty frame mean nothing.
             return True
-        stored = self._store(sql)
-        columns.require(self._config, stored.shape)
+        stored = self._prepare(sql)
         change = columns.Change.between(self._work.shape(f"FROM {self._target.sql}"), stored.shape)
         if change.calls_for_rebuild(self._config, self._target):
             self._work.note(f"rebuilt in full, because {change}")
@@ -78,6 +76,13 @@ class IncrementalBuild:
             self._loads.mark_processed()
         return True
 
+    def _prepare(self, sql: str) -> Stored:
+        stored = self._store(sql)
+        columns.require(self._config, stored.shape)
+        if self._config.load_key:
+            self._loads = Loads(self._work, self._config, self._target, stored.shape)
+        return stored
+
     def _write(self, batch: Batch, kept: list[str], sql: str) -> None:
         staging = Staging(self._work, self._target, batch)
         self._require_unique(BATCH)
@@ -85,9 +90,13 @@ class IncrementalBuild:
             self._refuse_keys(rivals)
         if kept:
             staging.keep_stored_values(kept, list(self._config.unique_key))
+        # A merge that keeps a row's first load id no longer knows which load last gave the row.
+        if batch.superseded and fold(self._config.load_key) not in map(fold, kept):
+            staging.replace_loads(batch.superseded, list(self._config.unique_key) if self._one_row_per_key else [])
         if self._one_row_per_key and batch.window:
-            staging.leave_out_stored_rows(batch.window)
-        elif staging.equals_what_it_replaces():
+            key = set(map(fold, self._config.unique_key))
+            staging.leave_out_stored_rows(batch.window, set(map(fold, self._config.volatile_columns)) - key)
+        elif not batch.superseded and staging.equals_what_it_replaces():
             return
         staging.write()
 

@@ -1,5 +1,6 @@
 """Which rows of the model make the batch, and which stored rows give way to them."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -22,8 +23,10 @@ Window = Callable[[str], str]
 class Batch:
     sql: str
     replaces: list[Keys]
-    # With a watermark: no row outside it can equal a row of the batch.
+    # No stored row outside it can equal a row of the batch.
     window: Window | None = None
+    # The loads that have changed. A stored row of theirs that the batch does not bring again is gone.
+    superseded: Keys | None = None
 
 
 def choose_batch(work: Work, config: Incremental, target: Table, sql: str, loads: Loads | None) -> Batch | None:
@@ -33,23 +36,27 @@ def choose_batch(work: Work, config: Incremental, target: Table, sql: str, loads
         keys = _changed_keys(work, config, target)
         return Batch(keys.matching(work, model), [keys])
     window = _watermark_window(work, config, target) if config.watermark else None
+    superseded = None
     if loads:
         if not (pending := loads.pending(model)):
             return None
         new_rows = pending.matching(work, model)
+        if superseded := loads.superseded():
+            window = functools.partial(superseded.matching, work)
     else:
         new_rows = window(model) if window else sql
     if config.strategy == STRATEGY_APPEND:
         # Replacing by load id makes it harmless to process a load again.
-        return Batch(new_rows, [Keys(BATCH, [config.load_key])] if loads else [])
+        return Batch(new_rows, [Keys(BATCH, [config.load_key])] if loads else [], superseded=superseded)
     if config.strategy != STRATEGY_INSERT_OVERWRITE:
-        return Batch(new_rows, [Keys(BATCH, key)], window)
+        return Batch(new_rows, [Keys(BATCH, key)], window, superseded)
     # A row that moved to another partition must not stay in its old one.
     replaces = [Keys(BATCH, list(config.partition_key)), *([Keys(BATCH, key)] if key else [])]
     if not (window or loads):
         return Batch(new_rows, replaces)
     partitions = _stage_keys(work, list(config.partition_key), f"(\n{new_rows}\n)")
-    return Batch(partitions.matching(work, f"({loads.finished_rows(sql)})" if loads else model), replaces)
+    rows = partitions.matching(work, f"({loads.finished_rows(sql)})" if loads else model)
+    return Batch(rows, replaces, superseded=superseded)
 
 
 def _watermark_window(work: Work, config: Incremental, target: Table) -> Window | None:

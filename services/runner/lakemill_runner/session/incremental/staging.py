@@ -1,16 +1,20 @@
 """The staged batch on its way into the table."""
 
+from collections.abc import Iterable
+
 from lakemill.tables import Table, fold, identifier
 from lakemill_runner.session.incremental.batches import BATCH, Batch, Window
-from lakemill_runner.session.incremental.keys import Keys
+from lakemill_runner.session.incremental.keys import Keys, column_list
 from lakemill_runner.session.work import Work
+
+_GONE = "temp.lakemill_gone"
 
 
 class Staging:
     def __init__(self, work: Work, target: Table, batch: Batch) -> None:
         self._work = work
         self._target = target.sql
-        self._replaces = batch.replaces
+        self._replaces = list(batch.replaces)
         self._rows = work.stage(BATCH, batch.sql)
 
     def keep_stored_values(self, kept: list[str], key: list[str]) -> None:
@@ -23,9 +27,16 @@ class Staging:
         same_key = Keys(BATCH, key).pairs(self._work, "stored")
         self._work.write(f"UPDATE {BATCH} AS keyed SET {values} FROM {self._target} AS stored WHERE {same_key}")
 
-    def leave_out_stored_rows(self, window: Window) -> None:
-        """Ties and the lookback bring rows again. Leaving them alone spares their files, and the descendants."""
-        same = " AND ".join(f"keyed.{text} IS NOT DISTINCT FROM stored.{text}" for text in self._as_text())
+    def replace_loads(self, loads: Keys, key: list[str]) -> None:
+        """Has the stored rows of these loads deleted. With a key, the rows that the batch has are left to that key."""
+        if key:
+            gone = Keys(BATCH, key).others(self._work, f"({loads.matching(self._work, self._target)})")
+            self._work.stage(_GONE, f"SELECT {column_list(key)} FROM ({gone})")
+        self._replaces.append(Keys(_GONE, key) if key else loads)
+
+    def leave_out_stored_rows(self, window: Window, ignored: Iterable[str]) -> None:
+        """Ties, the lookback and changed loads bring rows again. Leaving them alone spares their files."""
+        same = " AND ".join(f"keyed.{text} IS NOT DISTINCT FROM stored.{text}" for text in self._as_text(ignored))
         self._rows -= self._work.write(
             f"DELETE FROM {BATCH} AS keyed USING ({window(self._target)}) AS stored WHERE {same}"
         )
@@ -50,6 +61,7 @@ class Staging:
             work.outcome.rows += work.write(f"INSERT INTO {self._target} BY NAME FROM {BATCH}")
         work.outcome.wrote |= bool(self._rows or deleted)
 
-    def _as_text(self) -> list[str]:
+    def _as_text(self, ignored: Iterable[str] = ()) -> list[str]:
         # Equal values are not always the same value: 30 days equals 1 month, and -0.0 equals 0.0.
-        return [f"{identifier(name)}::VARCHAR" for name, _ in self._work.shape(f"FROM {BATCH}")]
+        left_out, shape = set(map(fold, ignored)), self._work.shape(f"FROM {BATCH}")
+        return [f"{identifier(name)}::VARCHAR" for name, _ in shape if fold(name) not in left_out]

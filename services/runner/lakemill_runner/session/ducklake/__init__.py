@@ -1,7 +1,6 @@
 """All that the runner knows of DuckLake's functions and metadata tables."""
 
 import base64
-import contextlib
 import json
 import re
 import time
@@ -16,9 +15,10 @@ import duckdb
 from lakemill.tables import RESERVED_PREFIX, Table, identifier, literal
 from lakemill.v1.session_pb2 import LakeObject, LakeState
 from lakemill.v1.workers_pb2 import Commit
-from lakemill_common.lake import METADATA, Lake
+from lakemill_common.lake import Lake
 from lakemill_common.lake_settings import ALIAS, LakeSettings
 from lakemill_runner.faults import refusal
+from lakemill_runner.session.ducklake.preparing import prepare
 
 _AUTHOR = "lakemill"
 _FROZEN_SECONDS = 5
@@ -26,13 +26,6 @@ _CHANGE = re.compile(r"([a-z_]+):(\d+)")
 # These leave rows as they are. A kind that is not listed counts as a change, so a new one cannot cause a wrong skip.
 # Comments are "altered" too, so changed columns are found in `ducklake_column` instead.
 _HARMLESS = {"merge_adjacent", "rewrite_delete", "compacted_table", "inline_flush", "altered_table", "altered_view"}
-_INDEXES = {
-    "ducklake_data_file": "table_id",
-    "ducklake_delete_file": "table_id",
-    "ducklake_file_column_stats": "table_id, column_id",
-    "ducklake_table_stats": "table_id",
-    "ducklake_table_column_stats": "table_id",
-}
 
 
 class WritableLake(Lake):
@@ -46,13 +39,11 @@ class WritableLake(Lake):
             "SET ducklake_max_retry_count = 60; SET ducklake_retry_wait_ms = 20; SET ducklake_retry_backoff = 1.07"
         )
         lake = cls(connection)
-        if not lake.metadata("select 1 from ducklake_metadata where key = 'parquet_version'"):
-            connection.execute(f"CALL {ALIAS}.set_option('parquet_version', 2)")  # A quarter faster on TPC-H.
-        lake._add_indexes()
         if "://" not in settings.data and not Path(settings.data).is_dir():
             if lake.metadata("select 1 from ducklake_data_file limit 1"):
                 raise refusal(f"the lake's files are in {settings.data}, which this runner does not have: mount it")
             Path(settings.data).mkdir(parents=True, exist_ok=True)
+        prepare(lake)
         return lake
 
     def current_snapshot(self) -> int:
@@ -156,44 +147,6 @@ class WritableLake(Lake):
         [(written,)] = self.metadata(f"select min(snapshot_time) from ducklake_snapshot where snapshot_id >= {last}")
         return written  # type: ignore[no-any-return]
 
-    def fragmented(self) -> set[Table]:
-        """Tables that compaction might help."""
-        rows = self.metadata(
-            """
-            select s.schema_name, t.table_name
-            from ducklake_table t join ducklake_schema s on s.schema_id = t.schema_id and s.end_snapshot is null
-            where t.end_snapshot is null and t.table_id in (
-                select table_id from ducklake_data_file where end_snapshot is null group by 1 having count(*) > 1
-                union select table_id from ducklake_delete_file where end_snapshot is null)
-            """
-        )
-        return {Table(*row) for row in rows}
-
-    def oldest_needed(self, retention_seconds: float) -> int:
-        """The snapshot that was the current one at the start of the retention period."""
-        [(snapshot,)] = self.metadata(
-            "select coalesce(max(snapshot_id), 0) from ducklake_snapshot "
-            f"where snapshot_time < now() - make_interval(secs => {retention_seconds})"
-        )
-        return int(snapshot)
-
-    def expire_sql(self, before: int) -> list[str]:
-        old = [
-            row[0] for row in self.metadata(f"select snapshot_id from ducklake_snapshot where snapshot_id < {before}")
-        ]
-        return [f"CALL ducklake_expire_snapshots('{ALIAS}', versions => {old})"] if old else []
-
-    def _add_indexes(self) -> None:
-        """Without them, each read of a table takes time in proportion to the whole lake."""
-        # Even with IF NOT EXISTS, Postgres would wait for the writers of the table.
-        present = {name for (name,) in self.metadata("select indexname::text from pg_indexes")}
-        for table, columns in _INDEXES.items():
-            if (name := f"{table}_lakemill") not in present:
-                create = literal(f"create index {name} on {table} ({columns})")
-                # Another session may be ahead of us, or another role may own the lake. It works without them.
-                with contextlib.suppress(duckdb.Error):
-                    self.connection.execute(f"CALL system.main.postgres_execute('{METADATA}', {create})")
-
     def _changes(self, after: int, snapshot: int) -> tuple[dict[int, set[int]], int]:
         span = f"between {after + 1} and {snapshot}"
         log = self.metadata(f"select snapshot_id, changes_made from ducklake_snapshot_changes where snapshot_id {span}")
@@ -219,23 +172,6 @@ class WritableLake(Lake):
     def _number(self, query: str) -> int:
         [(number,)] = self.connection.execute(query).fetchall()
         return int(number)
-
-
-def compact_sql(table: Table) -> list[str]:
-    where = f"'{ALIAS}', {literal(table.name)}, schema => {literal(table.schema)}"
-    return [
-        f"CALL ducklake_rewrite_data_files({where}, delete_threshold => 0.1)",
-        f"CALL ducklake_merge_adjacent_files({where})",
-    ]
-
-
-def remove_files_sql(age_seconds: float) -> list[str]:
-    """A younger file may belong to an open transaction, which would then commit a table that cannot be read."""
-    older = f"older_than => now() - to_milliseconds({int(age_seconds * 1000)})"
-    return [
-        f"CALL ducklake_cleanup_old_files('{ALIAS}', {older})",
-        f"CALL ducklake_delete_orphaned_files('{ALIAS}', {older})",
-    ]
 
 
 def at_snapshot(table: Table, snapshot: int) -> str:

@@ -1,0 +1,81 @@
+"""A session's DuckDB instance, set up as its lease asks."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import duckdb
+
+from lakemill.errors import LakemillError
+from lakemill.tables import identifier, literal
+from lakemill.v1.session_pb2 import OpenSession
+from lakemill_common import engine
+from lakemill_common.lake import Lake
+from lakemill_common.lake_settings import LakeSettings
+from lakemill_runner.faults import refusal
+
+
+class Database:
+    """One DuckDB instance, with the settings that it was given and the databases that it has attached."""
+
+    def __init__(self, lake_settings: LakeSettings, scratch: Path) -> None:
+        self.connection = engine.connect(lake_settings)
+        self.scratch = scratch
+        self._lake_settings = lake_settings
+        self._opening: OpenSession | None = None
+        self._settings: dict[str, str] = {}
+        # Why each attachment that is missing could not be opened.
+        self._detached: list[str] = []
+        self.connection.execute(f"SET temp_directory = {literal(str(scratch / 'spill'))}")
+        # Else a HUGEINT that a Python model hands back would be rounded on its way through Arrow.
+        self.connection.execute("SET arrow_lossless_conversion = true")
+        # With the default of 1 MB, DuckDB's threads wait for the reader half of the time.
+        self.connection.execute("SET streaming_buffer_size = '16MB'")
+
+    @property
+    def folder(self) -> str:
+        """The folder in which relative file paths start. It is empty in a deployment."""
+        return self._settings["file_search_path"]
+
+    def open(self, opening: OpenSession) -> None:
+        """Starts a lease. Only the first can attach databases, since the instance is locked afterwards."""
+        self.set(file_search_path=opening.folder)
+        if self._opening is not None:
+            return
+        self._opening = opening
+        for attachment in opening.attachments:
+            try:
+                engine.attach_database(self.connection, attachment, self._lake_settings)
+            except (duckdb.Error, LakemillError) as error:
+                self._detached.append(f"the database {attachment.alias} cannot be opened: {error}")
+                # An empty one takes its place, or its name could mean a schema of the lake.
+                self.connection.execute(f"ATTACH ':memory:' AS {identifier(attachment.alias)}")
+        # Python can reach everything anyway, and a confined DuckDB cannot query its data frames by name.
+        if not opening.python:
+            engine.confine(self.connection, self._lake_settings, [f"{self.scratch}/"])
+
+    def set(self, **settings: str) -> None:
+        for name, value in settings.items():
+            if self._settings.get(name) != value:
+                self.connection.execute(f"SET {name} = {literal(value)}")
+                self._settings[name] = value
+
+    @contextlib.contextmanager
+    def blaming_attachments(self) -> Iterator[None]:
+        """Says of a table that is not found that its database may be one of those that could not be opened."""
+        try:
+            yield
+        except duckdb.CatalogException as error:
+            if not self._detached:
+                raise
+            raise refusal("\n".join([*self._detached, str(error).partition("\n")[0]])) from error
+
+    def read_only_copy(self) -> duckdb.DuckDBPyConnection:
+        """Opens a second instance like this one, on which no connection can write to the lake."""
+        assert self._opening is not None
+        (scratch := self.scratch / "read-only").mkdir(exist_ok=True)
+        copy = Database(self._lake_settings, scratch)
+        Lake.read_only(copy.connection, self._lake_settings)
+        copy.open(self._opening)
+        copy.set(**self._settings)
+        return copy.connection

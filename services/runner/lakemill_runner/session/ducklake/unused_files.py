@@ -1,0 +1,64 @@
+"""Removes the files that this lake wrote and no longer needs, and no others.
+
+DuckLake's own clean-up would also delete a user's Parquet files under the data path, those of a second lake there, and
+the originals that `ducklake_add_data_files` registered.
+"""
+
+import posixpath
+import re
+from collections.abc import Collection, Sequence
+
+from lakemill.tables import identifier, literal
+from lakemill.v1.workers_pb2 import Upkeep
+from lakemill_common.lake import Lake
+from lakemill_common.lake_settings import ALIAS
+
+# The name holds a version 7 UUID, which starts with the millisecond in which the file was created.
+_DUCKLAKE_FILE = re.compile(r".*/ducklake-([0-9a-f]{8})-([0-9a-f]{4})-7[-0-9a-f]{21}(-delete)?\.(parquet|puffin)")
+_SCHEDULE = "ducklake_files_scheduled_for_deletion"
+# The schedule wants an id for each file, and an orphan has none.
+_ORPHAN_ID = 2**62
+
+
+def remove(lake: Lake, age_seconds: float, run_times: Sequence[Upkeep.Period]) -> int:
+    """Returns how many files went. A younger one may belong to an open transaction, which would still commit."""
+    older = f"older_than => now() - to_milliseconds({int(age_seconds * 1000)})"
+    [(data_path,)] = lake.metadata("select value from ducklake_metadata where key = 'data_path'")
+    schedule = lake.metadata(f"select path, path_is_relative from {_SCHEDULE}")
+    scheduled = {path: data_path + path if is_relative else path for path, is_relative in schedule}
+    unlisted = lake.connection.execute(f"CALL ducklake_delete_orphaned_files('{ALIAS}', {older}, dry_run => true)")
+    orphans = _left_by_runs(lake, [path for (path,) in unlisted.fetchall()], data_path, run_times)
+    in_use = _listed_by_any_lake(lake, [*scheduled, *orphans])
+    for stored, path in scheduled.items():
+        if not (path.startswith(data_path) and _DUCKLAKE_FILE.fullmatch(path)) or posixpath.basename(path) in in_use:
+            lake.change_metadata(f"delete from {_SCHEDULE} where path = {literal(stored)}")
+    if ours := [path for path in orphans if posixpath.basename(path) not in in_use]:
+        rows = (f"({_ORPHAN_ID}, {literal(path)}, false, 'epoch')" for path in ours)
+        lake.change_metadata(f"insert into {_SCHEDULE} values {', '.join(rows)}")
+    return len(lake.connection.execute(f"CALL ducklake_cleanup_old_files('{ALIAS}', {older})").fetchall())
+
+
+def _left_by_runs(lake: Lake, paths: list[str], data_path: str, run_times: Sequence[Upkeep.Period]) -> list[str]:
+    """No list has the files of an interrupted run. They are told by their names, their folders and their times."""
+    rows = lake.metadata("select s.path || t.path from ducklake_table t join ducklake_schema s using (schema_id)")
+    folders = tuple({data_path + folder for (folder,) in rows})
+    periods = [(each.start.ToMilliseconds(), each.end.ToMilliseconds()) for each in run_times]
+    return [
+        path
+        for path in paths
+        if (name := _DUCKLAKE_FILE.fullmatch(path))
+        and path.startswith(folders)
+        and any(start <= int(name[1] + name[2], 16) <= end for start, end in periods)
+    ]
+
+
+def _listed_by_any_lake(lake: Lake, paths: Collection[str]) -> set[str]:
+    """Returns those of the files' names that a table has, in this lake or in another of the same Postgres database."""
+    names = ", ".join(literal(posixpath.basename(path)) for path in paths)
+    lists = lake.metadata(
+        "select table_schema::text, table_name::text from information_schema.tables "
+        "where table_name in ('ducklake_data_file', 'ducklake_delete_file')"
+    )
+    listed = " union all ".join(f"select path from {identifier(schema)}.{identifier(name)}" for schema, name in lists)
+    query = f"select substring(path from '[^/]*$') from ({listed}) f intersect select unnest(array[{names}]::text[])"
+    return {name for (name,) in lake.metadata(query)}

@@ -1,0 +1,29 @@
+"""Rolling back several runs in a row."""
+
+
+def test_runs_are_rolled_back_from_the_last_to_the_first(mill):
+    lake, s, runs = mill.lake(), mill.schema, []
+    lake.execute(f"create schema {s}; create table {s}.raw (n int)")
+    for n in (1, 2, 3):
+        lake.execute(f"insert into {s}.raw values ({n})")
+        mill.write(
+            {
+                "log.sql": f"{{{{ config(materialized='incremental', load_key='n') }}}} from {s}.raw",
+                "total.sql": "{{ config(materialized='table') }} select sum(n) as total from {{ ref('log') }}",
+                "v.sql": f"select {n} as v",
+            }
+        )
+        mill.build()
+        runs.append(mill.last_run["id"])
+    state = f"select (select count(*) from {s}.log), total, v from {s}.total, {s}.v"
+    assert "changed by a later commit" in mill.cli("rollback", runs[1], exit=1).stdout
+    mill.cli("rollback", runs[2])
+    assert "rolled back already" in mill.cli("rollback", runs[2], exit=1).stdout
+    assert "changed by a later commit" in mill.cli("rollback", runs[0], exit=1).stdout
+    mill.cli("rollback", runs[1])
+    assert mill.query(state) == [(1, 1, 1)]
+    mill.build()
+    assert mill.query(state) == [(3, 6, 3)]
+    mill.cli("rollback", mill.last_run["id"])
+    mill.cli("rollback", runs[0])
+    assert mill.query(f"select table_name from information_schema.tables where table_schema = '{s}'") == [("raw",)]
