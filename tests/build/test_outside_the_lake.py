@@ -1,6 +1,5 @@
 """Files and databases that models read from outside the lake."""
 
-
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq

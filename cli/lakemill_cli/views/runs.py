@@ -88,13 +88,8 @@ def outcome_listing(run: Run) -> Listing:
 
 
 def outcome(run: Run) -> Iterator[str]:
-<<<<<<< HEAD
     """Yields the last lines of a command that waited. A build's steps are left out, as progress has shown them."""
-    if run.kind in (pb.RUN_KIND_TEST, pb.RUN_KIND_FRESHNESS):
-=======
-    """What closes a command that waited. A build's steps went by as progress."""
     if run.kind in (pb.RUN_KIND_TEST, pb.RUN_KIND_FRESHNESS) or run.options.dry_run:
->>>>>>> b771228 (wip)
         yield from outcome_listing(run).lines()
     yield from problems(run)
     yield summary(run)
