@@ -103,4 +103,4 @@ class Graph:
 
 
 def _column(name: ColumnName) -> str:
-    return ".".join(filter(None, (shown(name.table), name.column)))
+    return ".".join(filter(None, (name.table.schema, name.table.name, name.column)))

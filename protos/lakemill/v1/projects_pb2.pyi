@@ -974,7 +974,7 @@ class GetLineageRequest(_message.Message):
     source_table: _builtins.str
     """"schema.table" or "table": what lies downstream of it, across projects."""
     column: _builtins.str
-    """"schema.table.column"."""
+    """"schema.table.column". A part may hold dots, and may stand in double quotes as in SQL."""
     run_id: _builtins.str
     """The project and version that this run used."""
     version: _builtins.int

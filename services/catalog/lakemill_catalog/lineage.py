@@ -34,7 +34,7 @@ async def readers_of(connection: Connection, project: Row, tables: Iterable[Tabl
     return await manifests(connection, rows)
 
 
-async def around(connection: Connection, table: str, upstream_too: bool) -> list[ProjectManifest]:
+async def around(connection: Connection, table: Table | str, upstream_too: bool) -> list[ProjectManifest]:
     """Returns the projects that read or write a table, and those that they lead to."""
     touching = await connection.fetch(
         "select distinct project_id from project_tables where key like $1", key_pattern(table, bare="table")
@@ -58,9 +58,9 @@ async def manifests(connection: Connection, rows: Iterable[Row], version: int = 
     ]
 
 
-def key_pattern(name: str, bare: str) -> str:
+def key_pattern(name: Table | str, bare: str) -> str:
     """Returns a LIKE pattern for table keys. `bare` says whether a name with no dot is a "schema" or a "table"."""
-    parts = [fold(part).replace('"', '""') for part in name.split(".", 1)]
+    parts = [fold(part).replace('"', '""') for part in (name.key if isinstance(name, Table) else name.split(".", 1))]
     escaped = [part.replace("\\", r"\\").replace("%", r"\%").replace("_", r"\_") for part in parts]
     schema, table = escaped if len(escaped) == 2 else (escaped[0], "%") if bare == "schema" else ("%", escaped[0])
     return f'"{schema}"."{table}"'

@@ -4,14 +4,14 @@ import difflib
 
 from lakemill.errors import LakemillError, Reason
 from lakemill.jsonform import word
+from lakemill.tables import Table
 from lakemill.v1 import planner_pb2
 from lakemill.v1 import projects_pb2 as pb
 from lakemill.v1.access_pb2 import ROLE_ADMIN
 from lakemill.v1.manifest_pb2 import ColumnName, Model, ProjectManifest
 from lakemill.v1.projects_pb2_grpc import ProjectServiceServicer
 from lakemill.v1.runs_pb2 import RunState
-from lakemill.v1.step_pb2 import TableName
-from lakemill_catalog import lineage, model_views, paging, planning, projects, runs, slots, versions
+from lakemill_catalog import column_names, lineage, model_views, paging, planning, projects, runs, slots, versions
 from lakemill_catalog.access import caller
 from lakemill_catalog.applying import Applying
 from lakemill_catalog.database import Connection, Database, Row
@@ -139,16 +139,10 @@ class ProjectService(ProjectServiceServicer):
         )
 
     async def GetLineage(self, request: pb.GetLineageRequest, context: Context) -> pb.GetLineageResponse:
-        table, _, column = request.column.rpartition(".")
-        if request.column and "." not in table:
-            raise LakemillError(
-                Reason.INVALID_ARGUMENT, f"write the column as schema.table.column, not {request.column!r}"
-            )
         async with self._database.connection() as connection:
-            manifests = await _lineage_scope(connection, request, table)
-        if request.column:
-            schema, _, name = table.partition(".")
-            traced = ColumnName(table=TableName(schema=schema, name=name), column=column)
+            traced = await column_names.resolve(connection, request.column) if request.column else None
+            manifests = await _lineage_scope(connection, request, traced)
+        if traced:
             found = await (await self._planner.stub()).TraceColumn(
                 planner_pb2.TraceColumnRequest(column=traced, projects=manifests)
             )
@@ -186,7 +180,7 @@ async def _with_last_runs(connection: Connection, rows: list[Row]) -> list[pb.Pr
 
 
 async def _lineage_scope(
-    connection: Connection, request: pb.GetLineageRequest, column_table: str
+    connection: Connection, request: pb.GetLineageRequest, column: ColumnName | None
 ) -> list[ProjectManifest]:
     if request.run_id:
         run = runs.message(await runs.get(connection, request.run_id))
@@ -197,8 +191,11 @@ async def _lineage_scope(
         return await lineage.manifests(connection, [await projects.get(connection, run.project_id)], run.version)
     if request.project:
         return await lineage.manifests(connection, [await projects.get(connection, request.project)], request.version)
-    if table := column_table or request.source_table:
-        return await lineage.around(connection, table, upstream_too=bool(column_table))
+    # An ephemeral model is no project's table, so any project may have it.
+    if column and (around := await lineage.around(connection, Table.of(column.table), upstream_too=True)):
+        return around
+    if request.source_table and not column:
+        return await lineage.around(connection, request.source_table, upstream_too=False)
     return await lineage.everything(connection)
 
 

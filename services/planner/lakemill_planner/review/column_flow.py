@@ -32,11 +32,11 @@ class ColumnFlows(contextlib.ExitStack):
         """A flow starts at a CTE that `ctes_as_tables` names, as if it were that table."""
         super().__init__()
         self._settings, self._shapes, self._ctes_as_tables = lake._settings, shapes.of, ctes_as_tables
-        macros, self._connection = lake.macros(), scratch.connect()
+        self._macros_to_copy = lake.macros()
+        self._connection = scratch.connect()
         logical_plan.prepare(self._connection)
         self._bench = self.enter_context(Workbench(self._connection, self._settings).in_use())
         self._outside_benches: dict[Hashable, Workbench] = {}
-        self._macros_to_copy = macros
 
     def flow(self, sql: str, manifest: Manifest, names: Sequence[str]) -> Flow:
         """Gives the flow into those of the columns `names` that the query has, or into all when `names` is empty."""
@@ -136,7 +136,7 @@ class ColumnFlows(contextlib.ExitStack):
         """Copies all of the lake's macros, which may call each other, when the first one is called."""
         if self._macros_to_copy.isdisjoint(call.name for call in parsed.functions):
             return
-        self._macros_to_copy.clear()
+        self._macros_to_copy = set()
         for body, statement in macro_definitions(self._settings):
             # A macro that does not bind fails only the queries that call it.
             with contextlib.suppress(UnreachableError, ProjectError, duckdb.Error):

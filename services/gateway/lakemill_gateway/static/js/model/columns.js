@@ -1,12 +1,11 @@
 import { params, projectLink, queryOf, withParams } from "../address.js";
-import { tableName } from "../format.js";
 import { useLoad } from "../loading.js";
 import { Section, Some } from "../parts/basics.js";
 import { Diagnostics, Empty, Loaded } from "../parts/states.js";
 import { html } from "../view.js";
 import { WithModel } from "./loading.js";
 
-const columnName = ({ table, column }) => `${tableName(table)}.${column}`;
+const columnName = ({ table, column }) => [table.schema, table.name, column].filter(Boolean).join(".");
 
 export const Columns = (props) => html`
   <${WithModel} ...${props}>
