@@ -5,19 +5,19 @@ import json
 import pytest
 
 from lakemill.v1.step_pb2 import Materialization, Severity, Strategy
-from tests.planner.desk import Said, header, parents, said
+from tests.planner.harness import Said, header, parents, said
 
 TABLE = Materialization.MATERIALIZATION_TABLE
 
 
-def test_the_nearest_setting_wins_and_tags_add_up(desk):
+def test_the_nearest_setting_wins_and_tags_add_up(harness):
     files = {
         "lakemill.yml": "models:\n  +tags: all\n  +owner: a\n  marts:\n    materialized: table\n"
         "    +schema_name: m\n    +owner: b",
         "models/marts/p.yml": "models:\n  - name: x\n    config: {schema_name: p, alias: p, tags: [listed]}",
         "models/marts/x.sql": header("table_name: h", "description: h", sql="{{ config(description='c') }} select 1"),
     }
-    model = desk.models(files)["x"]
+    model = harness.models(files)["x"]
     target = model.step.outputs[0].target
     assert (model.step.materialization, target.schema, target.name) == (TABLE, "p", "h")
     assert (model.description, model.owner, model.tags) == ("c", "b", ["all", "listed"])
@@ -40,8 +40,8 @@ def test_the_nearest_setting_wins_and_tags_add_up(desk):
         "{% set kind = 'table' %}{{- config({'materialized': kind}) -}} select 1",
     ],
 )
-def test_settings_are_read_however_they_are_laid_out(desk, text):
-    assert desk.models({"m.sql": text})["m"].step.materialization == TABLE
+def test_settings_are_read_however_they_are_laid_out(harness, text):
+    assert harness.models({"m.sql": text})["m"].step.materialization == TABLE
 
 
 @pytest.mark.parametrize(
@@ -77,26 +77,26 @@ def test_settings_are_read_however_they_are_laid_out(desk, text):
         ({"README.md": "nothing"}, ("no_models", "", 0), "init"),
     ],
 )
-def test_a_mistake_gets_its_file_its_line_and_the_next_step(desk, files, expected, words):
-    [error] = desk.errors(files)
+def test_a_mistake_gets_its_file_its_line_and_the_next_step(harness, files, expected, words):
+    [error] = harness.errors(files)
     assert error == Said(*expected)
     assert words in error.text
 
 
-def test_every_error_is_listed_at_once(desk):
+def test_every_error_is_listed_at_once(harness):
     files = {
         "a.sql": header("colour: red", sql="from {{ ref('x') }},\n{{ ref('y') }}"),
         "b.sql": "selec 1",
         "c.sql": "select nope from raw.shops",
         "d.sql": "select whatever from {{ ref('b') }}",
     }
-    assert [(each.path, each.line) for each in desk.errors(files)] == [
+    assert [(each.path, each.line) for each in harness.errors(files)] == [
         *(("a.sql", 2), ("a.sql", 3), ("a.sql", 4)),
         *(("b.sql", 1), ("c.sql", 1)),
     ]
 
 
-def test_without_a_models_folder_models_stand_anywhere(desk):
+def test_without_a_models_folder_models_stand_anywhere(harness):
     files = {
         "sources/shop/models/staging/stg.sql": "select {{ one() }} as id from {{ ref('codes') }}",
         "sources/shop/seeds/codes.csv": "code\n007\n",
@@ -106,22 +106,22 @@ def test_without_a_models_folder_models_stand_anywhere(desk):
         "scripts/tool.py": "print('not a model')",
         "compose.yml": "services: [",
     }
-    models = desk.models(files)
+    models = harness.models(files)
     assert list(models) == ["codes", "stg"]
     assert [test.name for test in models["stg"].step.tests] == ["no_twos"]
 
 
-def test_with_a_models_folder_other_sql_is_left_alone(desk):
-    assert list(desk.models({"models/a.sql": "select 1", "scratch/b.sql": "drop table a"})) == ["a"]
+def test_with_a_models_folder_other_sql_is_left_alone(harness):
+    assert list(harness.models({"models/a.sql": "select 1", "scratch/b.sql": "drop table a"})) == ["a"]
 
 
-def test_a_disabled_model_takes_its_faults_and_its_tests_with_it(desk):
+def test_a_disabled_model_takes_its_faults_and_its_tests_with_it(harness):
     files = {
         "a.sql": "select 1 as id",
         "off.sql": header("enabled: false", sql="from {{ ref('gone') }}"),
         "tests/t.sql": "from {{ ref('off') }}",
     }
-    assert [(model.name, len(model.step.tests)) for model in desk.manifest(files).models] == [("a", 0)]
+    assert [(model.name, len(model.step.tests)) for model in harness.manifest(files).models] == [("a", 0)]
 
 
 def incremental(*lines, sql="from raw.orders"):
@@ -138,8 +138,8 @@ def incremental(*lines, sql="from raw.orders"):
         (["load_key: shop_id", "loads_sql: select id from raw.shops"], Strategy.STRATEGY_APPEND),
     ],
 )
-def test_the_strategy_follows_from_the_fields(desk, lines, strategy):
-    assert desk.models(incremental(*lines))["m"].step.incremental.strategy == strategy
+def test_the_strategy_follows_from_the_fields(harness, lines, strategy):
+    assert harness.models(incremental(*lines))["m"].step.incremental.strategy == strategy
 
 
 @pytest.mark.parametrize(
@@ -158,14 +158,14 @@ def test_the_strategy_follows_from_the_fields(desk, lines, strategy):
         (["unique_key: id", "delta_keys_sql: from raw.shops"], "2 columns"),
     ],
 )
-def test_an_incremental_model_that_could_go_wrong_is_refused(desk, lines, words):
-    [error] = desk.errors(incremental(*lines))
+def test_an_incremental_model_that_could_go_wrong_is_refused(harness, lines, words):
+    [error] = harness.errors(incremental(*lines))
     assert words in error.text
 
 
-def test_delta_keys_add_lineage_also_from_a_config_call(desk):
+def test_delta_keys_add_lineage_also_from_a_config_call(harness):
     call = "{{ config(materialized='incremental', unique_key='id', delta_keys_sql='from ' ~ ref('changed')) }}"
-    model = desk.models({"changed.sql": "select 1 as id", "m.sql": call + "from raw.orders"})["m"]
+    model = harness.models({"changed.sql": "select 1 as id", "m.sql": call + "from raw.orders"})["m"]
     assert parents(model) == {"changed"}
     assert {name.name for name in model.step.inputs} == {"changed", "orders"}
 
@@ -183,9 +183,9 @@ def model(ctx, session):
 """
 
 
-def test_a_python_model_is_read_and_not_run(desk):
+def test_a_python_model_is_read_and_not_run(harness):
     files = {"a.sql": "select 1 as id", "p.py": PYTHON, "b.sql": "select id from {{ ref('good') }}"}
-    models = desk.models(files)
+    models = harness.models(files)
     step = models["p"].step
     assert (parents(models["p"]), parents(models["b"])) == ({"a"}, {"p"})
     assert [(each.name, each.enforce_contract) for each in step.outputs] == [("good", True), ("bad", False)]
@@ -193,23 +193,23 @@ def test_a_python_model_is_read_and_not_run(desk):
     assert json.loads(step.python.config_json)["threshold"] == 5
     assert step.volatility
     assert models["b"].columns[0].type == "INTEGER"
-    assert desk.models(files | {"p.py": PYTHON + "# A comment.\n"})["p"].step.hash == step.hash
-    assert desk.models(files | {"p.py": PYTHON.replace("split", "other")})["p"].step.hash != step.hash
+    assert harness.models(files | {"p.py": PYTHON + "# A comment.\n"})["p"].step.hash == step.hash
+    assert harness.models(files | {"p.py": PYTHON.replace("split", "other")})["p"].step.hash != step.hash
 
 
-def test_a_python_ref_must_be_written_out(desk):
+def test_a_python_ref_must_be_written_out(harness):
     files = {"p.py": "def model(ctx, session):\n    name = 'a'\n    return ctx.ref(name)"}
-    assert desk.errors(files) == [Said("bad_python_model", "p.py", 3)]
+    assert harness.errors(files) == [Said("bad_python_model", "p.py", 3)]
 
 
-def test_a_test_of_several_models_gates_the_last_and_orders_it_after_the_others(desk):
+def test_a_test_of_several_models_gates_the_last_and_orders_it_after_the_others(harness):
     files = {
         "a_child.sql": header("tests: {id: [{relationships: {to: \"ref('z_parent')\", field: id}}]}"),
         "z_parent.sql": "select 1 as id",
         "top.sql": header("tests: {id: [{relationships: {to: under, field: id}}]}"),
         "under.sql": "from top",
     }
-    steps = desk.steps(desk.manifest(files))
+    steps = harness.steps(harness.manifest(files))
     assert {name: len(step.tests) for name, step in steps.items()} == {
         "a_child": 1,
         "z_parent": 0,
@@ -219,25 +219,25 @@ def test_a_test_of_several_models_gates_the_last_and_orders_it_after_the_others(
     assert steps["a_child"].after == ["z_parent"]
 
 
-def test_a_test_that_reads_no_model_gates_a_source_step(desk):
+def test_a_test_that_reads_no_model_gates_a_source_step(harness):
     files = {
         "m.sql": "from raw.shops",
         "tests/t.sql": "from raw.shops where id < 0",
         "tests/u.sql": "select 1 where false",
     }
-    steps = desk.steps(desk.manifest(files))
+    steps = harness.steps(harness.manifest(files))
     assert {name: len(step.outputs) for name, step in steps.items()} == {"source:raw.shops": 1, "test:u": 0, "m": 1}
     assert steps["m"].after == ["source:raw.shops"]
 
 
-def test_a_folder_default_that_matches_nothing_is_pointed_out(desk):
+def test_a_folder_default_that_matches_nothing_is_pointed_out(harness):
     files = {"lakemill.yml": "models:\n  mart:\n    +materialized: table", "models/marts/m.sql": "select 1"}
-    [warning] = said(desk.manifest(files), Severity.SEVERITY_WARN)
+    [warning] = said(harness.manifest(files), Severity.SEVERITY_WARN)
     assert warning == Said("unused_defaults", "lakemill.yml", 3)
     assert "'marts'" in warning.text
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-def test_a_property_file_is_read_however_it_was_saved(desk, newline):
+def test_a_property_file_is_read_however_it_was_saved(harness, newline):
     text = "\ufeff# Shops.\nmodels:\n  - name: café\n    tests: {id: [unique]}\n".replace("\n", newline)
-    assert len(desk.models({"cafe\u0301.sql": "select 1 as id", "p.yml": text})["café"].step.tests) == 1
+    assert len(harness.models({"cafe\u0301.sql": "select 1 as id", "p.yml": text})["café"].step.tests) == 1

@@ -54,8 +54,8 @@ YAML = st.recursive(
 )
 
 
-def answers(desk, files):
-    manifest = desk.plan({"m.sql": "select 1 as id", **files})
+def answers(harness, files):
+    manifest = harness.plan({"m.sql": "select 1 as id", **files})
     assert manifest.models or manifest.diagnostics
 
 
@@ -82,25 +82,26 @@ def answers(desk, files):
         "select 1",
     )
 )
-def test_any_header_text(desk, text):
-    answers(desk, {"m.sql": "-- @model:\n--   " + text})
+def test_any_header_text(harness, text):
+    answers(harness, {"m.sql": "-- @model:\n--   " + text})
 
 
 @seeded
 @given(KEYS, YAML, st.sampled_from(["view", "incremental"]))
-def test_any_value_of_any_field(desk, key, value, materialized):
+def test_any_value_of_any_field(harness, key, value, materialized):
     answers(
-        desk,
+        harness,
         {
             "m.sql": f"-- @model: {{{key}: {value}}}\nselect 1 as id",
             "lakemill.yml": f"models: {{+materialized: {materialized}}}",
         },
     )
-    answers(desk, {"m.sql": f"-- @model: {{tests: {{id: [{{{key}: {value}}}]}}}}\nselect 1 as id"})
+    answers(harness, {"m.sql": f"-- @model: {{tests: {{id: [{{{key}: {value}}}]}}}}\nselect 1 as id"})
     answers(
-        desk, {"p.yml": f"models: [{{name: m, {key}: {value}}}, {{name: m, columns: [{{name: id, {key}: {value}}}]}}]"}
+        harness,
+        {"p.yml": f"models: [{{name: m, {key}: {value}}}, {{name: m, columns: [{{name: id, {key}: {value}}}]}}]"},
     )
-    answers(desk, {"p.yml": f"sources: [{{name: raw, tables: [{{name: shops, {key}: {value}}}], {key}: {value}}}]"})
+    answers(harness, {"p.yml": f"sources: [{{name: raw, tables: [{{name: shops, {key}: {value}}}], {key}: {value}}}]"})
 
 
 @seeded
@@ -109,9 +110,9 @@ def test_any_value_of_any_field(desk, key, value, materialized):
     YAML,
     st.booleans(),
 )
-def test_any_project_file(desk, key, value, dbt):
+def test_any_project_file(harness, key, value, dbt):
     answers(
-        desk,
+        harness,
         {
             "dbt_project.yml" if dbt else "lakemill.yml": f"{key}: {value}",
             "models/n.sql": "select 1",
@@ -151,19 +152,19 @@ def test_any_project_file(desk, key, value, dbt):
         ".",
     )
 )
-def test_any_sql(desk, text):
-    answers(desk, {"n.sql": text, "macros/x.sql": text})
+def test_any_sql(harness, text):
+    answers(harness, {"n.sql": text, "macros/x.sql": text})
 
 
 @seeded
 @given(soup("m", "+", ",", " ", "2", "*", "[", ".", "/", ":", "tag:", "path:", "source:", "main"))
-def test_any_selector(desk, text):
+def test_any_selector(harness, text):
     with contextlib.suppress(LakemillError):
-        assert set(desk.steps(desk.manifest({"m.sql": "select 1"}), text)) <= {"m"}
+        assert set(harness.steps(harness.manifest({"m.sql": "select 1"}), text)) <= {"m"}
 
 
 @seeded
 @given(soup("1", "0", ".", " ", "-", "e9", "hours", "d", "month", "9" * 20))
-def test_any_lookback(desk, text):
+def test_any_lookback(harness, text):
     with contextlib.suppress(ValueError):
         assert values.lookback(text).isascii()

@@ -3,14 +3,14 @@
 import pytest
 
 from lakemill.v1.manifest_pb2 import EdgeOrigin, SourceKind
-from tests.planner.desk import Said, columns, header, parents
+from tests.planner.harness import Said, columns, header, parents
 
 A = {"a.sql": "select 1 as id, 'x' as kind"}
 
 
-def test_each_edge_has_its_origin(desk):
+def test_each_edge_has_its_origin(harness):
     sql = header("depends_on: [c]", sql="select * from {{ ref('a') }} join main.b using (id)")
-    models = desk.models({**A, "b.sql": "select 1 as id", "c.sql": "select 1", "d.sql": sql})
+    models = harness.models({**A, "b.sql": "select 1 as id", "c.sql": "select 1", "d.sql": sql})
     assert {edge.parent: edge.origin for edge in models["d"].parents} == {
         "a": EdgeOrigin.EDGE_ORIGIN_REF,
         "b": EdgeOrigin.EDGE_ORIGIN_INFERRED,
@@ -37,8 +37,8 @@ def test_each_edge_has_its_origin(desk):
         ("select\u00a01,\u2003id from\u00a0a", {"a"}),
     ],
 )
-def test_an_edge_comes_only_from_a_table_that_is_really_read(desk, sql, expected):
-    model = desk.models({**A, "b.sql": sql.replace("from a, main.a as real", "select 1 from a, main.a as r")})["b"]
+def test_an_edge_comes_only_from_a_table_that_is_really_read(harness, sql, expected):
+    model = harness.models({**A, "b.sql": sql.replace("from a, main.a as real", "select 1 from a, main.a as r")})["b"]
     assert parents(model) == expected
     assert model.columns
 
@@ -54,15 +54,15 @@ def test_an_edge_comes_only_from_a_table_that_is_really_read(desk, sql, expected
         "with b as (select 'é' as k, id from a) pivot b on k;",
     ],
 )
-def test_a_pivot_without_a_list_is_degraded_but_keeps_its_edges(desk, sql):
-    model = desk.models({**A, "b.sql": header("materialized: table", sql=sql)})["b"]
+def test_a_pivot_without_a_list_is_degraded_but_keeps_its_edges(harness, sql):
+    model = harness.models({**A, "b.sql": header("materialized: table", sql=sql)})["b"]
     assert (model.ast.status, model.ast.fallback_mode, parents(model)) == ("degraded", "token_scan", {"a"})
     assert model.step.volatility
     assert model.unchecked
 
 
-def test_a_view_cannot_hold_a_pivot_without_a_list(desk):
-    assert desk.errors({**A, "b.sql": "pivot a on kind using sum(id)"}) == [Said("pivot_in_view", "b.sql", 1)]
+def test_a_view_cannot_hold_a_pivot_without_a_list(harness):
+    assert harness.errors({**A, "b.sql": "pivot a on kind using sum(id)"}) == [Said("pivot_in_view", "b.sql", 1)]
 
 
 @pytest.mark.parametrize(
@@ -78,11 +78,11 @@ def test_a_view_cannot_hold_a_pivot_without_a_list(desk):
         ("-- nothing", 1),
     ],
 )
-def test_a_model_is_one_query(desk, sql, line):
-    assert desk.errors({**A, "b.sql": sql}) == [Said("not_one_query", "b.sql", line)]
+def test_a_model_is_one_query(harness, sql, line):
+    assert harness.errors({**A, "b.sql": sql}) == [Said("not_one_query", "b.sql", line)]
 
 
-def test_a_cycle_is_reported_with_its_path_and_spares_the_rest(desk):
+def test_a_cycle_is_reported_with_its_path_and_spares_the_rest(harness):
     files = {
         "a.sql": "from {{ ref('c') }}",
         "b.sql": "from a",
@@ -90,15 +90,15 @@ def test_a_cycle_is_reported_with_its_path_and_spares_the_rest(desk):
         "d.sql": "from c",
         "e.sql": "select x",
     }
-    cycle, other = desk.errors(files)
+    cycle, other = harness.errors(files)
     assert (cycle, other) == (Said("cycle", "a.sql", 1), Said("does_not_bind", "e.sql", 1))
     assert "a -> c -> b -> a" in cycle.text
 
 
-def test_source_refs_keep_what_was_written_and_what_it_means(desk, tmp_path):
+def test_source_refs_keep_what_was_written_and_what_it_means(harness, tmp_path):
     (tmp_path / "x.csv").write_text("n\n1\n")
     sql = f"select 1 as one from {{{{ source('raw', 'orders') }}}}, a, '{tmp_path}/x.csv', range(3)"
-    refs = desk.models({**A, "b.sql": sql})["b"].source_refs
+    refs = harness.models({**A, "b.sql": sql})["b"].source_refs
     assert [(ref.raw, ref.table.schema, ref.kind, ref.internal, ref.source) for ref in refs] == [
         ('"raw"."orders"', "raw", SourceKind.SOURCE_KIND_TABLE, False, "raw.orders"),
         ("a", "main", SourceKind.SOURCE_KIND_TABLE, True, ""),
@@ -107,17 +107,17 @@ def test_source_refs_keep_what_was_written_and_what_it_means(desk, tmp_path):
     ]
 
 
-def step_of(desk, text, path="m.sql"):
-    return desk.models({**A, path: text})["m"].step
+def step_of(harness, text, path="m.sql"):
+    return harness.models({**A, path: text})["m"].step
 
 
-def test_the_hash_ignores_comments_layout_descriptions_and_tests(desk):
-    plain = step_of(desk, "select id, id + 1 from {{ ref('a') }}")
+def test_the_hash_ignores_comments_layout_descriptions_and_tests(harness):
+    plain = step_of(harness, "select id, id + 1 from {{ ref('a') }}")
     text = header("description: Ids.", "tests: {id: [unique]}", sql="SELECT id, -- why\r\n  id+1\nFROM {{ref('a')}};")
-    assert step_of(desk, text).hash == plain.hash
+    assert step_of(harness, text).hash == plain.hash
 
 
-def test_the_hash_differs_with_all_that_decides_the_rows(desk):
+def test_the_hash_differs_with_all_that_decides_the_rows(harness):
     incremental = ("materialized: incremental", "unique_key: id")
     texts = [
         "select 1 as id",
@@ -135,7 +135,7 @@ def test_the_hash_differs_with_all_that_decides_the_rows(desk):
         header(*incremental, "watermark: id", "lookback: 1"),
         header(*incremental, sql="select 1 as id {% if is_incremental() %} where false {% endif %}"),
     ]
-    assert len({step_of(desk, text).hash for text in texts}) == len(texts)
+    assert len({step_of(harness, text).hash for text in texts}) == len(texts)
 
 
 @pytest.mark.parametrize(
@@ -147,22 +147,24 @@ def test_the_hash_differs_with_all_that_decides_the_rows(desk):
         "(select count(*) from information_schema.tables)",
     ],
 )
-def test_what_may_give_other_rows_is_volatile(desk, expression):
-    assert step_of(desk, f"select {expression} as value").volatility
+def test_what_may_give_other_rows_is_volatile(harness, expression):
+    assert step_of(harness, f"select {expression} as value").volatility
 
 
-def test_ordinary_sql_is_not_volatile(desk):
+def test_ordinary_sql_is_not_volatile(harness):
     sql = """select age(date '2020-01-01', date '2019-01-01') as a, 'now()' as b, coalesce(id, 1) as c, [1][1] as d,
              unnest([1]) as e, {'k': 1}.k as f, if(true, 1, error('no')) as g, rank() over () as h, kind.upper() as i,
              extract(year from date '2020-01-01') as j, kind like 'x%' as k, list_transform([1], x -> x + 1) as l,
              interval 1 day as m, trim(both 'x' from kind) as n, nullif(id, 2) as o, '{}'::json ->> 'a' as p
              from a, range(2)"""
-    assert step_of(desk, sql).volatility == ""
+    assert step_of(harness, sql).volatility == ""
 
 
-def test_a_reader_of_an_ephemeral_model_takes_on_its_inputs_its_hash_and_its_volatility(desk):
+def test_a_reader_of_an_ephemeral_model_takes_on_its_inputs_its_hash_and_its_volatility(harness):
     def reader(sql):
-        return desk.models({"e.sql": header("materialized: ephemeral", sql=sql), "m.sql": "from {{ ref('e') }}"})["m"]
+        return harness.models({"e.sql": header("materialized: ephemeral", sql=sql), "m.sql": "from {{ ref('e') }}"})[
+            "m"
+        ]
 
     first, second = reader("select id from raw.shops"), reader("select id, now() as t from raw.shops")
     assert [name.name for name in first.step.inputs] == ["shops"]
@@ -171,9 +173,9 @@ def test_a_reader_of_an_ephemeral_model_takes_on_its_inputs_its_hash_and_its_vol
     assert list(columns(second)) == ["id", "t"]
 
 
-def test_long_queries_and_long_chains_plan(desk):
+def test_long_queries_and_long_chains_plan(harness):
     files = {f"m{n}.sql": f"select id from m{n - 1}" for n in range(1, 1500)}
     files["m0.sql"] = " union all ".join(f"select {n} as id" for n in range(900))
     files["sum.sql"] = "select " + " + ".join(["1"] * 400) + " as id"
-    models = desk.models(files)
+    models = harness.models(files)
     assert columns(models["m1499"]) == columns(models["sum"]) == {"id": "INTEGER"}

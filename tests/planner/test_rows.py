@@ -1,6 +1,6 @@
 """The planner's SQL, built through the whole stack and checked on rows."""
 
-from tests.planner.desk import header
+from tests.planner.harness import header
 
 TABLE, EPHEMERAL = "materialized: table", "materialized: ephemeral"
 

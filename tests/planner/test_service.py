@@ -18,10 +18,10 @@ from lakemill.v1.planner_pb2_grpc import PlannerServiceStub
 
 
 @pytest.fixture(scope="module")
-def stub(desk):
+def stub(harness):
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         address = f"unix:{folder}/planner.sock"
-        settings = {"LISTEN": address, "LAKE_URL": desk.settings.url, "LAKE_DATA": desk.settings.data}
+        settings = {"LISTEN": address, "LAKE_URL": harness.settings.url, "LAKE_DATA": harness.settings.data}
         settings |= {"PLANNER_TIMEOUT": "8s", "PLANNER_MEMORY": "400MiB"}
         env = os.environ | {f"LAKEMILL_{name}": value for name, value in settings.items()}
         with subprocess.Popen([Path(sys.executable).with_name("lakemill-planner")], env=env) as process:

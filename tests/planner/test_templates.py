@@ -5,7 +5,7 @@ import pytest
 
 from lakemill_planner import limits
 from lakemill_planner.render import sandbox
-from tests.planner.desk import Said
+from tests.planner.harness import Said
 
 MACROS = """
 {% macro twice(x) -%} 2 * {{ x }} {%- endmacro %}
@@ -18,9 +18,9 @@ MACROS = """
 """
 
 
-def value_of(desk, expression, **source):
+def value_of(harness, expression, **source):
     files = {"m.sql": f"select {expression}\n as value", "macros/all.sql": MACROS, "lakemill.yml": "vars: {n: 2, s: x}"}
-    return duckdb.sql(desk.models(files, **source)["m"].step.sql).fetchone()[0]
+    return duckdb.sql(harness.models(files, **source)["m"].step.sql).fetchone()[0]
 
 
 @pytest.mark.parametrize(
@@ -46,12 +46,12 @@ def value_of(desk, expression, **source):
         ("{{ var('absent', 7) }} {% if never_set %} + 1 {% endif %}", 7),
     ],
 )
-def test_templates_render_and_braces_that_are_sql_stay_sql(desk, expression, expected):
-    assert value_of(desk, expression) == expected
+def test_templates_render_and_braces_that_are_sql_stay_sql(harness, expression, expected):
+    assert value_of(harness, expression) == expected
 
 
-def test_a_variable_from_the_command_line_is_yaml_and_wins(desk):
-    assert value_of(desk, "{{ var('n') | sum }} || '{{ var('s') }}'", vars={"n": "[1, 2]", "s": "007"}) == "3007"
+def test_a_variable_from_the_command_line_is_yaml_and_wins(harness):
+    assert value_of(harness, "{{ var('n') | sum }} || '{{ var('s') }}'", vars={"n": "[1, 2]", "s": "007"}) == "3007"
 
 
 @pytest.mark.parametrize(
@@ -75,25 +75,27 @@ def test_a_variable_from_the_command_line_is_yaml_and_wins(desk):
         ("{{ config(\nmaterialized='table'\n) }}\nselect 'é',\nfrom from", Said("syntax_error", "m.sql", 5)),
     ],
 )
-def test_a_fault_is_placed_in_the_text_that_the_user_wrote(desk, sql, expected):
-    assert desk.errors({"m.sql": sql, "macros/all.sql": MACROS}) == [expected]
+def test_a_fault_is_placed_in_the_text_that_the_user_wrote(harness, sql, expected):
+    assert harness.errors({"m.sql": sql, "macros/all.sql": MACROS}) == [expected]
 
 
-def test_the_planner_names_the_environment_variables_that_it_needs_in_one_round(desk):
+def test_the_planner_names_the_environment_variables_that_it_needs_in_one_round(harness):
     files = {
         "a.sql": "select {{ env_var('A') }}, '{{ env_var('B', 'b') }}' -- {{ env_var('IN_COMMENT') }}",
         "b.sql": "select {{ env_var('C') | int + 1 }}",
         "lakemill.yml": "default_schema: \"{{ env_var('SCHEMA', 'dev') }}\"",
     }
-    assert desk.plan(files).wanted_env == ["A", "B", "C", "SCHEMA"]
-    manifest = desk.manifest(files, env={"A": "1", "C": "2"}, unset_env=["B", "SCHEMA"])
+    assert harness.plan(files).wanted_env == ["A", "B", "C", "SCHEMA"]
+    manifest = harness.manifest(files, env={"A": "1", "C": "2"}, unset_env=["B", "SCHEMA"])
     assert (manifest.wanted_env, manifest.default_schema) == ([], "dev")
     assert [duckdb.sql(model.step.sql).fetchone() for model in manifest.models] == [(1, "b"), (3,)]
-    assert desk.errors(files, env={"A": "1"}, unset_env=["B", "C", "SCHEMA"]) == [Said("unknown_env_var", "b.sql", 1)]
+    assert harness.errors(files, env={"A": "1"}, unset_env=["B", "C", "SCHEMA"]) == [
+        Said("unknown_env_var", "b.sql", 1)
+    ]
 
 
-def test_a_secret_is_neither_asked_for_nor_rendered(desk):
-    manifest = desk.plan(
+def test_a_secret_is_neither_asked_for_nor_rendered(harness):
+    manifest = harness.plan(
         {"m.sql": "select '{{ env_var('DBT_ENV_SECRET_KEY') }}'"}, env={"DBT_ENV_SECRET_KEY": "hunter2"}
     )
     assert ([each.code for each in manifest.diagnostics], manifest.wanted_env) == (["secret_in_sql"], [])
@@ -111,8 +113,8 @@ def test_a_secret_is_neither_asked_for_nor_rendered(desk):
         "{{ modules.re.sys }}",
     ],
 )
-def test_a_template_reaches_nothing_of_the_planner(desk, template):
-    assert [each.code for each in desk.errors({"m.sql": f"select 1 {template}"})] == ["bad_template"]
+def test_a_template_reaches_nothing_of_the_planner(harness, template):
+    assert [each.code for each in harness.errors({"m.sql": f"select 1 {template}"})] == ["bad_template"]
 
 
 @pytest.mark.parametrize(
@@ -126,19 +128,19 @@ def test_a_template_reaches_nothing_of_the_planner(desk, template):
         "{% for a in range(99999) %}{{ 'x' * 1000 }}{% endfor %}",
     ],
 )
-def test_a_template_past_a_limit_is_refused(desk, monkeypatch, template):
+def test_a_template_past_a_limit_is_refused(harness, monkeypatch, template):
     monkeypatch.setattr(limits, "TEMPLATE_SECONDS", 0.3)
-    assert desk.errors({"m.sql": f"select 1 {template}"}) == [Said("limit_exceeded", "m.sql", 1)]
+    assert harness.errors({"m.sql": f"select 1 {template}"}) == [Said("limit_exceeded", "m.sql", 1)]
 
 
-def test_macros_that_call_each_other_for_ever_are_refused(desk):
-    [error] = desk.errors({"m.sql": "select {{ f() }}", "macros/f.sql": "{% macro f() %}{{ f() }}{% endmacro %}"})
+def test_macros_that_call_each_other_for_ever_are_refused(harness):
+    [error] = harness.errors({"m.sql": "select {{ f() }}", "macros/f.sql": "{% macro f() %}{{ f() }}{% endmacro %}"})
     assert "without end" in error.text
 
 
-def test_a_project_may_wrap_ref_in_a_macro_of_its_own(desk):
+def test_a_project_may_wrap_ref_in_a_macro_of_its_own(harness):
     macro = "{% macro ref(name) %}(select id + 1 as more from {{ builtins.ref(name) }}){% endmacro %}"
-    model = desk.models({"a.sql": "select 1 as id", "m.sql": "from {{ ref('a') }}", "macros/ref.sql": macro})["m"]
+    model = harness.models({"a.sql": "select 1 as id", "m.sql": "from {{ ref('a') }}", "macros/ref.sql": macro})["m"]
     assert (model.columns[0].name, model.parents[0].parent) == ("more", "a")
 
 
@@ -153,22 +155,22 @@ def test_a_project_may_wrap_ref_in_a_macro_of_its_own(desk):
         {"m.sql": "select '{{ this.schema }}'", "m.yml": "models: [{name: m, config: {schema: '{{ target.name }}'}}]"},
     ],
 )
-def test_the_target_is_named_for_the_environment_whatever_was_planned_before(desk, files):
+def test_the_target_is_named_for_the_environment_whatever_was_planned_before(harness, files):
     for environment in ("", "dev", "", "ci", "dev"):
-        step = desk.models(files, environment=environment)["m"].step
+        step = harness.models(files, environment=environment)["m"].step
         assert duckdb.sql(step.sql).fetchone() == (environment or "prod",)
 
 
-def test_a_dbt_project_keeps_its_own_target_in_an_environment(desk):
+def test_a_dbt_project_keeps_its_own_target_in_an_environment(harness):
     files = {"dbt_project.yml": "name: p", "models/m.sql": "select '{{ target.name }}'"}
-    assert duckdb.sql(desk.models(files, environment="ci")["m"].step.sql).fetchone() == ("dev",)
+    assert duckdb.sql(harness.models(files, environment="ci")["m"].step.sql).fetchone() == ("dev",)
 
 
-def test_a_plan_for_an_environment_renders_only_what_reads_the_target_and_evicts_nothing(desk, monkeypatch):
+def test_a_plan_for_an_environment_renders_only_what_reads_the_target_and_evicts_nothing(harness, monkeypatch):
     files = {"reads.sql": "select '{{ target.name }}' as name", "other.sql": "select {{ 1 + 1 }} as two"}
-    desk.manifest(files)
+    harness.manifest(files)
     rendered, run = [], sandbox.run
     monkeypatch.setattr(sandbox, "run", lambda *args, **options: rendered.append(args[1]) or run(*args, **options))
     for environment in ("dev", "", "dev"):
-        desk.manifest(files, environment=environment)
+        harness.manifest(files, environment=environment)
     assert rendered == ["reads.sql"]

@@ -8,7 +8,7 @@ import pytest
 from lakemill.v1 import planner_pb2 as api
 from lakemill.v1.manifest_pb2 import ProjectManifest
 from lakemill_common.lake_settings import extension_file
-from tests.planner.desk import said
+from tests.planner.harness import said
 
 
 def scanned(plan):
@@ -19,10 +19,10 @@ def scanned(plan):
 
 
 @pytest.mark.parametrize(("suite", "generator", "count"), [("tpch", "dbgen", 22), ("tpcds", "dsdgen", 99)])
-def test_each_query_plans_with_the_tables_and_columns_that_duckdb_binds(desk, suite, generator, count):
+def test_each_query_plans_with_the_tables_and_columns_that_duckdb_binds(harness, suite, generator, count):
     reference = duckdb.connect()
     reference.execute(f"load '{extension_file(suite)}'; call {generator}(sf = 0); pragma disable_optimizer")
-    with desk.lake() as lake:
+    with harness.lake() as lake:
         lake.execute(f"begin; create schema {suite}; use lake.{suite}")
         for (definition,) in reference.sql("select sql from duckdb_tables()").fetchall():
             lake.execute(definition)
@@ -32,7 +32,7 @@ def test_each_query_plans_with_the_tables_and_columns_that_duckdb_binds(desk, su
     }
     assert len(queries) == count
 
-    manifest = desk.plan({f"{name}.sql": sql for name, sql in queries.items()}, default_schema=suite)
+    manifest = harness.plan({f"{name}.sql": sql for name, sql in queries.items()}, default_schema=suite)
 
     assert said(manifest) == []
     for model in manifest.models:
@@ -44,6 +44,6 @@ def test_each_query_plans_with_the_tables_and_columns_that_duckdb_binds(desk, su
     table, column = ("lineitem", "l_quantity") if suite == "tpch" else ("store_sales", "ss_quantity")
     request = api.TraceColumnRequest(projects=[ProjectManifest(project=suite, manifest=manifest)])
     request.column.table.schema, request.column.table.name, request.column.column = suite, table, column
-    lineage = desk.planner.TraceColumn(request).lineage
+    lineage = harness.planner.TraceColumn(request).lineage
     assert ("sum_qty" if suite == "tpch" else "agg1") in {edge.target.column for edge in lineage.downstream}
     assert list(lineage.warnings) == []

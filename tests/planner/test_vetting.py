@@ -6,7 +6,7 @@ import pytest
 from lakemill.errors import LakemillError, Reason
 from lakemill.v1.planner_pb2 import VetQueryRequest
 from lakemill_planner import limits
-from tests.planner.desk import Desk, header
+from tests.planner.harness import Harness, header
 
 CLOSED = [
     "from postgres_query('__ducklake_metadata_lake', 'select 1')",
@@ -42,21 +42,21 @@ CLOSED = [
 ]
 
 
-def vet(desk, sql):
-    return desk.planner.VetQuery(VetQueryRequest(sql=sql))
+def vet(harness, sql):
+    return harness.planner.VetQuery(VetQueryRequest(sql=sql))
 
 
-def refusal(desk, sql):
+def refusal(harness, sql):
     with pytest.raises(LakemillError) as caught:
-        vet(desk, sql)
+        vet(harness, sql)
     assert caught.value.reason == Reason.BAD_QUERY
     return caught.value.message
 
 
 @pytest.mark.parametrize("sql", CLOSED)
-def test_the_metadata_settings_and_secrets_are_closed_even_locally(desk, sql):
-    assert "not allowed" in refusal(desk, sql)
-    assert [each.code for each in desk.errors({"m.sql": header("materialized: table", sql=sql)})] == ["not_allowed"]
+def test_the_metadata_settings_and_secrets_are_closed_even_locally(harness, sql):
+    assert "not allowed" in refusal(harness, sql)
+    assert [each.code for each in harness.errors({"m.sql": header("materialized: table", sql=sql)})] == ["not_allowed"]
 
 
 SECRETS = "select count(*) from duckdb_secrets()"
@@ -87,12 +87,12 @@ INCREMENTAL = ("materialized: incremental", "unique_key: id")
         },
     ],
 )
-def test_every_place_that_holds_sql_is_vetted(desk, files):
-    assert [each.code for each in desk.errors({"m.sql": "select 1", **files})] == ["not_allowed"]
+def test_every_place_that_holds_sql_is_vetted(harness, files):
+    assert [each.code for each in harness.errors({"m.sql": "select 1", **files})] == ["not_allowed"]
 
 
-def test_a_query_comes_back_with_the_tables_that_it_names(desk):
-    vetted = vet(desk, "with t as (from raw.orders) select ';' from t, shops, _lakemill_failures.x; -- done")
+def test_a_query_comes_back_with_the_tables_that_it_names(harness):
+    vetted = vet(harness, "with t as (from raw.orders) select ';' from t, shops, _lakemill_failures.x; -- done")
     assert {(each.schema, each.name) for each in vetted.tables} == {
         ("raw", "orders"),
         ("main", "shops"),
@@ -112,16 +112,16 @@ def test_a_query_comes_back_with_the_tables_that_it_names(desk):
         "from snapshots()",
     ],
 )
-def test_a_query_that_may_read_more_than_its_tables_says_so(desk, sql):
-    assert vet(desk, sql).reads_more
+def test_a_query_that_may_read_more_than_its_tables_says_so(harness, sql):
+    assert vet(harness, sql).reads_more
 
 
-def test_a_deployment_reads_files_only_by_plain_paths_under_its_allowed_locations(desk, tmp_path):
-    inbox, lake = tmp_path / "inbox", desk.settings.data
+def test_a_deployment_reads_files_only_by_plain_paths_under_its_allowed_locations(harness, tmp_path):
+    inbox, lake = tmp_path / "inbox", harness.settings.data
     inbox.mkdir()
     (inbox / "x.csv").write_text("n\n1\n")
     (inbox / "link").symlink_to(tmp_path)
-    deployed = desk.deployed(str(inbox), "s3://bucket/in/", lake)
+    deployed = harness.deployed(str(inbox), "s3://bucket/in/", lake)
     assert deployed.models({"m.sql": f"from read_csv(['{inbox}/*.csv'], header = true)"})["m"].columns[0].name == "n"
     assert vet(deployed, "from 's3://bucket/in/2026/*.parquet'").reads_more
     for sql in [
@@ -145,18 +145,18 @@ def test_a_deployment_reads_files_only_by_plain_paths_under_its_allowed_location
         assert "not allowed" in refusal(deployed, sql), sql
 
 
-def test_a_pattern_cannot_reach_the_lakes_files_from_an_allowed_folder_above_them(desk):
-    above = desk.settings.data.rstrip("/").rpartition("/")[0]
-    assert "lake's own files" in refusal(desk.deployed(above), f"from read_parquet('{above}/*/raw/*/*.parquet')")
+def test_a_pattern_cannot_reach_the_lakes_files_from_an_allowed_folder_above_them(harness):
+    above = harness.settings.data.rstrip("/").rpartition("/")[0]
+    assert "lake's own files" in refusal(harness.deployed(above), f"from read_parquet('{above}/*/raw/*/*.parquet')")
 
 
-def test_an_attached_database_binds_locally_and_needs_the_operators_leave_in_a_deployment(desk, tmp_path):
+def test_an_attached_database_binds_locally_and_needs_the_operators_leave_in_a_deployment(harness, tmp_path):
     with duckdb.connect(tmp_path / "old.duckdb") as old:
         old.execute("create table items (sku text)")
     files = {"lakemill.yml": "attach: [{path: old.duckdb}]", "m.sql": "from old.main.items"}
-    model = Desk(desk.settings, tmp_path).models(files)["m"]
+    model = Harness(harness.settings, tmp_path).models(files)["m"]
     assert (model.columns[0].name, list(model.step.inputs), bool(model.step.volatility)) == ("sku", [], True)
-    assert "not_allowed" in [each.code for each in desk.deployed().errors(files)]
+    assert "not_allowed" in [each.code for each in harness.deployed().errors(files)]
 
 
 @pytest.mark.parametrize(
@@ -167,8 +167,8 @@ def test_an_attached_database_binds_locally_and_needs_the_operators_leave_in_a_d
         "password = 'hunter2 x' host=/nowhere",
     ],
 )
-def test_an_attachment_never_holds_a_password(desk, path):
-    manifest = desk.manifest(
+def test_an_attachment_never_holds_a_password(harness, path):
+    manifest = harness.manifest(
         {"lakemill.yml": f'attach: [{{path: "{path}", type: postgres, alias: pg}}]', "m.sql": "select 1"}
     )
     assert "host=/nowhere" in manifest.attachments[0].location
@@ -191,5 +191,5 @@ BOMB = "models: []\na0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n -
     ],
     ids=["aliases", "alias loop", "deep yaml", "parentheses", "calls", "long file", "many files"],
 )
-def test_input_past_a_limit_is_refused(desk, files):
-    assert [each.code for each in desk.errors({"m.sql": "select 1", **files})] == ["limit_exceeded"]
+def test_input_past_a_limit_is_refused(harness, files):
+    assert [each.code for each in harness.errors({"m.sql": "select 1", **files})] == ["limit_exceeded"]

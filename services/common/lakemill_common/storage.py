@@ -1,4 +1,4 @@
-"""The values that the lake does not store as they are: each is converted exactly, or refused."""
+"""Handles the values that the lake does not store as they are: each is converted exactly, or refused."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class UnstorableError(Exception):
 
 @dataclass(frozen=True)
 class Stored:
-    """A query whose rows the lake holds exactly."""
+    """Holds a query whose rows the lake stores exactly, with its columns as they will be stored."""
 
     sql: str
     shape: Shape
@@ -80,9 +80,8 @@ def stored_type(kind: DuckDBPyType) -> DuckDBPyType:
             return duckdb.map_type(*(stored_type(child) for _, child in _children(kind)))
         case "struct":
             if not all(name for name, _ in _children(kind)):
-                raise UnstorableError(
-                    "the lake cannot store a STRUCT without field names", "write it as {'name': value}"
-                )
+                hint = "write it as {'name': value}"
+                raise UnstorableError("the lake cannot store a STRUCT without field names", hint)
             return duckdb.struct_type({name: stored_type(child) for name, child in _children(kind)})
     return kind
 
@@ -125,10 +124,8 @@ def check_watermark(name: str, shape: Shape) -> None:
 
 
 def unordered_watermark(name: str) -> UnstorableError:
-    return UnstorableError(
-        f"the watermark {identifier(name)} is an ENUM or a category, whose order is lost when it is stored as text",
-        "use a number, such as its enum_code()",
-    )
+    what = "an ENUM or a category, whose order is lost when it is stored as text"
+    return UnstorableError(f"the watermark {identifier(name)} is {what}", "use a number, such as its enum_code()")
 
 
 def is_plain(shape: Shape) -> bool:
@@ -150,10 +147,8 @@ def exact_cast(value: str, kind: object, target: object, column: str) -> str:
     as_printed = str(kind) in ("FLOAT", "DOUBLE") and str(target).startswith("DECIMAL")
     cast_ = f"TRY_CAST({value}{'::VARCHAR' * as_printed} AS {target})"
     survives = f"TRY_CAST({cast_} AS {kind}) = {value} OR TRY_CAST({cast_}::VARCHAR AS {kind}) = {value}"
-    complaint = (
-        f"{literal(f'column {identifier(column)}: ')} || {value}::VARCHAR || {literal(f' does not fit {target}')}"
-    )
-    return f"CASE WHEN {value} IS NULL OR {survives} THEN {cast_} ELSE error({complaint}) END"
+    parts = (literal(f"column {identifier(column)}: "), f"{value}::VARCHAR", literal(f" does not fit {target}"))
+    return f"CASE WHEN {value} IS NULL OR {survives} THEN {cast_} ELSE error({' || '.join(parts)}) END"
 
 
 def refuse_repeated_names(names: Iterable[str]) -> None:
@@ -173,10 +168,8 @@ def _losses(value: str, kind: DuckDBPyType, depth: int = 0) -> list[tuple[str, s
 
     def of_items(items: str, item_kind: DuckDBPyType) -> list[tuple[str, str]]:
         item = f"item{depth}"
-        return [
-            (f"list_bool_or(list_transform({items}, lambda {item}: {lost}))", what)
-            for lost, what in _losses(item, item_kind, depth + 1)
-        ]
+        losses = _losses(item, item_kind, depth + 1)
+        return [(f"list_bool_or(list_transform({items}, lambda {item}: {lost}))", what) for lost, what in losses]
 
     match kind.id:
         case "list" | "array":

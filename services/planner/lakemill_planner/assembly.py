@@ -1,4 +1,4 @@
-"""Nodes, their edges and their columns become the manifest's models."""
+"""Turns nodes, their edges and their columns into the manifest's models."""
 
 import functools
 from typing import Any
@@ -7,7 +7,7 @@ from google.protobuf.message import Message
 
 from lakemill.tables import Table, fold
 from lakemill.v1.manifest_pb2 import Edge, EdgeOrigin, Model
-from lakemill.v1.step_pb2 import Column, Step, Test
+from lakemill.v1.step_pb2 import Step
 from lakemill_planner.bind.binder import Bound
 from lakemill_planner.graph import Graph
 from lakemill_planner.inlining import Inlined, Inliner
@@ -18,6 +18,8 @@ from lakemill_planner.sql.vetting import Query
 
 
 class Assembly:
+    """Makes the models of one plan, or finds them in the memo."""
+
     def __init__(self, graph: Graph, bound: dict[Node, Bound], memo: Memo) -> None:
         self._graph, self._bound, self._memo = graph, bound, memo
         self._inliner = Inliner(graph)
@@ -70,15 +72,13 @@ class Assembly:
         self._fill_step(model.step, node)
         model.step.is_plain = bound.is_plain and not model.step.volatility
         model.step.after.extend(parent.name for parent in parents)
-        model.step.tests.extend(
-            self._test(name, each, each.statement.query) for name, each in tests.items() if each.statement.query
-        )
+        for name, test in tests.items():
+            if test.statement.query:
+                self._add_test(model.step, name, test, test.statement.query)
         if len(bound.shapes) == 1 and not node.is_check:
             described = {name: column.description for name, column in settings.columns.items()}
-            model.columns.extend(
-                Column(name=name, type=kind, description=described.get(fold(name), ""))
-                for name, kind in bound.shapes[0] or ()
-            )
+            for name, kind in bound.shapes[0] or ():
+                model.columns.add(name=name, type=kind, description=described.get(fold(name), ""))
         if (body := node.statements.get(BODY)) and body.query:
             model.ast.CopyFrom(ast_summary(node, body.query, self._graph.producers))
         model.content_hash = digest(model.SerializeToString(deterministic=True))
@@ -99,15 +99,14 @@ class Assembly:
         hashes = (role + each.hash for role, each in sorted(inlined.items()))
         step.hash = digest(str(step.materialization), node.fingerprint, *(table.sql for table in node.tables), *hashes)
 
-    def _test(self, name: str, declared: DataTest, query: Query) -> Test:
-        inlined, test = self._inliner.inline(query), Test()
+    def _add_test(self, step: Step, name: str, declared: DataTest, query: Query) -> None:
+        inlined, test = self._inliner.inline(query), step.tests.add()
         test.CopyFrom(declared.test)
         test.name, test.sql, test.volatility = name, inlined.sql, inlined.volatility
         test.inputs.extend(table.message for table in inlined.tables)
         test.hash = digest(inlined.hash, str(test.severity), test.warn_if, test.error_if)
         if len(query.reads) != 1 or inlined.hash != query.hash or inlined.volatility or query.parsed.long_columns:
             test.ClearField("scan")
-        return test
 
 
 def _set_sql(step: Step, path: tuple[str, ...], sql: str) -> None:

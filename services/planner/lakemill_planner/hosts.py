@@ -1,4 +1,4 @@
-"""Where requests run: mostly in threads on a local stack, and always in child processes in a deployment."""
+"""Decides where requests run: in child processes in a deployment, and mostly in threads on a local stack."""
 
 import asyncio
 import contextlib
@@ -15,31 +15,23 @@ import structlog
 from opentelemetry import context
 
 from lakemill.errors import LakemillError, Reason
+from lakemill.v1.planner_pb2 import PlanRequest
 from lakemill_common import settings, telemetry
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_planner.planner import Planner, tune_interpreter
 
 log = structlog.get_logger()
 
-# For the deepest query that the limits allow. Only what is touched takes memory.
+# A thread's stack must hold the deepest query that the limits allow. Only what is touched takes memory.
 _STACK_BYTES = 64 * 2**20
 _WATCH_SECONDS = 0.05
-# What a template can call that runs on in C, past the sandbox's limits.
+# A template can call these modules, which run in C where the sandbox's limits cannot stop them.
 _UNSTOPPABLE = re.compile(rb"modules\.(re|itertools)\b")
 
 
-class Local:
-    """A second process costs memory and start-up time, so only a plan that may need to be killed gets one."""
-
-    def __init__(self, lake: LakeSettings) -> None:
-        self._threads, self._processes = Threads(lake), Processes(lake)
-
-    async def call(self, method: str, *request: Any) -> Any:
-        may_run_away = method == "Plan" and any(_UNSTOPPABLE.search(file.content) for file in request[0].source.files)
-        return await (self._processes if may_run_away else self._threads).call(method, *request)
-
-
 class Threads:
+    """Runs requests in threads of this process, which is also what each child process does."""
+
     def __init__(self, lake: LakeSettings) -> None:
         self._planner = Planner(lake)
         tune_interpreter()
@@ -49,11 +41,16 @@ class Threads:
         return await asyncio.to_thread(getattr(self._planner, method), *request)
 
 
-class Processes:
-    """A regular expression or DuckDB's binder cannot be interrupted, but a process can be killed."""
+class Host:
+    """Runs requests in child processes, since a regular expression or DuckDB's binder can only be killed.
+
+    A local stack uses threads for all but the plans that may run away. With processes alone, at 1,000 models, a cold
+    `lakemill plan` takes 20 to 30% more CPU time and a build with nothing changed 2 to 6% more. The stack also
+    holds 115 MB more, which is past its target of 400 MB.
+    """
 
     def __init__(self, lake: LakeSettings) -> None:
-        self._lake = lake
+        self._lake, self._threads = lake, Threads(lake) if lake.local_files else None
         # Too few, and slow plans queue the rest; each keeps its own memo, and up to the memory below.
         self._slots = asyncio.Semaphore(settings.number("PLANNER_PROCESSES", 3))
         # Too low refuses large projects: 10,000 models take about 10 s and 500 MB.
@@ -62,9 +59,11 @@ class Processes:
         self._idle: list[_Child] = []
 
     async def call(self, method: str, *request: Any) -> Any:
+        if self._threads and not (method == "Plan" and _may_run_away(request[0])):
+            return await self._threads.call(method, *request)
         async with self._slots:
             self._idle = [child for child in self._idle if child.process.is_alive()]
-            # The one used last remembers the most.
+            # The child that was used last has the freshest memos.
             child = self._idle.pop() if self._idle else _Child(self._lake)
             try:
                 answer = await asyncio.to_thread(self._ask, child, (method, request, telemetry.trace_headers()))
@@ -72,7 +71,7 @@ class Processes:
                 child.process.kill()
                 raise
             self._idle.append(child)
-            # What it remembers must leave room for the next request.
+            # A child whose memos leave too little room for the next request is replaced.
             if child.resident_bytes() > 0.6 * self._memory:
                 self._idle.pop().process.kill()
         if isinstance(answer, Exception):
@@ -106,6 +105,10 @@ class _Child:
             return psutil.Process(self.process.pid).memory_info().rss
         except psutil.Error:
             return 0
+
+
+def _may_run_away(request: PlanRequest) -> bool:
+    return any(_UNSTOPPABLE.search(file.content) for file in request.source.files)
 
 
 def _refusal(what: str, setting: str) -> LakemillError:

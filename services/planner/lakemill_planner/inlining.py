@@ -1,4 +1,4 @@
-"""Ephemeral models become CTEs of their readers, each once, however many paths lead to it."""
+"""Turns ephemeral models into CTEs of their readers, each once, however many paths lead to it."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -12,6 +12,8 @@ from lakemill_planner.sql.vetting import Query
 
 
 class Inlined(NamedTuple):
+    """Holds a query with the ephemeral models that it reads put into it."""
+
     sql: str
     hash: str
     tables: list[Table]
@@ -23,6 +25,8 @@ class Inlined(NamedTuple):
 
 
 class Inliner:
+    """Puts the ephemeral models of one graph into the queries that read them."""
+
     def __init__(self, graph: Graph) -> None:
         ephemeral = (node for node in graph.order if node.is_ephemeral and BODY in node.statements)
         self._queries = {node: query for node in ephemeral if (query := node.statements[BODY].query)}
@@ -32,7 +36,7 @@ class Inliner:
         self._bodies: dict[Node, str] = {}
 
     def needed_by(self, queries: Iterable[Query]) -> list[Node]:
-        """Parents first."""
+        """Returns the ephemeral models that the queries read, directly or not, parents first."""
         found: set[Node] = set()
         waiting = list(queries) if self._nodes else []
         while waiting:
@@ -46,13 +50,11 @@ class Inliner:
         if not (needed := self.needed_by([query])):
             return Inlined.as_it_is(query)
         queries = [query, *(self._queries[node] for node in needed)]
-        for node in needed:
-            if node not in self._bodies:
-                self._bodies[node] = self._reading_ctes(self._queries[node])
+        for node in set(needed).difference(self._bodies):
+            self._bodies[node] = self._reading_ctes(self._queries[node])
+        ctes = {self._names[node.tables[0]]: self._bodies[node] for node in needed}
         return Inlined(
-            rewriting.with_ctes(
-                self._reading_ctes(query), {self._names[node.tables[0]]: self._bodies[node] for node in needed}
-            ),
+            rewriting.with_ctes(self._reading_ctes(query), ctes),
             digest(query.hash, *sorted(node.tables[0].sql + self._queries[node].hash for node in needed)),
             list({table: None for each in queries for table in each.tables if table not in self._nodes}),
             next(filter(None, (each.volatility for each in queries)), ""),

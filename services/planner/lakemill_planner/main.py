@@ -1,9 +1,8 @@
-"""The planner's program."""
+"""Starts the planner and serves its RPCs."""
 
 import asyncio
 import contextlib
 import functools
-from collections.abc import Awaitable, Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,7 +11,7 @@ from lakemill.v1 import planner_pb2, planner_pb2_grpc
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_common.requests import Context
 from lakemill_common.serving import Network, in_background, run_service, serve
-from lakemill_planner.hosts import Local, Processes
+from lakemill_planner.hosts import Host
 
 _SERVICE = planner_pb2.DESCRIPTOR.services_by_name["PlannerService"]
 _WARM_UP_PAUSES = (0.1, 0.1, 0.2, 0.2, 0.5, 1, 2, 5, 10, 30)
@@ -23,19 +22,19 @@ def main() -> None:
 
 
 async def _run(stopping: asyncio.Event) -> None:
-    network, lake = Network.from_env(), LakeSettings.from_env()
-    host = Local(lake) if lake.local_files else Processes(lake)
-
-    def handler(method: str) -> Callable[[Any, Context], Awaitable[Any]]:
-        return lambda request, _context: host.call(method, request)
-
-    servicer: Any = SimpleNamespace(**{name: handler(name) for name in _SERVICE.methods_by_name})
+    network, host = Network.from_env(), Host(LakeSettings.from_env())
+    handlers = {name: functools.partial(_answer, host, name) for name in _SERVICE.methods_by_name}
+    servicer: Any = SimpleNamespace(**handlers)
     add = functools.partial(planner_pb2_grpc.add_PlannerServiceServicer_to_server, servicer)
     async with serve(network, {_SERVICE.full_name: add}, network.services_only), in_background(_warm_up(host)):
         await stopping.wait()
 
 
-async def _warm_up(host: Local | Processes) -> None:
+async def _answer(host: Host, method: str, request: Any, _context: Context) -> Any:
+    return await host.call(method, request)
+
+
+async def _warm_up(host: Host) -> None:
     """Opens the lake before the first plan needs it. Postgres, or the lake, may come later than the planner."""
     for pause in _WARM_UP_PAUSES:
         with contextlib.suppress(LakemillError):

@@ -1,8 +1,8 @@
-"""Hashes, and what one plan keeps for the next. Keys hold content, so nothing needs to be invalidated."""
+"""Keeps what one plan made for the next. Keys hold content, so nothing needs to be invalidated."""
 
 import hashlib
 import threading
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import Any, NamedTuple
 
 # A planned model takes about 20 KB here. The project planned last is kept whatever its size.
@@ -21,7 +21,7 @@ def digest(*parts: str | bytes) -> str:
 
 
 class Memo:
-    """One plan's view of the cache: it finds what the folder's last plans kept, and passes on only what it uses."""
+    """Finds what the folder's last plans kept, and passes on to the next only what this plan uses."""
 
     def __init__(self, earlier: dict[Hashable, Any], environment: str) -> None:
         self._earlier, self.environment = earlier, environment
@@ -56,18 +56,18 @@ class Memos:
 
     def open(self, slot: Hashable, environment: str) -> Memo:
         last = self._by_slot.get(slot, _Slot({}, {}, 0, 0))
-        return Memo(
-            last.production | last.environment if environment else last.environment | last.production, environment
-        )
+        other, own = (last.production, last.environment) if environment else (last.environment, last.production)
+        return Memo(other | own, environment)
 
     def close(self, slot: Hashable, memo: Memo, files: int, size: int) -> None:
         with self._lock:
             last = self._by_slot.pop(slot, _Slot({}, {}, 0, 0))
             kept = (last.production, memo.kept) if memo.environment else (memo.kept, last.environment)
             self._by_slot[slot] = _Slot(*kept, files, size)
-            while len(self._by_slot) > 1 and self._is_full():
+            while len(self._by_slot) > 1 and _is_too_much(self._by_slot.values()):
                 del self._by_slot[next(iter(self._by_slot))]
 
-    def _is_full(self) -> bool:
-        _, _, files, sizes = zip(*self._by_slot.values(), strict=True)
-        return len(files) > _REMEMBERED_PROJECTS or sum(files) > _REMEMBERED_FILES or sum(sizes) > _REMEMBERED_BYTES
+
+def _is_too_much(slots: Collection[_Slot]) -> bool:
+    files, size = sum(each.files for each in slots), sum(each.size for each in slots)
+    return len(slots) > _REMEMBERED_PROJECTS or files > _REMEMBERED_FILES or size > _REMEMBERED_BYTES

@@ -1,6 +1,4 @@
-"""Files in, manifest out: config, render, parse, graph, bind, assemble."""
-
-from collections.abc import Mapping
+"""Turns files into a manifest: it loads the project, gathers its nodes, binds them and assembles the models."""
 
 from lakemill.v1.manifest_pb2 import Manifest
 from lakemill.v1.planner_pb2 import PlanRequest
@@ -10,7 +8,7 @@ from lakemill_planner import project_checks, second_pass
 from lakemill_planner.assembly import Assembly
 from lakemill_planner.bind.binder import Binder
 from lakemill_planner.bind.lake_shapes import LakeShapes
-from lakemill_planner.config.files import File, FileKind, contents_of
+from lakemill_planner.config.files import Contents, File, FileKind, contents_of
 from lakemill_planner.config.project import Project
 from lakemill_planner.gather.gathering import Gathering
 from lakemill_planner.loading import loader
@@ -19,6 +17,8 @@ from lakemill_planner.problems import NOWHERE, ProjectError, Report
 
 
 class Planning:
+    """Plans projects, and keeps their memos from one plan to the next."""
+
     def __init__(self, settings: LakeSettings, lake: LakeShapes) -> None:
         self._settings, self._lake, self._memos = settings, lake, Memos()
 
@@ -39,9 +39,7 @@ class Planning:
         attachments = (each.SerializeToString() for each in manifest.attachments)
         manifest.hash = digest(manifest.folder, *attachments, *(model.content_hash for model in manifest.models))
 
-    def _fill(
-        self, manifest: Manifest, request: PlanRequest, contents: Mapping[str, bytes], memo: Memo, report: Report
-    ) -> None:
+    def _fill(self, manifest: Manifest, request: PlanRequest, contents: Contents, memo: Memo, report: Report) -> None:
         with tracer.start_as_current_span("planner.config", attributes={"files": len(contents)}):
             project, files, context = self._project(request, contents, memo)
         report.include(project.report)
@@ -67,19 +65,15 @@ class Planning:
         with tracer.start_as_current_span("planner.assemble", attributes={"models": len(graph.order)}):
             manifest.models.extend(Assembly(graph, bound, memo).models())
 
-    def _project(
-        self, request: PlanRequest, contents: Mapping[str, bytes], memo: Memo
-    ) -> tuple[Project, list[File], str]:
-        """The project, its files, and a hash of all that its models share but the property files."""
+    def _project(self, request: PlanRequest, contents: Contents, memo: Memo) -> tuple[Project, list[File], str]:
+        """Returns the project, its files, and a hash of what its models share, leaving out the property files."""
         project, layout = loader.start(request, contents, self._settings)
         files, source = layout.sort(contents), request.source
         shared = [file for file in files if file.kind in loader.SHARED_KINDS]
         given = (sorted(source.vars.items()), sorted(source.env.items()), sorted(source.unset_env))
-        context = digest(
-            repr((project.default_schema, *given)),
-            *(contents.get(path, b"\0") for path in loader.ROOT_FILES),
-            *(part for file in shared if _is_shared(file) for part in (file.path, file.content)),
-        )
+        root_files = (contents.get(path, b"\0") for path in loader.ROOT_FILES)
+        macros_and_docs = (part for file in shared if _is_shared(file) for part in (file.path, file.content))
+        context = digest(repr((project.default_schema, *given)), *root_files, *macros_and_docs)
         key = ("project", context, request.environment, *shared)
         if remembered := memo.get(key):
             return remembered, files, context

@@ -1,4 +1,4 @@
-"""What each RPC does, free of gRPC and of threads."""
+"""Does the work of each RPC, with no knowledge of gRPC or of threads."""
 
 import gc
 import sys
@@ -14,7 +14,7 @@ from lakemill_planner.sql import ast, scratch
 
 
 class Planner:
-    """Its methods may run side by side."""
+    """Has one method for each RPC. They may run side by side."""
 
     def __init__(self, settings: LakeSettings) -> None:
         self._settings = settings

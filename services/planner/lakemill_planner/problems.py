@@ -1,4 +1,4 @@
-"""What is wrong with a project. Each stage reports and carries on, so that a plan lists every fault at once."""
+"""Collects what is wrong with a project. Each stage reports and carries on, so a plan lists every fault at once."""
 
 import contextlib
 import difflib
@@ -11,6 +11,8 @@ from lakemill.v1.step_pb2 import Severity
 
 
 class Place(NamedTuple):
+    """Names a line of one of the project's files."""
+
     path: str = ""
     line: int = 0
 
@@ -19,7 +21,7 @@ NOWHERE = Place()
 
 
 class ProjectError(Exception):
-    """A fault in the user's files. Whoever catches it fills in what the place lacks."""
+    """The user's files have a fault. If it has no place, whoever catches it gives it one."""
 
     def __init__(self, code: str, message: str, hint: str = "", place: Place = NOWHERE) -> None:
         super().__init__(message)
@@ -40,13 +42,13 @@ def unsupported(what: str, hint: str, place: Place = NOWHERE) -> ProjectError:
 
 @dataclass
 class Report:
-    """What a piece of work found beside its result."""
+    """Collects the diagnostics of a piece of work, and what decides whether its result may be cached."""
 
     model: str = ""
     diagnostics: list[Diagnostic] = field(default_factory=list)
     wanted_env: set[str] = field(default_factory=set)
     failed: bool = False
-    # The same files may give another result next time.
+    # The same files may give another result next time, as when a template reads the clock.
     uncacheable: bool = False
     # A template may have read `target`, so another environment may get another result.
     reads_target: bool = False
@@ -91,7 +93,7 @@ class Report:
         self.reads_target |= other.reads_target
 
     def in_order(self) -> list[Diagnostic]:
-        """Each once, errors first: a macro or a folder default shows the same fault to every model that uses it."""
+        """Returns each diagnostic once, errors first. A fault in a macro is found by every model that calls it."""
         distinct = {(each.severity, each.path, each.line, each.message): each for each in reversed(self.diagnostics)}
         return [distinct[key] for key in sorted(distinct)]
 

@@ -1,11 +1,10 @@
-"""What a plan says of the project as a whole."""
+"""Checks the bound project as a whole, and against the tables that the lake has now."""
 
 from collections import defaultdict
-from collections.abc import Container
 
 from lakemill.tables import Table, fold
 from lakemill_planner import kinds
-from lakemill_planner.bind.binder import Bound
+from lakemill_planner.bind.binder import Bound, Shapes
 from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.config.project import Project
 from lakemill_planner.graph import Graph
@@ -16,9 +15,7 @@ _SUGGESTIONS = 20
 _NAMES_SHOWN = 10
 
 
-def on_outside_tables(
-    graph: Graph, existing: Container[Table], project: Project, lake: LakeShapes, report: Report
-) -> None:
+def on_outside_tables(graph: Graph, found: Shapes, project: Project, lake: LakeShapes, report: Report) -> None:
     readers: dict[Table, dict[Node, Statement]] = defaultdict(dict)
     for node in graph.order:
         for statement in (*node.statements.values(), *(test.statement for test in graph.tests.get(node, ()))):
@@ -26,7 +23,7 @@ def on_outside_tables(
                 if table not in graph.producers:
                     readers[table].setdefault(node, statement)
     written = {fold(table.schema) for table, node in graph.producers.items() if not node.is_ephemeral}
-    missing = [table for table in readers if table not in existing]
+    missing = [table for table in readers if table not in found]
     known = [*graph.producers, *lake.tables()] if missing else []
     for index, table in enumerate(missing):
         hint = f"load it with `lakemill load {project.dbt_file or f'FILE --table {table}'}`"

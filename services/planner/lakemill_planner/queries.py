@@ -1,4 +1,4 @@
-"""SQL that comes without a project: an ad hoc query to vet, or a model's to show as a tree."""
+"""Vets an ad hoc query, which comes without a project."""
 
 from lakemill.errors import LakemillError, Reason
 from lakemill.v1.planner_pb2 import VetQueryResponse
@@ -17,8 +17,5 @@ def vet_query(text: str, settings: LakeSettings) -> VetQueryResponse:
         raise LakemillError(Reason.BAD_QUERY, where + error.message + (error.hint and f": {error.hint}")) from None
     # A macro of the lake may read any table.
     calls_macro = not all(is_built_in(call.name) for call in query.parsed.functions)
-    return VetQueryResponse(
-        sql=query.sql,
-        tables=[table.message for table in query.tables],
-        reads_more=bool(query.outside or query.parsed.degraded or calls_macro),
-    )
+    reads_more = bool(query.outside or query.parsed.degraded or calls_macro)
+    return VetQueryResponse(sql=query.sql, tables=[table.message for table in query.tables], reads_more=reads_more)

@@ -1,4 +1,4 @@
-"""What a model reads, as lineage records it."""
+"""Lists what a model reads, as lineage records it."""
 
 from collections.abc import Container, Iterable
 
@@ -25,35 +25,26 @@ def source_refs(node: Node, produced: Container[Table]) -> list[SourceRef]:
 
 
 def ast_summary(node: Node, query: Query, produced: Container[Table]) -> AstSummary:
-    degraded = query.parsed.degraded
-    return AstSummary(
-        parser=ast.PARSER,
-        parser_version=ast.VERSION,
-        dialect=ast.DIALECT,
-        status="degraded" if degraded else "ok",
-        statement_count=1,
-        tables=_refs(node, query.reads, produced),
-        ctes=query.parsed.ctes,
-        fallback_mode="token_scan" if degraded else "",
-        error=degraded,
-    )
+    summary = AstSummary(status="ok", statement_count=1, tables=_refs(node, query.reads, produced))
+    summary.parser, summary.parser_version, summary.dialect = ast.PARSER, ast.VERSION, ast.DIALECT
+    summary.ctes.extend(query.parsed.ctes)
+    if query.parsed.degraded:
+        summary.status, summary.fallback_mode, summary.error = "degraded", "token_scan", query.parsed.degraded
+    return summary
 
 
 def _refs(node: Node, reads: Iterable[Read], produced: Container[Table]) -> list[SourceRef]:
-    """Each thing once, as it is first written."""
+    """Lists each table, file or function once, as it is first written."""
     distinct: dict[object, Read] = {}
     for read in reads:
         distinct.setdefault((read.kind, read.table if read.kind == _TABLE else read.raw), read)
-    return [
-        SourceRef(
-            raw=read.raw,
-            table=read.table.message if read.table else None,
-            kind=read.kind,
-            internal=read.kind == _TABLE and read.table in produced,
-            source=next((".".join(names) for names, each in node.sources.items() if _comes_from(read, each)), ""),
-        )
-        for read in distinct.values()
-    ]
+    return [_ref(node, read, produced) for read in distinct.values()]
+
+
+def _ref(node: Node, read: Read, produced: Container[Table]) -> SourceRef:
+    source = next((".".join(names) for names, each in node.sources.items() if _comes_from(read, each)), "")
+    table, internal = read.table.message if read.table else None, read.kind == _TABLE and read.table in produced
+    return SourceRef(raw=read.raw, table=table, kind=read.kind, internal=internal, source=source)
 
 
 def _comes_from(read: Read, source: Relation) -> bool:

@@ -1,4 +1,4 @@
-"""The one reader of seeds and loaded CSV files.
+"""Reads seeds and loaded CSV files. Nothing else in Lakemill does.
 
 DuckDB's own guesses are not safe: it takes 01/02/2024 for the first of February without a word, and rounds a
 23-digit code to a DOUBLE. So DuckDB reads each value as text, and a column gets a type only if every value
@@ -11,11 +11,10 @@ from pathlib import Path
 
 import duckdb
 
-from lakemill.errors import LakemillError, Reason
 from lakemill.tables import fold, identifier, literal
 from lakemill.v1.step_pb2 import Column, Seed
 from lakemill_common.csvfile import layout, spellings
-from lakemill_common.csvfile.options import CsvOptions
+from lakemill_common.csvfile.options import CsvOptions, bad_file
 from lakemill_common.storage import shape_of
 
 __all__ = ["CsvOptions", "Reading", "seed_columns", "select_csv", "select_seed"]
@@ -25,6 +24,8 @@ _SAMPLE_ROWS = 20_000
 
 @dataclass(frozen=True)
 class Reading:
+    """Holds a query of a file's rows, and what the user should know about how it was read."""
+
     sql: str
     warnings: list[str]
 
@@ -36,13 +37,13 @@ def select_csv(path: Path, options: CsvOptions, *, trust_sample: bool = False) -
     that does not fit, and the caller asks again without.
     """
     found = layout.find(path, options)
-    rows = found.rows_sql(path) if trust_sample and found.is_plain else found.tidy_rows_sql(path)
+    rows = found.rows_sql(path) if trust_sample and found.is_readable_in_place else found.tidy_rows_sql(path)
     if options.null_values:
         nulls = ", ".join(map(literal, options.null_values))
         rows = f"(SELECT CASE WHEN COLUMNS(*) NOT IN ({nulls}) THEN COLUMNS(*) END FROM {rows})"
     declared = {fold(name): kind for name, kind in options.column_types.items()}
     if unknown := declared.keys() - {fold(name) for name in found.names}:
-        raise LakemillError(Reason.BAD_FILE, f"a type is given for {min(unknown)!r}, which is not in the header")
+        raise bad_file(f"a type is given for {min(unknown)!r}, which is not in the header")
     selected, warnings = [], list(found.warnings)
     with duckdb.connect() as connection:
         try:
@@ -54,7 +55,7 @@ def select_csv(path: Path, options: CsvOptions, *, trust_sample: bool = False) -
                 if name:
                     selected.append(f"{value} AS {identifier(name)}")
         except duckdb.Error as error:
-            raise LakemillError(Reason.BAD_FILE, str(error).split("\n\n")[0]) from error
+            raise bad_file(str(error).split("\n\n")[0]) from error
     return Reading(f"SELECT {', '.join(selected)} FROM {rows}", warnings)
 
 
@@ -62,16 +63,9 @@ def select_seed(seed: Seed, folder: Path) -> Reading:
     """Writes the seed into `folder`, where the query expects it."""
     path = folder / "seed.csv"
     path.write_bytes(seed.csv)
-    options = CsvOptions(
-        seed.column_types,
-        seed.delimiter,
-        seed.date_format,
-        seed.decimal_separator,
-        iso_dates_only=seed.iso_dates_only,
-        null_values=seed.null_values,
-        narrow_types=seed.narrow_types,
-    )
-    return select_csv(path, options)
+    # Each of a seed's other fields is the option of the same name.
+    options = {field.name: value for field, value in seed.ListFields() if field.name != "csv"}
+    return select_csv(path, CsvOptions(**options))
 
 
 def seed_columns(seed: Seed) -> tuple[list[Column], list[str]]:

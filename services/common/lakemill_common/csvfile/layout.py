@@ -1,4 +1,4 @@
-"""Where the table lies in a CSV file: its separator, its header, and the lines that are not rows."""
+"""Finds where the table lies in a CSV file: its separator, its header, and the lines that are not rows."""
 
 import collections
 import contextlib
@@ -12,7 +12,7 @@ from typing import TextIO
 
 from lakemill.errors import LakemillError, Reason
 from lakemill.tables import fold, literal
-from lakemill_common.csvfile.options import CsvOptions
+from lakemill_common.csvfile.options import CsvOptions, bad_file
 
 MAX_COLUMNS = 10_000
 MAX_ROW_BYTES = 32 * 2**20
@@ -25,6 +25,8 @@ csv.field_size_limit(MAX_ROW_BYTES)
 
 @dataclass(frozen=True)
 class Layout:
+    """Says how a CSV file is laid out, and gives the SQL that reads its rows as text."""
+
     delimiter: str
     encoding: str
     # Records before the header.
@@ -35,8 +37,8 @@ class Layout:
     warnings: list[str]
 
     @property
-    def is_plain(self) -> bool:
-        """DuckDB can read the file where it is."""
+    def is_readable_in_place(self) -> bool:
+        """Whether DuckDB can read the file without a tidy copy."""
         return not (self.preamble or self.encoding or self.space_after_delimiter)
 
     def rows_sql(self, path: Path) -> str:
@@ -61,8 +63,8 @@ class Layout:
             for row in itertools.islice(reader, self.preamble, None):
                 if not "".join(row).strip():
                     continue
-                if len(row) != len(self.names):
-                    raise _bad(f"line {reader.line_num} has {len(row)} fields, but the header has {len(self.names)}")
+                if len(row) != (width := len(self.names)):
+                    raise bad_file(f"line {reader.line_num} has {len(row)} fields, but the header has {width}")
                 writer.writerow(row)
         self._refuse_open_quote(path)
         return self.rows_sql(copy)
@@ -74,7 +76,7 @@ class Layout:
             reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self.space_after_delimiter)
             *before, (_, last) = collections.deque(((reader.line_num, row) for row in reader), 2)
         if last != ["end"]:
-            raise _bad(f"a quote opens in the row at line {before[0][0] + 1 if before else 1} and never closes")
+            raise bad_file(f"a quote opens in the row at line {before[0][0] + 1 if before else 1} and never closes")
 
 
 def find(path: Path, options: CsvOptions) -> Layout:
@@ -84,7 +86,7 @@ def find(path: Path, options: CsvOptions) -> Layout:
         rows = list(csv.reader(lines, delimiter=delimiter))
         width = _width(rows)
         if not width:
-            raise _bad("the file is empty: it needs a header line at least")
+            raise bad_file("the file is empty: it needs a header line at least")
         if width > MAX_COLUMNS:
             raise LakemillError(Reason.LIMIT_EXCEEDED, f"the file has over {MAX_COLUMNS:,} columns")
         start = next((index for index, row in enumerate(rows) if _could_be_header(row, width)), 0)
@@ -94,12 +96,10 @@ def find(path: Path, options: CsvOptions) -> Layout:
     skipped = [delimiter.join(row).strip(delimiter + " ") for row in rows[:start] if "".join(row).strip()]
     looks_like_a_row = any(_VALUE_LIKE.fullmatch(name) for name in names)
     if skipped and looks_like_a_row:
-        raise _bad(f"cannot find the header: {skipped[-1][:60]!r} names too few of the {width} columns")
+        raise bad_file(f"cannot find the header: {skipped[-1][:60]!r} names too few of the {width} columns")
     if start and _may_be_one_column(rows[start - 1], rows[start:]):
-        raise _bad(
-            f"{rows[start - 1][0][:60]!r} may be a title, or the header of one column: remove the title, "
-            f"or put quotes around the values that hold {delimiter!r}"
-        )
+        hint = f"remove the title, or put quotes around the values that hold {delimiter!r}"
+        raise bad_file(f"{rows[start - 1][0][:60]!r} may be a title, or the header of one column: {hint}")
     warnings = [f"skipped a line above the header: {line[:60]!r}" for line in skipped if not line.startswith("sep=")]
     if looks_like_a_row:
         warnings.append(f"the first line is taken as the header, though it holds numbers: {', '.join(names)[:60]!r}")
@@ -112,17 +112,16 @@ def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
         with path.open(encoding=encoding or "utf-8-sig", newline="") as file:
             yield file
     except UnicodeError as error:
-        raise _bad(
-            f"the file is not {encoding or 'UTF-8'} text: save it as UTF-8, or name its encoding when you load it"
-        ) from error
+        hint = "save it as UTF-8, or name its encoding when you load it"
+        raise bad_file(f"the file is not {encoding or 'UTF-8'} text: {hint}") from error
     except (LookupError, csv.Error) as error:
-        raise _bad(str(error)) from error
+        raise bad_file(str(error)) from error
 
 
 def _delimiter(lines: list[str], given: str) -> str:
     given = "\t" if given in ("\\t", "tab") else given
     if len(given) > 1:
-        raise _bad(f"the delimiter must be one character, not {given!r}")
+        raise bad_file(f"the delimiter must be one character, not {given!r}")
     if given or (lines and (given := "".join(re.findall(r"^sep=(.)\s*$", lines[0])))):
         return given
 
@@ -161,10 +160,6 @@ def _may_be_one_column(above: list[str], rows: list[list[str]]) -> bool:
 def _distinct(names: list[str]) -> list[str]:
     repeated = [name for name, count in collections.Counter(map(fold, names)).items() if name and count > 1]
     if repeated:
-        raise _bad(f"two columns are named {repeated[0]!r}: rename one")
+        raise bad_file(f"two columns are named {repeated[0]!r}: rename one")
     last_named = max((index for index, name in enumerate(names) if name), default=0)
     return [name or (f"column{index}" if index <= last_named else "") for index, name in enumerate(names)]
-
-
-def _bad(message: str) -> LakemillError:
-    return LakemillError(Reason.BAD_FILE, message)

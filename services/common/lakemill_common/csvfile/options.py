@@ -1,10 +1,14 @@
+"""Defines the options for reading a CSV file, and the error for a file that cannot be read."""
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+
+from lakemill.errors import LakemillError, Reason
 
 
 @dataclass(frozen=True)
 class CsvOptions:
-    """What the user says of a file. What is empty is worked out from the file."""
+    """Holds what the user says of a file. An empty option is worked out from the file."""
 
     column_types: Mapping[str, str] = field(default_factory=dict)
     delimiter: str = ""
@@ -18,3 +22,7 @@ class CsvOptions:
     narrow_types: bool = False
     # Columns to leave as text if the file has them, by folded name.
     text_columns: frozenset[str] = frozenset()
+
+
+def bad_file(message: str) -> LakemillError:
+    return LakemillError(Reason.BAD_FILE, message)

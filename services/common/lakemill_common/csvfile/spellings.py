@@ -1,13 +1,12 @@
-"""The ways in which a column of text may spell a type, and the choice among them."""
+"""Lists the ways in which a column of text may spell a type, and chooses among them."""
 
 import functools
 from dataclasses import dataclass
 
 import duckdb
 
-from lakemill.errors import LakemillError, Reason
 from lakemill.tables import fold, identifier, literal
-from lakemill_common.csvfile.options import CsvOptions
+from lakemill_common.csvfile.options import CsvOptions, bad_file
 from lakemill_common.storage import exact_cast
 
 # No leading zero and no plus sign: such values are codes and phone numbers.
@@ -32,10 +31,11 @@ _LOOKS_TYPED = (
 
 @dataclass(frozen=True)
 class Spelling:
-    """`read` is SQL over `@`, the text. It gives NULL for text that it cannot read exactly."""
+    """Describes one way of writing a type's values as text."""
 
     type: str
     pattern: str
+    # SQL over `@`, the text. It gives NULL for text that it cannot read exactly.
     read: str
     # Names the spelling when another may fit the same text and mean something else.
     rival_name: str = ""
@@ -45,7 +45,7 @@ class Spelling:
         return f"CASE WHEN regexp_full_match({text}, {pattern}) THEN {self.read.replace('@', text)} END"
 
 
-def _plain(kind: str, pattern: str) -> Spelling:
+def _as_cast(kind: str, pattern: str) -> Spelling:
     return Spelling(kind, pattern, f"TRY_CAST(@ AS {kind})")
 
 
@@ -66,17 +66,11 @@ def _day(day_format: str, pattern: str, with_clock: bool) -> Spelling:
 
 def _spellings(options: CsvOptions, delimiter: str) -> list[Spelling]:
     """The narrowest first."""
-    point = _number(
-        rf"({_WHOLE}(\.\d*)?|-?\.\d+)|-?\d(\.\d+[eE][-+]?|[eE][-+])\d\d?|NaN|-?(?i:inf|infinity)",
-        "@",
-        "--decimal-separator '.'",
-    )
+    scientific = r"-?\d(\.\d+[eE][-+]?|[eE][-+])\d\d?|NaN|-?(?i:inf|infinity)"
+    point = _number(rf"({_WHOLE}(\.\d*)?|-?\.\d+)|{scientific}", "@", "--decimal-separator '.'")
     grouped = _number(rf"({_WHOLE}|{_GROUPED.format(',')})(\.\d+)?", "replace(@, ',', '')", "--decimal-separator '.'")
-    comma = _number(
-        rf"({_WHOLE}|{_GROUPED.format(_POINT_OR_SPACE)})(,\d+)?",
-        "replace(regexp_replace(@, '[^0-9,-]', '', 'g'), ',', '.')",
-        "--decimal-separator ','",
-    )
+    with_point = "replace(regexp_replace(@, '[^0-9,-]', '', 'g'), ',', '.')"
+    comma = _number(rf"({_WHOLE}|{_GROUPED.format(_POINT_OR_SPACE)})(,\d+)?", with_point, "--decimal-separator ','")
     # In a file of commas, "1,2" is as likely a list as a number.
     detected = [point] if delimiter == "," else [point, grouped, comma]
     numbers = {".": [point, grouped], ",": [comma]}.get(options.decimal_separator, detected)
@@ -91,19 +85,21 @@ def _spellings(options: CsvOptions, delimiter: str) -> list[Spelling]:
     return [
         *given,
         Spelling("BOOLEAN", "(?i:true|false)", "lower(trim(@)) = 'true'"),
-        *([_plain("INTEGER", _WHOLE)] if options.narrow_types else []),
-        _plain("BIGINT", _WHOLE),
+        *([_as_cast("INTEGER", _WHOLE)] if options.narrow_types else []),
+        _as_cast("BIGINT", _WHOLE),
         *numbers,
-        _plain("DATE", _ISO_DAY),
-        _plain("TIMESTAMP", f"{_ISO_DAY}([ T]{_CLOCK})?"),
-        _plain("TIMESTAMPTZ", rf"{_ISO_DAY}[ T]{_CLOCK}(Z|[-+]\d\d(:?\d\d)?)"),
-        *([] if options.narrow_types else [_plain("TIME", r"\d\d:\d\d:\d\d(\.\d{1,6})?")]),
+        _as_cast("DATE", _ISO_DAY),
+        _as_cast("TIMESTAMP", f"{_ISO_DAY}([ T]{_CLOCK})?"),
+        _as_cast("TIMESTAMPTZ", rf"{_ISO_DAY}[ T]{_CLOCK}(Z|[-+]\d\d(:?\d\d)?)"),
+        *([] if options.narrow_types else [_as_cast("TIME", r"\d\d:\d\d:\d\d(\.\d{1,6})?")]),
         *others,
     ]
 
 
 @dataclass(frozen=True)
 class TextColumn:
+    """Finds the type of one column, by asking which spellings fit all its values."""
+
     connection: duckdb.DuckDBPyConnection
     rows: str
     text: str
@@ -113,9 +109,7 @@ class TextColumn:
         """SQL for the column's values."""
         if not self.name:
             if value := self._first("true"):
-                raise LakemillError(
-                    Reason.BAD_FILE, f"the value {value!r} is in a column that the header does not name"
-                )
+                raise bad_file(f"the value {value!r} is in a column that the header does not name")
             return "NULL"
         target = str(duckdb.sqltype(declared)) if declared else None
         if target == "VARCHAR" or (not target and fold(self.name) in options.text_columns):
@@ -126,9 +120,8 @@ class TextColumn:
         if not spelling:
             return f"CAST(nullif(trim({self.text}), '') AS {target})" if target else self.text
         complaint = f"{literal(f'column {identifier(self.name)}: cannot read as {spelling.type}: ')} || {self.text}"
-        value = (
-            f"coalesce({spelling.attempt(self.text)}, CASE WHEN trim({self.text}) <> '' THEN error({complaint}) END)"
-        )
+        refusal = f"CASE WHEN trim({self.text}) <> '' THEN error({complaint}) END"
+        value = f"coalesce({spelling.attempt(self.text)}, {refusal})"
         return exact_cast(value, spelling.type, target, self.name) if target else value
 
     def _choose(self, spellings: list[Spelling], warnings: list[str] | None) -> Spelling | None:
@@ -150,11 +143,9 @@ class TextColumn:
 
     def _refuse_ambiguity(self, one: Spelling, other: Spelling) -> None:
         if value := self._first(f"{one.attempt(self.text)} <> {other.attempt(self.text)}"):
-            raise LakemillError(
-                Reason.BAD_FILE,
-                f"column {identifier(self.name)} is ambiguous: {value!r} can be read in two ways. Load it with "
-                f"{one.rival_name} or {other.rival_name}; for a seed, set `date_format` or `decimal_separator`",
-            )
+            problem = f"column {identifier(self.name)} is ambiguous: {value!r} can be read in two ways"
+            for_seeds = "for a seed, set `date_format` or `decimal_separator`"
+            raise bad_file(f"{problem}. Load it with {one.rival_name} or {other.rival_name}; {for_seeds}")
 
     def _why_text(self, misfit: str | None) -> list[str]:
         """Text loses nothing, but is a surprise where most values look like numbers or dates."""
@@ -164,10 +155,8 @@ class TextColumn:
         if has_codes or (share or 0) <= 0.5:
             return []
         value = misfit or self._first("true")
-        return [
-            f"column {identifier(self.name)} stays text, because {value!r} is not a plain number or date. "
-            "A date format or a decimal separator can say how to read it"
-        ]
+        hint = "A date format or a decimal separator can say how to read it"
+        return [f"column {identifier(self.name)} stays text, because {value!r} is not a plain number or date. {hint}"]
 
     def _first(self, condition: str) -> str | None:
         found = self.connection.execute(self._first_sql(condition)).fetchall()

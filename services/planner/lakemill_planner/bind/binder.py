@@ -1,4 +1,4 @@
-"""Binds the models, parents first. What cannot be known is said once, where it starts, and not for each descendant."""
+"""Binds queries to find their columns. What cannot be known is said once, and not for each descendant."""
 
 import contextlib
 import glob
@@ -20,6 +20,8 @@ from lakemill_planner.nodes.node import BODY, DataTest, Node, Statement
 from lakemill_planner.problems import ProjectError, Report
 from lakemill_planner.render.adapter import Shape, ShapeQuestion
 from lakemill_planner.sql.vetting import Query
+
+Shapes = dict[Table, Shape | None]
 
 
 @dataclass(eq=False)
@@ -45,9 +47,9 @@ class Binder(contextlib.ExitStack):
         self._project, self._settings, self._lake, self._memo = project, settings, lake, memo
         self._benches: dict[bool, Workbench] = {}
         # The lake's tables that templates asked about, as they are now.
-        self._stored: dict[Table, Shape | None] = {}
+        self._stored: Shapes = {}
         # The tables as queries will find them. One whose columns are not known has None, and a missing one is absent.
-        self.shapes: dict[Table, Shape | None] = {}
+        self.shapes: Shapes = {}
 
     def look_up(self, nodes: list[Node], produced: Container[Table]) -> None:
         """Fetches from the lake, in one go, the other tables that these nodes read or ask about."""
@@ -117,7 +119,7 @@ class Binder(contextlib.ExitStack):
                 return None
             bound.report.warn("duplicate_column", f"{message}: the second becomes {repeated[0]}_1", node.settings.place)
             bound.needs_wrapping = True
-            columns = self._bind(body, bound, wrapped=True) or ()
+            columns = self._bind(body, bound) or ()
         bound.is_plain = node.kind.stores_rows and storage.is_plain(columns)
         return kinds.of_materialization(node).stored_shape(node, columns, bound.report)
 
@@ -131,9 +133,8 @@ class Binder(contextlib.ExitStack):
         self._bind(test.statement, bound)
         return bound
 
-    def _bind(
-        self, statement: Statement, bound: Bound, own: dict[Table, Shape | None] | None = None, *, wrapped: bool = False
-    ) -> storage.Shape | None:
+    def _bind(self, statement: Statement, bound: Bound, own: Shapes | None = None) -> storage.Shape | None:
+        """`own` holds the node's own tables, which its further queries may read."""
         if not (query := statement.query):
             return None
         tables = {table: (own or {}).get(table) or self.shapes.get(table) or () for table in query.tables}
@@ -147,7 +148,7 @@ class Binder(contextlib.ExitStack):
             for alias, cause in bench.detached.items():
                 if any(fold(read.raw).strip('"').startswith(fold(alias)) for read in query.reads):
                     raise UnreachableError(f"the database {alias} cannot be opened: {cause}")
-            return bench.bind(f"FROM ({query.sql}\n)" if wrapped else query.sql, tables)
+            return bench.bind(f"FROM ({query.sql}\n)" if bound.needs_wrapping else query.sql, tables)
         except UnreachableError as error:
             return self._skip(statement, bound, str(error), bound.report.warn)
         except ProjectError as error:

@@ -1,5 +1,7 @@
 """Checks a model's columns against its contract."""
 
+import functools
+
 from lakemill.tables import fold
 from lakemill.v1.step_pb2 import Output
 from lakemill_common import column_rules
@@ -7,6 +9,8 @@ from lakemill_planner.nodes.node import Node
 from lakemill_planner.problems import Report
 from lakemill_planner.render.adapter import Shape
 from lakemill_planner.sql import scratch
+
+_as_stored = functools.partial(column_rules.as_stored, parse_type=scratch.type_named)
 
 
 def contract_shape(output: Output) -> Shape | None:
@@ -27,7 +31,3 @@ def check_contract(node: Node, shape: Shape, report: Report) -> None:
             message = f"column {name!r} is {_as_stored(actual)}, but the contract says {_as_stored(promised)}"
         place = node.settings.columns[fold(name)].place if promised else node.settings.place_of("contract")
         report.error("contract_mismatch", message, place, "change the model, or the contract")
-
-
-def _as_stored(kind: str) -> str:
-    return column_rules.as_stored(kind, scratch.type_named)

@@ -1,6 +1,4 @@
-"""The columns of the lake's tables. Any commit makes DuckLake reload its whole catalog, so its metadata is asked
-first whether the tables in question have changed.
-"""
+"""Reads the columns of the lake's tables, without the reload of its whole catalog that any commit causes."""
 
 import threading
 from collections.abc import Callable, Collection
@@ -40,6 +38,8 @@ select schema_name, name from (
 
 
 class LakeShapes:
+    """Remembers tables' columns, and asks the lake's metadata whether they have changed before it uses them."""
+
     def __init__(self, settings: LakeSettings) -> None:
         self._settings = settings
         self._lock = threading.Lock()

@@ -1,4 +1,4 @@
-"""A DuckDB instance with an empty copy of each table that a query needs."""
+"""Binds queries in a scratch DuckDB instance, so that planning reads no rows of the lake."""
 
 import contextlib
 import json
@@ -26,6 +26,8 @@ class UnreachableError(Exception):
 
 
 class Workbench:
+    """Holds a DuckDB instance with an empty copy of each table that a query needs."""
+
     def __init__(self, connection: duckdb.DuckDBPyConnection, settings: LakeSettings) -> None:
         self._connection, self._settings = connection, settings
         self._copies: dict[Table, Shape] = {}
@@ -36,7 +38,7 @@ class Workbench:
 
     @classmethod
     def closed(cls, settings: LakeSettings) -> "Workbench":
-        """For queries that read only the lake. It opens in a twentieth of the time of the other."""
+        """Makes one for queries that read only the lake, in a twentieth of the time that `open` takes."""
         return cls(scratch.connect(), settings)
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Columns and tests as they are declared, in the header's short forms and in dbt's long ones."""
+"""Reads declared columns and tests, in the header's short forms and in dbt's long ones."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,6 +17,8 @@ _COLUMN_FIELDS = (
 
 @dataclass(frozen=True)
 class TestSpec:
+    """Holds a test as it was declared, before it is rendered."""
+
     kind: str
     # As written: a name, or an expression. Empty for a test of the whole table.
     column: str
@@ -27,6 +29,8 @@ class TestSpec:
 
 @dataclass(frozen=True)
 class ColumnSpec:
+    """Holds a column as it was declared, with its tests."""
+
     name: str
     place: Place
     type: str = ""
@@ -36,13 +40,9 @@ class ColumnSpec:
     constraints: list[TestSpec] = field(default_factory=list)
 
     def over(self, earlier: "ColumnSpec") -> "ColumnSpec":
-        return replace(
-            self,
-            type=self.type or earlier.type,
-            description=self.description or earlier.description,
-            tests=earlier.tests + self.tests,
-            constraints=earlier.constraints + self.constraints,
-        )
+        kind, description = self.type or earlier.type, self.description or earlier.description
+        tests, constraints = earlier.tests + self.tests, earlier.constraints + self.constraints
+        return replace(self, type=kind, description=description, tests=tests, constraints=constraints)
 
 
 def test_specs(value: Any, place: Place) -> list[TestSpec]:
@@ -86,14 +86,11 @@ def _column(written: Any, entry: Block, conventions: Conventions) -> ColumnSpec:
         refuse_unknown(entry, _COLUMN_FIELDS, "a column")
     name = values.column(written)
     tested = identifier(name) if entry.get("quote") else values.name(written)
-    return ColumnSpec(
-        name,
-        entry.place,
-        values.text(entry.get("data_type") or entry.get("type") or ""),
-        values.text(entry.get("description") or "").strip(),
-        [test for key in ("tests", "data_tests") for test in _tests_of(tested, entry.get(key), entry.place_of(key))],
-        constraint_specs(entry.get("constraints"), tested, entry.place),
-    )
+    kind = values.text(entry.get("data_type") or entry.get("type") or "")
+    description = values.text(entry.get("description") or "").strip()
+    tests = [test for key in ("tests", "data_tests") for test in _tests_of(tested, entry.get(key), entry.place_of(key))]
+    constraints = constraint_specs(entry.get("constraints"), tested, entry.place)
+    return ColumnSpec(name, entry.place, kind, description, tests, constraints)
 
 
 def _tests_of(column: str, value: Any, place: Place) -> list[TestSpec]:

@@ -1,19 +1,20 @@
-"""dbt's settings that Lakemill lacks. One that would change rows is an error; one that would not is let through."""
+"""Lists dbt's settings that Lakemill lacks. One that would change rows is an error, and any other is let through."""
 
 import re
 from typing import Any
 
-from lakemill_planner.config.conventions import Conventions
 from lakemill_planner.problems import unsupported
 
 PACKAGE_HINT = "write a macro of your own under macros/, and call that"
+# The settings whose value may be a mapping.
+MAPPINGS = ("persist_docs", "quoting", "grants", "docs", "labels", "pre_hook", "post_hook")
 
-_COSMETIC = frozenset(
+COSMETIC = frozenset(
     {"docs", "persist_docs", "group", "access", "quoting", "quote_columns", "labels", "grants", "indexes"}
     | {"packages", "event_time", "on_configuration_change", "static_analysis", "freshness", "fast"}
 )
 # Other warehouses' hints on storage, which dbt-duckdb ignores too.
-_STORAGE_HINTS = frozenset({"sort", "sort_type", "dist", "bind", "transient", "cluster_by", "partition_by", "unlogged"})
+STORAGE_HINTS = frozenset({"sort", "sort_type", "dist", "bind", "transient", "cluster_by", "partition_by", "unlogged"})
 _UNSUPPORTED = {
     **dict.fromkeys(("pre_hook", "post_hook"), "move its work into a model, or run it outside Lakemill"),
     "sql_header": "a model is one query: move the header's work into it, or into a macro",
@@ -41,15 +42,11 @@ _UNSUPPORTED_VALUES = {
 }
 
 # dbt calls these by itself, so a project that defines one changes what is written or tested.
-_BUILDING_MACRO = re.compile(
+BUILDING_MACRO = re.compile(
     r"(default__|duckdb__)?(get_incremental_(default|append|merge|delete_insert)_sql|get_(delete_insert_)?merge_sql"
     r"|create_(table|view)_as|get_create_(table|view)_as_sql|create_csv_table|load_csv_rows|get_where_subquery)"
     r"|(default|duckdb)__test_(unique|not_null|accepted_values|relationships)"
 )
-
-
-def replaces_building_macro(name: str) -> bool:
-    return _BUILDING_MACRO.fullmatch(name) is not None
 
 
 def translated(key: str, value: Any) -> Any:
@@ -58,15 +55,6 @@ def translated(key: str, value: Any) -> Any:
     if hint := _UNSUPPORTED_VALUES.get((key, value)):
         raise unsupported(f"`{key}: {value}`", hint)
     return _SPELLINGS.get((key, value), value)
-
-
-def is_cosmetic(key: str, conventions: Conventions) -> bool:
-    return key in _COSMETIC or (conventions.allows_unknown_fields and key in _STORAGE_HINTS)
-
-
-def takes_mapping(key: str) -> bool:
-    """Without a `+`, any other key with a mapping under it names a folder."""
-    return key.replace("-", "_") in ("persist_docs", "quoting", "grants", "docs", "labels", "pre_hook", "post_hook")
 
 
 def refuse_unsupported(key: str, value: Any) -> None:

@@ -1,4 +1,4 @@
-"""The one validator of a model's settings, whether they come from its header, `config()`, properties or a folder."""
+"""Checks a model's settings, whether they come from its header, `config()`, properties or a folder."""
 
 import json
 from collections.abc import Container, Iterable, Mapping
@@ -36,10 +36,12 @@ _MERGING = ("meta", "column_types", "env")
 
 @dataclass
 class Settings:
+    """Holds the merged and checked settings of one model or source, and where each was written."""
+
     place: Place
     given: dict[str, Any] = field(default_factory=dict)
     places: dict[str, Place] = field(default_factory=dict)
-    # Under the user's names and in the user's spelling: a `unique_key` of one column is not yet a list.
+    # The fields as the user wrote them, for `config.get`: there a `unique_key` of one column is not a list.
     written: dict[str, Any] = field(default_factory=dict)
     tests: list[TestSpec] = field(default_factory=list)
     columns: dict[str, ColumnSpec] = field(default_factory=dict)
@@ -138,10 +140,11 @@ class Fields:
             settings.outputs = {values.name(name): named.block(name) for name in named}
 
     def _set_unknown(self, settings: Settings, key: str, value: Any, place: Place, report: Report) -> None:
-        if dbt_fields.is_cosmetic(key, self._conventions):
+        is_lenient = self._conventions.allows_unknown_fields
+        if key in dbt_fields.COSMETIC or (is_lenient and key in dbt_fields.STORAGE_HINTS):
             return
         dbt_fields.refuse_unsupported(key, value)
-        if not self._conventions.allows_unknown_fields:
+        if not is_lenient:
             hint = did_you_mean(key, self.names, "keep values of your own under `meta`")
             raise ProjectError("unknown_field", f"there is no field `{key}`", hint)
         if match := closest(key, self.names, cutoff=0.85):

@@ -1,4 +1,4 @@
-"""Which of a folder's files is what."""
+"""Tells which of a folder's files are models, seeds, macros, tests, properties or docs."""
 
 import enum
 import io
@@ -12,8 +12,13 @@ from lakemill.v1.manifest_pb2 import ProjectSource
 from lakemill_planner import limits
 from lakemill_planner.problems import Place, ProjectError
 
+# The bytes of each of a project's files, by path.
+Contents = Mapping[str, bytes]
+
 
 class FileKind(enum.Enum):
+    """Says what a file holds, as far as its folder and suffix tell."""
+
     MODEL = enum.auto()
     PYTHON = enum.auto()
     SEED = enum.auto()
@@ -25,6 +30,8 @@ class FileKind(enum.Enum):
 
 
 class File(NamedTuple):
+    """Holds one file that counts for the project."""
+
     kind: FileKind
     path: str
     content: bytes
@@ -73,12 +80,14 @@ def text_of(path: str, content: bytes) -> str:
 
 @dataclass(frozen=True)
 class Layout:
+    """Knows which folders hold what, and sorts files by that."""
+
     # The folders of each role: "models", "seeds", "macros", "tests", "snapshots", "analyses" and "docs".
     roots: Mapping[str, Iterable[str]]
     # Folders named `seeds`, `macros` or `tests` count at any depth, and property files stand anywhere.
     free: bool
 
-    def sort(self, contents: Mapping[str, bytes]) -> list[File]:
+    def sort(self, contents: Contents) -> list[File]:
         roles: dict[str, tuple[str, tuple[str, ...]]] = {}
         files = []
         for path in sorted(contents):

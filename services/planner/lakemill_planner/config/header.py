@@ -1,4 +1,4 @@
-"""The YAML in the comments at the top of a model."""
+"""Reads the YAML in the comments at the top of a model."""
 
 import re
 import textwrap
@@ -17,9 +17,8 @@ def split_header(text: str, path: str, marker: str, known: Container[str]) -> tu
     The header is the comment lines after `@model:` that are indented deeper than it or, where nobody indented,
     that look like fields. So a plain comment may follow it.
     """
-    opening = re.search(
-        rf"^[^\S\n]*+{marker}++([^\S\n]*+)@(?:model|definite)\b[^\S\n]*(:?)(.*)$", text, re.IGNORECASE | re.MULTILINE
-    )
+    pattern = rf"^[^\S\n]*+{marker}++([^\S\n]*+)@(?:model|definite)\b[^\S\n]*(:?)(.*)$"
+    opening = re.search(pattern, text, re.IGNORECASE | re.MULTILINE)
     if not opening and (misplaced := re.search(r"/\*[\s*]*+@(model|definite):", text)):
         place = Place(path, text.count("\n", 0, misplaced.start()) + 1)
         raise ProjectError("bad_yaml", "a header cannot stand in /* */", "start each of its lines with --", place)
@@ -58,9 +57,8 @@ def _field_lines(lines: list[str], marker: str, margin: int, known: Container[st
         if indent <= margin:
             # A field that lost its indent must not pass for a comment.
             is_field = words.partition(":")[0] in known and looks_like_field
-            continues = not after_gap and (
-                is_field or (not indented and (looks_like_field or words.startswith(("- ", "#"))))
-            )
+            is_unindented_yaml = not indented and (looks_like_field or words.startswith(("- ", "#")))
+            continues = not after_gap and (is_field or is_unindented_yaml)
         else:
             continues = looks_like_field or not after_gap
         if not continues:

@@ -1,4 +1,4 @@
-"""All that a project's models share: its settings, variables, macros, properties and sources."""
+"""Defines what a project's models share: its settings, variables, macros, properties and sources."""
 
 import functools
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class Macro(NamedTuple):
 
 @dataclass(eq=False)
 class Source:
-    """A table under `sources` in a property file."""
+    """Describes a table that a property file lists under `sources`."""
 
     names: tuple[str, str]
     table: Table
@@ -32,13 +32,11 @@ class Source:
     settings: Settings
     freshness: Freshness | None
 
-    @property
-    def is_in_lake(self) -> bool:
-        return not self.relation.sql
-
 
 @dataclass
 class Project:
+    """Holds all that a project's models share. `loading` fills it in, and the later stages only read it."""
+
     folder: str
     env: dict[str, str]
     unset_env: frozenset[str]
@@ -59,11 +57,11 @@ class Project:
     packages: set[str] = field(default_factory=set)
     macros: dict[str, Macro] = field(default_factory=dict)
     docs: dict[str, str] = field(default_factory=dict)
-    # By section ("models" or "seeds") and folders: the defaults set at that very level.
+    # The defaults of each level of the project file, keyed by its section and folders: ("models", "staging").
     defaults: dict[tuple[str, ...], Block] = field(default_factory=dict)
-    # By the model's name in lower case.
+    # The layers of fields from property files, by the model's name in lower case.
     properties: dict[str, list[Block]] = field(default_factory=dict)
-    # Changes when a file with properties of that model does, so that an edit to one file spares the other models.
+    # A hash of the property files that name each model, so that an edit to one file spares the other models.
     property_stamps: dict[str, str] = field(default_factory=dict)
     sources: dict[tuple[str, str], Source] = field(default_factory=dict)
     report: Report = field(default_factory=Report)
@@ -85,6 +83,6 @@ class Project:
         return declared.relation if declared else Relation(self.database, source_name, table_name)
 
     def defaults_for(self, section: str, *names: str) -> list[Block]:
-        """From the widest to the nearest."""
+        """Returns the defaults that apply, from the section's own down to the innermost folder's."""
         keys = ((section, *names[:depth]) for depth in range(len(names) + 1))
         return [self.defaults[key] for key in keys if key in self.defaults]

@@ -1,4 +1,4 @@
-"""What `ref`, `source` and `this` give a template."""
+"""Defines what `ref`, `source` and `this` give a template."""
 
 from dataclasses import dataclass, field, replace
 
@@ -7,6 +7,8 @@ from lakemill import tables
 
 @dataclass(frozen=True)
 class Relation:
+    """Names a table for a template, and prints as its SQL."""
+
     database: str
     schema: str
     identifier: str

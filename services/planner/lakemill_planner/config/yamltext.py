@@ -1,4 +1,4 @@
-"""YAML whose mappings remember where each key stands."""
+"""Reads YAML into mappings that remember where each key stands."""
 
 import copy
 import re
@@ -15,7 +15,7 @@ _LISTING_TEST = "accepted_values"
 
 
 class Block(dict[str, Any]):
-    """A mapping with places. Keys are text as written, so a column may be named `on` or `2024`."""
+    """Is a mapping that knows the line of each key. Keys stay text, so a column may be named `on` or `2024`."""
 
     def __init__(self, values: Any = (), place: Place = NOWHERE, lines: dict[str, int] | None = None) -> None:
         super().__init__(values)
@@ -38,9 +38,8 @@ class Block(dict[str, Any]):
         """The list under a key, each of whose entries has a `name`."""
         value = self.get(key) or []
         if not isinstance(value, list) or not all(isinstance(each, dict) and "name" in each for each in value):
-            raise ProjectError(
-                "bad_value", f"`{key}` must be a list of `- name: ...` entries", place=self.place_of(key)
-            )
+            message = f"`{key}` must be a list of `- name: ...` entries"
+            raise ProjectError("bad_value", message, place=self.place_of(key))
         return [as_block(each, self.place_of(key)) for each in value]
 
 
@@ -51,9 +50,8 @@ def as_block(value: dict[Any, Any], place: Place) -> Block:
 def refuse_unknown(block: Block, known: Collection[str], owner: str) -> None:
     for key in block:
         if key not in known:
-            raise ProjectError(
-                "unknown_field", f"{owner} has no field `{key}`", did_you_mean(key, known), block.place_of(key)
-            )
+            message = f"{owner} has no field `{key}`"
+            raise ProjectError("unknown_field", message, did_you_mean(key, known), block.place_of(key))
 
 
 class _DbtLoader(yaml.CSafeLoader):
@@ -65,19 +63,15 @@ class _DbtLoader(yaml.CSafeLoader):
     def construct_block(self, node: yaml.MappingNode) -> Block:
         seen = set()
         for key, _ in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                raise yaml.MarkedYAMLError(
-                    problem="a value that starts with { needs quotes", problem_mark=key.start_mark
-                )
-            if key.value in seen and self.refuses_repeats:
-                raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
+            is_text = isinstance(key, yaml.ScalarNode)
+            if not is_text or (self.refuses_repeats and key.value in seen):
+                problem = f"`{key.value}` is given twice" if is_text else "a value that starts with { needs quotes"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(key.value)
         self.flatten_mapping(node)
-        return Block(
-            {key.value: self.construct_object(value, deep=True) for key, value in self.entries_of(node)},
-            Place(self.origin.path, self.origin.line + node.start_mark.line),
-            {key.value: self.origin.line + key.start_mark.line for key, _ in node.value},
-        )
+        values = {key.value: self.construct_object(value, deep=True) for key, value in self.entries_of(node)}
+        lines = {key.value: self.origin.line + key.start_mark.line for key, _ in node.value}
+        return Block(values, Place(self.origin.path, self.origin.line + node.start_mark.line), lines)
 
     def entries_of(self, node: yaml.MappingNode) -> Iterable[tuple[yaml.Node, yaml.Node]]:
         return node.value  # type: ignore[no-any-return]
@@ -153,7 +147,6 @@ def _check_size(text: str, origin: Place) -> None:
             sizes[anchor] = count - before
         count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if len(opened) > limits.YAML_DEPTH or count > limits.YAML_VALUES:
-            message = (
-                f"the YAML nests deeper than {limits.YAML_DEPTH} levels or expands past {limits.YAML_VALUES:,} values"
-            )
+            depth, size = limits.YAML_DEPTH, limits.YAML_VALUES
+            message = f"the YAML nests deeper than {depth} levels or expands past {size:,} values"
             raise ProjectError("limit_exceeded", message, "use fewer aliases, or split the file", origin)

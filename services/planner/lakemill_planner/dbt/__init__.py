@@ -1,1 +1,1 @@
-"""What only dbt projects need. It all ends in the same manifest."""
+"""Provides dbt's template context and its naming of tables, which any project may use."""

@@ -1,4 +1,4 @@
-"""The rest of dbt's template context. What needs a live database or a package is reported where it is used."""
+"""Builds dbt's template context. What needs a live database or a package is reported where it is used."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -58,17 +58,17 @@ def template_names(renderer: Renderer) -> dict[str, Any]:
 def _dbt_names(renderer: Renderer, macros: context.Macros) -> dict[str, Any]:
     project = renderer.project
     packages = {*_WELL_KNOWN_PACKAGES, *project.packages}
-    defaults = {
-        **crossdb.MACROS,
-        **({"type_float": lambda: "DOUBLE"} if project.float_is_double else {}),
-        "generate_schema_name": lambda custom, node=None: "_".join(
-            filter(None, (project.default_schema, str(custom or "").strip()))
-        ),
-        "generate_schema_name_for_env": lambda custom, node=None: (
-            custom.strip() if custom and project.target["name"] == "prod" else project.default_schema
-        ),
-        "should_full_refresh": renderer.should_full_refresh,
-    }
+
+    def generate_schema_name(custom: Any, node: Any = None) -> str:
+        return "_".join(filter(None, (project.default_schema, str(custom or "").strip())))
+
+    def generate_schema_name_for_env(custom: str | None, node: Any = None) -> str:
+        return custom.strip() if custom and project.target["name"] == "prod" else project.default_schema
+
+    own = (generate_schema_name, generate_schema_name_for_env, renderer.should_full_refresh)
+    defaults: dict[str, Any] = crossdb.MACROS | {each.__name__: each for each in own}
+    if project.float_is_double:
+        defaults["type_float"] = lambda: "DOUBLE"
     # A project overrides `dbt.x` by defining `duckdb__x` or `default__x`.
     dispatched = {name: _dispatch(name, macros) or default for name, default in defaults.items()}
 

@@ -1,4 +1,4 @@
-"""dbt's cross-database macros. Each gives the values and the type that dbt-duckdb's does."""
+"""Provides dbt's cross-database macros. Each gives the values and the type that dbt-duckdb's does."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

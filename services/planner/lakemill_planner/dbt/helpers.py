@@ -1,4 +1,4 @@
-"""The functions and modules of dbt's template context that need nothing of the project."""
+"""Provides the functions and modules of dbt's template context that need nothing of the project."""
 
 import datetime
 import hashlib
@@ -20,10 +20,11 @@ from lakemill_planner.problems import Place, ProjectError
 from lakemill_planner.render.renderer import Renderer
 
 _VERSION = "1.11.0"
+_RE_FUNCTIONS = ("match", "search", "fullmatch", "findall", "finditer", "sub", "subn", "split", "escape", "compile")
 
 
 class Lazy:
-    """A value that is worked out each time that a template uses it."""
+    """Stands for a value that is worked out each time that a template uses it."""
 
     def __init__(self, value: Callable[[], Any]) -> None:
         self._value = value
@@ -51,29 +52,21 @@ def clocks(renderer: Renderer) -> dict[str, Any]:
         return value
 
     def with_clock(kind: Any, *methods: str) -> type:
-        read = {
-            name: staticmethod(lambda *args, name=name, **kwargs: uncacheable(getattr(kind, name)(*args, **kwargs)))
-            for name in methods
-        }
-        return type(kind.__name__, (kind,), read)
+        def reading(name: str) -> Any:
+            return staticmethod(lambda *args, **kwargs: uncacheable(getattr(kind, name)(*args, **kwargs)))
 
-    dates = SimpleNamespace(
-        date=with_clock(datetime.date, "today"),
-        datetime=with_clock(datetime.datetime, "now", "utcnow", "today"),
-        time=datetime.time,
-        timedelta=datetime.timedelta,
-    )
+        return type(kind.__name__, (kind,), {name: reading(name) for name in methods})
+
+    dates = _some_of(datetime, "time", "timedelta")
+    dates.date = with_clock(datetime.date, "today")
+    dates.datetime = with_clock(datetime.datetime, "now", "utcnow", "today")
     return {
         "run_started_at": Lazy(lambda: uncacheable(started)),
         "invocation_id": Lazy(lambda: uncacheable(invocation)),
         "modules": SimpleNamespace(
             datetime=dates,
             pytz=SimpleNamespace(timezone=zoneinfo.ZoneInfo, utc=datetime.UTC, UTC=datetime.UTC),
-            re=_some_of(
-                re,
-                *("match", "search", "fullmatch", "findall", "finditer", "sub", "subn", "split", "escape", "compile"),
-                *("I", "IGNORECASE", "M", "MULTILINE", "S", "DOTALL", "X", "VERBOSE"),
-            ),
+            re=_some_of(re, *_RE_FUNCTIONS, "I", "IGNORECASE", "M", "MULTILINE", "S", "DOTALL", "X", "VERBOSE"),
             itertools=_some_of(itertools, "chain", "product", "permutations", "combinations", "zip_longest", "islice"),
         ),
     }
@@ -94,29 +87,31 @@ def _from_json(string: str, default: Any = None) -> Any:
         return default
 
 
+def _to_yaml(value: Any, default: Any = None, sort_keys: bool = False) -> str:
+    return yaml.safe_dump(json.loads(json.dumps(value)), sort_keys=sort_keys)
+
+
 def _silent(*_args: Any, **_kwargs: Any) -> str:
     return ""
 
 
+def _create_relation(database: str = "", schema: str = "main", identifier: str = "", **_options: Any) -> Relation:
+    return Relation(database, schema, identifier)
+
+
 def context_free() -> dict[str, Any]:
+    column = SimpleNamespace(translate_type=lambda kind: "TEXT" if kind.upper() == "STRING" else kind)
     return {
         **dict.fromkeys(("log", "print"), _silent),
         **dict.fromkeys(("zip", "zip_strict"), lambda *lists, **_: list(zip(*lists, strict=False))),
         # Not a real set, whose order would change the SQL from one plan to the next.
         **dict.fromkeys(("set", "set_strict"), lambda value, default=None: dict.fromkeys(value).keys()),
         "exceptions": SimpleNamespace(raise_compiler_error=_raise_error, warn=_silent),
-        "api": SimpleNamespace(
-            Column=SimpleNamespace(translate_type=lambda kind: "TEXT" if kind.upper() == "STRING" else kind),
-            Relation=SimpleNamespace(
-                create=lambda database="", schema="main", identifier="", **_: Relation(database, schema, identifier)
-            ),
-        ),
+        "api": SimpleNamespace(Column=column, Relation=SimpleNamespace(create=_create_relation)),
         "fromjson": _from_json,
         "tojson": lambda value, default=None, sort_keys=False: json.dumps(value, sort_keys=sort_keys),
         "fromyaml": lambda value, default=None: yamltext.load(value, Place(), DBT),
-        "toyaml": lambda value, default=None, sort_keys=False: yaml.safe_dump(
-            json.loads(json.dumps(value)), sort_keys=sort_keys
-        ),
+        "toyaml": _to_yaml,
         "local_md5": lambda value: hashlib.md5(value.encode(), usedforsecurity=False).hexdigest(),
         "dbt_version": _VERSION,
     }

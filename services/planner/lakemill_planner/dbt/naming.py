@@ -1,4 +1,4 @@
-"""Where a model's table goes. dbt puts the target's schema before a custom one, unless a macro says otherwise."""
+"""Names a model's table. dbt puts the target's schema before a custom one, unless a macro says otherwise."""
 
 from lakemill.tables import Table
 from lakemill_planner.config.fields import Settings

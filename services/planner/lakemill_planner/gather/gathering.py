@@ -1,4 +1,4 @@
-"""From files to nodes. A file that has not changed, nor anything that it looked up, keeps its node."""
+"""Makes nodes from files. A node is reused while its file and all that it looked up are unchanged."""
 
 from collections.abc import Hashable
 
@@ -82,7 +82,7 @@ class Gathering:
 
     def _distinct(self, declarations: list[Declaration]) -> list[Declaration]:
         """The enabled models, of which no two share a name or a table. Tells the renderer of them."""
-        kept, targets = [], dict[str, Target]()
+        targets: dict[str, Target] = {}
         by_name: dict[str, Declaration] = {}
         by_table: dict[Table, Declaration] = {}
         for declared in declarations:
@@ -104,9 +104,8 @@ class Gathering:
                     self._report.error("duplicate_target", message, settings.place_of("table_name"), hint)
                 by_table[table], targets[fold(name)] = declared, Target(declared.name, table)
             by_name |= dict.fromkeys(names, declared)
-            kept.append(declared)
         self._renderer.targets = targets
-        return kept
+        return list(dict.fromkeys(by_name.values()))
 
     def _check_defaults(self, declarations: list[Declaration]) -> None:
         """Defaults under a mistyped folder would apply to nothing."""
@@ -147,9 +146,7 @@ class Gathering:
         if self._project.conventions.sessions_in_main:
             return [table for table in produced if fold(table.schema) == fold(default)]
         in_main = dict.fromkeys([*(each for each in produced if each.schema == "main"), *lake.tables("main")])
-        if not in_main:
-            return []
-        nearer = {*produced, *lake.tables(default)}
+        nearer = {*produced, *lake.tables(default)} if in_main else ()
         return [table for table in in_main if Table(default, table.name) not in nearer]
 
     def _checked_sources(self) -> list[tuple[Source, ...]]:

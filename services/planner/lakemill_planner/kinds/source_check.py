@@ -28,7 +28,7 @@ def check_node(table: Table, settings: Settings, *, in_lake: bool = True) -> Nod
 
 def source_node(sources: tuple[Source, ...], renderer: Renderer) -> Node:
     """Makes one node for all the sources that name one table."""
-    node = check_node(sources[0].table, sources[0].settings, in_lake=sources[0].is_in_lake)
+    node = check_node(sources[0].table, sources[0].settings, in_lake=not sources[0].relation.sql)
     for source in sources:
         node.sources[source.names] = source.relation
         subject = "_".join(("source", *source.names))

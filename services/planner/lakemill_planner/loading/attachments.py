@@ -1,4 +1,4 @@
-"""Databases beside the lake, from `attach` in the project file or in a dbt profile."""
+"""Reads `attach`, the databases beside the lake, from the project file or a dbt profile."""
 
 import posixpath
 import re

@@ -2,16 +2,15 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
 
 from lakemill.tables import slug_of
 from lakemill.v1.planner_pb2 import PlanRequest
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_planner import kinds
 from lakemill_planner.config import values
-from lakemill_planner.config.dbt_fields import replaces_building_macro
+from lakemill_planner.config.dbt_fields import BUILDING_MACRO
 from lakemill_planner.config.fields import Fields
-from lakemill_planner.config.files import File, FileKind, Layout, text_of
+from lakemill_planner.config.files import Contents, File, FileKind, Layout, text_of
 from lakemill_planner.config.project import Project
 from lakemill_planner.dbt.context import template_names
 from lakemill_planner.loading import attachments, profile, project_file, properties
@@ -24,7 +23,7 @@ ROOT_FILES = (*project_file.NAMES, profile.PROFILES, *profile.PACKAGE_FILES)
 SHARED_KINDS = (FileKind.MACROS, FileKind.DOCS, FileKind.PROPERTIES, FileKind.SNAPSHOT)
 
 
-def start(request: PlanRequest, contents: Mapping[str, bytes], settings: LakeSettings) -> tuple[Project, Layout]:
+def start(request: PlanRequest, contents: Contents, settings: LakeSettings) -> tuple[Project, Layout]:
     """Reads the files at the top, which say where the others are."""
     source, conventions = request.source, project_file.conventions_of(contents)
     fields = Fields(kinds.field_readers(), conventions)
@@ -37,11 +36,8 @@ def start(request: PlanRequest, contents: Mapping[str, bytes], settings: LakeSet
     renderer, file = Renderer(project, template_names), project.file
     project.name = setting(file, "name", values.name, posixpath.basename(source.folder.rstrip("/")), renderer)
     profile.read_profile(contents, renderer, settings)
-    project.default_schema = (
-        request.default_schema
-        or request.stored_default_schemas.get(slug_of(request.name or project.name))
-        or setting(file, "default_schema", values.name, project.default_schema, renderer)
-    )
+    chosen = request.default_schema or request.stored_default_schemas.get(slug_of(request.name or project.name))
+    project.default_schema = chosen or setting(file, "default_schema", values.name, project.default_schema, renderer)
     project.threads = setting(file, "threads", values.count, project.threads, renderer)
     project.target.update(schema=project.default_schema, database=project.database, threads=project.threads or 1)
     project.stop_on_stale_source = setting(file, "stop_on_stale_source", values.flag, False, renderer)
@@ -72,7 +68,7 @@ def _read_macros(project: Project, file: File) -> None:
         if earlier := project.macros.get(macro.name):
             message = f"the macro {macro.name!r} is also defined in {earlier.place.path}"
             project.report.error("duplicate_name", message, macro.place, "rename or remove one of them")
-        if project.conventions.macros_change_building and replaces_building_macro(macro.name):
+        if project.conventions.macros_change_building and BUILDING_MACRO.fullmatch(macro.name):
             error = unsupported(f"replacing dbt's macro `{macro.name}`", "remove it, and do its work in the models")
             project.report.add(error, macro.place)
         project.macros[macro.name] = macro

@@ -1,13 +1,12 @@
-"""The target in a profiles.yml beside the project file, and the names of the project's packages."""
+"""Reads the target from a profiles.yml beside the project file, and the names of the project's packages."""
 
 import posixpath
 import re
-from collections.abc import Mapping
 
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_planner.config import values, yamltext
 from lakemill_planner.config.conventions import DBT
-from lakemill_planner.config.files import text_of
+from lakemill_planner.config.files import Contents, text_of
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.loading import attachments
 from lakemill_planner.loading.project_file import setting
@@ -26,7 +25,7 @@ _HARMLESS_SETTING = re.compile(
 )
 
 
-def read_profile(contents: Mapping[str, bytes], renderer: Renderer, settings: LakeSettings) -> None:
+def read_profile(contents: Contents, renderer: Renderer, settings: LakeSettings) -> None:
     """Only the values that matter are rendered, so a profile's credentials are never asked for."""
     project = renderer.project
     if PROFILES not in contents or "profile" not in project.file:
@@ -56,7 +55,7 @@ def read_profile(contents: Mapping[str, bytes], renderer: Renderer, settings: La
         _check_settings(output.block(key), renderer)
 
 
-def package_names(contents: Mapping[str, bytes]) -> set[str]:
+def package_names(contents: Contents) -> set[str]:
     """As far as their addresses tell: `dbt-labs/dbt_utils` is `dbt_utils`."""
     texts = (text_of(path, contents[path]) for path in PACKAGE_FILES if path in contents)
     addresses = (found for text in texts for found in re.findall(r"(?:package|git|local):\s*['\"]?([^\s'\"]+)", text))

@@ -1,4 +1,4 @@
-"""lakemill.yml, or dbt_project.yml in its place."""
+"""Reads lakemill.yml, or dbt_project.yml in its place."""
 
 import posixpath
 from collections.abc import Callable, Mapping
@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from lakemill_planner.config import dbt_fields, values, yamltext
 from lakemill_planner.config.conventions import DBT, LAKEMILL, Conventions
-from lakemill_planner.config.files import Layout, text_of
+from lakemill_planner.config.files import Contents, Layout, text_of
 from lakemill_planner.config.project import Project
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.problems import Place, ProjectError, Report, did_you_mean, unsupported
@@ -25,7 +25,8 @@ _PATH_KEYS = {
     "docs": ("docs-paths",),
 }
 _SECTIONS = ("models", "seeds", "sources", "tests", "data_tests")
-_MAPPINGS = ("meta", "column_types", "env", "contract", "columns", "tests")
+# Without a `+`, any other key that has a mapping under it names a folder.
+_MAPPINGS = ("meta", "column_types", "env", "contract", "columns", "tests", *dbt_fields.MAPPINGS)
 _HOOKS = ("on-run-start", "on-run-end")
 _KEYS = (
     *("name", "default_schema", "threads", "attach", "stop_on_stale_source", "vars", "profile", *_SECTIONS, *_HOOKS),
@@ -38,12 +39,12 @@ _KEYS = (
 _RENDERED_LATER = ("tests", "data_tests", "columns", "pre_hook", "post_hook", "sql_header")
 
 
-def conventions_of(contents: Mapping[str, bytes]) -> Conventions:
+def conventions_of(contents: Contents) -> Conventions:
     """dbt's conventions hold in a folder that has a dbt_project.yml and no lakemill.yml."""
     return DBT if contents.keys() & NAMES == {"dbt_project.yml"} else LAKEMILL
 
 
-def read(contents: Mapping[str, bytes], project: Project) -> None:
+def read(contents: Contents, project: Project) -> None:
     if path := next((name for name in NAMES if name in contents), ""):
         project.file = yamltext.load_block(text_of(path, contents[path]), Place(path, 1), project.conventions)
     for key in project.file:
@@ -90,7 +91,7 @@ def variables(project: Project, given: Mapping[str, str]) -> dict[str, Any]:
     return {**declared, **(scoped if isinstance(scoped, dict) else {}), **typed}
 
 
-def layout(contents: Mapping[str, bytes], renderer: Renderer) -> Layout:
+def layout(contents: Contents, renderer: Renderer) -> Layout:
     project = renderer.project
     roots = {}
     for role, keys in _PATH_KEYS.items():
@@ -130,7 +131,7 @@ def _is_folder(key: str, value: Any) -> bool:
         return False
     if isinstance(value, dict) and any(str(each).startswith("+") for each in value):
         return True
-    return value is None or (isinstance(value, dict) and not (key in _MAPPINGS or dbt_fields.takes_mapping(key)))
+    return value is None or (isinstance(value, dict) and key.replace("-", "_") not in _MAPPINGS)
 
 
 def _field(block: Block, key: str, renderer: Renderer) -> Any:

@@ -1,4 +1,4 @@
-"""Property files, in dbt's format: descriptions, tests, contracts and sources."""
+"""Reads property files, which hold descriptions, tests, contracts and sources in dbt's format."""
 
 import re
 from typing import Any

@@ -1,4 +1,4 @@
-"""The `sources` of a property file. A table takes what it does not set from its source."""
+"""Reads the `sources` of a property file. A table takes what it does not set from its source."""
 
 import re
 import string

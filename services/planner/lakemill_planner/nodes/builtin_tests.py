@@ -1,4 +1,4 @@
-"""The built-in tests as SQL. Each counts offending rows as dbt's test of that name does."""
+"""Writes the built-in tests as SQL. Each counts offending rows as dbt's test of that name does."""
 
 import re
 from collections.abc import Callable
@@ -12,7 +12,7 @@ _OPERATOR = re.compile(r"""[|(+*/,:'"<>=.[]| - |(?i:^case\b.*\bend$)""", re.DOTA
 
 
 class Term(NamedTuple):
-    """What a test is about: a column, or an expression."""
+    """Holds what a test is about, which is a column or an expression."""
 
     sql: str
     # Empty for an expression.
@@ -26,10 +26,12 @@ class Term(NamedTuple):
 
 
 class Check(NamedTuple):
+    """Holds a test's query, and what lets it share one scan of the table with other tests."""
+
     sql: str
     # A condition that marks an offending row, where each row passes or fails by itself.
     offends: str = ""
-    # Else the aggregate for a shared scan, given a FILTER clause or nothing.
+    # For any other test, this writes the aggregate that counts failures, given a FILTER clause or nothing.
     aggregate: Callable[[str], str] | None = None
 
 
@@ -42,10 +44,8 @@ def unique(rows: str, terms: list[Term], _arguments: dict[str, Any]) -> Check:
     """One column's NULLs may repeat. In a key of several columns, NULL is a value like any other."""
     key = ", ".join(term.sql for term in terms)
     known, value = (f" WHERE {key} IS NOT NULL", key) if len(terms) == 1 else ("", f"row({key})")
-    return Check(
-        f"SELECT {key}, count(*) AS n_records FROM {rows}{known} GROUP BY {key} HAVING count(*) > 1",
-        aggregate=lambda only: f"count({value}){only} - count(DISTINCT {value}){only}",
-    )
+    sql = f"SELECT {key}, count(*) AS n_records FROM {rows}{known} GROUP BY {key} HAVING count(*) > 1"
+    return Check(sql, aggregate=lambda only: f"count({value}){only} - count(DISTINCT {value}){only}")
 
 
 def accepted_values(rows: str, terms: list[Term], arguments: dict[str, Any]) -> Check:
@@ -62,10 +62,9 @@ def accepted_values(rows: str, terms: list[Term], arguments: dict[str, Any]) -> 
 def relationships(rows: str, terms: list[Term], arguments: dict[str, Any]) -> Check:
     term, field = terms[0], Term.of(values.name(arguments["field"]))
     name = identifier(term.column or "value")
-    return Check(
-        f"SELECT child.{name} FROM (SELECT {term.sql} AS {name} FROM {rows} WHERE {term.sql} IS NOT NULL) AS child "
-        f"ANTI JOIN (SELECT {field.sql} AS key FROM {arguments['to']}) AS parent ON child.{name} = parent.key"
-    )
+    child = f"(SELECT {term.sql} AS {name} FROM {rows} WHERE {term.sql} IS NOT NULL) AS child"
+    parent = f"(SELECT {field.sql} AS key FROM {arguments['to']}) AS parent"
+    return Check(f"SELECT child.{name} FROM {child} ANTI JOIN {parent} ON child.{name} = parent.key")
 
 
 def check(rows: str, _terms: list[Term], arguments: dict[str, Any]) -> Check:
@@ -73,6 +72,8 @@ def check(rows: str, _terms: list[Term], arguments: dict[str, Any]) -> Check:
 
 
 class BuiltIn(NamedTuple):
+    """Holds the function that writes a built-in test, and the arguments that the test takes."""
+
     write: Callable[[str, list[Term], dict[str, Any]], Check]
     required: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""Tests: those declared on a table, and those written as a query."""
+"""Renders tests, both those declared on a table and those written as a query, and adds them to a node."""
 
 import re
 from typing import Any
@@ -100,7 +100,7 @@ def _declared(spec: TestSpec, options: dict[str, Any], rendering: Rendering, ren
     if f"test_{kind}" in project.macros:
         test.columns.extend(filter(None, [spec.column and Term.of(spec.column).column]))
         given = {"model": rows, **({"column_name": spec.column} if spec.column else {}), **arguments}
-        renderer.render(_CUSTOM_CALL, rendering, _test=renderer.macro(f"test_{kind}"), _arguments=given)
+        renderer.render(_CUSTOM_CALL, rendering, _test=renderer.names[f"test_{kind}"], _arguments=given)
         # What the YAML says wins over what the test's macro says.
         options |= {key: value for layer in rendering.config for key, value in layer.items() if key not in spec.options}
         if kind in BUILT_IN:

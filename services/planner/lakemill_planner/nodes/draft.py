@@ -56,11 +56,9 @@ class Draft:
         self.this = Relation(renderer.project.database, node.tables[0].schema, node.tables[0].name)
         self.asks_if_incremental = False
 
-    def render(
-        self, template: Template, place: Place, *, incremental: bool = False, is_snippet: bool = False
-    ) -> Rendering:
-        settings = self.node.settings.for_templates()
-        rendering = Rendering(self.node.report, place, self.this, settings, incremental, is_snippet)
+    def render(self, template: Template, place: Place, **options: Any) -> Rendering:
+        """`options` are further fields of the `Rendering`."""
+        rendering = Rendering(self.node.report, place, self.this, self.node.settings.for_templates(), **options)
         return self.renderer.render(template, rendering)
 
     def type_named(self, written: str, place: Place) -> str:

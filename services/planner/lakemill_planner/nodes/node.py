@@ -1,4 +1,4 @@
-"""What is known of a node once it is rendered and parsed, before it meets the others."""
+"""Defines a node of the graph, with its statements and tests, and parses their SQL."""
 
 import difflib
 import functools
@@ -25,7 +25,7 @@ _MATCHED_LINES = 2_000
 
 @dataclass(eq=False)
 class Statement:
-    """SQL that a user wrote, rendered."""
+    """Holds one query that a user wrote, as it was rendered."""
 
     text: str
     place: Place

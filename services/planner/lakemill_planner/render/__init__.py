@@ -1,1 +1,1 @@
-"""Templates in, SQL text out."""
+"""Renders templates into SQL text."""

@@ -1,4 +1,4 @@
-"""The names that a template can use."""
+"""Builds the names that a template can use: Lakemill's own functions and the project's macros."""
 
 import functools
 from collections.abc import Callable
@@ -14,15 +14,19 @@ Macros = dict[str, Callable[..., Any]]
 
 
 class _Returned(Exception):  # noqa: N818 - it carries a value, and is no error.
-    """`return` outside a macro makes no sense."""
+    """Carries the value of `return()` to the macro's caller. Its message shows only if there is no macro."""
 
     def __init__(self, value: Any) -> None:
         super().__init__("return() works only inside a macro")
         self.value = value
 
 
+def _return(value: Any) -> None:
+    raise _Returned(value)
+
+
 class _Config:
-    """Called, it sets fields. It also reads them."""
+    """A template calls `config` to set fields, and uses its methods to read them."""
 
     def __init__(self, renderer: Renderer) -> None:
         self._renderer = renderer
@@ -43,32 +47,19 @@ class _Config:
     require, meta_require = get, meta_get
 
 
-class _Var:
-    def __init__(self, renderer: Renderer) -> None:
-        self._renderer = renderer
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._renderer.var(*args, **kwargs)
-
-    def has_var(self, name: str) -> bool:
-        return name in self._renderer.project.vars
-
-
 def names(renderer: Renderer, more: Callable[[Renderer, Macros], dict[str, Any]]) -> dict[str, Any]:
-    """One dict for all the templates of a plan. Macros look names up in it as they run, so they see `this` change."""
+    """Returns one dict for all of a plan's templates. Macros read it as they run, so they see `this` change."""
     project = renderer.project
     known: dict[str, Any] = sandbox.built_ins()
+    var: Any = lambda *args, **kwargs: renderer.var(*args, **kwargs)  # noqa: E731 - a method takes no attribute.
+    var.has_var = lambda name: name in project.vars
     macros = {name: _callable(macro, known, renderer) for name, macro in project.macros.items()}
     known |= more(renderer, macros)
     known |= {name: getattr(renderer, name) for name in ("ref", "source", "env_var", "is_incremental")}
     known["builtins"] = SimpleNamespace(ref=renderer.ref, source=renderer.source, var=renderer.var)
-    known |= {"config": _Config(renderer), "var": _Var(renderer), "return": _return, **macros}
+    known |= {"config": _Config(renderer), "var": var, "return": _return, **macros}
     known.setdefault(project.name, SimpleNamespace(**macros))
     return known
-
-
-def _return(value: Any) -> None:
-    raise _Returned(value)
 
 
 def _callable(macro: Macro, known: dict[str, Any], renderer: Renderer) -> Callable[..., Any]:

@@ -35,6 +35,5 @@ def find_macros(path: str, text: str) -> Iterator[Macro]:
         pieces.append(tag)
         done, line = end, line + text.count("\n", start, end)
     if depth:
-        raise ProjectError(
-            "bad_template", f"the macro {name!r} is not closed", "end it with {% endmacro %}", Place(path, first_line)
-        )
+        message = f"the macro {name!r} is not closed"
+        raise ProjectError("bad_template", message, "end it with {% endmacro %}", Place(path, first_line))

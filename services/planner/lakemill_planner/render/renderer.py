@@ -31,7 +31,7 @@ _SUGGESTIONS = 50
 
 
 class Target(NamedTuple):
-    """What a name means to `ref`."""
+    """Says which model and table a name means to `ref`."""
 
     model: str
     table: Table
@@ -39,15 +39,15 @@ class Target(NamedTuple):
 
 @dataclass
 class Rendering:
-    """One rendering: what it is about, and what the template turned out to use."""
+    """Holds what one rendering is about, and then what the template turned out to use."""
 
     report: Report
-    # Of the template's first line.
+    # Where the template starts.
     place: Place
     this: Relation | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     incremental: bool = False
-    # The place of every fault, when the template is a value within a file.
+    # The template is one value within a file, so each of its faults is reported at `place`.
     is_snippet: bool = False
     # A secret is left blank, where otherwise it is refused.
     blanks_secrets: bool = False
@@ -66,7 +66,7 @@ class Rendering:
 
 
 class Renderer:
-    """Serves one plan. Until `targets` is set it renders only to learn settings, as dbt does while it parses."""
+    """Renders the templates of one plan. Until `targets` is set, it is in the first pass and `execute` is false."""
 
     def __init__(self, project: Project, template_names: Callable[["Renderer"], dict[str, Any]]) -> None:
         """`template_names` makes all that templates can name. It is called when the first template needs Jinja."""
@@ -86,11 +86,8 @@ class Renderer:
         return any(re.search(r"\bconfig\s*\(", each.text) for each in macros if not each.name.startswith("test_"))
 
     @functools.cached_property
-    def _names(self) -> dict[str, Any]:
+    def names(self) -> dict[str, Any]:
         return self._template_names(self)
-
-    def macro(self, name: str) -> Any:
-        return self._names[name]
 
     def render(self, template: Template, rendering: Rendering, **extra: Any) -> Rendering:
         outer, self.current = self.current, rendering
@@ -119,15 +116,14 @@ class Renderer:
         return self.render(template, rendering).sql
 
     def text_of(self, template: Template, extra: dict[str, Any] | None = None) -> str:
-        """Within the current rendering."""
+        """Renders a template as part of the current rendering, and lets its errors pass."""
         if template.pieces is not None and not (template.text and self._overrides_built_ins):
             return "".join(self._called(each) if isinstance(each, Call) else each for each in template.pieces)
         self.note_names_in(template.text)
         this = self.current.this
-        self._names.update(
-            this=this, schema=this.schema if this else self.project.default_schema, execute=self.targets is not None
-        )
-        names, started = self._names | extra if extra else self._names, time.monotonic()
+        schema = this.schema if this else self.project.default_schema
+        self.names.update(this=this, schema=schema, execute=self.targets is not None)
+        names, started = self.names | extra if extra else self.names, time.monotonic()
         path = "" if self.current.is_snippet else self.current.place.path
         deadline = started + min(limits.TEMPLATE_SECONDS, self._seconds_left)
         try:
@@ -136,7 +132,7 @@ class Renderer:
             self._seconds_left -= time.monotonic() - started
 
     def note_names_in(self, text: str) -> None:
-        """A template can read the target only by one of these names. One that merely mentions it is cached less."""
+        """Notes whether a template may read the target, which it can do only by one of these names."""
         self.current.report.reads_target |= "target" in text or "generate_schema_name_for_env" in text
 
     def fail(self, error: Exception, frames: Iterable[tuple[FrameType, int]] | None = None) -> None:
@@ -194,8 +190,8 @@ class Renderer:
         return answer
 
     def config(self, fields: dict[str, Any] | None = None, /, **keywords: Any) -> str:
-        place, given = self.place(), {**(fields or {}), **keywords}
-        self.current.config.append(Block({str(key): value for key, value in given.items()}, place))
+        given = {**(fields or {}), **keywords}
+        self.current.config.append(Block({str(key): value for key, value in given.items()}, self.place()))
         return ""
 
     def var(self, name: str, default: Any = _ABSENT) -> Any:

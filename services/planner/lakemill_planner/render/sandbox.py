@@ -4,7 +4,7 @@ import contextvars
 import functools
 import json
 import time
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Sized
 from typing import Any, NoReturn
 
 import jinja2
@@ -54,10 +54,6 @@ def _checked(value: Any) -> Any:
     if isinstance(value, str | list | tuple):
         _check_size(len(value))
     return value
-
-
-def _ticking(items: Iterable[Any]) -> Iterator[Any]:
-    return map(_checked, items)
 
 
 class _Sandbox(SandboxedEnvironment):
@@ -124,15 +120,11 @@ class _Strict(_Lenient):
 
 @functools.cache
 def _environment(lenient: bool) -> _Sandbox:
-    environment = _Sandbox(
-        extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"],
-        undefined=_Lenient if lenient else _Strict,
-        keep_trailing_newline=True,
-        optimized=False,
-    )
+    extensions, undefined = ["jinja2.ext.do", "jinja2.ext.loopcontrols"], _Lenient if lenient else _Strict
+    environment = _Sandbox(extensions=extensions, undefined=undefined, keep_trailing_newline=True, optimized=False)
     environment.filters.update(dict.fromkeys(("as_text", "as_bool", "as_native"), lambda value: value))
     # They need the context so that Jinja does not call them while it compiles.
-    environment.filters["ticking"] = jinja2.pass_context(lambda _, items: _ticking(items))
+    environment.filters["ticking"] = jinja2.pass_context(lambda _, items: map(_checked, items))
     environment.filters["checked"] = jinja2.pass_context(lambda _, value: _checked(value))
     environment.filters["as_number"] = lambda value: json.loads(str(value))
     return environment

@@ -26,6 +26,8 @@ _QUOTED_TAG_LENGTH = 2_000
 
 
 class Span(NamedTuple):
+    """Marks a tag, or a brace of the SQL that Jinja would take for the start of one."""
+
     start: int
     end: int
     is_tag: bool

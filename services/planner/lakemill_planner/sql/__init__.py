@@ -1,1 +1,1 @@
-"""SQL text in, vetted queries out. DuckDB's parser is the authority."""
+"""Turns SQL text into vetted queries. DuckDB's own parser decides what the text means."""

@@ -1,4 +1,4 @@
-"""All knowledge of DuckDB's syntax tree. The rest of the planner sees only the facts gathered here."""
+"""Reads DuckDB's syntax tree. The rest of the planner sees only the facts gathered here."""
 
 import json
 import re
@@ -27,7 +27,7 @@ Tree = dict[str, Any]
 
 
 class Name(NamedTuple):
-    """A dotted name, or a string literal as its one part."""
+    """Holds a dotted name, or a string literal as its one part, and where it starts."""
 
     parts: tuple[str, ...]
     start: int
@@ -35,6 +35,8 @@ class Name(NamedTuple):
 
 
 class Call(NamedTuple):
+    """Describes one call of a function in a query."""
+
     name: str
     start: int
     argument_count: int
@@ -44,16 +46,18 @@ class Call(NamedTuple):
 
 @dataclass
 class Parsed:
+    """Holds the facts that the syntax tree gives about a query."""
+
     # Equal for queries that differ only in comments, whitespace and the case of keywords.
     hash: str
-    # What FROM names, less the CTEs.
+    # The names after FROM that are not CTEs.
     tables: list[Name] = field(default_factory=list)
     table_functions: list[Call] = field(default_factory=list)
     functions: list[Call] = field(default_factory=list)
     ctes: list[str] = field(default_factory=list)
     # The last part of each column reference. `current_date` is one of them.
     column_names: set[str] = field(default_factory=set)
-    # Those that may name their table's schema.
+    # The column references of three or more parts, which may name their table's schema.
     long_columns: list[Name] = field(default_factory=list)
     # What SHOW lists.
     listings: list[Name] = field(default_factory=list)
@@ -100,11 +104,8 @@ def _facts(sql: str, serialized: str) -> Parsed:
         parsed = Parsed(digest(sql), degraded="a PIVOT takes its columns from the data")
         tree, within = json.loads(next(serialize([stand_in.sql]))), Offsets(stand_in.sql)
         if tree.get("error_type") == "parser":
-            raise ProjectError(
-                "unreadable_pivot",
-                "cannot tell what this PIVOT reads",
-                "list its values with IN (...), or put what it pivots in a CTE",
-            )
+            hint = "list its values with IN (...), or put what it pivots in a CTE"
+            raise ProjectError("unreadable_pivot", "cannot tell what this PIVOT reads", hint)
         return _Walk(parsed, lambda byte: stand_in.original(within(byte))).over(_only_statement(sql, tree))
     return _Walk(parsed, position).over(_only_statement(sql, tree))
 

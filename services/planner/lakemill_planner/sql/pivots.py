@@ -23,6 +23,8 @@ class _Level:
 
 
 class StandIn:
+    """Holds a query with its PIVOTs turned into SELECTs, and maps its positions back to the original."""
+
     def __init__(self, sql: str) -> None:
         self._edits = _edits(sql)
         self.sql = edited(sql, self._edits)

@@ -1,4 +1,4 @@
-"""What a query may reach. DuckDB's own settings leave the metadata database, the lake's files and more open."""
+"""Decides what a query may reach. DuckDB's own settings leave the metadata database and the lake's files open."""
 
 import os
 import posixpath
@@ -58,9 +58,8 @@ def check_function(call: Call) -> None:
     if _CLOSED_FUNCTION.fullmatch(call.name):
         raise refusal(f"{call.name}()")
     if call.name == "current_setting" and not (call.literals and fold(call.literals[0].parts[0]) in _OPEN_SETTINGS):
-        raise refusal(
-            "reading this setting", f"the settings that a query may read: {', '.join(sorted(_OPEN_SETTINGS))}"
-        )
+        hint = f"the settings that a query may read: {', '.join(sorted(_OPEN_SETTINGS))}"
+        raise refusal("reading this setting", hint)
 
 
 def check_listing(name: str) -> None:

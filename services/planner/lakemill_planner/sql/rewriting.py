@@ -1,4 +1,4 @@
-"""Pointing vetted queries at other tables, by the positions that the parser gave."""
+"""Points vetted queries at other tables, by the positions that the parser gave."""
 
 from collections.abc import Collection, Iterator, Mapping
 

@@ -1,4 +1,4 @@
-"""Empty DuckDB instances that reach nothing outside themselves."""
+"""Provides empty DuckDB instances that reach nothing outside themselves."""
 
 import functools
 import threading
@@ -13,14 +13,8 @@ _lock = threading.Lock()
 
 
 def connect() -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(
-        config={
-            "threads": 1,
-            "enable_external_access": False,
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-        }
-    )
+    closed = ("enable_external_access", "autoinstall_known_extensions", "autoload_known_extensions")
+    connection = duckdb.connect(config={"threads": 1, **dict.fromkeys(closed, False)})
     connection.execute("SET python_enable_replacements = false; SET enable_progress_bar = false; SET TimeZone = 'UTC'")
     return connection
 
@@ -44,9 +38,8 @@ def type_named(text: str) -> DuckDBPyType:
 def built_in_functions() -> dict[str, bool]:
     """Whether each one, by DuckDB's own word, always gives the same result for the same arguments."""
     stable = "bool_and(coalesce(stability, 'CONSISTENT') = 'CONSISTENT')"
-    return {
-        fold(name): value for name, value in rows(f"SELECT function_name, {stable} FROM duckdb_functions() GROUP BY 1")
-    }
+    found = rows(f"SELECT function_name, {stable} FROM duckdb_functions() GROUP BY 1")
+    return {fold(name): is_stable for name, is_stable in found}
 
 
 def _cursor() -> duckdb.DuckDBPyConnection:

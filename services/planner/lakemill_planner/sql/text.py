@@ -1,4 +1,4 @@
-"""SQL as text: its tokens, and edits at known positions."""
+"""Treats SQL as text: it finds tokens, and makes edits at known positions."""
 
 import itertools
 import re
@@ -21,12 +21,16 @@ _QUOTED_OR_WIDE_SPACE = re.compile(
 
 
 class Edit(NamedTuple):
+    """Replaces the text between two positions."""
+
     start: int
     end: int
     text: str
 
 
 class Token(NamedTuple):
+    """Marks where a token of a query starts, and what it is."""
+
     start: int
     # A bare word in lower case, or else the token's first character.
     word: str

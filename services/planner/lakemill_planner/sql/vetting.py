@@ -1,4 +1,4 @@
-"""The one gate for all SQL that users write: models, tests, their helper queries and ad hoc queries."""
+"""Vets all the SQL that users write: models, tests, their further queries and ad hoc queries."""
 
 import re
 from dataclasses import dataclass, field
@@ -19,14 +19,14 @@ from lakemill_planner.sql.volatility import volatility
 
 @dataclass(frozen=True)
 class Scope:
-    """What the names in a query mean."""
+    """Says what the names in a query mean."""
 
     settings: LakeSettings
     folder: str = ""
     # The schema of a bare name, unless `bare_names` has the table.
     schema: str = "main"
     bare_names: dict[str, Table] = field(default_factory=dict)
-    # In lower case. A dbt project has a name of its own for the lake.
+    # The database names that mean the lake, in lower case. A dbt project has one of its own.
     lake_names: frozenset[str] = frozenset({ALIAS})
     attached: frozenset[str] = frozenset()
     # Built-in functions whose names a macro of the lake has taken.
@@ -34,6 +34,8 @@ class Scope:
 
 
 class Read(NamedTuple):
+    """Describes one table, file or function that a query reads, as it is written."""
+
     raw: str
     kind: SourceKind.ValueType
     table: Table | None
@@ -42,7 +44,7 @@ class Read(NamedTuple):
 
 @dataclass
 class Query:
-    """One query that reaches only what it may, with lake tables as schema.table and files by absolute path."""
+    """Holds a query that reaches only what it may, with lake tables as schema.table and files by absolute path."""
 
     parsed: Parsed
     sql: str = ""
@@ -93,7 +95,7 @@ class _Vetting:
             self._edits += column_edits(self._sql, parsed, renamed, self._scope.lake_names)
         query.sql = edited(self._sql, self._edits)
         macros = sorted(self._scope.shadowed & {call.name for call in (*parsed.functions, *parsed.table_functions)})
-        # With them in the hash, dropping one is a change too.
+        # The lake's macros are in the hash, so that dropping one is a change too.
         query.hash = digest(parsed.hash, *(table.sql for table in query.tables), *query.files, *macros)
         query.volatility = volatility(parsed, macros) or (query.outside and f"reads {query.outside}")
         if parsed.degraded or parsed.travels_in_time:
@@ -120,9 +122,8 @@ class _Vetting:
     def _table(self, name: Name) -> None:
         end = end_of_name(self._sql, name.start, name.parts)
         if end is None:
-            raise policy.refusal(
-                f"this spelling of {'.'.join(name.parts)}", "write the name plainly or in double quotes"
-            )
+            hint = "write the name plainly or in double quotes"
+            raise policy.refusal(f"this spelling of {'.'.join(name.parts)}", hint)
         raw, first, scope = self._sql[name.start : end], fold(name.parts[0]), self._scope
         if policy.names_a_file(name.parts):
             self._file(".".join(name.parts), name.start, end)
@@ -149,11 +150,8 @@ class _Vetting:
         if len(parts) == 2:
             return Table("main" if fold(parts[0]) == ALIAS else parts[0], parts[1])
         if fold(parts[0]) not in scope.lake_names:
-            raise ProjectError(
-                "unknown_database",
-                f"there is no database named {parts[0]!r}",
-                "name a table of the lake as schema.table, or list the database under `attach`",
-            )
+            hint = "name a table of the lake as schema.table, or list the database under `attach`"
+            raise ProjectError("unknown_database", f"there is no database named {parts[0]!r}", hint)
         return Table(parts[1], parts[2])
 
     def _table_function(self, call: Call) -> None:

@@ -1,4 +1,4 @@
-"""Why a query may give other rows over the same tables."""
+"""Finds why a query may give other rows over the same tables."""
 
 from lakemill_planner.sql import scratch
 from lakemill_planner.sql.ast import Call, Parsed

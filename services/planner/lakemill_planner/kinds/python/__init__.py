@@ -76,11 +76,9 @@ class Rules(KindRules):
 def _check_variables(draft: Draft, facts: PythonFacts) -> None:
     """In the SQL that the code runs, a table in `main` hides a variable of the same name."""
     node = draft.node
-    seen = [
-        *(target.table for target in node.refs.values()),
-        *(Table(source.schema, source.identifier) for source in node.sources.values()),
-        *(node.tables if node.kind.holds_history else ()),
-    ]
+    seen = [target.table for target in node.refs.values()]
+    seen += (Table(source.schema, source.identifier) for source in node.sources.values())
+    seen += node.tables if node.kind.holds_history else ()
     say = node.report.warn if draft.conventions.tolerates_mistakes else node.report.error
     for table in seen:
         if fold(table.schema) == "main" and (place := facts.queries_variable(table.name)):

@@ -1,4 +1,4 @@
-"""What a Python model asks for, read from its syntax tree. The planner never runs it."""
+"""Reads what a Python model asks for from its syntax tree. The planner never runs the code."""
 
 import ast
 import re
@@ -13,6 +13,8 @@ from lakemill_planner.problems import Place, ProjectError, Report
 
 @dataclass
 class PythonFacts:
+    """Holds what the syntax tree tells of a Python model."""
+
     # Comments and layout do not change it.
     hash: str
     # The arguments of each `ref` and `source` call, with its place.
