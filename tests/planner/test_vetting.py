@@ -193,3 +193,7 @@ BOMB = "models: []\na0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n -
 )
 def test_input_past_a_limit_is_refused(harness, files):
     assert [each.code for each in harness.errors({"m.sql": "select 1", **files})] == ["limit_exceeded"]
+
+
+def test_an_empty_name_after_from_is_refused(harness):
+    assert [each.code for each in harness.errors({"m.sql": "from ''"})] == ["syntax_error"]

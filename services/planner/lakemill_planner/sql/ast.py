@@ -172,6 +172,8 @@ class _Walk:
         if kind == "RECURSIVE_CTE_NODE":
             self._visit(node.pop("right"), ctes | {fold(node["cte_name"])})
         elif kind == "BASE_TABLE":
+            if not node.get("table_name"):
+                raise ProjectError("syntax_error", "the name after FROM is empty", "name a table or a file")
             parts = tuple(node[key] for key in ("catalog_name", "schema_name", "table_name") if node.get(key))
             is_cte = fold(parts[-1]) in ctes and [fold(part) for part in parts[:-1]] in ([], ["recurring"])
             if not is_cte:
