@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from lakemill_runner import limits
+from lakemill_runner.coordinator import machine
 from tests.faults.cluster import running_cluster
 from tests.support.waiting import wait_until
 
@@ -119,11 +119,11 @@ def test_limits_come_from_the_container(tmp_path, files):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert (limits.memory_bytes(tmp_path), limits.cpus(tmp_path)) == (2**30, 1)
+    assert (machine.memory_bytes(tmp_path), machine.cpus(tmp_path)) == (2**30, 1)
 
 
 def test_a_container_without_limits_has_the_hosts(tmp_path):
-    unlimited = (limits.memory_bytes(tmp_path), limits.cpus(tmp_path))
+    unlimited = (machine.memory_bytes(tmp_path), machine.cpus(tmp_path))
     (tmp_path / "memory.max").write_text("max\n")
     (tmp_path / "cpu.max").write_text("max 100000\n")
-    assert (limits.memory_bytes(tmp_path), limits.cpus(tmp_path)) == unlimited
+    assert (machine.memory_bytes(tmp_path), machine.cpus(tmp_path)) == unlimited

@@ -39,7 +39,7 @@ class _FaultKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FaultKind.V
     """The process was killed, or its runner is gone."""
     FAULT_KIND_REPLAY: _FaultKind.ValueType  # 5
     """The transaction did not commit, and may well do so when it is run again."""
-    FAULT_KIND_PASSING: _FaultKind.ValueType  # 6
+    FAULT_KIND_TRANSIENT: _FaultKind.ValueType  # 6
     """Postgres or the storage. A commit may or may not have happened."""
     FAULT_KIND_FENCED: _FaultKind.ValueType  # 7
     """A later attempt has taken the slot."""
@@ -57,7 +57,7 @@ FAULT_KIND_KILLED: FaultKind.ValueType  # 4
 """The process was killed, or its runner is gone."""
 FAULT_KIND_REPLAY: FaultKind.ValueType  # 5
 """The transaction did not commit, and may well do so when it is run again."""
-FAULT_KIND_PASSING: FaultKind.ValueType  # 6
+FAULT_KIND_TRANSIENT: FaultKind.ValueType  # 6
 """Postgres or the storage. A commit may or may not have happened."""
 FAULT_KIND_FENCED: FaultKind.ValueType  # 7
 """A later attempt has taken the slot."""
@@ -89,7 +89,7 @@ class LeaseSessionRequest(_message.Message):
     def open(self) -> Global___OpenSession: ...
     @_builtins.property
     def fence(self) -> Global___Fence:
-        """Makes this epoch's lease table the only one of its slot, and reads the commits that came before."""
+        """Makes this epoch's fence table the only one of its slot, and reads the commits that came before."""
 
     @_builtins.property
     def begin(self) -> Global___Begin:
@@ -468,6 +468,7 @@ class RunStep(_message.Message):
     build: _builtins.bool
     """False to check what is there."""
     full_refresh: _builtins.bool
+    """Build every row anew, whatever the table holds."""
     comment: _builtins.bool
     """Bring the comments of an output that is not replaced up to date."""
     failures_prefix: _builtins.str
@@ -647,7 +648,7 @@ class Compact(_message.Message):
     def tables(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]: ...
     @_builtins.property
     def epoch(self) -> Global___Epoch:
-        """Also empty this lease table."""
+        """Also empty this fence table."""
 
     def __init__(
         self,

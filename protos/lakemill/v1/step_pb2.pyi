@@ -250,6 +250,8 @@ class Step(_message.Message):
     IS_PLAIN_FIELD_NUMBER: _builtins.int
     ALWAYS_FULL_REFRESH_FIELD_NUMBER: _builtins.int
     COMMIT_WITH_FIELD_NUMBER: _builtins.int
+    PLACED_HASH_FIELD_NUMBER: _builtins.int
+    SOURCE_LINES_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The model's name; "source:schema.table" for the checks of a source."""
     materialization: Global___Materialization.ValueType
@@ -269,6 +271,8 @@ class Step(_message.Message):
     """The model sets `full_refresh: true`, so it may drop the history that its table holds."""
     commit_with: _builtins.str
     """Steps with the same name here commit together or not at all, because a test of one runs with a later one."""
+    placed_hash: _builtins.str
+    """In an environment: covers `hash`, which of its tables lie there, and the logic of those that it reads in production."""
     @_builtins.property
     def outputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Output]:
         """One, except for a Python model with `outputs`, and none where there is no table."""
@@ -291,6 +295,10 @@ class Step(_message.Message):
     def tests(self) -> _containers.RepeatedCompositeFieldContainer[Global___Test]: ...
     @_builtins.property
     def freshness(self) -> Global___Freshness: ...
+    @_builtins.property
+    def source_lines(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The line of the model's file that each of the last lines of `sql` came from."""
+
     def __init__(
         self,
         *,
@@ -312,10 +320,12 @@ class Step(_message.Message):
         is_plain: _builtins.bool = ...,
         always_full_refresh: _builtins.bool = ...,
         commit_with: _builtins.str = ...,
+        placed_hash: _builtins.str = ...,
+        source_lines: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "freshness", b"freshness", "incremental", b"incremental", "python", b"python", "seed", b"seed", "sql", b"sql"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "freshness", b"freshness", "hash", b"hash", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "path", b"path", "python", b"python", "seed", b"seed", "sql", b"sql", "tests", b"tests", "volatility", b"volatility"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "freshness", b"freshness", "hash", b"hash", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "seed", b"seed", "source_lines", b"source_lines", "sql", b"sql", "tests", b"tests", "volatility", b"volatility"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["sql", "seed", "python"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
@@ -660,6 +670,7 @@ class Test(_message.Message):
     PATH_FIELD_NUMBER: _builtins.int
     LINE_FIELD_NUMBER: _builtins.int
     DECLARED_BY_FIELD_NUMBER: _builtins.int
+    PLACED_HASH_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique in the project."""
     kind: _builtins.str
@@ -677,6 +688,8 @@ class Test(_message.Message):
     line: _builtins.int
     declared_by: _builtins.str
     """The model that declares it, when the test also reads a later model and so belongs to that one's step."""
+    placed_hash: _builtins.str
+    """In an environment: covers `hash`, and which of its tables lie there."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -704,10 +717,11 @@ class Test(_message.Message):
         path: _builtins.str = ...,
         line: _builtins.int = ...,
         declared_by: _builtins.str = ...,
+        placed_hash: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["scan", b"scan"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "declared_by", b"declared_by", "error_if", b"error_if", "hash", b"hash", "inputs", b"inputs", "kind", b"kind", "line", b"line", "name", b"name", "path", b"path", "scan", b"scan", "severity", b"severity", "sql", b"sql", "volatility", b"volatility", "warn_if", b"warn_if"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "declared_by", b"declared_by", "error_if", b"error_if", "hash", b"hash", "inputs", b"inputs", "kind", b"kind", "line", b"line", "name", b"name", "path", b"path", "placed_hash", b"placed_hash", "scan", b"scan", "severity", b"severity", "sql", b"sql", "volatility", b"volatility", "warn_if", b"warn_if"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

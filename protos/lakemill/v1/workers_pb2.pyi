@@ -369,7 +369,7 @@ class Upkeep(_message.Message):
 
     @_builtins.property
     def slots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The slots that exist. The lease tables of others can go."""
+        """The slots that exist. The fence tables of others can go."""
 
     @_builtins.property
     def run_times(self) -> _containers.RepeatedCompositeFieldContainer[Global___Upkeep.Period]:
@@ -653,7 +653,7 @@ class Ending(_message.Message):
     """
     error: _builtins.str
     back_off: _builtins.bool
-    """Handed back for a passing fault, and not for a shutdown: wait before the next attempt."""
+    """Handed back for a transient fault, and not for a shutdown: wait before the next attempt."""
     def __init__(
         self,
         *,

@@ -10,7 +10,7 @@ from lakemill.v1.manifest_pb2 import Changes, Diagnostic, Manifest
 from lakemill.v1.planner_pb2 import PURPOSE_BUILD
 from lakemill.v1.projects_pb2 import ApplyProjectRequest, ApplyProjectResponse, PlannedModel, Project, Version
 from lakemill.v1.step_pb2 import SEVERITY_ERROR, SEVERITY_WARN
-from lakemill_catalog import folders, planning, projects, slots, versions
+from lakemill_catalog import folders, older_rows, planning, projects, slots, versions
 from lakemill_catalog.access import caller
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Connection, Database, Row
@@ -128,7 +128,7 @@ class Applying:
                 if not request.one_off:
                     outputs = versions.outputs(manifest)
                     response.orphans.extend(await slots.owned(connection, project["id"], "", outputs))
-                response.warnings.extend(await slots.older_rows(connection, project["id"], manifest))
+                response.warnings.extend(await older_rows.warnings(connection, project["id"], manifest))
         return response
 
     async def _breaking(

@@ -5,16 +5,15 @@ from lakemill.kinds import kind_of
 from lakemill.step_sql import tables_read
 from lakemill.tables import Table
 from lakemill.v1.runs_pb2 import RunState
-from lakemill.v1.step_pb2 import MATERIALIZATION_VIEW
 from lakemill.v1.workers_pb2 import Assignment, BuildRecord, Commit, Upkeep
-from lakemill_catalog import attachments, projects, runs, slots, snapshots, versions
+from lakemill_catalog import attachments, projects, run_plans, runs, slots, versions
 from lakemill_catalog.database import Connection, Row
 
 
 async def of_run(connection: Connection, run: Row, max_faults: int) -> Assignment:
     assignment = Assignment.FromString(run["assignment"])
     assignment.run.CopyFrom(runs.message(run))
-    assignment.snapshot.CopyFrom(await snapshots.of_run(connection, run))
+    assignment.snapshot.CopyFrom(await run_plans.of_run(connection, run))
     query = "select * from run_steps where run_position = $1 and state = any($2)"
     ended = await connection.fetch(query, run["position"], runs.ENDED_STEP_STATES)
     assignment.run.steps.extend(runs.step_result(row, run["state"]) for row in ended)
@@ -33,7 +32,7 @@ async def _add_slot(connection: Connection, assignment: Assignment, run: Row, sl
     assignment.MergeFrom(Assignment(slot=slot["id"], epoch=slot["epoch"], synced_snapshot=slot["synced_snapshot"]))
     assignment.records.extend(await slots.records(connection, project_id, environment))
     if environment:
-        assignment.production_views.extend(await slots.records(connection, project_id, only=MATERIALIZATION_VIEW))
+        assignment.production_views.extend(await slots.records(connection, project_id, only=lambda kind: kind.is_view))
     steps = assignment.snapshot.steps
     written = {Table.of(output.target) for step in steps if kind_of(step).owns_tables for output in step.outputs}
     read = {table for step in steps for table in tables_read(step)}

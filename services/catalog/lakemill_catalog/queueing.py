@@ -18,10 +18,10 @@ from lakemill_catalog import (
     projects,
     replanning,
     retrying,
+    run_plans,
     runs,
     signals,
     slots,
-    snapshots,
     versions,
 )
 from lakemill_catalog.access import caller
@@ -148,7 +148,7 @@ class Queue:
         if await connection.fetchval("select count(*) from runs where state = 'queued'") >= most:
             raise LakemillError(Reason.LIMIT_EXCEEDED, f"{most:,} runs are queued already (LAKEMILL_MAX_QUEUED_RUNS)")
         if run_plan:
-            await snapshots.store(connection, run_plan)
+            await run_plans.store(connection, run_plan)
             run.definition_hash = run_plan.hash
         slot = (await slots.ensure(connection, project, run.environment))["id"] if project else ""
         run.project_id, run.author, run.trace_id = (

@@ -6,7 +6,7 @@ from lakemill.errors import LakemillError, Reason
 from lakemill.jsonform import word
 from lakemill.v1.runs_pb2 import RUN_STATE_QUEUED, Run, RunState, StepResult, StepState
 from lakemill.v1.workers_pb2 import Commit, ReportRunRequest
-from lakemill_catalog import leases, runs, signals, slots
+from lakemill_catalog import run_leases, runs, signals, slots
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Connection, Row
 
@@ -25,7 +25,7 @@ async def apply(connection: Connection, report: ReportRunRequest, settings: Cata
     for verified in report.verified:
         await slots.save_verified(connection, run["slot"], verified)
     if report.logs:
-        await leases.add_logs(connection, run, report.logs)
+        await run_leases.add_logs(connection, run, report.logs)
     if report.HasField("synced_snapshot"):
         await connection.execute(
             "update slots set synced_snapshot = $2 where id = $1", run["slot"], report.synced_snapshot
@@ -41,9 +41,9 @@ async def _end(connection: Connection, run: Row, report: ReportRunRequest, setti
     if run["kind"] == "build":
         await slots.use_up_adoption(connection, run["slot"], run["position"])
     if ending.state == RUN_STATE_QUEUED:
-        await leases.hand_back(connection, run, ending.error.replace("\0", "") if ending.back_off else "", settings)
+        await run_leases.hand_back(connection, run, ending.error.replace("\0", "") if ending.back_off else "", settings)
     else:
-        await leases.end(
+        await run_leases.end(
             connection, run, word(RunState, ending.state), ending.error, report.HasField("synced_snapshot")
         )
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from lakemill.errors import LakemillError, Reason
 from lakemill.kinds import kind_of
 from lakemill.tables import Table
-from lakemill_catalog import slots, snapshots
+from lakemill_catalog import run_plans, slots
 from lakemill_catalog.database import Connection, Row
 
 
@@ -35,7 +35,7 @@ async def _builders(connection: Connection, origin: Row, models: set[str]) -> li
     """Returns those of the models that write tables, and any model that has since taken over such a table."""
     builders = {
         Table.of(output.target): step.model
-        for step in (await snapshots.of_run(connection, origin)).steps
+        for step in (await run_plans.of_run(connection, origin)).steps
         if step.model in models and kind_of(step).owns_tables
         for output in step.outputs
     }

@@ -9,7 +9,7 @@ from lakemill.v1 import runs_pb2
 from lakemill.v1.runs_pb2 import ListRunsRequest, LogLine, Run, RunKind, RunState, StepCounts, StepResult, StepState
 from lakemill.v1.step_pb2 import Step
 from lakemill.v1.workers_pb2 import Assignment
-from lakemill_catalog import paging, projects, runners, snapshots
+from lakemill_catalog import paging, projects, run_plans, runners
 from lakemill_catalog.access import caller
 from lakemill_catalog.database import Connection, Row
 from lakemill_catalog.redaction import Redactor
@@ -153,7 +153,7 @@ async def all_steps(
     connection: Connection, run: Row, model: str = "", with_statements: bool = False
 ) -> list[StepResult]:
     """Returns each step's result in the order of the run plan, redacted for the caller."""
-    planned = [step for step in (await snapshots.of_run(connection, run)).steps if model in ("", step.model)]
+    planned = [step for step in (await run_plans.of_run(connection, run)).steps if model in ("", step.model)]
     reported = {result.model: result for result in await reported_steps(connection, run, model)}
     if with_statements:
         query = "select statements from run_statements where run_position = $1 order by id"
@@ -184,7 +184,7 @@ async def log_lines(connection: Connection, run: Row, rows: Sequence[Row]) -> li
 
 
 async def redactor(connection: Connection, run: Row) -> Redactor:
-    return Redactor((await snapshots.of_run(connection, run)).steps if caller().scopes else ())
+    return Redactor((await run_plans.of_run(connection, run)).steps if caller().scopes else ())
 
 
 def _unreported(step: Step, state: StepState.ValueType) -> StepResult:

@@ -2,19 +2,13 @@
 
 import re
 import secrets
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from lakemill.errors import LakemillError, Reason
-from lakemill.kinds import kind_of
-from lakemill.logic import logic_hash
+from lakemill.kinds import Kind, materialized_as
 from lakemill.tables import Table
-from lakemill.v1.manifest_pb2 import Diagnostic, Manifest
+from lakemill.v1.manifest_pb2 import Manifest
 from lakemill.v1.step_pb2 import (
-    MATERIALIZATION_INCREMENTAL,
-    MATERIALIZATION_SOURCE,
-    MATERIALIZATION_VIEW,
-    SEVERITY_WARN,
     Materialization,
     TableName,
 )
@@ -23,7 +17,6 @@ from lakemill_catalog import projects, versions
 from lakemill_catalog.access import caller
 from lakemill_catalog.database import Connection, Row
 from lakemill_catalog.versions import keys
-from lakemill_common.history import threat_to_history
 
 
 def environment_name(name: str) -> str:
@@ -95,15 +88,15 @@ async def may_grow(connection: Connection, slot: Row) -> bool:
 
 
 async def records(
-    connection: Connection, project_id: str, environment: str = "", only: Materialization.ValueType | None = None
+    connection: Connection, project_id: str, environment: str = "", only: Callable[[Kind], bool] | None = None
 ) -> list[BuildRecord]:
     rows = await connection.fetch(
         """
         select record, read_snapshot from build_records
         where slot = (select id from slots where (project_id, environment) = ($1, $2))
-        and ($3::smallint is null or materialization = $3)
+        and ($3::smallint[] is null or materialization = any($3))
         """,
-        *(project_id, environment, only),
+        *(project_id, environment, only and [each for each in Materialization.values() if only(materialized_as(each))]),
     )
     found = [BuildRecord.FromString(row[0]) for row in rows]
     for record, row in zip(found, rows, strict=True):
@@ -122,46 +115,6 @@ async def owned(
         *(project_id, environment, keys(besides)),
     )
     return [BuildRecord.FromString(row["record"]).target for row in rows]
-
-
-async def older_rows(connection: Connection, project_id: str, manifest: Manifest) -> list[Diagnostic]:
-    """Of the incremental models whose rows do not all follow the manifest's logic, their own or that upstream."""
-    if not (histories := await records(connection, project_id, only=MATERIALIZATION_INCREMENTAL)) and not any(
-        model.step.materialization == MATERIALIZATION_INCREMENTAL for model in manifest.models
-    ):
-        return []
-    built = {Table.of(record.target): record for record in await records(connection, project_id)}
-    builders = {
-        Table.of(output.target): model
-        for model in manifest.models
-        if kind_of(model.step).owns_tables
-        for output in model.step.outputs
-    }
-    threats = [
-        Diagnostic(severity=SEVERITY_WARN, code="older_rows", message=threat, path=model.path, model=model.name)
-        for record in histories
-        if (model := builders.get(Table.of(record.target))) and (threat := threat_to_history(model.step, record, False))
-    ]
-    logic = defaultdict(str, {table: record.logic_hash for table, record in built.items()})
-    for model in manifest.models:
-        if model.step.materialization != MATERIALIZATION_SOURCE:
-            planned = logic_hash(model.step, logic.__getitem__)
-            logic.update((Table.of(output.target), planned) for output in model.step.outputs)
-    return threats + [
-        Diagnostic(
-            severity=SEVERITY_WARN,
-            code="older_rows",
-            message=f"older rows of {model.name} came from an earlier version of it, or of a model upstream",
-            hint=f"to recompute them, run with --full-refresh --select {model.name}",
-            path=model.path,
-            model=model.name,
-        )
-        for model in manifest.models
-        if model.step.materialization == MATERIALIZATION_INCREMENTAL
-        and (record := built.get(Table.of(model.step.outputs[0].target)))
-        and record.materialization != MATERIALIZATION_VIEW
-        and record.full_build_hash not in ("", logic[Table.of(record.target)])
-    ]
 
 
 async def allow_adoption(connection: Connection, project: Row, manifest: Manifest, snapshot: int) -> None:

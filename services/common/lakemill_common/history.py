@@ -1,9 +1,31 @@
-"""The rules that guard the rows which an incremental model keeps from earlier runs."""
+"""The rules for the rows that a model keeps from earlier runs: which logic made them, and what may drop them.
+
+A table's logic is its model's definition together with the logic of the tables that it reads.
+"""
+
+import hashlib
+from collections.abc import Callable
 
 from lakemill.kinds import kind_of, materialized_as
 from lakemill.tables import Table
 from lakemill.v1.step_pb2 import Step
 from lakemill.v1.workers_pb2 import BuildRecord
+from lakemill_common.changes import placed_hash
+
+
+def logic_hash(step: Step, logic_of: Callable[[Table], str], *, seeds_count: bool = False) -> str:
+    """It is empty for what is data and not logic: a source and, as a rule, a seed."""
+    if (kind := kind_of(step)).is_check or (kind.is_data and not seeds_count):
+        return ""
+    upstream = sorted({logic_of(Table.of(name)) for name in step.inputs} - {""})
+    return hashlib.blake2b(" ".join([placed_hash(step), *upstream]).encode(), digest_size=16).hexdigest()
+
+
+def has_older_rows(step: Step, logic: str, record: BuildRecord | None) -> bool:
+    """Whether the step would keep rows that another logic has made."""
+    if not (record and kind_of(step).holds_history and materialized_as(record.materialization).stores_rows):
+        return False
+    return record.full_build_hash not in ("", logic)
 
 
 def threat_to_history(step: Step, record: BuildRecord, full_refresh: bool) -> str:

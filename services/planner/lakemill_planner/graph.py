@@ -17,6 +17,8 @@ Parents = dict[Node, EdgeOrigin.ValueType]
 
 
 class Graph:
+    """The nodes of a project in order, with their parents and the tests that run with each."""
+
     def __init__(self, nodes: list[Node], report: Report) -> None:
         self._report = report
         models = [node for node in nodes if not node.is_check]

@@ -1,15 +1,15 @@
 """How a command of a session fails."""
 
 from lakemill.errors import LakemillError, Reason
-from lakemill.v1.session_pb2 import FAULT_KIND_MEMORY, FAULT_KIND_SPILL, FAULT_KIND_USER, Fault, FaultKind, StepOutcome
+from lakemill.v1.session_pb2 import FAULT_KIND_MEMORY, FAULT_KIND_SPILL, FAULT_KIND_USER, Fault, FaultKind
 
 
 class FaultError(Exception):
-    def __init__(self, fault: Fault, outcome: StepOutcome | None = None) -> None:
+    """A fault of a session, or a refusal, on its way to whoever can handle its kind."""
+
+    def __init__(self, fault: Fault) -> None:
         super().__init__(fault.message)
         self.fault = fault
-        # What the step had done by then.
-        self.outcome = outcome or StepOutcome()
 
     @classmethod
     def of(cls, kind: FaultKind.ValueType, message: str) -> "FaultError":
@@ -20,7 +20,7 @@ class FaultError(Exception):
         return self.fault.kind
 
     def for_client(self, reason: Reason) -> LakemillError:
-        """`reason` is for the user's own mistakes."""
+        """Returns the error for a client. A mistake of the user's gets `reason`, unless it has one of its own."""
         if self.kind == FAULT_KIND_USER:
             return LakemillError(Reason(self.fault.reason or reason), self.fault.message)
         exhausted = self.kind in (FAULT_KIND_MEMORY, FAULT_KIND_SPILL)

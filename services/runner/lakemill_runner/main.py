@@ -8,11 +8,11 @@ import socket
 from lakemill.v1.lake_pb2_grpc import add_LakeServiceServicer_to_server
 from lakemill.v1.session_pb2_grpc import add_SessionServiceServicer_to_server
 from lakemill_common.serving import in_background, run_service, serve
-from lakemill_runner.config import RunnerSettings
-from lakemill_runner.pool import SessionPool
-from lakemill_runner.processes import own_scratch
-from lakemill_runner.services import LakeService, SessionService
-from lakemill_runner.worker import Worker
+from lakemill_runner.coordinator.config import RunnerSettings
+from lakemill_runner.coordinator.services import LakeService, SessionService
+from lakemill_runner.coordinator.sessions.pool import SessionPool
+from lakemill_runner.coordinator.sessions.processes import own_scratch
+from lakemill_runner.coordinator.worker import Worker
 
 
 def main() -> None:

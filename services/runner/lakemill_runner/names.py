@@ -8,13 +8,13 @@ from lakemill.v1.session_pb2 import Epoch
 FAILURES_SCHEMA = f"{RESERVED_PREFIX}_failures"
 
 
-def lease_table(epoch: Epoch) -> Table:
+def fence_table(epoch: Epoch) -> Table:
     """Every commit of a slot inserts into it, so dropping it stops all that its holder has not yet committed."""
     return Table(RESERVED_PREFIX, f"lease_{epoch.slot}_{epoch.number}")
 
 
 def epoch_of(schema: str, name: str) -> Epoch | None:
-    """The reverse of `lease_table`."""
+    """The reverse of `fence_table`."""
     if schema != RESERVED_PREFIX or not name.startswith("lease_"):
         return None
     _, slot, number = name.split("_")

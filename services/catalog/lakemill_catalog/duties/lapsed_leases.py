@@ -3,7 +3,7 @@
 import time
 
 from lakemill.errors import LakemillError
-from lakemill_catalog import leases, metrics, runs
+from lakemill_catalog import metrics, run_leases, runs
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Connection, Database
 
@@ -30,7 +30,7 @@ class LeaseSweeper:
             "select id, runner from runs where state = 'running' and lease_until < now() for no key update skip locked"
         ):
             run = await runs.get(connection, run_id)
-            await leases.hand_back(connection, run, f"the runner {runner_id} stopped answering", self._settings)
+            await run_leases.hand_back(connection, run, f"the runner {runner_id} stopped answering", self._settings)
             # A frozen runner's long poll is still open, and must not claim again until the runner is heard from.
             await connection.execute("delete from runners where id = $1", runner_id)
             metrics.lost_leases.add(1, {"lakemill.profile": run["profile"]})

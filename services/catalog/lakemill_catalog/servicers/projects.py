@@ -11,7 +11,18 @@ from lakemill.v1.access_pb2 import ROLE_ADMIN
 from lakemill.v1.manifest_pb2 import ColumnName, Model, ProjectManifest
 from lakemill.v1.projects_pb2_grpc import ProjectServiceServicer
 from lakemill.v1.runs_pb2 import RunState
-from lakemill_catalog import column_names, lineage, model_views, paging, planning, projects, runs, slots, versions
+from lakemill_catalog import (
+    column_names,
+    lineage,
+    model_views,
+    older_rows,
+    paging,
+    planning,
+    projects,
+    runs,
+    slots,
+    versions,
+)
 from lakemill_catalog.access import caller
 from lakemill_catalog.applying import Applying
 from lakemill_catalog.database import Connection, Database, Row
@@ -76,7 +87,7 @@ class ProjectService(ProjectServiceServicer):
             response.last_results.extend(await runs.last_results(connection, project["id"], [m.name for m in models]))
             Redactor(model.step for model in models).results(response.last_results)
             response.warnings.extend(
-                [*response.version.warnings, *await slots.older_rows(connection, project["id"], manifest)]
+                [*response.version.warnings, *await older_rows.warnings(connection, project["id"], manifest)]
             )
         if request.include_ast:
             with_sql = [

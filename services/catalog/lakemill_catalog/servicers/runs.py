@@ -7,7 +7,7 @@ from lakemill.errors import LakemillError, Reason
 from lakemill.v1 import runs_pb2 as pb
 from lakemill.v1.runs_pb2_grpc import RunServiceServicer
 from lakemill.v1.step_pb2 import Snapshot
-from lakemill_catalog import leases, paging, projects, runs, slots, snapshots
+from lakemill_catalog import paging, projects, run_leases, run_plans, runs, slots
 from lakemill_catalog.access import caller
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Connection, Database, Row
@@ -40,7 +40,7 @@ class RunService(RunServiceServicer):
             if request.model and not response.run.steps:
                 raise LakemillError(Reason.NOT_FOUND, f"run {request.run_id} has no step {request.model!r}")
             if request.include_sql:
-                run_plan = await snapshots.of_run(connection, row)
+                run_plan = await run_plans.of_run(connection, row)
                 response.snapshot.MergeFrom(Snapshot(hash=run_plan.hash, folder=run_plan.folder))
                 response.snapshot.steps.extend(step for step in run_plan.steps if request.model in ("", step.model))
                 hide_seeds(response.snapshot.steps)
@@ -86,7 +86,7 @@ class RunService(RunServiceServicer):
 
     async def CancelRun(self, request: pb.CancelRunRequest, context: Context) -> pb.CancelRunResponse:
         async with self._database.transaction() as connection:
-            await leases.cancel(connection, request.run_id)
+            await run_leases.cancel(connection, request.run_id)
             return pb.CancelRunResponse(run=runs.message(await runs.get(connection, request.run_id)))
 
     async def RetryRun(self, request: pb.RetryRunRequest, context: Context) -> pb.RetryRunResponse:

@@ -5,7 +5,7 @@ import time
 
 from lakemill.v1 import workers_pb2 as pb
 from lakemill.v1.workers_pb2_grpc import WorkerServiceServicer
-from lakemill_catalog import assignments, leases, reports, runners, runs, signals
+from lakemill_catalog import assignments, reports, run_leases, runners, runs, signals
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Database
 from lakemill_catalog.signals import Signals
@@ -28,7 +28,7 @@ class WorkerService(WorkerServiceServicer):
     async def Heartbeat(self, request: pb.HeartbeatRequest, context: Context) -> pb.HeartbeatResponse:
         async with self._database.connection() as connection:
             await runners.announce(connection, request.runner)
-            response = await leases.renew(connection, request.leases, self._settings.lease_seconds)
+            response = await run_leases.renew(connection, request.leases, self._settings.lease_seconds)
             response.peers.extend(peer for peer in await runners.alive(connection) if peer.id != request.runner.id)
         return response
 
@@ -39,7 +39,7 @@ class WorkerService(WorkerServiceServicer):
         with self._signals.watch(signals.QUEUE) as waiter:
             while True:
                 async with self._database.transaction() as connection:
-                    run = await leases.claim_run(connection, request.runner, self._settings.lease_seconds)
+                    run = await run_leases.claim_run(connection, request.runner, self._settings.lease_seconds)
                 # The claim commits first, so that the run lease of a run which cannot be assigned lapses.
                 if run:
                     async with self._database.connection() as connection:
@@ -50,7 +50,7 @@ class WorkerService(WorkerServiceServicer):
                     return pb.ClaimRunResponse()
                 await waiter.pause(_POLL_SECONDS)
                 async with self._database.connection() as connection:
-                    busy = await leases.held_by(connection, request.runner.id)
+                    busy = await run_leases.held_by(connection, request.runner.id)
                 await asyncio.sleep(busy * _YIELD_SECONDS)
 
     async def ReportRun(self, request: pb.ReportRunRequest, context: Context) -> pb.ReportRunResponse:

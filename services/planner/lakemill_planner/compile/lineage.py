@@ -2,20 +2,20 @@
 
 import functools
 
+from lakemill.kinds import kind_of
 from lakemill.v1.manifest_pb2 import EdgeOrigin, Manifest
-from lakemill.v1.step_pb2 import Materialization
 from lakemill_planner.edges import Edges, reversed_edges
 
 
 class Lineage:
+    """The graph of a manifest, in which each model is known by its position."""
+
     def __init__(self, manifest: Manifest) -> None:
         self.models = list(manifest.models)
         self.position = {model.name: index for index, model in enumerate(self.models)}
-        kinds = [model.step.materialization for model in self.models]
-        self.checks = {index for index, kind in enumerate(kinds) if kind == Materialization.MATERIALIZATION_SOURCE}
-        self.ephemeral = {
-            index for index, kind in enumerate(kinds) if kind == Materialization.MATERIALIZATION_EPHEMERAL
-        }
+        kinds = [kind_of(model.step) for model in self.models]
+        self.checks = {index for index, kind in enumerate(kinds) if kind.is_check}
+        self.ephemeral = {index for index, kind in enumerate(kinds) if kind.is_inlined}
 
     @functools.cached_property
     def after(self) -> Edges:

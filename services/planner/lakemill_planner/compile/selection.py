@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Iterable, Iterator
 
 from lakemill.jsonform import word
+from lakemill.kinds import kind_of
 from lakemill.v1.manifest_pb2 import Model
 from lakemill.v1.step_pb2 import Materialization
 from lakemill_planner.compile import selectors
@@ -19,6 +20,8 @@ Index = dict[str, set[int]]
 
 
 class Selector:
+    """Finds the models that selectors match."""
+
     def __init__(self, lineage: Lineage, project: str) -> None:
         self._lineage, self._project = lineage, project
         self._indexes: dict[str, Index] = {}
@@ -75,7 +78,7 @@ class Selector:
 
     def _keys(self, method: str, model: Model) -> Iterable[str]:
         step = model.step
-        is_check = step.materialization == Materialization.MATERIALIZATION_SOURCE
+        is_check = kind_of(step).is_check
         match method:
             case "name":
                 return [model.name, *(output.name for output in step.outputs)]
@@ -96,7 +99,7 @@ class Selector:
                 ]
                 return [key for name in (*named, *plain) for key in (name, name.partition(".")[0])]
             case "resource_type":
-                return ["source" if is_check else "seed" if step.HasField("seed") else "model"]
+                return ["source" if is_check else "seed" if kind_of(step).is_data else "model"]
         return [word(Materialization, step.materialization)]
 
     def _places(self, model: Model) -> Iterator[str]:

@@ -14,6 +14,8 @@ _TERM = re.compile(r"(?:(\d{0,9})(\+))?([^+]+?)(?:(\+)(\d{0,9}))?", re.ASCII | r
 
 
 class Term(NamedTuple):
+    """One word of a selector, such as `+tag:daily`."""
+
     text: str
     method: str
     value: str

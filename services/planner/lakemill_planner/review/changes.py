@@ -16,6 +16,8 @@ from lakemill.v1.manifest_pb2 import (
 )
 from lakemill.v1.planner_pb2 import CompareRequest
 from lakemill.v1.step_pb2 import Column
+from lakemill.v1.workers_pb2 import BuildRecord
+from lakemill_common.changes import decide
 from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.problems import NOWHERE, Place, Report
 from lakemill_planner.review.breaking import breaking_changes
@@ -68,9 +70,13 @@ def _change(old: Model | None, new: Model | None) -> ModelChange:
         kind=kind,
         target=model.step.outputs[0].target if model.step.outputs else None,
         affects_rows=not is_check(model)
-        and not (old and new and old.step.hash == new.step.hash and _shape(old) == _shape(new)),
+        and not (old and new and not _is_edited(old, new) and _shape(old) == _shape(new)),
         columns=_column_changes(old.columns, new.columns) if old and new and old.columns and new.columns else (),
     )
+
+
+def _is_edited(old: Model | None, new: Model) -> bool:
+    return decide(new.step, [old and BuildRecord(hash=old.step.hash)]).reason is not None
 
 
 def _shape(model: Model) -> list[tuple[str, str]]:
@@ -95,7 +101,7 @@ def _downstream(
 ) -> list[ModelName]:
     """Within a project by its edges, and between projects by their tables."""
     changed = [pair for pair, change in zip(pairs, changes, strict=True) if change.affects_rows]
-    edited = {new.name for old, new in changed if new and not (old and old.step.hash == new.step.hash)}
+    edited = {new.name for old, new in changed if new and _is_edited(old, new)}
     if not changed or (len(edited) == len(request.after.models) and not request.readers):
         return []
     readers: dict[object, list[tuple[str, Model]]] = defaultdict(list)

@@ -1,1 +1,1 @@
-"""The session process: the only code of the runner that touches DuckDB."""
+"""The session process, which is the only code of the runner that touches DuckDB."""

@@ -16,14 +16,15 @@ from lakemill.v1.session_pb2 import (
     RunStep,
 )
 from lakemill_runner.faults import FaultError
-from lakemill_runner.names import lease_table
-from lakemill_runner.session import chores, diffs, leases, queries
+from lakemill_runner.names import fence_table
+from lakemill_runner.session import diffs, fencing, queries, upkeep
+from lakemill_runner.session.data_tests import DataTests
 from lakemill_runner.session.database import Database
 from lakemill_runner.session.ducklake import WritableLake, float_bounds
-from lakemill_runner.session.gates import Gates
+from lakemill_runner.session.kinds import StepRun
 from lakemill_runner.session.loading import Loading
-from lakemill_runner.session.steps import StepRun
-from lakemill_runner.session.work import Work
+from lakemill_runner.session.steps import run_step
+from lakemill_runner.session.unit_of_work import UnitOfWork
 
 # They save work on many rows. On few they only cost: a join's filter has DuckLake look up each file's statistics.
 _ONLY_FOR_LARGE_INPUTS = (
@@ -33,6 +34,8 @@ _ONLY_FOR_LARGE_INPUTS = (
 
 
 class Commands:
+    """Carries out the commands of a session, and keeps what one leaves for the next."""
+
     def __init__(self, database: Database, lake: WritableLake, send: Callable[[LeaseSessionResponse], None]) -> None:
         self._database = database
         self._lake = lake
@@ -46,7 +49,7 @@ class Commands:
 
     def carry_out(self, request: LeaseSessionRequest, response: LeaseSessionResponse) -> None:
         """Fills in `response` as it goes, so that a failure still shows what ran."""
-        lake, work = self._lake, Work(self._lake, self._database, response.outcome, self._schemas)
+        lake, work = self._lake, UnitOfWork(self._lake, self._database, response.outcome, self._schemas)
         command = request.WhichOneof("command")
         if command == "query":
             self._check_float_bounds()
@@ -57,7 +60,7 @@ class Commands:
             case "open":
                 self._database.open(request.open)
             case "fence":
-                response.snapshot = leases.fence(work, request.fence.epoch)
+                response.snapshot = fencing.fence(work, request.fence.epoch)
                 if request.fence.HasField("commits_after"):
                     response.commits.extend(lake.commits(request.fence.epoch.slot, request.fence.commits_after))
             case "begin":
@@ -65,27 +68,27 @@ class Commands:
                 after = request.begin.changes_after if request.begin.HasField("changes_after") else None
                 response.lake.CopyFrom(lake.state(lake.current_snapshot(), after))
                 self._epoch = request.begin.epoch
-                leases.check(response.lake.objects, self._epoch)
+                fencing.check(response.lake.objects, self._epoch)
                 self._check_float_bounds()
             case "look_back":
                 response.lake.CopyFrom(lake.state(request.look_back.snapshot, request.look_back.changes_after))
             case "run_step":
                 self._run_step(work, request.run_step)
             case "restore":
-                chores.restore(work, request.restore)
+                upkeep.restore(work, request.restore)
             case "drop":
-                chores.drop(work, request.drop)
+                upkeep.drop(work, request.drop)
             case "commit":
-                work.run(f"INSERT INTO {lease_table(self._epoch).sql} VALUES ({request.commit.attempt})")
+                work.run(f"INSERT INTO {fence_table(self._epoch).sql} VALUES ({request.commit.attempt})")
                 response.snapshot = lake.commit(request.commit)
                 self._store_failures(work)
             case "abandon":
                 work.roll_back()
                 self._store_failures(work)
             case "compact":
-                chores.compact(work, request.compact)
+                upkeep.compact(work, request.compact)
             case "sweep":
-                chores.sweep(work, request.sweep)
+                upkeep.sweep(work, request.sweep)
             case "query":
                 self._query(work, request.query)
             case "load":
@@ -95,10 +98,10 @@ class Commands:
             case "list_changes":
                 response.list_changes.CopyFrom(self._list_changes(request.list_changes))
 
-    def _run_step(self, work: Work, request: RunStep) -> None:
+    def _run_step(self, work: UnitOfWork, request: RunStep) -> None:
         known_collated = request.step.hash in self._collated
         try:
-            StepRun(work, request, Gates(work, request, self._failures), known_collated).run()
+            run_step(StepRun(work, request, DataTests(work, request, self._failures), known_collated))
         except duckdb.InvalidInputException as error:
             if known_collated or "Collations are not supported" not in str(error):
                 raise
@@ -106,7 +109,7 @@ class Commands:
             raise FaultError.of(FAULT_KIND_REPLAY, "the lake cannot store collated text") from error
         work.drop_staged()
 
-    def _query(self, work: Work, request: QueryRequest) -> None:
+    def _query(self, work: UnitOfWork, request: QueryRequest) -> None:
         self._database.set(preserve_insertion_order="true")
         work.begin()  # It never commits.
         try:
@@ -126,7 +129,7 @@ class Commands:
                     response.tables.add(schema=each.schema, name=each.name)
         return response
 
-    def _store_failures(self, work: Work) -> None:
+    def _store_failures(self, work: UnitOfWork) -> None:
         while self._failures:
             table, path = self._failures.popitem()
             work.create_table(table, f"FROM read_parquet({literal(str(path))}, hive_partitioning = false)")

@@ -1,4 +1,4 @@
-"""Tells a mistake in a model from a fault that may pass."""
+"""Tells a mistake in a model from a transient fault."""
 
 import errno
 import re
@@ -8,9 +8,9 @@ import duckdb
 from lakemill.errors import LakemillError
 from lakemill.v1.session_pb2 import (
     FAULT_KIND_MEMORY,
-    FAULT_KIND_PASSING,
     FAULT_KIND_REPLAY,
     FAULT_KIND_SPILL,
+    FAULT_KIND_TRANSIENT,
     FAULT_KIND_USER,
     Fault,
     FaultKind,
@@ -53,8 +53,11 @@ def diagnose(error: BaseException, committing: bool = False) -> Fault:
     if not isinstance(error, duckdb.Error | UnstorableError | OSError):
         message = f"{type(error).__name__}: {message}"
     kind = _kind(error, committing)
+    # A note is the place in the user's files.
+    if kind == FAULT_KIND_USER and (places := getattr(error, "__notes__", None)):
+        message = f"{places[0]}: {message}"
     # DuckDB refuses all work after an internal error, and connections that failed once are not worth keeping.
-    is_broken = isinstance(error, duckdb.FatalException | duckdb.InternalException) or kind == FAULT_KIND_PASSING
+    is_broken = isinstance(error, duckdb.FatalException | duckdb.InternalException) or kind == FAULT_KIND_TRANSIENT
     return Fault(kind=kind, message=message, ends_session=is_broken)
 
 
@@ -67,9 +70,9 @@ def _kind(error: BaseException, committing: bool) -> FaultKind.ValueType:
     if _CONFLICT.match(text):
         return FAULT_KIND_REPLAY
     if committing or (isinstance(error, OSError) and error.errno == errno.ENOSPC):
-        return FAULT_KIND_PASSING
+        return FAULT_KIND_TRANSIENT
     if isinstance(error, MemoryError) or text.startswith("Out of Memory Error"):
         return FAULT_KIND_SPILL if "max_temp_directory_size" in text else FAULT_KIND_MEMORY
     if not (_MAY_BE_AN_OUTAGE.match(text) and _OUTAGE.search(_QUOTED.sub("", text))):
         return FAULT_KIND_USER
-    return FAULT_KIND_SPILL if "No space left" in text and "duckdb_temp" in text else FAULT_KIND_PASSING
+    return FAULT_KIND_SPILL if "No space left" in text and "duckdb_temp" in text else FAULT_KIND_TRANSIENT

@@ -10,13 +10,13 @@ from lakemill.tables import Table, fold, identifier, literal
 from lakemill.v1.lake_pb2 import DiffRequest, DiffResponse, DiffSide
 from lakemill_common.storage import Shape
 from lakemill_runner.session.ducklake import at_snapshot
-from lakemill_runner.session.work import Work
+from lakemill_runner.session.unit_of_work import UnitOfWork
 
 _MAX_SAMPLES = 1000
 _NUMBERS = ("int", "integer", "decimal", "float", "double")
 
 
-def diff(work: Work, request: DiffRequest) -> DiffResponse:
+def diff(work: UnitOfWork, request: DiffRequest) -> DiffResponse:
     work.begin()  # One snapshot for both sides. Rolling back drops the temporary tables.
     try:
         return _Diff(work, request).run()
@@ -25,7 +25,7 @@ def diff(work: Work, request: DiffRequest) -> DiffResponse:
 
 
 class _Diff:
-    def __init__(self, work: Work, request: DiffRequest) -> None:
+    def __init__(self, work: UnitOfWork, request: DiffRequest) -> None:
         self._work = work
         self._request = request
         self._before, self._after = _rows(work, request.before), _rows(work, request.after)
@@ -112,7 +112,7 @@ class _Diff:
             raise LakemillError(Reason.NOT_FOUND, str(error).partition("\n\n")[0]) from error
 
 
-def _rows(work: Work, side: DiffSide) -> str:
+def _rows(work: UnitOfWork, side: DiffSide) -> str:
     table = Table.of(side.table)
     match side.WhichOneof("past"):
         case "snapshot":

@@ -3,10 +3,10 @@
 from lakemill.tables import Table
 from lakemill.v1.step_pb2 import Step
 from lakemill_runner.faults import refusal
-from lakemill_runner.session.work import Work
+from lakemill_runner.session.unit_of_work import UnitOfWork
 
 
-def measure(work: Work, step: Step) -> None:
+def measure(work: UnitOfWork, step: Step) -> None:
     if query := step.freshness.loaded_at_sql:
         loaded = work.value(f"SELECT max(#1::TIMESTAMPTZ) FROM (\n{query}\n)")
     else:

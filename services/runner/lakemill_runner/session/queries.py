@@ -14,7 +14,7 @@ from lakemill.tables import identifier, literal
 from lakemill.v1.lake_pb2 import ROW_FORMAT_CSV, ROW_FORMAT_TEXT, QueryRequest, QueryResponse
 from lakemill.v1.step_pb2 import Column
 from lakemill_common.storage import Shape, shape_of
-from lakemill_runner.session.work import execute
+from lakemill_runner.session.unit_of_work import execute
 
 # Each hop costs less for large messages, but gRPC's usual limit is 4 MiB.
 _SMALLEST_MESSAGE, _LARGEST_MESSAGE = 2 * 2**20, 3 * 2**20

@@ -29,6 +29,8 @@ _HARMLESS = {"merge_adjacent", "rewrite_delete", "compacted_table", "inline_flus
 
 
 class WritableLake(Lake):
+    """A session's connection to the lake, which commits and reads the lake's history."""
+
     @classmethod
     def open(cls, connection: duckdb.DuckDBPyConnection, settings: LakeSettings) -> "WritableLake":
         """Creates the lake if need be."""

@@ -6,7 +6,7 @@ import duckdb
 
 from lakemill_common.lake import Lake
 from lakemill_common.lake_settings import ALIAS
-from lakemill_runner.session.ducklake import float_bounds, upkeep
+from lakemill_runner.session.ducklake import compaction, float_bounds
 
 _INDEXES = {
     "ducklake_column": "table_id, column_id",
@@ -46,7 +46,7 @@ def _stop_inlining(lake: Lake) -> None:
     An option of the lake binds every client that attaches it, where an option of ATTACH binds only one.
     """
     lake.connection.execute(f"CALL {ALIAS}.set_option('data_inlining_row_limit', 0)")
-    for table in upkeep.with_inlined_rows(lake):
+    for table in compaction.with_inlined_rows(lake):
         # The next upkeep tries again, and reports a table that cannot be read.
         with contextlib.suppress(duckdb.Error):
-            lake.connection.execute(upkeep.flush_sql(table))
+            lake.connection.execute(compaction.flush_sql(table))

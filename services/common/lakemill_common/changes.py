@@ -1,0 +1,113 @@
+"""The one answer to "has it changed?", for plans, environments and runs.
+
+A step is compared with the records of what was built. A run also brings evidence of what the lake has seen since.
+Whatever cannot be proven unchanged is built.
+"""
+
+import enum
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lakemill.kinds import kind_of
+from lakemill.tables import Table
+from lakemill.v1.runs_pb2 import RunOptions
+from lakemill.v1.step_pb2 import Step, Test
+from lakemill.v1.workers_pb2 import BuildRecord
+
+
+class Action(enum.Enum):
+    """What a step needs."""
+
+    SKIP = enum.auto()
+    TEST = enum.auto()
+    REBUILD = enum.auto()
+    INCREMENT = enum.auto()
+
+
+class Cause(enum.Enum):
+    """Why a step is built. Each value is the sentence that users read."""
+
+    FIRST_BUILD = "first build"
+    DROPPED = "{table} was dropped outside the project"
+    REPLACED = "{table} was replaced outside the project"
+    FULL_REFRESH = "--full-refresh"
+    FORCE = "--force"
+    DEFINITION_CHANGED = "its definition changed"
+    ROLLED_BACK = "it was rolled back"
+    VOLATILE = "it {detail}"
+    INPUT_CHANGED = "{table} changed"
+    OUTPUT_CHANGED = "{table} changed outside the project"
+    EXPIRED = "the lake's history since its last build has expired"
+    UNKNOWN_INPUT = "it reads {table}, whose state is not known"
+    FOREIGN_VIEW = "it reads {table}, a view made outside the project"
+    VOLATILE_VIEW = "it reads the view {table}, which {detail}"
+
+
+class Reason(NamedTuple):
+    """A cause, with what its sentence names."""
+
+    cause: Cause
+    table: Table | None = None
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return self.cause.value.format(table=self.table, detail=self.detail)
+
+    def in_vain(self) -> str:
+        """Returns the sentence for a step that was built for this reason, and had nothing to write."""
+        says_changed = self.cause in (Cause.DEFINITION_CHANGED, Cause.INPUT_CHANGED)
+        return f"{self}, but no row {'did' if says_changed else 'changed'}"
+
+
+class Decision(NamedTuple):
+    """An action, with the reason if it is to build, and the tests that have to run."""
+
+    action: Action
+    reason: Reason | None
+    tests: Sequence[Test]
+
+
+class Evidence:
+    """What is known of the lake. This class takes it to be as the records say, as a plan and an environment do."""
+
+    def loss(self, record: BuildRecord) -> Reason | None:
+        """Says why the record's table is no longer the one that was built."""
+        return None
+
+    def change_to_rows(self, step: Step, record: BuildRecord) -> Reason | None:
+        """Says why an unedited step may no longer give the rows that it stored."""
+        return None
+
+    def is_proven(self, step: Step, test: Test, record: BuildRecord) -> bool:
+        return placed_hash(test) in record.passed_tests
+
+
+def decide(
+    step: Step, records: Sequence[BuildRecord | None], lake: Evidence | None = None, options: RunOptions | None = None
+) -> Decision:
+    """`records` has an entry for each of the step's outputs."""
+    kind, lake, options = kind_of(step), lake or Evidence(), options or RunOptions()
+    for record in () if kind.is_check else records:
+        if reason := _reason_to_build(step, record, lake, options):
+            keeps_rows = kind.holds_history and (step.incremental.keep_history or not options.full_refresh)
+            return Decision(Action.INCREMENT if keeps_rows else Action.REBUILD, reason, step.tests)
+    known = records[0] if records and all(records) and not options.force else None
+    tests = [test for test in step.tests if not (known and lake.is_proven(step, test, known))]
+    return Decision(Action.TEST if tests else Action.SKIP, None, tests)
+
+
+def placed_hash(part: Step | Test) -> str:
+    """Returns the hash that a record keeps, which in an environment also covers where the tables are."""
+    return part.placed_hash or part.hash
+
+
+def _reason_to_build(step: Step, record: BuildRecord | None, lake: Evidence, options: RunOptions) -> Reason | None:
+    if not record:
+        return Reason(Cause.FIRST_BUILD)
+    if loss := lake.loss(record):
+        return loss
+    if options.full_refresh or options.force:
+        return Reason(Cause.FULL_REFRESH if options.full_refresh else Cause.FORCE)
+    if record.hash != placed_hash(step):
+        return Reason(Cause.DEFINITION_CHANGED if record.hash else Cause.ROLLED_BACK)
+    return lake.change_to_rows(step, record) if kind_of(step).stores_rows else None

@@ -1,0 +1,103 @@
+"""The build records that a step leaves when it succeeds, and those that a rollback leaves."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+
+from lakemill.kinds import kind_of
+from lakemill.tables import Table
+from lakemill.v1.runs_pb2 import VERDICT_PASSED, StepResult
+from lakemill.v1.session_pb2 import StepOutcome
+from lakemill.v1.step_pb2 import Attachment, Output, Step
+from lakemill.v1.workers_pb2 import BuildRecord
+from lakemill_common.changes import placed_hash
+from lakemill_common.history import has_older_rows
+from lakemill_runner.coordinator.execution.lake_view import LakeView
+
+# This equals no logic, so that going back to the first logic does not hide the rows of the second.
+_MIXED = "mixed"
+
+
+def after_step(
+    step: Step, logic: str, result: StepResult, outcome: StepOutcome, lake: LakeView, attachments: Iterable[Attachment]
+) -> list[BuildRecord]:
+    # A test that warned is left out, so that it runs and warns again.
+    warned = {test.name for test in result.tests if test.verdict != VERDICT_PASSED}
+    is_view, records = kind_of(step).is_view, []
+    for output in step.outputs:
+        before = lake.records.get(Table.of(output.target), BuildRecord())
+        records.append(
+            BuildRecord(
+                target=output.target,
+                model=step.model,
+                materialization=step.materialization,
+                hash=placed_hash(step),
+                logic_hash=logic,
+                full_build_hash=_logic_of_rows(step, logic, outcome, before),
+                earlier_full_build_hash=before.full_build_hash if outcome.wrote else before.earlier_full_build_hash,
+                read_snapshot=lake.snapshot,
+                # An adopted table that needed no change is the slot's from here on.
+                write_snapshot=0 if kind_of(step).is_check else lake.snapshot,
+                adopted=outcome.wrote and lake.is_foreign(Table.of(output.target)),
+                passed_tests=[placed_hash(test) for test in step.tests if test.name not in warned],
+                warned_tests=[placed_hash(test) for test in step.tests if test.name in warned],
+                may_drop_history=_may_drop_history(step),
+                attachments=attachments,
+                comments_hash=comments_hash(output),
+                inputs=step.inputs if is_view else (),
+                volatility=step.volatility if is_view else "",
+                seconds=result.seconds if outcome.wrote else before.seconds,
+            )
+        )
+    return records
+
+
+def are_current(
+    step: Step, logic: str, records: Iterable[BuildRecord | None], attachments: Sequence[Attachment]
+) -> bool:
+    """Whether a step that did nothing can keep its records. A removed test must go, or it could come back unrun."""
+    hashes = set(map(placed_hash, step.tests))
+    facts = (step.model, logic, _may_drop_history(step), list(attachments))
+    return all(
+        record
+        and (record.model, record.logic_hash, record.may_drop_history, list(record.attachments)) == facts
+        and hashes.issuperset((*record.passed_tests, *record.warned_tests))
+        for record in records
+    )
+
+
+def earlier(old: BuildRecord | None, new: BuildRecord) -> list[BuildRecord]:
+    """Returns what a rollback must know of a target's old record, or nothing where the new record tells the same."""
+    return [_essence(old)] if old and _essence(old) != _essence(new) else []
+
+
+def restored(undone: BuildRecord, was: BuildRecord | None, snapshot: int) -> BuildRecord:
+    """The table is still the project's, but nothing is known of its rows, so the next build runs its model."""
+    record = _essence(was or undone)
+    record.model, record.volatility, record.restored_snapshot = undone.model, "was rolled back", snapshot
+    record.logic_hash = record.full_build_hash = undone.earlier_full_build_hash
+    return record
+
+
+def comments_hash(output: Output) -> str:
+    return hashlib.blake2b(output.SerializeToString(deterministic=True), digest_size=8).hexdigest()
+
+
+def _logic_of_rows(step: Step, logic: str, outcome: StepOutcome, before: BuildRecord) -> str:
+    if outcome.full or not has_older_rows(step, logic, before):
+        return logic
+    return _MIXED if outcome.wrote else before.full_build_hash
+
+
+def _may_drop_history(step: Step) -> bool:
+    return kind_of(step).holds_history and not step.incremental.keep_history
+
+
+def _essence(record: BuildRecord) -> BuildRecord:
+    """Keeps what a record says about the nature of its target, and drops what it says about its state."""
+    return BuildRecord(
+        target=record.target,
+        materialization=record.materialization,
+        may_drop_history=record.may_drop_history,
+        inputs=record.inputs,
+        attachments=record.attachments,
+    )

@@ -1,0 +1,123 @@
+"""Carries out one step's task in a transaction, and traces it."""
+
+import asyncio
+import copy
+
+from opentelemetry.trace import Span, StatusCode
+
+from lakemill.attachments import named_by
+from lakemill.jsonform import word
+from lakemill.kinds import kind_of
+from lakemill.v1 import runs_pb2 as runs
+from lakemill.v1.session_pb2 import FAULT_KIND_USER, Fault, LeaseSessionRequest, LeaseSessionResponse, StepOutcome
+from lakemill.v1.step_pb2 import Step
+from lakemill.v1.workers_pb2 import BuildRecord
+from lakemill_common.history import has_older_rows
+from lakemill_common.telemetry import meter, tracer
+from lakemill_runner.coordinator import results
+from lakemill_runner.coordinator.context import RunContext, Transaction
+from lakemill_runner.coordinator.execution import records
+from lakemill_runner.coordinator.execution.group import Staged
+from lakemill_runner.coordinator.execution.lake_view import LakeView
+from lakemill_runner.coordinator.execution.tasks import Task
+from lakemill_runner.faults import FaultError
+
+_OLDER_ROWS = (
+    "older rows came from an earlier version of this model or of one upstream, until a run with --full-refresh"
+)
+_TRACED_SQL_CHARACTERS = 2000
+
+_duration = meter.create_histogram(
+    "lakemill.step.duration",
+    "s",
+    "Steps that ran, by outcome",
+    explicit_bucket_boundaries_advisory=[0.01, 0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600],
+)
+
+
+class StepFailedError(FaultError):
+    """The fault of a step that a session has run, with the step's result so far."""
+
+    def __init__(self, fault: Fault, result: runs.StepResult, spoils_group: bool) -> None:
+        super().__init__(fault)
+        self.result = result
+        # The transaction holds part of the step's work, or has been aborted.
+        self.spoils_group = spoils_group
+
+
+async def carry_out(task: Task, transaction: Transaction, lake: LakeView) -> Staged:
+    """Raises StepFailedError."""
+    step, context = task.step, transaction.context
+    if not task.request:
+        reason = "inlined" if kind_of(step).is_inlined else "nothing changed"
+        result = results.of_step(step, runs.STEP_STATE_STAGED, reason)
+        return Staged(step, result, _record(task, result, None, context, lake))
+    result = results.of_step(step, runs.STEP_STATE_RUNNING, str(task.reason or "checked"))
+    results.start(result, transaction.session).notes.extend(task.notes)
+    context.reporter.steps([copy.deepcopy(result)])
+    with tracer.start_as_current_span("step", record_exception=False) as span:
+        response = await _ask(LeaseSessionRequest(run_step=task.request), transaction)
+        results.fill_in(result, outcome := response.outcome)
+        spoils_group = response.HasField("fault") or task.request.build or task.request.comment
+        if step.HasField("freshness") and not response.HasField("fault"):
+            result.freshness.CopyFrom(results.freshness(step.freshness, outcome))
+        if not response.HasField("fault") and (objections := results.objections(result, runs.VERDICT_FAILED)):
+            response.fault.CopyFrom(Fault(kind=FAULT_KIND_USER, message="; ".join(objections)))
+        for line in outcome.printed.splitlines():
+            context.reporter.log("info", line, step.model)
+        result.state = runs.STEP_STATE_FAILED if response.HasField("fault") else runs.STEP_STATE_STAGED
+        _trace(span, step, result, outcome, context)
+    if response.HasField("fault"):
+        raise StepFailedError(response.fault, result, spoils_group)
+    made = _record(task, result, outcome, context, lake)
+    if task.reason and not outcome.wrote:
+        result.reason = task.reason.in_vain()
+    for warning in results.objections(result, runs.VERDICT_WARNED):
+        context.reporter.log("warning", warning, step.model)
+    context.reporter.steps([copy.deepcopy(result)])
+    result.ClearField("statements")  # The catalog adds statements up, and must get each once.
+    return Staged(step, result, made, outcome.wrote, outcome.wrote or outcome.annotated, outcome.metadata_bytes)
+
+
+def _record(
+    task: Task, result: runs.StepResult, outcome: StepOutcome | None, context: RunContext, lake: LakeView
+) -> list[BuildRecord]:
+    """Returns the step's new build records, which a step that did nothing seldom needs."""
+    step, logic, made = task.step, task.logic_hash, []
+    attachments = named_by(step, context.assignment.snapshot.attachments) if kind_of(step).is_view else []
+    if outcome is not None or not records.are_current(step, logic, lake.records_of(step), attachments):
+        lake.note_records(made := records.after_step(step, logic, result, outcome or StepOutcome(), lake, attachments))
+    if kind_of(step).holds_history and has_older_rows(step, logic, lake.records_of(step)[0]):
+        result.notes.append(_OLDER_ROWS)
+    return made
+
+
+async def _ask(request: LeaseSessionRequest, transaction: Transaction) -> LeaseSessionResponse:
+    options = transaction.context.assignment.run.options
+    limit = min(options.step_timeout_seconds or float("inf"), transaction.seconds_left)
+    try:
+        async with asyncio.timeout(limit):
+            return await transaction.session.exchange(request)
+    except TimeoutError:
+        return LeaseSessionResponse(
+            fault=Fault(kind=FAULT_KIND_USER, message=f"ran past its time limit of {limit:g} s")
+        )
+
+
+def _trace(span: Span, step: Step, result: runs.StepResult, outcome: StepOutcome, context: RunContext) -> None:
+    failed = result.state == runs.STEP_STATE_FAILED
+    state = result.state if failed else runs.STEP_STATE_BUILT if outcome.wrote else runs.STEP_STATE_UNCHANGED
+    labels = {"lakemill.project": context.assignment.run.project, "lakemill.outcome": word(runs.StepState, state)}
+    _duration.record(result.seconds, labels)
+    if not span.is_recording():
+        return
+    span.set_attributes(
+        {**context.span_attributes(), **labels, "lakemill.model": step.model, "lakemill.rows": result.rows}
+    )
+    span.set_attribute("lakemill.profile", context.opening(step.compute_profile).profile)
+    span.set_attributes({"lakemill.runner": result.runner, "lakemill.session": result.session})
+    span.set_status(StatusCode.ERROR if failed else StatusCode.OK)
+    for statement in outcome.statements:
+        began, text = statement.start_time.ToNanoseconds(), statement.sql[:_TRACED_SQL_CHARACTERS]
+        child = tracer.start_span("statement", attributes={"db.query.text": text}, start_time=began)
+        child.end(began + int(statement.seconds * 1e9))

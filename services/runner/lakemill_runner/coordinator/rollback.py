@@ -1,0 +1,88 @@
+"""The run that undoes another, in one commit."""
+
+from collections.abc import Iterable
+
+from lakemill.tables import Table
+from lakemill.v1 import runs_pb2 as runs
+from lakemill.v1.session_pb2 import LakeObject, LakeState, LookBack, Restore
+from lakemill.v1.workers_pb2 import BuildRecord, Commit
+from lakemill_runner.coordinator.context import RunContext
+from lakemill_runner.coordinator.execution import records
+from lakemill_runner.coordinator.results import stage, started
+from lakemill_runner.coordinator.sessions.handles import Session
+from lakemill_runner.faults import refusal
+
+
+async def roll_back(context: RunContext, session: Session) -> None:
+    if context.assignment.run.steps and all(
+        step.state == runs.STEP_STATE_BUILT for step in context.assignment.run.steps
+    ):
+        return  # An earlier attempt committed it.
+    undo = context.assignment.undo
+    first = min(commit.snapshot for commit in undo)
+    # One further back, to learn whether the state before the run can still be read.
+    transaction = await context.begin(session, changes_after=first - 2)
+    if transaction.lake.complete_after >= first - 1:
+        raise refusal("cannot roll back: the lake's history from before that run has expired")
+    restoring, past = Commit(), Past(session, transaction.lake, context.assignment.later_rollbacks, first)
+    earlier = {Table.of(record.target): record for commit in undo for record in commit.earlier}
+    for snapshot, undone in _writes(list(undo)):
+        table = Table.of(undone.target)
+        if problem := await past.change_since(table, snapshot, was_dropped=not undone.write_snapshot):
+            raise refusal(f"cannot roll back: {table} {problem}")
+        result = started(undone.model, session, table)
+        restore = Restore(target=undone.target, snapshot=snapshot - 1)
+        stands = await stage(context, session, result, f"restored to lake snapshot {snapshot - 1}", restore=restore)
+        record = BuildRecord()
+        if stands and not undone.adopted:
+            restoring.records.append(record := records.restored(undone, earlier.get(table), snapshot - 1))
+        else:
+            restoring.dropped.append(undone.target)
+        restoring.earlier.extend(records.earlier(context.records.get(table), record))
+        restoring.steps.append(undone.model)
+    await transaction.commit(restoring)
+
+
+class Past:
+    """The lake since some commit, where a later commit that has itself been rolled back does not count."""
+
+    def __init__(self, session: Session, now: LakeState, rollbacks: Iterable[Commit], since: int) -> None:
+        self._session = session
+        self._now = now.snapshot
+        self._since = since
+        self._objects = {now.snapshot: _by_name(now)}
+        # For each table that a rollback restored, and that rollback's snapshot: the snapshot that it went back to.
+        self._restored = {
+            (Table.of(record.target), commit.snapshot): record.restored_snapshot
+            for commit in rollbacks
+            for record in commit.records
+        }
+
+    async def change_since(self, table: Table, snapshot: int, was_dropped: bool) -> str:
+        """Says what has happened to the table after this snapshot. It is empty if nothing has."""
+        at = self._now
+        while found := (await self._objects_at(at)).get(table):
+            if (last := max([found.created, *found.changes])) <= snapshot:
+                return ""
+            if not (at := self._restored.get((table, last), 0)):
+                return f"was changed by a later commit (lake snapshot {last})"
+            if at < snapshot:
+                return "has been rolled back already"
+        return "" if was_dropped else "has been dropped since"
+
+    async def _objects_at(self, snapshot: int) -> dict[Table, LakeObject]:
+        if snapshot not in self._objects:
+            asked = LookBack(snapshot=snapshot, changes_after=self._since)
+            self._objects[snapshot] = _by_name((await self._session.call(look_back=asked)).lake)
+        return self._objects[snapshot]
+
+
+def _by_name(state: LakeState) -> dict[Table, LakeObject]:
+    return {Table(each.schema, each.name): each for each in state.objects}
+
+
+def _writes(commits: list[Commit]) -> list[tuple[int, BuildRecord]]:
+    """Each target that the commits wrote or dropped, parents first, because a view needs them to exist."""
+    writes = [(c.snapshot, record) for c in commits for record in c.records if record.write_snapshot == c.snapshot]
+    drops = [(c.snapshot, name) for c in commits for name in c.dropped]
+    return writes + [(at, BuildRecord(target=name, model=str(Table.of(name)))) for at, name in reversed(drops)]

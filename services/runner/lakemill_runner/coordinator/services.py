@@ -1,0 +1,115 @@
+"""What a runner serves: sessions for other runners, and the lake for the catalog."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from lakemill.errors import LakemillError, Reason
+from lakemill.v1 import lake_pb2 as lake
+from lakemill.v1.lake_pb2_grpc import LakeServiceServicer
+from lakemill.v1.session_pb2 import LeaseSessionRequest, LeaseSessionResponse, OpenSession
+from lakemill.v1.session_pb2_grpc import SessionServiceServicer
+from lakemill_common.requests import Context
+from lakemill_runner.coordinator.config import RunnerSettings
+from lakemill_runner.coordinator.sessions.handles import LocalSession, checked
+from lakemill_runner.coordinator.sessions.pool import SessionPool
+from lakemill_runner.faults import FaultError
+
+
+class SessionService(SessionServiceServicer):
+    """Lends sessions to other runners."""
+
+    def __init__(self, pool: SessionPool) -> None:
+        self._pool = pool
+
+    async def LeaseSession(
+        self, request_iterator: AsyncIterator[LeaseSessionRequest], context: Context
+    ) -> AsyncIterator[LeaseSessionResponse]:
+        opening = (await anext(request_iterator)).open
+        try:
+            session = None if self._pool.draining else await self._pool.try_lease(opening)
+        except FaultError as error:
+            yield LeaseSessionResponse(fault=error.fault)
+            return
+        if not session:
+            raise LakemillError(Reason.BUSY, f"no session of the profile {opening.profile!r} is free")
+        try:
+            yield LeaseSessionResponse(runner=session.runner, session=session.name)
+            async for request in request_iterator:
+                yield await session.exchange(request)
+        finally:
+            session.release()
+
+
+class LakeService(LakeServiceServicer):
+    """Runs the queries, loads and diffs that the catalog forwards."""
+
+    def __init__(self, pool: SessionPool, settings: RunnerSettings) -> None:
+        self._pool = pool
+        self._settings = settings
+
+    async def Query(self, request: lake.QueryRequest, context: Context) -> None:  # type: ignore[override]
+        most = self._settings.query_rows
+        request.limit = min(request.limit or most + 1, most + 1)
+        folder = request.folder if self._settings.lake.local_files else ""
+        opening = OpenSession(folder=folder, attachments=request.attachments)
+        async with self._session(opening, Reason.BAD_QUERY, self._settings.query_seconds) as session:
+            response = await session.call(query=request)
+            while response.more:
+                await context.write(response.query)
+                response = checked(await session.receive())
+        if response.outcome.rows > most:
+            raise LakemillError(Reason.LIMIT_EXCEEDED, f"the query gives over {most:,} rows (LAKEMILL_QUERY_ROWS)")
+
+    async def Load(self, request_iterator: AsyncIterator[lake.LoadRequest], context: Context) -> lake.LoadResponse:
+        header, most = (await anext(request_iterator, lake.LoadRequest())).header, self._settings.load_bytes
+        if header.size > most:
+            raise LakemillError(Reason.LIMIT_EXCEEDED, f"the file has over {most:,} bytes (LAKEMILL_LOAD_SIZE)")
+        async with self._session(OpenSession(), Reason.BAD_FILE, self._settings.transaction_seconds) as session:
+            await context.send_initial_metadata((("upload", "accepted"),))
+            await _receive_upload(session, header, request_iterator)
+            return (await session.call(load=header)).load
+
+    async def Diff(self, request: lake.DiffRequest, context: Context) -> lake.DiffResponse:
+        async with self._session(OpenSession(), Reason.BAD_QUERY, self._settings.query_seconds) as session:
+            return (await session.call(diff=request)).diff
+
+    async def ListChanges(self, request: lake.ListChangesRequest, context: Context) -> lake.ListChangesResponse:
+        async with self._session(OpenSession(), Reason.INTERNAL, self._settings.query_seconds) as session:
+            return (await session.call(list_changes=request)).list_changes
+
+    async def GetAttachSql(self, request: lake.GetAttachSqlRequest, context: Context) -> lake.GetAttachSqlResponse:
+        # A session first, because that is what creates the lake.
+        async with self._session(OpenSession(), Reason.INTERNAL, self._settings.query_seconds):
+            statements = self._settings.lake.attach_sql(*([] if request.writable else ["READ_ONLY"]))
+        if self._settings.lake.local_files:
+            # The client is on this machine, and need not download the extensions.
+            statements[:0] = self._settings.lake.load_sql()
+        return lake.GetAttachSqlResponse(sql="".join(f"{statement};\n" for statement in statements))
+
+    @contextlib.asynccontextmanager
+    async def _session(self, opening: OpenSession, blame: Reason, seconds: float) -> AsyncIterator[LocalSession]:
+        try:
+            async with asyncio.timeout(seconds), self._pool.for_client(opening) as session:
+                yield session
+        except FaultError as error:
+            raise error.for_client(blame) from error
+        except TimeoutError:
+            limit = f"stopped at the limit of {seconds:g} s (LAKEMILL_QUERY_TIMEOUT)"
+            raise LakemillError(Reason.LIMIT_EXCEEDED, limit) from None
+
+
+async def _receive_upload(
+    session: LocalSession, header: lake.LoadHeader, parts: AsyncIterator[lake.LoadRequest]
+) -> None:
+    path = session.process.scratch / "upload"
+    session.is_usable = False  # Until the load has run, so that a partial file goes with its process.
+    with path.open("wb") as file:
+        async for part in parts:
+            if file.tell() + len(part.data) > header.size:
+                break
+            file.write(part.data)
+        else:
+            if file.tell() == header.size:
+                return
+    raise LakemillError(Reason.BAD_FILE, "the file changed or broke off while it was sent; nothing was loaded")

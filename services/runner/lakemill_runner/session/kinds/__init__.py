@@ -1,0 +1,64 @@
+"""How each kind of model writes, in the module that has the kind's name in `lakemill.kinds`.
+
+Each module has a function `write(run)`, which says whether it replaced the step's tables. A kind that stores rows also
+takes `rows`, so that a kind which gets its rows in another way than SQL can have them stored.
+"""
+
+import contextlib
+import importlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import ModuleType
+
+from lakemill.kinds import Kind
+from lakemill.tables import Table
+from lakemill.v1.session_pb2 import LakeObject, RunStep
+from lakemill.v1.step_pb2 import Step
+from lakemill_common.storage import Stored, check_watermark, storable
+from lakemill_runner.session.data_tests import DataTests
+from lakemill_runner.session.unit_of_work import UnitOfWork
+
+
+@dataclass
+class StepRun:
+    """One step in the open transaction, with all that its kind needs to write it."""
+
+    work: UnitOfWork
+    request: RunStep
+    tests: DataTests
+    # Its output has collated text, which no type shows until the lake has refused it once.
+    drops_collations: bool
+
+    @property
+    def step(self) -> Step:
+        return self.request.step
+
+    @property
+    def targets(self) -> dict[Table, LakeObject | None]:
+        """Each output's table, with what stands in its place now."""
+        existing = {Table(each.schema, each.name): each for each in self.request.existing}
+        return {table: existing.get(table) for table in (Table.of(output.target) for output in self.step.outputs)}
+
+    def storable(self, sql: str) -> Stored:
+        """Wraps a query in the casts and checks that the lake needs."""
+        shape = self.work.shape(sql)
+        check_watermark(self.step.incremental.watermark, shape)
+        stored = storable(sql, shape, drop_collations=self.drops_collations)
+        self.work.note(*stored.notes)
+        self.work.note_columns(stored.shape)
+        if self.drops_collations:
+            self.work.note("text is stored without its collation, since the lake has none")
+        return stored
+
+
+# Given whether only a batch is wanted, this has a query for each output, which is valid inside its block.
+Rows = Callable[[StepRun, bool], contextlib.AbstractContextManager[list[str]]]
+
+
+@contextlib.contextmanager
+def sql_rows(run: StepRun, incremental: bool) -> Iterator[list[str]]:
+    yield [(incremental and run.step.incremental.sql) or run.step.sql]
+
+
+def module_of(kind: Kind) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{kind.name}")

@@ -1,0 +1,82 @@
+"""Which rows of the model make the batch, and which stored rows give way to them."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lakemill.tables import Table, identifier, literal
+from lakemill.v1.step_pb2 import Incremental
+from lakemill_runner.session.kinds.incremental.keys import Keys, column_list
+from lakemill_runner.session.kinds.incremental.loads import Loads
+from lakemill_runner.session.unit_of_work import UnitOfWork
+
+BATCH = "temp.lakemill_batch"
+_KEYS = "temp.lakemill_keys"
+
+# Narrows anything that can follow FROM to a query of some of its rows.
+Window = Callable[[str], str]
+
+
+@dataclass
+class NewRows:
+    """The rows of a model that are new, from which a strategy makes its batch."""
+
+    work: UnitOfWork
+    config: Incremental
+    target: Table
+    # The query of all the model's rows, and that of the new ones.
+    model: str
+    sql: str
+    columns: list[str]
+    # The columns that the table keeps although the model no longer gives them.
+    left_behind: list[str]
+    loads: Loads | None
+    # No stored row outside it can equal a new row.
+    window: Window | None = None
+    # The loads that have changed. A stored row of theirs that the batch does not bring again is gone.
+    superseded: Keys | None = None
+
+    def narrow(self) -> bool:
+        """Narrows `sql` by the watermark or the loads, and says whether there may be anything to do."""
+        model = f"(\n{self.model}\n)"
+        if self.config.watermark and (window := _watermark_window(self.work, self.config, self.target)):
+            self.sql, self.window = window(model), window
+        elif self.loads:
+            if not (pending := self.loads.pending(model)):
+                return False
+            self.sql, self.superseded = pending.matching(self.work, model), self.loads.superseded()
+            self.window = functools.partial(self.superseded.matching, self.work) if self.superseded else None
+        return True
+
+
+class Batch(NamedTuple):
+    """The rows that a strategy writes, and the stored rows that give way to them."""
+
+    sql: str
+    replaces: list[Keys]
+    # The columns in which a row that is already stored keeps its value.
+    kept: Sequence[str] = ()
+
+
+def _watermark_window(work: UnitOfWork, config: Incremental, target: Table) -> Window | None:
+    column = identifier(config.watermark)
+    [(_, kind)] = work.shape(f"SELECT {column} FROM {target.sql}")
+    # An unsigned maximum could not go below zero.
+    newest = f"max({column})" + (
+        "::HUGEINT" if kind.id.startswith("u") and kind.id.endswith(("int", "integer")) else ""
+    )
+    bound = f"{newest} - {config.lookback}" if config.lookback else f"max({column})"
+    [(value, bound_type)] = work.run(f"SELECT ({bound})::VARCHAR, typeof({bound}) FROM {target.sql}")
+    if value is None:
+        return None
+    # A literal, and UNION ALL in place of OR: either of the others makes the lake read every file of the source.
+    return lambda rows: (
+        f"SELECT * FROM {rows} WHERE {column} >= CAST({literal(value)} AS {bound_type})\n"
+        f"UNION ALL SELECT * FROM {rows} WHERE {column} IS NULL"
+    )
+
+
+def stage_keys(work: UnitOfWork, columns: list[str], rows: str) -> Keys:
+    work.stage(_KEYS, f"SELECT DISTINCT {column_list(columns)} FROM {rows}")
+    return Keys(_KEYS, columns)

@@ -1,0 +1,136 @@
+"""One piece of work on the lake, and the record of every statement that it ran."""
+
+import contextlib
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import duckdb
+
+from lakemill.tables import Table, identifier, literal
+from lakemill.v1.session_pb2 import LakeObject, StepOutcome
+from lakemill_common.storage import Shape, shape_of, shape_of_relation
+from lakemill_runner.session.database import Database
+from lakemill_runner.session.ducklake import WritableLake
+
+Answer = TypeVar("Answer")
+
+# A column's definition and statistics, as DuckLake writes them at a commit.
+_COLUMN_BYTES = 300
+
+
+class UnitOfWork:
+    """Runs the statements of one command, and records each with its time and its rows."""
+
+    def __init__(self, lake: WritableLake, database: Database, outcome: StepOutcome, schemas: set[str]) -> None:
+        self.lake = lake
+        self.database = database
+        self.scratch = database.scratch
+        self.outcome = outcome
+        # Known to exist in the open transaction.
+        self._schemas = schemas
+        self._staged: set[str] = set()
+
+    def run(self, sql: str) -> list[tuple[Any, ...]]:
+        statement = self.outcome.statements.add(sql=sql)
+        statement.start_time.FromNanoseconds(time.time_ns())
+        started = time.perf_counter()
+        try:
+            return execute(self.lake.connection, sql, duckdb.DuckDBPyConnection.fetchall)
+        finally:
+            statement.seconds = time.perf_counter() - started
+
+    def value(self, sql: str) -> Any:
+        return self.run(sql)[0][0]
+
+    def write(self, sql: str) -> int:
+        """For statements that answer with their number of rows."""
+        rows = int(self.value(sql))
+        self.outcome.statements[-1].rows = rows
+        return rows
+
+    def begin(self) -> None:
+        self._schemas.clear()
+        self.lake.connection.execute("BEGIN")
+
+    def roll_back(self) -> None:
+        # A failed commit has already ended its transaction.
+        with contextlib.suppress(duckdb.TransactionException):
+            self.lake.connection.execute("ROLLBACK")
+        self._schemas.clear()
+
+    def shape(self, sql: str) -> Shape:
+        return shape_of(self.lake.connection, sql)
+
+    def columns_of(self, table: Table) -> Shape:
+        """Not of a view. Looking a table up is far quicker than binding it, but misreads a quote in its name."""
+        if '"' in table.schema + table.name:
+            return self.shape(f"FROM {table.sql}")
+        return shape_of_relation(self.lake.connection.table(table.sql))
+
+    def note(self, *notes: str) -> None:
+        self.outcome.notes.extend(note for note in notes if note not in self.outcome.notes)
+
+    def note_columns(self, written: Shape) -> None:
+        """To DuckLake each field of a STRUCT is a column."""
+        self.outcome.metadata_bytes += _COLUMN_BYTES * sum(1 + str(kind).count(",") for _, kind in written)
+
+    def create_table(self, target: Table, sql: str, existing: LakeObject | None = None) -> int:
+        self._make_room(target, existing if existing and existing.is_view else None)
+        return self.write(f"CREATE OR REPLACE TABLE {target.sql} AS\n{sql}")
+
+    def stage(self, name: str, sql: str) -> int:
+        """A temporary table, which spills to disk and lasts until `drop_staged`."""
+        self._staged.add(name)
+        return self.write(f"CREATE OR REPLACE TEMP TABLE {name} AS\n{sql}")
+
+    def drop_staged(self) -> None:
+        while self._staged:
+            self.lake.connection.execute(f"DROP TABLE {self._staged.pop()}")
+
+    def create_view(self, target: Table, definition: str, existing: LakeObject | None) -> None:
+        self._make_room(target, existing if existing and not existing.is_view else None)
+        self._define(f"CREATE OR REPLACE VIEW {target.sql} {definition}")
+
+    def drop(self, existing: LakeObject) -> None:
+        self.run(f"DROP {'VIEW' if existing.is_view else 'TABLE'} {Table(existing.schema, existing.name).sql}")
+
+    def comment(self, target: Table, is_view: bool, text: str | None, columns: Mapping[str, str]) -> None:
+        """An empty text removes a comment; None leaves it. DuckLake has no comments on a view's columns."""
+        self.outcome.annotated = True
+        texts = {f"{'VIEW' if is_view else 'TABLE'} {target.sql}": text}
+        if not is_view:
+            texts |= {f"COLUMN {target.sql}.{identifier(name)}": about for name, about in columns.items()}
+        for subject, about in texts.items():
+            if about is not None:
+                self._define(f"COMMENT ON {subject} IS {literal(about) if about else 'NULL'}")
+
+    def ensure_schema(self, schema: str) -> None:
+        if schema not in self._schemas:
+            self.run(f"CREATE SCHEMA IF NOT EXISTS {identifier(schema)}")
+            self._schemas.add(schema)
+
+    def _define(self, sql: str) -> None:
+        """For statements whose text the lake keeps."""
+        self.run(sql)
+        self.outcome.metadata_bytes += len(sql)
+
+    def _make_room(self, target: Table, other_kind: LakeObject | None) -> None:
+        self.ensure_schema(target.schema)
+        # CREATE OR REPLACE cannot turn a view into a table, or back.
+        if other_kind:
+            self.drop(other_kind)
+
+
+def execute(
+    connection: duckdb.DuckDBPyConnection, sql: str, fetch: Callable[[duckdb.DuckDBPyConnection], Answer]
+) -> Answer:
+    """DuckDB turns a PIVOT without a list into several statements, and the last is not the one with the answer."""
+    statements = connection.extract_statements(sql)
+    main = max((index for index, each in enumerate(statements) if each.type != duckdb.StatementType.SET), default=0)
+    for statement in statements[:main]:
+        connection.execute(statement).fetchall()
+    answer = fetch(connection.execute(statements[main]))
+    for statement in statements[main + 1 :]:
+        connection.execute(statement)
+    return answer

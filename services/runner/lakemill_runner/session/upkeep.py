@@ -1,0 +1,83 @@
+"""Work on the lake other than building: restoring, dropping, compacting and sweeping."""
+
+from collections.abc import Callable
+
+import duckdb
+
+from lakemill.tables import RESERVED_PREFIX, Table, identifier
+from lakemill.v1.session_pb2 import FAULT_KIND_REPLAY, Compact, Drop, Restore, Sweep
+from lakemill_runner.names import epoch_of, fence_table, loads_table
+from lakemill_runner.session import ducklake
+from lakemill_runner.session.diagnosis import diagnose
+from lakemill_runner.session.ducklake import compaction, unused_files
+from lakemill_runner.session.unit_of_work import UnitOfWork
+
+
+def restore(work: UnitOfWork, request: Restore) -> None:
+    """Gives a table or view, and its processed load ids, the state that they had at a snapshot."""
+    lake, snapshot = work.lake, request.snapshot
+    tables = [target := Table.of(request.target), loads_table(target)]
+    before, now = lake.find(tables, snapshot), lake.find(tables, lake.current_snapshot())
+    for table in tables:
+        if not (old := before.get(table)):
+            if table in now:
+                work.drop(now[table])
+            continue
+        if old.is_view:
+            work.create_view(table, lake.view_sql(old, snapshot), now.get(table))
+        else:
+            rows = work.create_table(table, f"FROM {ducklake.at_snapshot(table, snapshot)}", now.get(table))
+            work.outcome.rows += rows if table == target else 0
+        comment, column_comments = lake.comments(old, snapshot)
+        work.comment(table, old.is_view, comment or None, column_comments)
+    work.outcome.wrote = target in before
+
+
+def drop(work: UnitOfWork, request: Drop) -> None:
+    for each in request.objects:
+        work.drop(each)
+    for schema in request.schemas:
+        work.run(f"DROP SCHEMA IF EXISTS {identifier(schema)}")
+
+
+def compact(work: UnitOfWork, request: Compact) -> None:
+    work.write(f"DELETE FROM {fence_table(request.epoch).sql}")
+    tables = set(map(Table.of, request.tables))
+    tables |= {loads_table(table) for table in tables}
+    _compact(work, tables.__contains__)
+
+
+def sweep(work: UnitOfWork, request: Sweep) -> None:
+    """Does the upkeep of the whole lake."""
+    lake, known = work.lake, request.upkeep
+    owned = set(map(Table.of, known.owned))
+    _compact(work, lambda table: table.schema != RESERVED_PREFIX and table not in owned)
+    keep_from = compaction.oldest_needed(lake, request.retention_seconds)
+    if known.HasField("keep_after_snapshot"):
+        keep_from = min(keep_from, known.keep_after_snapshot)
+    for each in lake.own_tables(lake.current_snapshot()):
+        epoch = epoch_of(each.schema, each.name)
+        # A young one may belong to a slot that is newer than the list.
+        if epoch and epoch.slot not in known.slots and each.created <= keep_from:
+            work.drop(each)
+    for statement in compaction.expire_sql(lake, before=keep_from):
+        work.note(f"expired {len(work.run(statement))} snapshots")
+    if removed := unused_files.remove(lake, request.file_age_seconds, known.run_times):
+        work.note(f"removed {removed} files")
+
+
+def _compact(work: UnitOfWork, is_due: Callable[[Table], bool]) -> None:
+    """Compacts each table by itself, so that one that is busy or broken does not hold up the rest."""
+    inlined = compaction.with_inlined_rows(work.lake)
+    for table in sorted(filter(is_due, inlined | compaction.fragmented(work.lake)), key=str):
+        flush = [compaction.flush_sql(table)] if table in inlined else []
+        try:
+            if [row for statement in (*flush, *compaction.compact_sql(table)) for row in work.run(statement)]:
+                work.note(f"compacted {table}")
+        except duckdb.Error as error:
+            fault = diagnose(error)
+            if fault.ends_session:
+                raise
+            # A table that another client is writing is left for the next time.
+            if fault.kind != FAULT_KIND_REPLAY:
+                work.outcome.failures.append(f"cannot compact {table}: {fault.message}")
