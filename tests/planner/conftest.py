@@ -18,8 +18,3 @@ def harness(postgres, tmp_path_factory):
             create table raw.shops (id integer, city varchar);
         """)
     return harness
-
-
-@pytest.fixture(scope="session")
-def desk(harness):
-    return harness

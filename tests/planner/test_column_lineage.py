@@ -11,7 +11,7 @@ from lakemill.v1.manifest_pb2 import SOURCE_KIND_ATTACHED, SOURCE_KIND_FILE, Col
 from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.review.column_flow import ColumnFlows
 from lakemill_planner.review.models import TableShapes
-from tests.planner.desk import Desk, header
+from tests.planner.harness import Harness, header
 
 TABLES = """
     create schema lin;
@@ -22,30 +22,30 @@ TABLES = """
 
 
 @pytest.fixture(scope="module")
-def shapes(desk):
-    with desk.lake() as lake:
+def shapes(harness):
+    with harness.lake() as lake:
         lake.execute(f"use lake; {TABLES}")
         lake.execute("insert into lin.n (k, v) values ('north', 1), ('south_east', 2)")
         lake.execute("create macro lin.first_of(x, y := 0) as x, (x, y, z) as z")
         lake.execute("create macro lin.plus_top(x) as lin.first_of(x) + (select max(d) from lin.u)")
-    yield LakeShapes(desk.settings)
-    with desk.lake() as lake:
+    yield LakeShapes(harness.settings)
+    with harness.lake() as lake:
         lake.execute("use lake; drop macro lin.plus_top; drop macro lin.first_of; drop schema lin cascade")
 
 
-def trace(desk, manifest, table, column):
+def trace(harness, manifest, table, column):
     name = ColumnName(table=Table(*table.split(".")).message, column=column)
     request = api.TraceColumnRequest(column=name, projects=[ProjectManifest(project="p", manifest=manifest)])
-    return desk.planner.TraceColumn(request).lineage
+    return harness.planner.TraceColumn(request).lineage
 
 
 def edges(found):
     return {" > ".join(f"{end.table.name}.{end.column}" for end in (edge.source, edge.target)) for edge in found}
 
 
-def sources(desk, manifest, column):
+def sources(harness, manifest, column):
     """Gives the sources of a column of the model `m` as "table.column", in order and joined by spaces."""
-    lineage = trace(desk, manifest, "main.m", column)
+    lineage = trace(harness, manifest, "main.m", column)
     assert list(lineage.warnings) == []
     return " ".join(sorted(f"{edge.source.table.name}.{edge.source.column}" for edge in lineage.upstream))
 
@@ -108,29 +108,29 @@ EXACT = {
 
 
 @pytest.mark.parametrize("sql", EXACT)
-def test_a_column_comes_from_just_the_columns_that_it_is_computed_from(desk, shapes, sql):
-    manifest = desk.manifest({"m.sql": header("materialized: table", sql=sql)})
-    assert {column: sources(desk, manifest, column) for column in EXACT[sql]} == EXACT[sql]
+def test_a_column_comes_from_just_the_columns_that_it_is_computed_from(harness, shapes, sql):
+    manifest = harness.manifest({"m.sql": header("materialized: table", sql=sql)})
+    assert {column: sources(harness, manifest, column) for column in EXACT[sql]} == EXACT[sql]
 
 
 @pytest.mark.parametrize("select", ["*", "columns('north|south')"])
-def test_a_pivot_without_a_list_is_traced_into_the_columns_that_it_built(desk, shapes, select):
+def test_a_pivot_without_a_list_is_traced_into_the_columns_that_it_built(harness, shapes, select):
     sql = f'select {select} from (pivot lin.n on k using sum(v) as total, max("Order No.") as last group by l)'
-    manifest = desk.manifest({"m.sql": header("materialized: table", sql=sql)})
-    assert [each.code for each in trace(desk, manifest, "lin.n", "v").warnings] == ["untraced"]
-    with desk.lake() as lake:
+    manifest = harness.manifest({"m.sql": header("materialized: table", sql=sql)})
+    assert [each.code for each in trace(harness, manifest, "lin.n", "v").warnings] == ["untraced"]
+    with harness.lake() as lake:
         lake.execute(f"use lake; create table main.m as {sql}")
         try:
-            assert edges(trace(desk, manifest, "lin.n", "v").downstream) == {
+            assert edges(trace(harness, manifest, "lin.n", "v").downstream) == {
                 "n.v > m.north_total",
                 "n.v > m.south_east_total",
             }
-            assert sources(desk, manifest, "north_last") == "n.Order No. n.k n.l"
+            assert sources(harness, manifest, "north_last") == "n.Order No. n.k n.l"
         finally:
             lake.execute("drop table main.m")
 
 
-def test_lineage_names_the_files_and_attached_tables_that_it_ends_at(desk, shapes, tmp_path):
+def test_lineage_names_the_files_and_attached_tables_that_it_ends_at(harness, shapes, tmp_path):
     (tmp_path / "bank.csv").write_text("fee,amount\n1,2\n")
     with duckdb.connect(tmp_path / "old.duckdb") as old:
         old.execute(f"create table rates as select 1 as rate; copy rates to '{tmp_path}/r.parquet'")
@@ -138,7 +138,7 @@ def test_lineage_names_the_files_and_attached_tables_that_it_ends_at(desk, shape
         select bank.amount * old.main.rates.rate as x, q.f as y, read_parquet.filename as z
         from 'bank.csv', old.main.rates, read_csv('b*.csv', header = (true)) q(f), read_parquet(['r.parquet'])
     """
-    here = Desk(desk.settings, tmp_path)
+    here = Harness(harness.settings, tmp_path)
     manifest = here.manifest({"lakemill.yml": "attach: [{path: old.duckdb}]", "m.sql": sql})
     found = [edge.source for column in "xyz" for edge in trace(here, manifest, "main.m", column).upstream]
     assert {(each.kind, each.table.schema, each.table.name, each.column) for each in found} == {
@@ -152,25 +152,27 @@ def test_lineage_names_the_files_and_attached_tables_that_it_ends_at(desk, shape
     assert "bank.csv" in warning.message
 
 
-def test_an_ephemeral_model_is_traced_through_and_from(desk, shapes):
-    manifest = desk.manifest(
+def test_an_ephemeral_model_is_traced_through_and_from(harness, shapes):
+    manifest = harness.manifest(
         {
             "first.sql": header("materialized: ephemeral", sql="select a + b as x, c from lin.t"),
             "second.sql": header("materialized: ephemeral", sql="select x as y, c from {{ ref('first') }}"),
             "m.sql": "select y as z, c from {{ ref('second') }}",
         }
     )
-    assert sources(desk, manifest, "z") == "t.a t.b"
-    first, second = trace(desk, manifest, "main.first", "x"), trace(desk, manifest, "main.second", "y")
+    assert sources(harness, manifest, "z") == "t.a t.b"
+    first, second = trace(harness, manifest, "main.first", "x"), trace(harness, manifest, "main.second", "y")
     assert edges(first.downstream) == {"first.x > m.z"}
     assert edges(second.upstream) == {"first.x > second.y", "t.a > first.x", "t.b > first.x"}
 
 
-def test_an_incremental_model_has_the_edges_of_its_batches_too(desk, shapes):
+def test_an_incremental_model_has_the_edges_of_its_batches_too(harness, shapes):
     sql = "select id, a, {% if is_incremental() %} b + (select max(a + x) from {{ this }}) {% else %} c {% endif %} x"
-    manifest = desk.manifest({"m.sql": header("materialized: incremental", "unique_key: id", sql=f"{sql} from lin.t")})
-    assert sources(desk, manifest, "x") == "m.a t.a t.b t.c"
-    assert edges(trace(desk, manifest, "lin.t", "a").downstream) == {"t.a > m.a", "m.a > m.x"}
+    manifest = harness.manifest(
+        {"m.sql": header("materialized: incremental", "unique_key: id", sql=f"{sql} from lin.t")}
+    )
+    assert sources(harness, manifest, "x") == "m.a t.a t.b t.c"
+    assert edges(trace(harness, manifest, "lin.t", "a").downstream) == {"t.a > m.a", "m.a > m.x"}
 
 
 def columns_read(shapes, manifest, model):
@@ -198,9 +200,9 @@ def columns_read(shapes, manifest, model):
         ("select a from lin.t {% if is_incremental() %} where b > 0 {% endif %}", "a b"),
     ],
 )
-def test_a_model_reads_just_the_columns_that_it_cannot_do_without(desk, shapes, sql, read):
+def test_a_model_reads_just_the_columns_that_it_cannot_do_without(harness, shapes, sql, read):
     fields = ("materialized: incremental", "unique_key: a") if "is_incremental" in sql else ("materialized: table",)
-    manifest = desk.manifest({"m.sql": header(*fields, sql=sql)})
+    manifest = harness.manifest({"m.sql": header(*fields, sql=sql)})
     assert columns_read(shapes, manifest, manifest.models[0]) == set(read.split())
 
 
@@ -245,19 +247,19 @@ def values_by_column(engine, sql):
     return {name: {row[at] for row in rows} for at, name in enumerate(result.columns)}
 
 
-def test_what_changes_with_a_source_column_is_in_its_lineage(desk, shapes):
+def test_what_changes_with_a_source_column_is_in_its_lineage(harness, shapes):
     chance, engine = random.Random(14), duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
     engine.execute(TABLES)
     for table in "tu":
         rows = (str((number, *chance.choices(range(20), k=3))) for number in range(8))
         engine.execute(f"insert into lin.{table} values {', '.join(rows)}")
     queries = {f"q{number}": random_query(chance) for number in range(60)}
-    manifest = desk.manifest({f"{name}.sql": sql.replace("{'", "{ '") for name, sql in queries.items()})
+    manifest = harness.manifest({f"{name}.sql": sql.replace("{'", "{ '") for name, sql in queries.items()})
     before = {name: values_by_column(engine, sql) for name, sql in queries.items()}
     read = {model.name: columns_read(shapes, manifest, model) for model in manifest.models}
     changes = 0
     for table, column in ("ta", "tb", "tc", "ud", "ue", "ua"):
-        lineage = trace(desk, manifest, f"lin.{table}", column)
+        lineage = trace(harness, manifest, f"lin.{table}", column)
         traced = {(edge.target.table.name, edge.target.column) for edge in lineage.downstream}
         assert list(lineage.warnings) == []
         assert traced <= {(name, output) for name in queries for output in before[name]}

@@ -4,7 +4,7 @@ import pytest
 
 from lakemill.errors import LakemillError, Reason
 from lakemill.v1 import planner_pb2 as api
-from tests.planner.desk import header
+from tests.planner.harness import header
 
 FILES = {
     "lakemill.yml": "name: shop\nmodels: {staging: {+schema_name: stg}, marts: {+schema_name: marts}}",
@@ -26,8 +26,8 @@ SOURCE = "source:raw.orders"
 
 
 @pytest.fixture(scope="module")
-def manifest(desk):
-    return desk.manifest(FILES)
+def manifest(harness):
+    return harness.manifest(FILES)
 
 
 @pytest.mark.parametrize(
@@ -67,8 +67,8 @@ def manifest(desk):
         ),
     ],
 )
-def test_selectors(desk, manifest, selector, expected):
-    assert "".join(name[-1] for name in desk.steps(manifest, selector) if name != SOURCE) == expected
+def test_selectors(harness, manifest, selector, expected):
+    assert "".join(name[-1] for name in harness.steps(manifest, selector) if name != SOURCE) == expected
 
 
 @pytest.mark.parametrize(
@@ -85,14 +85,14 @@ def test_selectors(desk, manifest, selector, expected):
         (["source:app.stores"], [], "add a +"),
     ],
 )
-def test_a_selector_that_matches_nothing_is_an_error(desk, manifest, select, exclude, words):
+def test_a_selector_that_matches_nothing_is_an_error(harness, manifest, select, exclude, words):
     with pytest.raises(LakemillError, match=words.replace("+", r"\+")) as caught:
-        desk.steps(manifest, select, exclude)
+        harness.steps(manifest, select, exclude)
     assert caught.value.reason == Reason.BAD_SELECTOR
 
 
-def test_order_holds_across_models_that_are_left_out(desk, manifest):
-    steps = desk.steps(manifest, exclude=["c", "b"])
+def test_order_holds_across_models_that_are_left_out(harness, manifest):
+    steps = harness.steps(manifest, exclude=["c", "b"])
     assert {name: list(step.after) for name, step in steps.items()} == {
         SOURCE: [],
         "a": [SOURCE],
@@ -101,14 +101,14 @@ def test_order_holds_across_models_that_are_left_out(desk, manifest):
     }
 
 
-def test_a_build_checks_the_sources_that_its_models_read(desk, manifest):
-    assert list(desk.steps(manifest, "a")) == [SOURCE, "a"]
-    assert list(desk.steps(manifest, "a", ["source:*"])) == ["a"]
+def test_a_build_checks_the_sources_that_its_models_read(harness, manifest):
+    assert list(harness.steps(manifest, "a")) == [SOURCE, "a"]
+    assert list(harness.steps(manifest, "a", ["source:*"])) == ["a"]
 
 
-def test_each_purpose_keeps_only_its_own_work(desk, manifest):
+def test_each_purpose_keeps_only_its_own_work(harness, manifest):
     def work(manifest, purpose):
-        steps = desk.steps(manifest, purpose=purpose).values()
+        steps = harness.steps(manifest, purpose=purpose).values()
         return {
             step.model: (len(step.tests), step.HasField("freshness"))
             for step in steps
@@ -118,21 +118,21 @@ def test_each_purpose_keeps_only_its_own_work(desk, manifest):
     assert work(manifest, api.PURPOSE_TEST) == {SOURCE: (1, False), "c": (1, False)}
     assert work(manifest, api.PURPOSE_FRESHNESS) == {SOURCE: (0, True)}
     assert work(manifest, api.PURPOSE_BUILD)[SOURCE] == (1, False)
-    strict = desk.manifest(FILES | {"lakemill.yml": FILES["lakemill.yml"] + "\nstop_on_stale_source: true"})
+    strict = harness.manifest(FILES | {"lakemill.yml": FILES["lakemill.yml"] + "\nstop_on_stale_source: true"})
     assert work(strict, api.PURPOSE_BUILD)[SOURCE] == (1, True)
 
 
-def test_a_models_profile_overrides_the_projects(desk):
+def test_a_models_profile_overrides_the_projects(harness):
     files = {
         "a.sql": "select 1",
         "b.sql": header("compute_profile: large"),
         "c.sql": header("compute_profile: default"),
     }
-    steps = desk.steps(desk.manifest(files), compute_profile="small")
+    steps = harness.steps(harness.manifest(files), compute_profile="small")
     assert [step.compute_profile for step in steps.values()] == ["small", "large", ""]
 
 
-def in_environment(desk, production, edits, *selection):
+def in_environment(harness, production, edits, *selection):
     built = {
         f"{output.target.schema}.{output.target.name}": api.Redirect.Built(
             hash=model.step.hash, passed_tests=[test.hash for test in model.step.tests]
@@ -140,8 +140,8 @@ def in_environment(desk, production, edits, *selection):
         for model in production.models
         for output in model.step.outputs
     }
-    return desk.steps(
-        desk.manifest(FILES | edits), *selection, redirect=api.Redirect(schema_prefix="dev_", production=built)
+    return harness.steps(
+        harness.manifest(FILES | edits), *selection, redirect=api.Redirect(schema_prefix="dev_", production=built)
     )
 
 
@@ -149,9 +149,9 @@ def schemas(names):
     return {name.schema for name in names}
 
 
-def test_an_environment_builds_what_differs_and_all_below_it(desk, manifest):
-    assert in_environment(desk, manifest, {"models/staging/b.sql": FILES["models/staging/b.sql"] + " -- why"}) == {}
-    steps = in_environment(desk, manifest, {"models/staging/b.sql": "select 5 as id"})
+def test_an_environment_builds_what_differs_and_all_below_it(harness, manifest):
+    assert in_environment(harness, manifest, {"models/staging/b.sql": FILES["models/staging/b.sql"] + " -- why"}) == {}
+    steps = in_environment(harness, manifest, {"models/staging/b.sql": "select 5 as id"})
     assert {name: step.outputs[0].target.schema for name, step in steps.items()} == {
         "b": "dev_stg",
         "c": "dev_marts",
@@ -160,22 +160,22 @@ def test_an_environment_builds_what_differs_and_all_below_it(desk, manifest):
     }
     assert schemas(steps["c"].inputs) == {"stg", "dev_stg"}
     assert schemas([*steps["c"].tests[0].inputs, steps["c"].tests[0].scan.table]) == {"dev_marts"}
-    assert steps["d"].hash != desk.steps(manifest)["d"].hash
+    assert steps["d"].hash != harness.steps(manifest)["d"].hash
 
 
-def test_a_new_test_moves_its_model(desk, manifest):
+def test_a_new_test_moves_its_model(harness, manifest):
     edit = {"tests/t.sql": "from {{ ref('d') }} where id < 0"}
-    assert list(in_environment(desk, manifest, edit)) == ["d", "my e"]
+    assert list(in_environment(harness, manifest, edit)) == ["d", "my e"]
 
 
-def test_a_selection_in_an_environment_takes_the_changed_ancestors_along(desk, manifest):
+def test_a_selection_in_an_environment_takes_the_changed_ancestors_along(harness, manifest):
     edit = {"models/staging/b.sql": "select 5 as id"}
-    assert list(in_environment(desk, manifest, edit, "d")) == ["b", "c", "d"]
+    assert list(in_environment(harness, manifest, edit, "d")) == ["b", "c", "d"]
     with pytest.raises(LakemillError, match="b is excluded"):
-        in_environment(desk, manifest, edit, "d", ["b"])
+        in_environment(harness, manifest, edit, "d", ["b"])
 
 
-def test_testing_a_model_runs_its_tests_that_gate_a_later_one(desk):
-    manifest = desk.manifest(FILES | {"tests/both.sql": "select 1 from {{ ref('b') }}, {{ ref('c') }}"})
-    steps = desk.steps(manifest, "b", purpose=api.PURPOSE_TEST)
+def test_testing_a_model_runs_its_tests_that_gate_a_later_one(harness):
+    manifest = harness.manifest(FILES | {"tests/both.sql": "select 1 from {{ ref('b') }}, {{ ref('c') }}"})
+    steps = harness.steps(manifest, "b", purpose=api.PURPOSE_TEST)
     assert {name: [test.name for test in step.tests] for name, step in steps.items()} == {"c": ["both"]}

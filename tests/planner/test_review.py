@@ -12,26 +12,28 @@ from lakemill.jsonform import word
 from lakemill.v1 import planner_pb2 as api
 from lakemill.v1.manifest_pb2 import ChangeKind, ColumnName, ProjectManifest
 from lakemill.v1.step_pb2 import TableName
-from tests.planner.desk import header
+from tests.planner.harness import header
 
 FILES = {"a.sql": "select id, city, 1 as spare from raw.shops", "b.sql": "select id from a", "c.sql": "select 1 as n"}
 
 
-def compare(desk, before, after, reader=None, **options):
-    readers = [ProjectManifest(project="other", manifest=desk.manifest(reader, default_schema="o"))] if reader else []
-    request = api.CompareRequest(
-        project="shop", before=desk.manifest(before), after=desk.manifest(after, **options), readers=readers
+def compare(harness, before, after, reader=None, **options):
+    readers = (
+        [ProjectManifest(project="other", manifest=harness.manifest(reader, default_schema="o"))] if reader else []
     )
-    return desk.planner.Compare(request).changes
+    request = api.CompareRequest(
+        project="shop", before=harness.manifest(before), after=harness.manifest(after, **options), readers=readers
+    )
+    return harness.planner.Compare(request).changes
 
 
-def test_changes_name_the_models_the_columns_and_what_lies_downstream(desk):
+def test_changes_name_the_models_the_columns_and_what_lies_downstream(harness):
     after = {
         "a.sql": "select id, 5 as city, 2 as new from raw.shops",
         "b.sql": FILES["b.sql"],
         "d.sql": "select 1 as n",
     }
-    changes = compare(desk, FILES, after, {"x.sql": "from main.b", "y.sql": "from x", "z.sql": "select 1"})
+    changes = compare(harness, FILES, after, {"x.sql": "from main.b", "y.sql": "from x", "z.sql": "select 1"})
     assert {each.model: word(ChangeKind, each.kind) for each in changes.models} == {
         "a": "changed",
         "c": "removed",
@@ -50,23 +52,27 @@ def test_changes_name_the_models_the_columns_and_what_lies_downstream(desk):
     assert ([each.code for each in changes.warnings], list(changes.breaking)) == (["orphaned_table"], [])
 
 
-def test_removing_a_model_breaks_what_still_reads_its_table(desk):
-    [error] = compare(desk, FILES, {"b.sql": FILES["b.sql"]}).breaking
+def test_removing_a_model_breaks_what_still_reads_its_table(harness):
+    [error] = compare(harness, FILES, {"b.sql": FILES["b.sql"]}).breaking
     assert (error.code, "read by shop.b" in error.message) == ("table_removed", True)
-    assert not compare(desk, FILES, {"b.sql": "select id from {{ source('main', 'a') }}"}).breaking
-    assert not compare(desk, FILES, FILES | {"a.sql": header("materialized: ephemeral", sql=FILES["a.sql"])}).breaking
+    assert not compare(harness, FILES, {"b.sql": "select id from {{ source('main', 'a') }}"}).breaking
+    assert not compare(
+        harness, FILES, FILES | {"a.sql": header("materialized: ephemeral", sql=FILES["a.sql"])}
+    ).breaking
 
 
-def test_a_new_description_changes_no_rows(desk):
-    changes = compare(desk, FILES, FILES | {"a.sql": header("description: Shops.", sql=FILES["a.sql"])})
+def test_a_new_description_changes_no_rows(harness):
+    changes = compare(harness, FILES, FILES | {"a.sql": header("description: Shops.", sql=FILES["a.sql"])})
     assert ([(each.model, each.affects_rows) for each in changes.models], list(changes.downstream)) == (
         [("a", False)],
         [],
     )
 
 
-def test_a_new_default_schema_is_warned_of(desk):
-    assert "default_schema_changed" in [each.code for each in compare(desk, FILES, FILES, default_schema="x").warnings]
+def test_a_new_default_schema_is_warned_of(harness):
+    assert "default_schema_changed" in [
+        each.code for each in compare(harness, FILES, FILES, default_schema="x").warnings
+    ]
 
 
 @pytest.mark.parametrize(
@@ -84,12 +90,12 @@ def test_a_new_default_schema_is_warned_of(desk):
         ("select count(*) as n from main.a", False),
     ],
 )
-def test_removing_a_column_breaks_just_the_projects_that_read_it(desk, reader, breaks):
-    changes = compare(desk, FILES, FILES | {"a.sql": "select id, 1 as spare from raw.shops"}, {"x.sql": reader})
+def test_removing_a_column_breaks_just_the_projects_that_read_it(harness, reader, breaks):
+    changes = compare(harness, FILES, FILES | {"a.sql": "select id, 1 as spare from raw.shops"}, {"x.sql": reader})
     assert [(each.code, "other.x" in each.message) for each in changes.breaking] == [("column_removed", True)] * breaks
 
 
-def test_an_enforced_contract_may_grow_but_not_shrink_or_change(desk):
+def test_an_enforced_contract_may_grow_but_not_shrink_or_change(harness):
     def version(columns, sql):
         return {"m.sql": header(f"contract: {{enforced: true, columns: {{{columns}}}}}", sql=sql)}
 
@@ -101,19 +107,19 @@ def test_an_enforced_contract_may_grow_but_not_shrink_or_change(desk):
         ({"m.sql": "select 1 as id"}, True),
         ({"other.sql": "select 1 as id"}, True),
     ]:
-        assert [each.code for each in compare(desk, first, after).breaking] == ["contract_broken"] * broken
+        assert [each.code for each in compare(harness, first, after).breaking] == ["contract_broken"] * broken
 
 
-def trace(desk, projects, name):
+def trace(harness, projects, name):
     schema, table, column = name.split(".")
     request = api.TraceColumnRequest(
         column=ColumnName(table=TableName(schema=schema, name=table), column=column),
         projects=[
-            ProjectManifest(project=each, manifest=desk.manifest(files, default_schema=each))
+            ProjectManifest(project=each, manifest=harness.manifest(files, default_schema=each))
             for each, files in projects.items()
         ],
     )
-    lineage = desk.planner.TraceColumn(request).lineage
+    lineage = harness.planner.TraceColumn(request).lineage
 
     def edges(found):
         return {" > ".join(f"{end.table.name}.{end.column}" for end in (edge.source, edge.target)) for edge in found}
@@ -133,22 +139,22 @@ PROJECTS = {
 }
 
 
-def test_a_column_is_traced_through_ctes_stars_unions_and_projects(desk):
-    upstream, downstream, untraced = trace(desk, PROJECTS, "p.both.TOTAL")
+def test_a_column_is_traced_through_ctes_stars_unions_and_projects(harness):
+    upstream, downstream, untraced = trace(harness, PROJECTS, "p.both.TOTAL")
     assert upstream == {"stg.Gross Amount > both.total", "shops.id > both.total", "orders.amount > stg.Gross Amount"}
     assert downstream == {"both.total > sums.sum(total)", "both.total > far.rounded"}
     assert untraced == ["py"]
-    assert trace(desk, PROJECTS, "raw.shops.city")[:2] == (set(), {"shops.city > sums.city"})
+    assert trace(harness, PROJECTS, "raw.shops.city")[:2] == (set(), {"shops.city > sums.city"})
 
 
 @pytest.mark.parametrize(("name", "words"), [("p.both.totl", "'total'"), ("p.bth.total", "'p.both'")])
-def test_tracing_what_is_not_there_says_so(desk, name, words):
+def test_tracing_what_is_not_there_says_so(harness, name, words):
     with pytest.raises(LakemillError, match=words) as caught:
-        trace(desk, PROJECTS, name)
+        trace(harness, PROJECTS, name)
     assert caught.value.reason == Reason.NOT_FOUND
 
 
-def test_contracts_are_valid_and_promise_only_what_the_tests_hold(desk):
+def test_contracts_are_valid_and_promise_only_what_the_tests_hold(harness):
     tests = "tests: {id: [not_null, unique], amount: [{not_null: {severity: warn}}], "
     tests += "shop_id: [{not_null: {where: id > 1}}]}"
     files = {
@@ -160,9 +166,9 @@ def test_contracts_are_valid_and_promise_only_what_the_tests_hold(desk):
         "tests/t.sql": "{{ config(error_if='> 5') }} from {{ ref('m') }} where id < 0",
     }
     request = api.RenderContractsRequest(
-        project=ProjectManifest(project="shop", manifest=desk.manifest(files)), version=3
+        project=ProjectManifest(project="shop", manifest=harness.manifest(files)), version=3
     )
-    contracts = {each.model: each for each in desk.planner.RenderContracts(request).contracts}
+    contracts = {each.model: each for each in harness.planner.RenderContracts(request).contracts}
     documents = {name: yaml.safe_load(each.yaml) for name, each in contracts.items()}
     schema = json.loads((resources.files("open_data_contract_standard") / "schema.json").read_text())
     for document in documents.values():
@@ -182,6 +188,6 @@ def test_contracts_are_valid_and_promise_only_what_the_tests_hold(desk):
     assert documents["m"]["schema"][0]["properties"][0]["primaryKey"]
 
 
-def test_the_whole_tree_is_given_on_request(desk):
-    [tree] = desk.planner.ParseAst(api.ParseAstRequest(queries=["select 'it''s' from t"])).trees
+def test_the_whole_tree_is_given_on_request(harness):
+    [tree] = harness.planner.ParseAst(api.ParseAstRequest(queries=["select 'it''s' from t"])).trees
     assert json.loads(tree)["statements"][0]["node"]["from_table"]["table_name"] == "t"

@@ -1,6 +1,7 @@
 """Turns nodes, their edges and their columns into the manifest's models."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 from google.protobuf.message import Message
@@ -8,6 +9,7 @@ from google.protobuf.message import Message
 from lakemill.tables import Table, fold
 from lakemill.v1.manifest_pb2 import Edge, EdgeOrigin, Model
 from lakemill.v1.step_pb2 import Step
+from lakemill_planner import kinds
 from lakemill_planner.bind.binder import Bound
 from lakemill_planner.graph import Graph
 from lakemill_planner.inlining import Inlined, Inliner
@@ -35,11 +37,20 @@ class Assembly:
         queries = [*own, *(each.statement.query for each in tests.values() if each.statement.query)]
         parents = tuple((parent.name, origin) for parent, origin in graph.parents[node].items())
         declared = tuple(self._declared_inputs(node))
-        key = (node, self._bound[node], parents, declared, *tests.items(), *self._inliner.needed_by(queries))
+        added = kinds.of_materialization(node).from_views(node, self._queries_behind(node)).SerializeToString()
+        key = (node, self._bound[node], parents, declared, added, *tests.items(), *self._inliner.needed_by(queries))
         if (model := self._memo.get(key)) is None:
-            model = self._model(node, tests)
+            model = self._model(node, tests, added)
             self._memo.keep(key, model)
         return model  # type: ignore[no-any-return]
+
+    def _queries_behind(self, node: Node) -> Iterator[Query]:
+        """Yields the node's queries, and those of the models that store no rows and lead to it."""
+        waiting = [node]
+        for each in waiting:
+            yield from each.queries()
+            parents = (parent for parent in self._graph.parents[each] if parent.kind.is_view or parent.is_ephemeral)
+            waiting += [parent for parent in parents if parent not in waiting]
 
     def _distinct_name(self, test: DataTest) -> str:
         name = test.test.name
@@ -55,7 +66,7 @@ class Assembly:
         parents = [each for each, origin in origins if origin == EdgeOrigin.EDGE_ORIGIN_DEPENDS_ON]
         return [table for each in parents if node.kind.runs_code and not each.is_ephemeral for table in each.tables]
 
-    def _model(self, node: Node, tests: dict[str, DataTest]) -> Model:
+    def _model(self, node: Node, tests: dict[str, DataTest], added: bytes) -> Model:
         settings, bound, parents = node.settings, self._bound[node], self._graph.parents[node]
         model = Model(
             name=node.name,
@@ -70,6 +81,7 @@ class Assembly:
             unchecked=bound.unchecked,
         )
         self._fill_step(model.step, node)
+        model.step.MergeFromString(added)
         model.step.is_plain = bound.is_plain and not model.step.volatility
         model.step.after.extend(parent.name for parent in parents)
         for name, test in tests.items():
@@ -93,6 +105,14 @@ class Assembly:
             # Only the fields called `sql` give the model's own columns.
             wraps = path[-1] == "sql" and self._bound[node].needs_wrapping
             _set_sql(step, path, f"FROM (\n{each.sql}\n)" if wraps else each.sql)
+        # Inlining adds lines at the start, so the query's own are counted from its end.
+        if (
+            (body := node.statements.get(BODY))
+            and body.query
+            and node.kind.stores_rows
+            and not self._bound[node].needs_wrapping
+        ):
+            step.source_lines.extend(body.source_lines()[-1 - body.query.sql.strip().count("\n") :])
         read = [*(table for each in inlined.values() for table in each.tables), *self._declared_inputs(node)]
         step.inputs.extend(table.message for table in dict.fromkeys(read) if node.is_check or table not in node.tables)
         step.volatility = step.volatility or next(filter(None, (each.volatility for each in inlined.values())), "")

@@ -32,7 +32,7 @@ class Inliner:
         self._queries = {node: query for node in ephemeral if (query := node.statements[BODY].query)}
         self._nodes = {node.tables[0]: node for node in self._queries}
         self._position = {node: index for index, node in enumerate(self._queries)}
-        self._names = {table: f"_inlined_{node.name}" for table, node in self._nodes.items()}
+        self._names = {table: rewriting.inlined_name(node.name) for table, node in self._nodes.items()}
         self._bodies: dict[Node, str] = {}
 
     def needed_by(self, queries: Iterable[Query]) -> list[Node]:

@@ -9,6 +9,7 @@ from lakemill_planner import limits, queries
 from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.compile.snapshot import compile_snapshot
 from lakemill_planner.plan import Planning
+from lakemill_planner.review import column_lineage, contracts
 from lakemill_planner.review.changes import compare
 from lakemill_planner.sql import ast, scratch
 
@@ -48,13 +49,9 @@ class Planner:
         return api.ParseAstResponse(trees=ast.serialize(request.queries, whole=True))
 
     def TraceColumn(self, request: api.TraceColumnRequest) -> api.TraceColumnResponse:
-        from lakemill_planner.review import column_lineage  # sqlglot takes a tenth of a second to import.
-
         return api.TraceColumnResponse(lineage=column_lineage.trace(request, self._lake))
 
     def RenderContracts(self, request: api.RenderContractsRequest) -> api.RenderContractsResponse:
-        from lakemill_planner.review import contracts
-
         return api.RenderContractsResponse(contracts=contracts.render(request, self._lake))
 
 

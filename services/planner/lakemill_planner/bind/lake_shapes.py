@@ -16,7 +16,8 @@ from lakemill_planner.render.adapter import Shape
 T = TypeVar("T")
 
 _REMEMBERED = 50_000
-# A view may change with any other table, so it goes by the version of the whole schema.
+# A view may change with any other table, so it goes by the version of the whole schema. If any view reads files,
+# whose columns may change unseen, no view's are remembered.
 _STAMPS = """
 select schema_name, table_name, table_uuid || ':' || (
     select max(greatest(c.begin_snapshot, c.end_snapshot)) from ducklake_column c where c.table_id = t.table_id
@@ -25,7 +26,9 @@ from ducklake_table t join ducklake_schema s using (schema_id)
 where t.end_snapshot is null and s.end_snapshot is null and lower(table_name) in ({names})
 union all
 select schema_name, view_name, view_uuid || ':' || (
-    select schema_version from ducklake_snapshot order by snapshot_id desc limit 1), true
+    select schema_version from ducklake_snapshot order by snapshot_id desc limit 1
+) || (select case when count(*) > 0 then now()::text else '' end from ducklake_view
+    where end_snapshot is null and sql ~* 'read_|parquet_scan|[.](csv|tsv|parquet|json|jsonl|ndjson)'), true
 from ducklake_view v join ducklake_schema s using (schema_id)
 where v.end_snapshot is null and s.end_snapshot is null and lower(view_name) in ({names})
 """
@@ -41,7 +44,7 @@ class LakeShapes:
     """Remembers tables' columns, and asks the lake's metadata whether they have changed before it uses them."""
 
     def __init__(self, settings: LakeSettings) -> None:
-        self._settings = settings
+        self.settings = settings
         self._lock = threading.Lock()
         self._connection: duckdb.DuckDBPyConnection | None = None
         self._lake: Lake | None = None
@@ -92,15 +95,15 @@ class LakeShapes:
                     if self._lake:
                         self._connection = self._lake = None
                     if is_last_try:
-                        cause = self._settings.redact(str(error)).partition("\n")[0]
+                        cause = self.settings.redact(str(error)).partition("\n")[0]
                         raise LakemillError(Reason.UNAVAILABLE, f"the planner cannot read the lake: {cause}") from None
         return without_lake
 
     def _open(self) -> Lake | None:
         if not self._lake:
-            self._connection = self._connection or engine.connect(self._settings)
+            self._connection = self._connection or engine.connect(self.settings)
             self._connection.execute("SET threads = 1")
-            if lake := Lake.read_only(self._connection, self._settings):
-                engine.confine(self._connection, self._settings)
+            if lake := Lake.read_only(self._connection, self.settings):
+                engine.confine(self._connection, self.settings)
                 self._lake = lake
         return self._lake

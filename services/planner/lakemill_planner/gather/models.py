@@ -17,6 +17,7 @@ def model_node(declared: Declaration, renderer: Renderer) -> Node:
     built_as = kinds.by_name()[settings.get("materialized")].built_as(settings, renderer.project)
     step = Step(model=declared.name, materialization=MATERIALIZATIONS[built_as], path=file.path)
     step.compute_profile = settings.get("compute_profile", "")
+    step.always_full_refresh = settings.get("full_refresh") is True
     targets = {fold(each.name): (renderer.targets or {})[fold(each.name)] for each in declared.outputs}
     tables = [targets[fold(each.name)].table for each in declared.outputs]
     node = Node(declared.name, settings, step, Report(declared.name), tables, looked_up=targets)

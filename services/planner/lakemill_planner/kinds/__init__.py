@@ -7,10 +7,11 @@ file gives the rows, and its materialization stores them. An incremental Python 
 import functools
 import importlib
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from lakemill.kinds import materialized_as
 from lakemill.tables import Table
+from lakemill.v1.step_pb2 import Step
 from lakemill_common import storage
 from lakemill_planner.config.fields import Settings
 from lakemill_planner.config.files import File, FileKind
@@ -23,6 +24,7 @@ from lakemill_planner.nodes.node import Node, Statement
 from lakemill_planner.problems import Report
 from lakemill_planner.render.adapter import Shape
 from lakemill_planner.render.renderer import Renderer
+from lakemill_planner.sql.vetting import Query
 
 
 class KindRules:
@@ -87,6 +89,10 @@ class KindRules:
 
     def check_body(self, body: Statement, report: Report) -> None:
         """Checks what its query is made of."""
+
+    def from_views(self, node: Node, queries: Iterable[Query]) -> Step:
+        """Returns the fields of its step that depend on `queries`: its own, and those of the views behind it."""
+        return Step()
 
     def check_history(self, node: Node, table: Table, stored: Shape, shape: Shape, report: Report) -> None:
         """Checks its columns against the table that the lake has, if the kind holds history."""

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -21,6 +22,7 @@ BODY = "sql"
 
 # Matching rendered lines to written ones takes quadratic time at worst.
 _MATCHED_LINES = 2_000
+_WORD = re.compile(r"\w+")
 
 
 @dataclass(eq=False)
@@ -40,18 +42,22 @@ class Statement:
         """The line of the file that a rendered line came from."""
         if not self.written or not line:
             return self.place
-        written, rendered = self.written.split("\n"), self.text.split("\n")
-        if max(len(written), len(rendered)) > _MATCHED_LINES:
-            return Place(self.place.path, min(line, len(written)))
-        matcher = difflib.SequenceMatcher(None, written, rendered, autojunk=False)
-        for change, low, high, start, end in matcher.get_opcodes():
-            if start < line <= end:
-                if change == "equal" or high - low == end - start:
-                    return Place(self.place.path, low + line - start)
+        lines = self.source_lines()
+        return Place(self.place.path, lines[line - 1] if line <= len(lines) else lines[-1])
+
+    def source_lines(self) -> list[int]:
+        """Returns the line of the file that each rendered line came from."""
+        written, rendered = self.written.rstrip().split("\n"), self.text.rstrip().split("\n")
+        if len(written) == len(rendered) or max(len(written), len(rendered)) > _MATCHED_LINES:
+            return [min(line, len(written)) for line in range(1, len(rendered) + 1)]
+        lines: list[int] = []
+        for _, low, high, start, end in difflib.SequenceMatcher(None, written, rendered, False).get_opcodes():
+            if high - low == end - start:
+                lines += range(low + 1, high + 1)
+            else:
                 nearby = range(max(low - 1, 0), max(high, 1))
-                best = max(nearby, key=lambda at: _likeness(written[at], rendered[line - 1]))
-                return Place(self.place.path, best + 1)
-        return Place(self.place.path, len(self.written.rstrip().split("\n")))
+                lines += (_likest(rendered[at], written, nearby) + 1 for at in range(start, end))
+        return lines
 
 
 @dataclass(eq=False)
@@ -92,6 +98,8 @@ class Node:
     test_answers: Answers = field(default_factory=dict)
     # A hash of all that decides its rows, apart from its statements.
     fingerprint: str = ""
+    # It narrows its own rows under is_incremental().
+    filters_itself: bool = False
 
     @property
     def kind(self) -> Kind:
@@ -140,5 +148,6 @@ def vet_all(nodes: Iterable[Node], scope: Scope) -> None:
             report.add(error, statement.locate(error.place.line))
 
 
-def _likeness(written: str, rendered: str) -> float:
-    return difflib.SequenceMatcher(None, written.strip()[:200], rendered.strip()[:200]).ratio()
+def _likest(rendered: str, written: list[str], candidates: range) -> int:
+    words = set(_WORD.findall(rendered))
+    return max(candidates, key=lambda at: len(words.intersection(_WORD.findall(written[at]))))

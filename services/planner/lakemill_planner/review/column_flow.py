@@ -31,7 +31,7 @@ class ColumnFlows(contextlib.ExitStack):
     def __init__(self, lake: LakeShapes, shapes: TableShapes, ctes_as_tables: Mapping[str, Table] = {}) -> None:
         """A flow starts at a CTE that `ctes_as_tables` names, as if it were that table."""
         super().__init__()
-        self._settings, self._shapes, self._ctes_as_tables = lake._settings, shapes.of, ctes_as_tables
+        self._settings, self._shapes, self._ctes_as_tables = lake.settings, shapes.of, ctes_as_tables
         self._macros_to_copy = lake.macros()
         self._connection = scratch.connect()
         logical_plan.prepare(self._connection)

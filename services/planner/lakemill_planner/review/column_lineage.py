@@ -28,6 +28,7 @@ from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.problems import Place, Report, did_you_mean
 from lakemill_planner.review.column_flow import ColumnFlows
 from lakemill_planner.review.models import TableShapes, built, ephemeral_tables
+from lakemill_planner.sql import rewriting
 from lakemill_planner.sql.logical_plan import Origin, UntraceableError
 
 # A table, and a column's name in lower case.
@@ -86,7 +87,7 @@ class _Tracing(contextlib.ExitStack):
         for table, model in ephemeral_tables(project.manifest):
             self.producers.setdefault(table, _Producer(project, model, Output(target=table.message)))
             if table == start:
-                cte = f"_inlined_{model.name}"
+                cte = rewriting.inlined_name(model.name)
                 self._ctes_as_tables[cte] = table
         for table, model, output in built(project.manifest.models):
             self.producers[table] = _Producer(project, model, output)

@@ -87,6 +87,21 @@ def parse_each(queries: Sequence[str]) -> Iterator[Parsed | ProjectError]:
             yield ProjectError("limit_exceeded", f"the query nests deeper than {limits.SQL_DEPTH:,} levels")
 
 
+def split_at_select_lists(sql: str) -> list[tuple[str, Parsed]]:
+    """Returns the facts of each named item of a SELECT list under its name, and those of the rest under none."""
+    root, parts = _only_statement(sql, json.loads(next(serialize([sql])))), list[tuple[str, Parsed]]()
+    waiting: list[Any] = [root]
+    for node in waiting:
+        if type(node) is dict:
+            for item in [item for item in node.get("select_list", ()) if item.get("alias")]:
+                node["select_list"].remove(item)
+                parts.append((fold(item["alias"]), _Walk(Parsed(""), int).over(item)))
+            # A column that is only passed on decides no row.
+            node["select_list"] = [item for item in node.get("select_list", ()) if item["type"] != "COLUMN_REF"]
+        waiting += node.values() if type(node) is dict else node if type(node) is list else ()
+    return [*parts, ("", _Walk(Parsed(""), int).over(root))]
+
+
 def serialize(queries: Sequence[str], *, whole: bool = False) -> Iterator[str]:
     """DuckDB's tree of each query, as JSON. One call for many queries is five times faster than one for each."""
     options = "" if whole else ", skip_default := true"

@@ -14,6 +14,11 @@ def redirected(sql: str, parsed: ast.Parsed, moved: Mapping[Table, Table]) -> st
     return edited(sql, [*edits, *column_edits(sql, parsed, names)])
 
 
+def inlined_name(model: str) -> str:
+    """Returns the name of the CTE that an ephemeral model becomes."""
+    return f"_inlined_{model}"
+
+
 def reading_ctes(sql: str, ctes: Mapping[Table, str]) -> str:
     """The query with each of those tables read from the CTE of the given name."""
     parsed = ast.parse(sql)

@@ -1,6 +1,8 @@
 """Finds why a query may give other rows over the same tables."""
 
-from lakemill_planner.sql import scratch
+from collections.abc import Iterable
+
+from lakemill_planner.sql import ast, scratch
 from lakemill_planner.sql.ast import Call, Parsed
 
 # The parser takes these for columns.
@@ -30,6 +32,23 @@ def volatility(parsed: Parsed, macros: list[str]) -> str:
     if keywords := _KEYWORDS & parsed.column_names:
         return f"reads {min(keywords)}"
     return next(filter(None, map(_of_call, parsed.functions)), "")
+
+
+def volatile_columns(queries: Iterable[str]) -> set[str]:
+    """Returns the names that these queries give to values made from the clock or from chance, directly or not.
+
+    The empty name is among them if such a value may also decide which rows there are.
+    """
+    parts = [part for sql in queries for part in ast.split_at_select_lists(sql)]
+    found = {name for name, parsed in parts if reads_clock_or_chance(parsed)}
+    while more := {name for name, parsed in parts if parsed.column_names & found} - found:
+        found |= more
+    return found
+
+
+def reads_clock_or_chance(parsed: Parsed) -> bool:
+    calls = (call for call in parsed.functions if is_built_in(call.name))
+    return parsed.samples or bool(_KEYWORDS & parsed.column_names) or any(map(_of_call, calls))
 
 
 def is_built_in(function: str) -> bool:

@@ -2,9 +2,10 @@
 
 import importlib
 import re
+from collections.abc import Iterable
 
 from lakemill.tables import Table, fold
-from lakemill.v1.step_pb2 import Incremental, SchemaChange, Strategy
+from lakemill.v1.step_pb2 import Incremental, SchemaChange, Step, Strategy
 from lakemill_common import column_rules, storage
 from lakemill_planner.config import values
 from lakemill_planner.config.fields import Settings
@@ -18,6 +19,8 @@ from lakemill_planner.nodes.node import BODY, Node
 from lakemill_planner.problems import Report, did_you_mean
 from lakemill_planner.render.adapter import Shape
 from lakemill_planner.render.template import Template
+from lakemill_planner.sql.vetting import Query
+from lakemill_planner.sql.volatility import reads_clock_or_chance, volatile_columns
 
 _STRATEGIES = {name.removeprefix("STRATEGY_").lower(): number for name, number in Strategy.items() if number}
 _POLICIES = {name.removeprefix("SCHEMA_CHANGE_").lower(): number for name, number in SchemaChange.items() if number}
@@ -53,7 +56,8 @@ class Rules(table.Rules):
 
     def configure(self, draft: Draft) -> None:
         node, settings = draft.node, draft.node.settings
-        config = _settle(draft, filters_itself=_add_batch(draft))
+        node.filters_itself = _add_batch(draft)
+        config = _settle(draft)
         node.fingerprint = digest(node.fingerprint, config.SerializeToString())
         # These two come after the fingerprint, since they decide no row.
         config.on_schema_change = _POLICIES[settings.get("on_schema_change", "fail")]
@@ -62,6 +66,15 @@ class Rules(table.Rules):
         for key in filter(settings.get, _QUERIES):
             template, place = Template.of(settings.get(key)), settings.place_of(key)
             node.add(key, ("incremental", key), draft.render(template, place, incremental=True, is_snippet=True))
+
+    def from_views(self, node: Node, queries: Iterable[Query]) -> Step:
+        """Says whether a load's rows can be compared with those that it had, and in which columns."""
+        if not node.step.incremental.load_key or node.filters_itself:
+            return Step()
+        read = [query for query in queries if not query.parsed.degraded]
+        is_volatile = any(reads_clock_or_chance(query.parsed) for query in read)
+        names = volatile_columns(query.sql for query in read) if is_volatile else set()
+        return Step(incremental=Incremental(whole_loads="" not in names, volatile_columns=sorted(names - {""})))
 
     def stored_shape(self, node: Node, columns: storage.Shape, report: Report) -> Shape | None:
         try:
@@ -112,12 +125,12 @@ def _add_batch(draft: Draft) -> bool:
     return "incremental" in node.statements or node.report.failed
 
 
-def _settle(draft: Draft, *, filters_itself: bool) -> Incremental:
+def _settle(draft: Draft) -> Incremental:
     """Chooses the strategy, and refuses each mix of settings that would lose or double rows."""
     settings, report = draft.node.settings, draft.node.report
     given, chosen = {key for key, value in settings.given.items() if value}, settings.get("incremental_strategy")
     name = (_strategy(chosen).stand_in(given, draft.conventions) or chosen) if chosen else _default_strategy(given)
-    if refusal := _refusal(name, given) or _strategy(name).refusal(name, given, filters_itself):
+    if refusal := _refusal(name, given) or _strategy(name).refusal(name, given, draft.node.filters_itself):
         place = settings.places.get(refusal.key) or settings.place_of("materialized")
         report.error("bad_incremental", refusal.message, place, refusal.hint)
     config = Incremental(

@@ -1,5 +1,7 @@
 """Files and databases that models read from outside the lake."""
 
+import shutil
+
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -31,6 +33,23 @@ def test_a_parquet_file_is_never_read_with_the_footer_of_an_earlier_one(mill):
         mill.build()
         found = mill.query(f"select t.x, t.y, m.x as mx, v.x as vx from {s}.t{number} t, {s}.m, {s}.v")
         assert found == [(ord("x"), ord("y"), ord("x"), ord("x"))]
+
+
+@pytest.mark.parametrize("key", ["", ", unique_key: id"])
+def test_a_corrected_file_is_loaded_again_and_a_moved_one_is_not(mill, key):
+    header = f"-- @model: {{materialized: incremental, load_key: filename{key}}}\n"
+    mill.write({"m.sql": header + "from read_csv('in/*.csv', filename=true)"})
+    mill.write({"in/a.csv": "id,v\n1,1\n2,2\n", "in/b.csv": "id,v\n3,3\n4,4\n"})
+    rows = f"select id, v from {mill.schema}.m order by id"
+    mill.build()
+    mill.write({"in/a.csv": "id,v\n1,9\n2,2\n", "in/b.csv": "id,v\n3,3\n"})
+    mill.build()
+    assert mill.query(rows) == [(1, 9), (2, 2), (3, 3)]
+    mill.dir = shutil.move(mill.dir, mill.dir.with_name("moved"))
+    assert mill.build("--adopt")["m"]["state"] == "unchanged"
+    mill.write({"in/a.csv": "id,v\n2,8\n", "in/b.csv": None, "in/c.csv": "id,v\n5,5\n"})
+    mill.build()
+    assert mill.query(rows) == [(2, 8), (3, 3), (5, 5)]
 
 
 def test_a_view_reads_its_own_projects_database(mill):
@@ -69,3 +88,14 @@ def test_python_cannot_write_to_the_lake(mill, write):
     mill.write({"m.py": f"def model(ctx, session):\n    sql = 'delete from lake.{s}.raw'\n    return {write}"})
     assert "read-only" in mill.cli("ci", exit=1).stdout
     assert mill.query(f"from {s}.raw") == [(1,)]
+
+
+def test_a_plan_sees_the_new_columns_of_a_file_behind_another_projects_view(mill):
+    pq.write_table(pa.table({"x": [1]}), mill.dir / "in.parquet")
+    mill.write({"v.sql": "from 'in.parquet'"})
+    mill.build()
+    reader = mill.another()
+    reader.write({"m.sql": f"select y from {mill.schema}.v"})
+    assert "does_not_bind" in reader.cli("plan", "--format", "json", exit=None).stdout
+    pq.write_table(pa.table({"y": [1]}), mill.dir / "in.parquet")
+    reader.cli("plan")
