@@ -160,7 +160,7 @@ def test_an_environment_builds_what_differs_and_all_below_it(harness, manifest):
     }
     assert schemas(steps["c"].inputs) == {"stg", "dev_stg"}
     assert schemas([*steps["c"].tests[0].inputs, steps["c"].tests[0].scan.table]) == {"dev_marts"}
-    assert steps["d"].hash != harness.steps(manifest)["d"].hash
+    assert steps["d"].hash == harness.steps(manifest)["d"].hash != steps["d"].placed_hash != ""
 
 
 def test_a_new_test_moves_its_model(harness, manifest):

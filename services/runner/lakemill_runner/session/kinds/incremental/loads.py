@@ -10,6 +10,7 @@ from lakemill_runner.session.unit_of_work import UnitOfWork
 _FINISHED = "temp.lakemill_finished"
 _PENDING = "temp.lakemill_pending"
 _SUPERSEDED = "temp.lakemill_superseded"
+_REWRITTEN = "temp.lakemill_rewritten"
 _CONTESTED = "temp.lakemill_contested"
 # Between a finished load and its row in the table of processed ones.
 _SAME_LOAD = "finished.lakemill_name IS NOT DISTINCT FROM processed.name"
@@ -135,7 +136,9 @@ class Loads:
             )
 
     def _rewrite(self, processed: str) -> None:
-        self._work.create_table(self._processed, processed)
+        # Replacing a table that this transaction created deletes its file before the new rows are read from it.
+        self._work.stage(_REWRITTEN, processed)
+        self._work.create_table(self._processed, f"FROM {_REWRITTEN}")
         self._work.outcome.annotated = True
 
     def _as_processed(self, loads: str) -> str:
