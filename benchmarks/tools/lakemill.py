@@ -37,7 +37,7 @@ class Lakemill(Tool):
 
     def __init__(self, root: Path, project: Project, env: Mapping[str, str]) -> None:
         super().__init__(root, project, env)
-        self.home = Home.open(root / "home")
+        self.home = Home(root / "home")
         self.postgres = Postgres(self.home.postgres, self.home.sockets / "postgres")
         self.lake = LakeSettings(self.postgres.url(LAKE_DATABASE), f"{self.home.lake}/")
         self.env["LAKEMILL_HOME"] = str(self.home.path)

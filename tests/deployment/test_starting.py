@@ -42,7 +42,7 @@ def test_a_service_refuses_tcp_without_a_token(unstarted, service):
 def test_nor_does_it_listen_without_tls(environment):
     environment(LAKEMILL_LISTEN="127.0.0.1:1", LAKEMILL_SERVICE_TOKEN=SERVICE_TOKEN)
     with pytest.raises(SettingsError, match="without authentication"):
-        Network.from_env()
+        Network()
 
 
 def test_the_catalog_refuses_a_newer_schema(unstarted, site):

@@ -38,6 +38,8 @@ _METHODS = {
 
 @dataclass(frozen=True)
 class Caller:
+    """Whoever makes the current call, with their role."""
+
     identity: str
     role: Role.ValueType
     # Folded "schema" or "schema.table". Empty for everything.

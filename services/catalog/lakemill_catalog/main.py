@@ -33,7 +33,7 @@ def main() -> None:
 
 
 async def _serve(stopping: asyncio.Event) -> None:
-    settings = CatalogSettings.from_env()
+    settings = CatalogSettings()
     url = settings.database_url
     await migrate(url, stopping)
     # Runners have connections of their own, so that no crowd of users can hold up a heartbeat.

@@ -17,6 +17,8 @@ _MAX_TEXT = 10_000
 
 
 class SettingsCheck:
+    """Checks a request's settings against the deployment, and turns them into columns."""
+
     def __init__(self, database: Database, lakes: Lakes, settings: CatalogSettings) -> None:
         self._database = database
         self._lakes = lakes

@@ -21,12 +21,16 @@ async def notify(connection: Connection, *topics: str) -> None:
 
 
 class Waiter(asyncio.Event):
+    """An event that is set when its topic is signalled."""
+
     async def pause(self, seconds: float) -> None:
         await wait_at_most(seconds, self)
         self.clear()
 
 
 class Signals:
+    """This replica's listener, which wakes the waiters of each topic."""
+
     def __init__(self, url: str) -> None:
         self._url = url
         self._waiters: dict[str, set[Waiter]] = defaultdict(set)

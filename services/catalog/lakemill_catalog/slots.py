@@ -8,10 +8,7 @@ from lakemill.errors import LakemillError, Reason
 from lakemill.kinds import Kind, materialized_as
 from lakemill.tables import Table
 from lakemill.v1.manifest_pb2 import Manifest
-from lakemill.v1.step_pb2 import (
-    Materialization,
-    TableName,
-)
+from lakemill.v1.step_pb2 import Materialization, TableName
 from lakemill.v1.workers_pb2 import BuildRecord, Commit, Verified
 from lakemill_catalog import projects, versions
 from lakemill_catalog.access import caller

@@ -16,6 +16,8 @@ ALIAS = "lake"
 
 @dataclass(frozen=True)
 class LakeSettings:
+    """The addresses and credentials of the lake, and the SQL that opens it."""
+
     url: str = field(repr=False)
     # A folder or an s3:// prefix, with a closing slash.
     data: str

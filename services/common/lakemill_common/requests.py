@@ -30,6 +30,8 @@ _ROUTINE = ("/Heartbeat", "/ClaimRun", "/GetStatus", "/ListChanges")
 
 
 class RequestInterceptor(grpc.aio.ServerInterceptor):
+    """Authorizes, traces and logs each call, and turns its error into a status."""
+
     def __init__(self, authorize: Authorize) -> None:
         self._authorize = authorize
 

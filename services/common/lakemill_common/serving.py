@@ -8,7 +8,6 @@ import signal
 import ssl
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,38 +28,27 @@ _OWN_PORT = ("grpc.so_reuseport", 0)
 _IP_ADDRESS = re.compile(r"([\d.]+|\[.*\]):\d+")
 
 
-@dataclass(frozen=True)
 class Network:
-    listen: str
-    # The identity with which services call each other.
-    service_token: str = field(repr=False)
-    tls_cert: str
-    tls_key: str
-    tls_ca: str
-    # A pod's IP address is in no certificate, so a peer that is called by one must bear this name instead.
-    tls_peer_name: str
-    # Kubernetes' gRPC probes cannot speak TLS, so health may also be served alone and in the clear.
-    health_listen: str
+    """Where a service listens, and how it and its peers prove who they are."""
 
-    @classmethod
-    def from_env(cls) -> "Network":
-        network = cls(
-            listen=settings.required("LISTEN"),
-            service_token=settings.text("SERVICE_TOKEN"),
-            tls_cert=settings.text("TLS_CERT"),
-            tls_key=settings.text("TLS_KEY"),
-            tls_ca=settings.text("TLS_CA"),
-            tls_peer_name=settings.text("TLS_PEER_NAME"),
-            health_listen=settings.text("HEALTH_LISTEN"),
-        )
-        if not is_unix(network.listen) and not (network.service_token and network.tls_cert and network.tls_key):
+    def __init__(self) -> None:
+        self.listen = settings.required("LISTEN")
+        # The identity with which services call each other.
+        self.service_token = settings.text("SERVICE_TOKEN")
+        self.tls_cert = settings.text("TLS_CERT")
+        self.tls_key = settings.text("TLS_KEY")
+        self.tls_ca = settings.text("TLS_CA")
+        # A pod's IP address is in no certificate, so a peer that is called by one must bear this name instead.
+        self.tls_peer_name = settings.text("TLS_PEER_NAME")
+        # Kubernetes' gRPC probes cannot speak TLS, so health may also be served alone and in the clear.
+        self.health_listen = settings.text("HEALTH_LISTEN")
+        if not is_unix(self.listen) and not (self.service_token and self.tls_cert and self.tls_key):
             raise SettingsError(
-                f"refusing to listen on {network.listen} without authentication: "
+                f"refusing to listen on {self.listen} without authentication: "
                 "set LAKEMILL_SERVICE_TOKEN, LAKEMILL_TLS_CERT and LAKEMILL_TLS_KEY"
             )
-        if network.tls_ca and not Path(network.tls_ca).is_file():
-            raise SettingsError(f"LAKEMILL_TLS_CA: there is no file {network.tls_ca}")
-        return network
+        if self.tls_ca and not Path(self.tls_ca).is_file():
+            raise SettingsError(f"LAKEMILL_TLS_CA: there is no file {self.tls_ca}")
 
     def peer(self, address: str) -> grpc.aio.Channel:
         name = self.tls_peer_name if _IP_ADDRESS.fullmatch(address) else ""

@@ -18,6 +18,8 @@ _BEARER = re.compile(r"bearer +([!-~]+)", re.IGNORECASE | re.ASCII)
 
 
 class Catalog:
+    """Calls the catalog with the token of one HTTP request."""
+
     def __init__(self, settings: GatewaySettings, channel: grpc.aio.Channel, authorization: str) -> None:
         self._channel = channel
         self._endpoint = replace(settings.catalog, token=_token(settings, authorization))

@@ -1,29 +1,16 @@
+"""The gateway's settings."""
+
 import ipaddress
-from dataclasses import dataclass, field
 
 from lakemill.channels import Endpoint
 from lakemill_common import settings, telemetry
 from lakemill_common.settings import SettingsError
 
 
-@dataclass(frozen=True)
 class GatewaySettings:
-    # With no token: each call gets its caller's.
-    catalog: Endpoint
-    host: str
-    port: int
-    tls_cert: str
-    tls_key: str
-    # The names that a request's Host may have. `*` matches any text.
-    allowed_hosts: tuple[str, ...]
-    # For one user: whoever shows `ui_token` calls the catalog with `user_token`.
-    ui_token: str = field(repr=False)
-    user_token: str = field(repr=False)
-    # Too low refuses projects with large seeds; a request in flight takes about five times its size in memory.
-    max_request_bytes: int
+    """What the environment variables tell the gateway."""
 
-    @classmethod
-    def from_env(cls) -> "GatewaySettings":
+    def __init__(self) -> None:
         listen = settings.required("LISTEN")
         host, _, port = listen.rpartition(":")
         host = host.strip("[]")
@@ -35,17 +22,19 @@ class GatewaySettings:
                 f"refusing to take tokens on {listen} without TLS: set LAKEMILL_TLS_CERT and LAKEMILL_TLS_KEY"
             )
         names = ("localhost", "127.0.0.1", "::1", host, *settings.items("ALLOWED_HOSTS"))
-        return cls(
-            catalog=Endpoint(settings.required("CATALOG"), "", settings.text("TLS_CA"), telemetry.trace_headers),
-            host=host,
-            port=int(port),
-            tls_cert=cert,
-            tls_key=key,
-            allowed_hosts=tuple(name.lower() for name in names),
-            ui_token=settings.text("UI_TOKEN"),
-            user_token=settings.text("TOKEN"),
-            max_request_bytes=settings.size("MAX_REQUEST_SIZE", 64 * 2**20),
-        )
+        # With no token: each call gets its caller's.
+        self.catalog = Endpoint(settings.required("CATALOG"), "", settings.text("TLS_CA"), telemetry.trace_headers)
+        self.host = host
+        self.port = int(port)
+        self.tls_cert = cert
+        self.tls_key = key
+        # The names that a request's Host may have. `*` matches any text.
+        self.allowed_hosts = tuple(name.lower() for name in names)
+        # For one user: whoever shows `ui_token` calls the catalog with `user_token`.
+        self.ui_token = settings.text("UI_TOKEN")
+        self.user_token = settings.text("TOKEN")
+        # Too low refuses projects with large seeds; a request in flight takes about five times its size in memory.
+        self.max_request_bytes = settings.size("MAX_REQUEST_SIZE", 64 * 2**20)
 
 
 def _is_loopback(host: str) -> bool:

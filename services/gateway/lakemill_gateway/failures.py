@@ -25,6 +25,8 @@ _STATUS_BY_CODE = {
 
 
 class TooLargeError(LakemillError):
+    """The body of a request is past the limit."""
+
     def __init__(self, limit: int) -> None:
         message = f"the request is larger than {limit:,} bytes: send less, or raise LAKEMILL_MAX_REQUEST_SIZE"
         super().__init__(Reason.LIMIT_EXCEEDED, message)

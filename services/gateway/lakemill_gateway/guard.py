@@ -25,6 +25,8 @@ _HEADERS = {
 
 
 class Guard:
+    """Refuses requests from other sites or for other hosts, before any route sees them."""
+
     def __init__(self, app: ASGIApp, allowed_hosts: tuple[str, ...]) -> None:
         self._app = app
         self._allowed_hosts = allowed_hosts

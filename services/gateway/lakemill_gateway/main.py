@@ -1,3 +1,5 @@
+"""The program `lakemill-gateway`."""
+
 import asyncio
 import contextlib
 import socket
@@ -27,7 +29,7 @@ def main() -> None:
 
 
 async def _serve(stopping: asyncio.Event) -> None:
-    settings = GatewaySettings.from_env()
+    settings = GatewaySettings()
     try:
         channel = settings.catalog.aio_channel()
         server = _server(settings, channel)

@@ -21,6 +21,8 @@ _LIFTED_PARTS = ("options", "selection", "settings", "source")
 
 @dataclass(frozen=True)
 class Route:
+    """One HTTP route, and the RPC that it stands for."""
+
     verb: str
     # Each `{name}` sets the request's field of that name.
     path: str

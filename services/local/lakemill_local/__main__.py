@@ -12,7 +12,7 @@ from lakemill_local.supervisor import Supervisor
 def main(home: str, code_stamp: str = "") -> None:
     os.umask(0o077)
     try:
-        Supervisor(Home.open(Path(home)), code_stamp).run()
+        Supervisor(Home(Path(home)), code_stamp).run()
     except (SettingsError, OSError) as error:
         sys.exit(str(error))
 

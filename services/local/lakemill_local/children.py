@@ -23,6 +23,8 @@ MISCONFIGURED = 2
 
 @dataclass
 class Child:
+    """One process of the local stack, with the way to start it and to tell that it is ready."""
+
     name: str
     work: Callable[[], object]
     is_ready: Callable[[], bool]

@@ -9,7 +9,6 @@ import re
 import shutil
 import stat
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,41 +20,17 @@ _FIT_FOR_SOCKETS = re.compile(r"[\w/.-]{1,70}", re.ASCII)
 _MAX_LOG_BYTES = 8 * 2**20
 
 
-@dataclass(frozen=True)
 class Home:
-    """The CLI knows three of its files: `stack.lock`, `stack.json` and `logs/stack.log`."""
+    """A stack's folder, created if need be. The CLI knows `stack.lock`, `stack.json` and `logs/stack.log` in it."""
 
-    path: Path
-    sockets: Path
-
-    @classmethod
-    def open(cls, path: Path) -> "Home":
-        path = path.resolve()
+    def __init__(self, path: Path) -> None:
+        self.path = path = path.resolve()
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        home = cls(path, socket_folder(path))
-        for folder in (home.sockets, home.lake, home.scratch, home.postgres, home.logs):
+        self.sockets, self.state = socket_folder(path), path / "stack.json"
+        self.lake, self.scratch = path / "lake", path / "scratch"
+        self.postgres, self.logs = path / "postgres", path / "logs"
+        for folder in (self.sockets, self.lake, self.scratch, self.postgres, self.logs):
             make_private(folder)
-        return home
-
-    @property
-    def lake(self) -> Path:
-        return self.path / "lake"
-
-    @property
-    def scratch(self) -> Path:
-        return self.path / "scratch"
-
-    @property
-    def postgres(self) -> Path:
-        return self.path / "postgres"
-
-    @property
-    def logs(self) -> Path:
-        return self.path / "logs"
-
-    @property
-    def state(self) -> Path:
-        return self.path / "stack.json"
 
     def socket(self, service: str) -> Path:
         return self.sockets / f"{service}.sock"

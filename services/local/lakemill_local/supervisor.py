@@ -28,6 +28,8 @@ _unless_disk_is_full = contextlib.suppress(OSError)
 
 
 class Supervisor:
+    """Starts Postgres and the services, keeps them running, and stops them when the stack is idle."""
+
     def __init__(self, home: Home, code_stamp: str) -> None:
         self._home, self._code_stamp = home, code_stamp
         self._postgres = Postgres(

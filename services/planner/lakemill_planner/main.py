@@ -22,7 +22,7 @@ def main() -> None:
 
 
 async def _run(stopping: asyncio.Event) -> None:
-    network, host = Network.from_env(), Host(LakeSettings.from_env())
+    network, host = Network(), Host(LakeSettings.from_env())
     handlers = {name: functools.partial(_answer, host, name) for name in _SERVICE.methods_by_name}
     servicer: Any = SimpleNamespace(**handlers)
     add = functools.partial(planner_pb2_grpc.add_PlannerServiceServicer_to_server, servicer)

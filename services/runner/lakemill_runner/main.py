@@ -20,7 +20,7 @@ def main() -> None:
 
 
 async def _serve(stopping: asyncio.Event) -> None:
-    settings = RunnerSettings.from_env()
+    settings = RunnerSettings()
     with own_scratch(settings.scratch) as scratch:
         pool = SessionPool(f"{socket.gethostname()[:40]}-{secrets.token_hex(3)}", settings, scratch)
         worker = Worker(pool, settings)

@@ -9,6 +9,8 @@ from lakemill_catalog.database import Connection, Database
 
 
 class LeaseSweeper:
+    """Hands back the runs whose leases nobody has renewed."""
+
     def __init__(self, database: Database, settings: CatalogSettings) -> None:
         self._database = database
         self._settings = settings

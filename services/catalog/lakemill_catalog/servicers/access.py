@@ -1,3 +1,5 @@
+"""The calls that manage tokens, and say how the deployment is doing."""
+
 import re
 import secrets
 from importlib import metadata
@@ -15,6 +17,8 @@ _BUILT_IN_IDENTITIES = ("admin", "lakemill", "local", "service")
 
 
 class AccessService(AccessServiceServicer):
+    """Creates, lists and revokes tokens, and reports the status."""
+
     def __init__(self, database: Database, gate: Gate) -> None:
         self._database = database
         self._gate = gate

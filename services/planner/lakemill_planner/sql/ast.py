@@ -61,7 +61,6 @@ class Parsed:
     long_columns: list[Name] = field(default_factory=list)
     # What SHOW lists.
     listings: list[Name] = field(default_factory=list)
-    has_star: bool = False
     samples: bool = False
     travels_in_time: bool = False
     ends_in_order_by: bool = False
@@ -170,9 +169,7 @@ class _Walk:
             return None
         if kind in ("FUNCTION", "WINDOW_AGGREGATE"):
             parsed.functions.append(self._call(node))
-        elif "class" in node:
-            parsed.has_star |= kind == "STAR"
-        else:
+        elif "class" not in node:
             return self._visit_clause(node, kind, ctes)
         return self._visit_all(node.values(), ctes)
 

@@ -1,8 +1,8 @@
 """A runner's settings."""
 
+import copy
 import shutil
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 from lakemill.v1.workers_pb2 import ComputeProfile
@@ -19,71 +19,40 @@ _GIB = 2**30
 _BUILT_IN = {"small": (1 * _GIB, 1), "medium": (4 * _GIB, 4)}
 
 
-@dataclass(frozen=True)
 class RunnerSettings:
     """What the environment variables tell a runner."""
 
-    network: Network
-    lake: LakeSettings
-    catalog: str
-    advertise: str
-    scratch: Path
-    profiles: dict[str, ComputeProfile]
-    # What all of the runner's sessions share.
-    budget: ComputeProfile
-    # For runs. More lets more runs proceed at once, and leaves each less memory.
-    max_sessions: int
-    # For queries, loads and diffs, which wait their turn beyond this.
-    max_queries: int
-    query_seconds: float
-    query_rows: int
-    load_bytes: int
-    # Longer groups commit less often, and lose more work to a crash or a failed step.
-    group_seconds: float
-    # How long a shutdown waits for the running steps.
-    drain_seconds: float
-    # No transaction outlives this, which is what makes it safe to remove files that are older.
-    transaction_seconds: float
-    # How far back time travel and rollback reach. Longer keeps more files.
-    retention_seconds: float
-
-    @classmethod
-    def from_env(cls) -> "RunnerSettings":
-        network = Network.from_env()
-        scratch = Path(settings.text("SCRATCH") or Path(tempfile.gettempdir()) / "lakemill").absolute()
+    def __init__(self) -> None:
+        self.network = network = Network()
+        self.scratch = scratch = Path(settings.text("SCRATCH") or Path(tempfile.gettempdir()) / "lakemill").absolute()
         scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
         # DuckDB's limit leaves out much that it allocates, such as Parquet buffers, hence the wide margin.
         fraction = settings.parsed("MEMORY_FRACTION", float, 0.4)
-        budget = _sized(
-            "",
-            ComputeProfile(
-                memory_bytes=int(machine.memory_bytes() * fraction),
-                threads=machine.cpus(),
-                spill_bytes=int(shutil.disk_usage(scratch).free * 0.9),
-            ),
-        )
+        memory, spill = int(machine.memory_bytes() * fraction), int(shutil.disk_usage(scratch).free * 0.9)
+        # What all of the runner's sessions share.
+        self.budget = _sized("", ComputeProfile(memory_bytes=memory, threads=machine.cpus(), spill_bytes=spill))
         names = settings.items("PROFILES", DEFAULT_PROFILE)
-        made = cls(
-            network=network,
-            lake=LakeSettings.from_env(),
-            catalog=settings.required("CATALOG"),
-            advertise=settings.text("ADVERTISE", network.listen),
-            scratch=scratch,
-            profiles={name: _profile(name, budget, shared=len(names) > 1) for name in names},
-            budget=budget,
-            max_sessions=settings.number("SESSIONS", min(budget.threads, 4)),
-            max_queries=settings.number("QUERIES", 4),
-            query_seconds=settings.seconds("QUERY_TIMEOUT", "15 minutes"),
-            query_rows=settings.number("QUERY_ROWS", 1_000_000_000),
-            load_bytes=settings.size("LOAD_SIZE", 100 * _GIB),
-            group_seconds=settings.seconds("GROUP_TIME", "30 seconds"),
-            drain_seconds=settings.seconds("DRAIN_TIME", "25 seconds"),
-            transaction_seconds=settings.seconds("TRANSACTION_TIME", "24 hours"),
-            retention_seconds=settings.seconds("RETENTION", "7 days"),
-        )
-        if made.retention_seconds < made.file_age_seconds:
+        self.lake = LakeSettings.from_env()
+        self.catalog = settings.required("CATALOG")
+        self.advertise = settings.text("ADVERTISE", network.listen)
+        self.profiles = {name: _profile(name, self.budget, shared=len(names) > 1) for name in names}
+        # For runs. More lets more runs proceed at once, and leaves each less memory.
+        self.max_sessions = settings.number("SESSIONS", min(self.budget.threads, 4))
+        # For queries, loads and diffs, which wait their turn beyond this.
+        self.max_queries = settings.number("QUERIES", 4)
+        self.query_seconds = settings.seconds("QUERY_TIMEOUT", "15 minutes")
+        self.query_rows = settings.number("QUERY_ROWS", 1_000_000_000)
+        self.load_bytes = settings.size("LOAD_SIZE", 100 * _GIB)
+        # Longer groups commit less often, and lose more work to a crash or a failed step.
+        self.group_seconds = settings.seconds("GROUP_TIME", "30 seconds")
+        # How long a shutdown waits for the running steps.
+        self.drain_seconds = settings.seconds("DRAIN_TIME", "25 seconds")
+        # No transaction outlives this, which is what makes it safe to remove files that are older.
+        self.transaction_seconds = settings.seconds("TRANSACTION_TIME", "24 hours")
+        # How far back time travel and rollback reach. Longer keeps more files.
+        self.retention_seconds = settings.seconds("RETENTION", "7 days")
+        if self.retention_seconds < self.file_age_seconds:
             raise SettingsError("LAKEMILL_RETENTION must be at least 1.5 times LAKEMILL_TRANSACTION_TIME")
-        return made
 
     @property
     def file_age_seconds(self) -> float:
@@ -91,8 +60,7 @@ class RunnerSettings:
 
     def share(self, profile: ComputeProfile, sessions: int) -> ComputeProfile:
         """What one of so many sessions may use."""
-        limits = ComputeProfile()
-        limits.CopyFrom(profile)
+        limits = copy.deepcopy(profile)
         if sessions > 1:
             limits.memory_bytes = min(profile.memory_bytes, self.budget.memory_bytes // sessions)
             limits.spill_bytes = min(profile.spill_bytes, self.budget.spill_bytes // sessions)
@@ -109,8 +77,7 @@ def _prefix(profile: str) -> str:
 
 
 def _profile(name: str, budget: ComputeProfile, shared: bool) -> ComputeProfile:
-    base = ComputeProfile()
-    base.CopyFrom(budget)
+    base = copy.deepcopy(budget)
     if shared and name in _BUILT_IN:
         memory, threads = _BUILT_IN[name]
         base.memory_bytes, base.threads = min(memory, budget.memory_bytes), min(threads, budget.threads)

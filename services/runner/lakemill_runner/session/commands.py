@@ -8,13 +8,7 @@ import duckdb
 
 from lakemill.tables import Table, literal
 from lakemill.v1.lake_pb2 import ListChangesRequest, ListChangesResponse, QueryRequest
-from lakemill.v1.session_pb2 import (
-    FAULT_KIND_REPLAY,
-    Epoch,
-    LeaseSessionRequest,
-    LeaseSessionResponse,
-    RunStep,
-)
+from lakemill.v1.session_pb2 import FAULT_KIND_REPLAY, Epoch, LeaseSessionRequest, LeaseSessionResponse, RunStep
 from lakemill_runner.faults import FaultError
 from lakemill_runner.names import fence_table
 from lakemill_runner.session import diffs, fencing, queries, upkeep

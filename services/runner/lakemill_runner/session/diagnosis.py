@@ -6,15 +6,7 @@ import re
 import duckdb
 
 from lakemill.errors import LakemillError
-from lakemill.v1.session_pb2 import (
-    FAULT_KIND_MEMORY,
-    FAULT_KIND_REPLAY,
-    FAULT_KIND_SPILL,
-    FAULT_KIND_TRANSIENT,
-    FAULT_KIND_USER,
-    Fault,
-    FaultKind,
-)
+from lakemill.v1.session_pb2 import Fault, FaultKind
 from lakemill_common.storage import UnstorableError
 from lakemill_runner.faults import FaultError
 
@@ -47,17 +39,19 @@ def diagnose(error: BaseException, committing: bool = False) -> Fault:
     if isinstance(error, FaultError):
         return error.fault
     if isinstance(error, LakemillError):
-        return Fault(kind=FAULT_KIND_USER, message=error.message, reason=error.reason)
+        return Fault(kind=FaultKind.FAULT_KIND_USER, message=error.message, reason=error.reason)
     # The position that DuckDB quotes is in the composed statement, not in the user's file.
     message = re.sub(r"\n+LINE \d+:.*|\n+Stack Trace:.*", "", _without_system_tables(str(error)), flags=re.DOTALL)
     if not isinstance(error, duckdb.Error | UnstorableError | OSError):
         message = f"{type(error).__name__}: {message}"
     kind = _kind(error, committing)
     # A note is the place in the user's files.
-    if kind == FAULT_KIND_USER and (places := getattr(error, "__notes__", None)):
+    if kind == FaultKind.FAULT_KIND_USER and (places := getattr(error, "__notes__", None)):
         message = f"{places[0]}: {message}"
     # DuckDB refuses all work after an internal error, and connections that failed once are not worth keeping.
-    is_broken = isinstance(error, duckdb.FatalException | duckdb.InternalException) or kind == FAULT_KIND_TRANSIENT
+    is_broken = (
+        isinstance(error, duckdb.FatalException | duckdb.InternalException) or kind == FaultKind.FAULT_KIND_TRANSIENT
+    )
     return Fault(kind=kind, message=message, ends_session=is_broken)
 
 
@@ -68,11 +62,15 @@ def _without_system_tables(message: str) -> str:
 def _kind(error: BaseException, committing: bool) -> FaultKind.ValueType:
     text = str(error).removeprefix(_WRAPPER) if isinstance(error, duckdb.Error) else ""
     if _CONFLICT.match(text):
-        return FAULT_KIND_REPLAY
+        return FaultKind.FAULT_KIND_REPLAY
     if committing or (isinstance(error, OSError) and error.errno == errno.ENOSPC):
-        return FAULT_KIND_TRANSIENT
+        return FaultKind.FAULT_KIND_TRANSIENT
     if isinstance(error, MemoryError) or text.startswith("Out of Memory Error"):
-        return FAULT_KIND_SPILL if "max_temp_directory_size" in text else FAULT_KIND_MEMORY
+        return FaultKind.FAULT_KIND_SPILL if "max_temp_directory_size" in text else FaultKind.FAULT_KIND_MEMORY
     if not (_MAY_BE_AN_OUTAGE.match(text) and _OUTAGE.search(_QUOTED.sub("", text))):
-        return FAULT_KIND_USER
-    return FAULT_KIND_SPILL if "No space left" in text and "duckdb_temp" in text else FAULT_KIND_TRANSIENT
+        return FaultKind.FAULT_KIND_USER
+    return (
+        FaultKind.FAULT_KIND_SPILL
+        if "No space left" in text and "duckdb_temp" in text
+        else FaultKind.FAULT_KIND_TRANSIENT
+    )

@@ -87,11 +87,7 @@ class LocalSession(Session):
         self.process.send(request)
 
     async def _receive(self) -> LeaseSessionResponse:
-        try:
-            response = await self.process.receive()
-        except FaultError as error:
-            response = LeaseSessionResponse(fault=error.fault)
-            response.fault.ends_session = True
+        response = await self.process.receive()
         if response.HasField("fault"):
             response.fault.limits.CopyFrom(self._request.limits)
         elif self._request.WhichOneof("command") in ("commit", "abandon", "fence"):

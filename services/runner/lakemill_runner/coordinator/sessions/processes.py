@@ -15,17 +15,13 @@ from pathlib import Path
 
 import psutil
 
-from lakemill.v1.session_pb2 import (
-    FAULT_KIND_CRASHED,
-    FAULT_KIND_KILLED,
-    LeaseSessionRequest,
-    LeaseSessionResponse,
-)
-from lakemill_runner.faults import FaultError
+from lakemill.v1 import session_pb2
+from lakemill.v1.session_pb2 import Fault, LeaseSessionRequest, LeaseSessionResponse
 from lakemill_runner.framing import LENGTH, framed
 
 # Users' Python runs in sessions, and has no business calling the services.
 _WITHHELD = ("LAKEMILL_SERVICE_TOKEN", "LAKEMILL_TLS_KEY")
+_KILLED = "the session was killed, most likely for want of memory"
 _BUFFER_BYTES = 4 * 2**20
 
 
@@ -76,11 +72,12 @@ class SessionProcess:
             return LeaseSessionResponse.FromString(await self.reader.readexactly(length))
         except (asyncio.IncompleteReadError, ConnectionError):
             status = await self.process.wait()
+        how = f"signal {-status}" if status < 0 else f"exit status {status}"
+        fault = Fault(kind=session_pb2.FAULT_KIND_CRASHED, message=f"the session crashed ({how})", ends_session=True)
         # SIGKILL is how the kernel ends a process when memory runs out.
         if status == -9:
-            raise FaultError.of(FAULT_KIND_KILLED, "the session was killed, most likely for want of memory")
-        how = f"signal {-status}" if status < 0 else f"exit status {status}"
-        raise FaultError.of(FAULT_KIND_CRASHED, f"the session crashed ({how})")
+            fault.kind, fault.message = session_pb2.FAULT_KIND_KILLED, _KILLED
+        return LeaseSessionResponse(fault=fault)
 
     async def stop(self) -> None:
         # The whole group, with whatever a Python model started.
