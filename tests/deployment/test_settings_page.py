@@ -19,6 +19,19 @@ READ = {
     *re.findall(r'settings\.(?:text|required|parsed|number|seconds|size|flag|items)\(\s*f?"(?:{prefix})?(\w+)"', CODE),
     *re.findall(r'environ\.get\("LAKEMILL_(\w+)"', CODE),
 }
+PLANNER_LIMITS = {
+    "FILES": "Files in a project",
+    "PROJECT_BYTES": "Bytes in a project",
+    "SEED_BYTES": "A seed",
+    "TEXT_BYTES": "Any other file, or a rendered query",
+    "SQL_DEPTH": "Nesting of SQL",
+    "YAML_DEPTH": "Nesting of YAML",
+    "YAML_VALUES": "Values in a YAML file, with its aliases expanded",
+    "TEMPLATE_SECONDS": "Rendering one template",
+    "RENDER_SECONDS": "Rendering a project",
+    "BIND_SECONDS": "Binding a project",
+    "SELECTOR_TERMS": "Terms in a selection",
+}
 
 
 def named_in(text):
@@ -39,10 +52,17 @@ def test_the_page_gives_each_default_that_the_code_spells_out():
 
 
 def test_the_page_gives_each_fixed_limit():
-    rows = re.findall(r"^\| .+ \| ([\d,]+(?: MiB)?)(?: s)? \|$", PAGE.partition("## Fixed limits")[2], re.MULTILINE)
-    stated = [value for name, value in vars(limits).items() if name.isupper()]
-    stated += [queueing.MAX_THREADS, projects.MAX_NAME, layout.MAX_COLUMNS, layout.MAX_ROW_BYTES]
-    assert sorted(parse_size(row.replace(",", "")) for row in rows) == sorted([*stated, channels.MAX_MESSAGE_BYTES])
+    rows = re.findall(r"^\| (.+) \| ([\d,]+(?: MiB)?)(?: s)? \|$", PAGE.partition("## Fixed limits")[2], re.MULTILINE)
+    stated = {what: getattr(limits, name) for name, what in PLANNER_LIMITS.items()}
+    stated |= {
+        "Sessions of one run": queueing.MAX_THREADS,
+        "Characters in a project's name": projects.MAX_NAME,
+        "Columns in a CSV file": layout.MAX_COLUMNS,
+        "A row of a CSV file": layout.MAX_ROW_BYTES,
+        "A gRPC message": channels.MAX_MESSAGE_BYTES,
+    }
+    assert {what: parse_size(limit.replace(",", "")) for what, limit in rows} == stated
+    assert PLANNER_LIMITS.keys() == set(filter(str.isupper, vars(limits)))
 
 
 def test_the_chart_and_the_compose_file_name_only_real_variables_and_programs():

@@ -74,7 +74,12 @@ def test_every_strategy_equals_a_full_rebuild(mill, seed):
         history.advance()
         if round_number in (3, 5):
             history.run("update {s}.switch set broken = true")
-            mill.build(exit=None)
+            before = {name: history.run(f"from {{s}}.{name} order by all") for name in MODELS}
+            steps = mill.build(exit=1)
+            # A model that has no new row may never reach the fault.
+            assert {step["state"] for step in steps.values()} <= {"failed", "unchanged"}
+            assert all("planned fault" in step["error"] for step in steps.values() if step["state"] == "failed")
+            assert {name: history.run(f"from {{s}}.{name} order by all") for name in MODELS} == before
             history.run("update {s}.switch set broken = false")
             continue
         for _ in range(history.random.choice([1, 1, 2])):

@@ -222,7 +222,7 @@ def test_a_table_whose_commit_the_catalog_has_not_heard_of_is_not_replaced(mill)
     mill.build()
 
     async def forget_the_commit():
-        home = Home.open(mill.stack.home)
+        home = Home(mill.stack.home)
         catalog = await asyncpg.connect(Postgres(home.postgres, home.sockets / "postgres").url("catalog"))
         slot = await catalog.fetchval("select slot from runs where id = $1", mill.last_run["id"])
         await catalog.execute("update slots set unsettled = true, synced_snapshot = 0 where id = $1", slot)

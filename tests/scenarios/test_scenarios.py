@@ -5,14 +5,20 @@
     write PATH          the file's text
     delete PATH
     lake                SQL for a separate DuckDB client
-    build ARGS          lines of `MODEL STATE`, each with an optional `: words that its step must hold`
+    build ARGS          lines of `MODEL STATE`, each with an optional expectation (see below)
     exit N: COMMAND     words that the output must hold, a line each
     rows QUERY          the rows in any order, with ` | ` between values
+
+An expectation is `: words` that a failed step's error holds, or any other step's reason. It can name another field:
+
+    m built: rows = 2           the rows that it wrote
+    m built: note = words       words that one of its notes holds
+    m failed: failed = a b      the names of all the tests that failed; `warned` likewise
+    m failed: sample = words    words that one of the offending rows holds
 
 `$s` is the project's schema, `$project` its name, and `$run` the id of its latest build.
 """
 
-import json
 import re
 import shlex
 import textwrap
@@ -47,6 +53,21 @@ def test_scenario(mill, actions):
             raise
 
 
+def holds(step, field, words):
+    match field:
+        case None:
+            return words in step["error" if step["state"] == "failed" else "reason"]
+        case "rows":
+            return step.get("rows") == int(words)
+        case "note":
+            return any(words in note for note in step["notes"])
+        case "failed" | "warned":
+            return {test["name"] for test in step["tests"] if test["verdict"] == field} == set(words.split())
+        case "sample":
+            return any(words in row for test in step["tests"] for row in test["samples"])
+    raise ValueError(f"a step has no field {field!r}")
+
+
 class Story:
     def __init__(self, mill):
         self.mill, self.run, self.client = mill, "", None
@@ -64,13 +85,13 @@ class Story:
         self.client.execute(sql)
 
     def build(self, arguments, body):
-        expected = [re.fullmatch(r"(\S+) (\w+)(?:: (.*))?", line).groups() for line in body.splitlines()]
-        steps = self.mill.build(*shlex.split(arguments), exit=int(any(state == "failed" for _, state, _ in expected)))
+        expected = [re.fullmatch(r"(\S+) (\w+)(?:: (?:(\w+) = )?(.*))?", line).groups() for line in body.splitlines()]
+        steps = self.mill.build(*shlex.split(arguments), exit=int(any(state == "failed" for _, state, *_ in expected)))
         self.run = self.mill.last_run["id"]
-        for model, state, words in expected:
-            step = json.dumps(steps[model], ensure_ascii=False).replace("\\", "")
-            if steps[model]["state"] != state or (words or "") not in step:
-                pytest.fail(f"expected {model} {state} {words or ''}, but got {step}", pytrace=False)
+        for model, state, field, words in expected:
+            step = steps[model]
+            if step["state"] != state or (words and not holds(step, field, words)):
+                pytest.fail(f"expected {model} {state} {field or ''} {words or ''}, but got {step}", pytrace=False)
 
     def exit(self, argument, body):
         status, _, command = argument.partition(": ")
