@@ -16,6 +16,13 @@ _CODE = (".sql", ".py", ".yml", ".yaml", ".md")
 _PROJECT_FILES = ("lakemill.yml", "dbt_project.yml")
 _IGNORE_FILES = (".lakemillignore", ".dbtignore")
 _NEVER_ENTERED = frozenset({"__pycache__", "node_modules", "dbt_packages"})
+_PACKAGE_FILES = ("dbt_project.yml", "packages.yml", "dependencies.yml")
+# The folders of a package that dbt reads: their settings, and the default of each.
+_PACKAGE_FOLDERS = {
+    **{f"{role}-paths": [f"{role}s/"] for role in ("model", "seed", "macro", "test", "snapshot")},
+    "analysis-paths": ["analyses/"],
+    **{f"{role}-paths": [] for role in ("docs", "source", "data")},
+}
 # What marks a virtual environment, a conda environment, dbt's output and a LAKEMILL_HOME, whatever they are called.
 _MARKS = frozenset({"pyvenv.cfg", "conda-meta", "partial_parse.msgpack", "stack.lock"})
 
@@ -26,10 +33,22 @@ def read_source(folder: Path, variables: Mapping[str, str] | None = None) -> Pro
         raise RefusalError(f"{folder} is not a folder: name a project's folder, or make one with 'lakemill init'")
     source = ProjectSource(folder=str(folder), vars=variables, git_commit=git_commit(folder))
     # Sizes are checked first, so that a folder that is too large is refused before anything is read.
-    for path in _within_limits(folder, _Walk(folder).files()):
+    for path in _within_limits(folder, _files(folder)):
         with open(f"{folder}/{path}", "rb", buffering=0) as file:  # noqa: PTH123 - pathlib would double the time.
             source.files.add(path=path, content=file.readall())
     return source
+
+
+def install_folder(root: Path) -> str:
+    """Returns what the paths of the installed packages start with."""
+    return next(iter(_path_settings(root).get("packages-install-path", ())), "dbt_packages/")
+
+
+def _files(root: Path) -> Iterator[tuple[str, int]]:
+    yield from _Walk(root).files()
+    top = install_folder(root)
+    for package in (file.parent for file in (root / top).glob("*/dbt_project.yml")):
+        yield from ((f"{top}{package.name}/{path}", size) for path, size in _PackageWalk(package.resolve()).files())
 
 
 class _Walk:
@@ -69,6 +88,22 @@ class _Walk:
         lowered = path.lower()
         is_seed = lowered.endswith(".csv") and ("/seeds/" in f"/{lowered}" or path.startswith(self._seed_folders))
         return (is_seed or lowered.endswith(_CODE)) and not self._is_ignored(path)
+
+
+class _PackageWalk(_Walk):
+    """Keeps to the folders that a package's project file names. Most packages also hold a project that tests them."""
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        paths = _path_settings(root)
+        self._folders = tuple(each for key, default in _PACKAGE_FOLDERS.items() for each in paths.get(key, default))
+
+    def _is_entered(self, name: str, path: str) -> bool:
+        is_on_the_way = path.startswith(self._folders) or any(each.startswith(path) for each in self._folders)
+        return is_on_the_way and super()._is_entered(name, path)
+
+    def _is_wanted(self, path: str) -> bool:
+        return path in _PACKAGE_FILES or (path.startswith(self._folders) and super()._is_wanted(path))
 
 
 def _within_limits(folder: Path, files: Iterator[tuple[str, int]]) -> list[str]:

@@ -11,12 +11,9 @@ def plan(mill, files, exit):  # noqa: A002
 def test_all_that_would_change_rows_is_listed_with_file_and_line(mill):
     files = {
         "dbt_project.yml": PROJECT + "on-run-start: ['set x = 1']\nmodels:\n  shop:\n    +post-hook: delete from t\n",
-        "packages.yml": "packages:\n  - package: some-org/some_tools\n    version: 1.0.0\n",
         "profiles.yml": "shop:\n  target: dev\n  outputs:\n    dev:\n      type: duckdb\n"
         "      settings: {TimeZone: Asia/Tokyo}\n",
         "snapshots/history.sql": "{% snapshot history %} select 1 {% endsnapshot %}",
-        "macros/m.sql": "{% macro key() %}\n{{ dbt_utils.generate_surrogate_key(['a']) }}\n{% endmacro %}",
-        "models/a.sql": "select {{ key() }},\n{{ some_tools.star(ref('b')) }}\nfrom {{ ref('other_package', 'x') }}",
         "models/b.sql": "{% set found = run_query('select 1') %}\n"
         "{% if execute %}{{ found.columns[0].values() }}{% endif %}\n"
         "{% for column in adapter.get_columns_in_relation(this) %}{{ column.name }}{% endfor %}",
@@ -28,8 +25,7 @@ def test_all_that_would_change_rows_is_listed_with_file_and_line(mill):
     output = plan(mill, files, exit=2).stderr
     for place, what in [
         *(("dbt_project.yml:3", "on-run-start"), ("dbt_project.yml:6", "post-hook"), ("profiles.yml:6", "TimeZone")),
-        *(("snapshots/history.sql:1", "snapshot"), ("macros/m.sql:2", "dbt_utils.generate_surrogate_key")),
-        *(("models/a.sql:2", "some_tools.star"), ("models/a.sql:3", "other_package"), ("models/b.sql:1", "run_query")),
+        *(("snapshots/history.sql:1", "snapshot"), ("models/b.sql:1", "run_query")),
         *(("models/b.sql:3", "get_columns_in_relation"), ("models/c.sql:1", "external"), ("models/d.sql:2", "my_own")),
         *(("models/d.sql:2", "incremental_predicates"), ("models/p.yml:5", "dbt_utils.at_least_one")),
     ]:
@@ -40,7 +36,6 @@ def test_what_is_only_cosmetic_or_never_called_passes(mill):
     files = {
         "dbt_project.yml": PROJECT + "on-run-end: []\ndbt-cloud: {project-id: 1}\n"
         "models:\n  +docs: {node_color: red}\n  some_package: {+materialized: custom}\n",
-        "packages.yml": "packages:\n  - package: dbt-labs/dbt_utils\n",
         "macros/m.sql": "{% materialization mine, default %}{% endmaterialization %}"
         "{% macro f() %}{{ dbt_utils.x() }}{% endmacro %}",
         "models/a.sql": "{{ config(tags='x', persist_docs={}, cluster_by='id', my_setting=1, pre_hook=[]) }}"

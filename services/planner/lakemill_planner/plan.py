@@ -67,11 +67,12 @@ class Planning:
 
     def _project(self, request: PlanRequest, contents: Contents, memo: Memo) -> tuple[Project, list[File], str]:
         """Returns the project, its files, and a hash of what its models share, leaving out the property files."""
-        project, layout = loader.start(request, contents, self._settings)
-        files, source = layout.sort(contents), request.source
+        project, files = loader.start(request, contents, self._settings)
+        source = request.source
         shared = [file for file in files if file.kind in loader.SHARED_KINDS]
         given = (sorted(source.vars.items()), sorted(source.env.items()), sorted(source.unset_env))
-        root_files = (contents.get(path, b"\0") for path in loader.ROOT_FILES)
+        paths = (*loader.ROOT_FILES, *(package.file.place.path for package in project.packages.values()))
+        root_files = (contents.get(path, b"\0") for path in paths)
         macros_and_docs = (part for file in shared if _is_shared(file) for part in (file.path, file.content))
         context = digest(repr((project.default_schema, *given)), *root_files, *macros_and_docs)
         key = ("project", context, request.environment, *shared)

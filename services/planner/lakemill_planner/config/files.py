@@ -87,11 +87,12 @@ class Layout:
     # Folders named `seeds`, `macros` or `tests` count at any depth, and property files stand anywhere.
     free: bool
 
-    def sort(self, contents: Contents) -> list[File]:
+    def sort(self, contents: Contents, top: str = "") -> list[File]:
+        """Sorts the files whose paths start with `top`, which the roots are relative to."""
         roles: dict[str, tuple[str, tuple[str, ...]]] = {}
         files = []
-        for path in sorted(contents):
-            folder, _, name = path.rpartition("/")
+        for path in sorted(path for path in contents if path.startswith(top)):
+            folder, _, name = path.removeprefix(top).rpartition("/")
             if folder not in roles:
                 roles[folder] = self._role(folder)
             (role, folders), suffix = roles[folder], name.rpartition(".")[2].lower()

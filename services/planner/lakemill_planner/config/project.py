@@ -1,6 +1,7 @@
 """Defines what a project's models share: its settings, variables, macros, properties and sources."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,6 +14,9 @@ from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.problems import Place, Report
 
+# The defaults of each level of a project file, keyed by its section and folders: ("models", "staging").
+Defaults = dict[tuple[str, ...], Block]
+
 
 class Macro(NamedTuple):
     """Holds one macro of the project as a template of its own."""
@@ -20,6 +24,22 @@ class Macro(NamedTuple):
     name: str
     place: Place
     text: str
+
+
+@dataclass(eq=False)
+class Package:
+    """Holds an installed dbt package: another project, whose macros and models this one can use."""
+
+    name: str
+    # What the paths of its files start with, such as `dbt_packages/dbt_utils/`.
+    folder: str
+    file: Block
+    # What its templates get from `var`.
+    vars: dict[str, Any] = field(default_factory=dict)
+    macros: dict[str, Macro] = field(default_factory=dict)
+    # What its own project file sets, and what the root project's sets for it. The latter wins over all else.
+    defaults: Defaults = field(default_factory=dict)
+    overrides: Defaults = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -54,11 +74,14 @@ class Project:
     stop_on_stale_source: bool = False
     attachments: list[Attachment] = field(default_factory=list)
     vars: dict[str, Any] = field(default_factory=dict)
-    packages: set[str] = field(default_factory=set)
+    # What the paths of the installed packages start with.
+    install_folder: str = "dbt_packages/"
+    packages: dict[str, Package] = field(default_factory=dict)
+    # The packages in which `adapter.dispatch` looks, for each namespace that the project file lists.
+    search_orders: dict[str, list[str]] = field(default_factory=dict)
     macros: dict[str, Macro] = field(default_factory=dict)
     docs: dict[str, str] = field(default_factory=dict)
-    # The defaults of each level of the project file, keyed by its section and folders: ("models", "staging").
-    defaults: dict[tuple[str, ...], Block] = field(default_factory=dict)
+    defaults: Defaults = field(default_factory=dict)
     # The layers of fields from property files, by the model's name in lower case.
     properties: dict[str, list[Block]] = field(default_factory=dict)
     # A hash of the property files that name each model, so that an edit to one file spares the other models.
@@ -76,6 +99,17 @@ class Project:
     def source_tables(self) -> set[Table]:
         """Ask for these only once the property files are read."""
         return {source.table for source in self.sources.values()}
+
+    def all_macros(self) -> Iterator[Macro]:
+        yield from self.macros.values()
+        for package in self.packages.values():
+            yield from package.macros.values()
+
+    def package_of(self, path: str) -> Package | None:
+        """Returns None for a file of the project's own."""
+        if not path.startswith(self.install_folder):
+            return None
+        return next((each for each in self.packages.values() if path.startswith(each.folder)), None)
 
     def relation(self, source_name: str, table_name: str) -> Relation:
         """An undeclared source is the table of that name."""

@@ -1,6 +1,6 @@
 """Builds dbt's template context. What needs a live database or a package is reported where it is used."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from lakemill.tables import identifier
@@ -8,13 +8,13 @@ from lakemill_planner.config.dbt_fields import PACKAGE_HINT
 from lakemill_planner.dbt import crossdb, helpers
 from lakemill_planner.problems import unsupported
 from lakemill_planner.render import context
+from lakemill_planner.render.namespaces import BUILT_IN
 from lakemill_planner.render.renderer import Renderer
 
 _NEEDS_DATABASE = "templates are rendered before anything is built: compute it in SQL, or write the values out"
 _QUERYING = ("run_query", "statement", "load_result")
 _LOOKING_UP = ("load_relation", "load_cached_relation", "get_columns_in_relation")
 _OF_THE_INVOCATION = ("invocation_args_dict", "dbt_metadata_envs", "thread_id")
-_WELL_KNOWN_PACKAGES = ("dbt_utils", "dbt_expectations", "dbt_date")
 
 
 class _Missing:
@@ -55,9 +55,8 @@ def template_names(renderer: Renderer) -> dict[str, Any]:
     return context.names(renderer, _dbt_names)
 
 
-def _dbt_names(renderer: Renderer, macros: context.Macros) -> dict[str, Any]:
-    project = renderer.project
-    packages = {*_WELL_KNOWN_PACKAGES, *project.packages}
+def _dbt_names(renderer: Renderer) -> dict[str, Any]:
+    project, namespaces = renderer.project, renderer.namespaces
 
     def generate_schema_name(custom: Any, node: Any = None) -> str:
         return "_".join(filter(None, (project.default_schema, str(custom or "").strip())))
@@ -70,11 +69,10 @@ def _dbt_names(renderer: Renderer, macros: context.Macros) -> dict[str, Any]:
     if project.float_is_double:
         defaults["type_float"] = lambda: "DOUBLE"
     # A project overrides `dbt.x` by defining `duckdb__x` or `default__x`.
-    dispatched = {name: _dispatch(name, macros) or default for name, default in defaults.items()}
+    dispatched = {name: namespaces.dispatch(name, BUILT_IN, defaults) for name in defaults}
 
     def dispatch(macro_name: str, macro_namespace: str | None = None, **_options: Any) -> Any:
-        found = _dispatch(macro_name, macros) or (defaults.get(macro_name) if macro_namespace == "dbt" else None)
-        return found or _Missing(renderer, f"{macro_namespace or 'default_'}.{macro_name}", PACKAGE_HINT)
+        return namespaces.dispatch(macro_name, macro_namespace, defaults)
 
     adapter = {"dispatch": dispatch, "quote": identifier, "type": lambda: "duckdb"}
     return {
@@ -84,7 +82,6 @@ def _dbt_names(renderer: Renderer, macros: context.Macros) -> dict[str, Any]:
         **{name: _Missing(renderer, name, _NEEDS_DATABASE) for name in (*_QUERYING, *_LOOKING_UP)},
         **{name: _Missing(renderer, name, "name the models with ref()") for name in ("graph", "selected_resources")},
         **{name: _Missing(renderer, name, "pass the value with --var") for name in _OF_THE_INVOCATION},
-        **{name: _Missing(renderer, name, PACKAGE_HINT) for name in packages},
         "dbt": _Missing(renderer, "dbt", PACKAGE_HINT, **dispatched),
         "adapter": _Missing(renderer, "adapter", _NEEDS_DATABASE, **adapter),
         "flags": _Missing(renderer, "flags", "use is_incremental() or a variable", WHICH="build", STORE_FAILURES=False),
@@ -94,10 +91,6 @@ def _dbt_names(renderer: Renderer, macros: context.Macros) -> dict[str, Any]:
         "database": project.database,
         "doc": lambda *name: project.docs.get(name[-1], ""),
     }
-
-
-def _dispatch(name: str, macros: context.Macros) -> Callable[..., Any] | None:
-    return macros.get(f"duckdb__{name}") or macros.get(f"default__{name}")
 
 
 def _model(renderer: Renderer) -> _Missing:

@@ -10,27 +10,26 @@ from lakemill_planner import kinds
 from lakemill_planner.config import values
 from lakemill_planner.config.dbt_fields import BUILDING_MACRO
 from lakemill_planner.config.fields import Fields
-from lakemill_planner.config.files import Contents, File, FileKind, Layout, text_of
+from lakemill_planner.config.files import Contents, File, FileKind, text_of
 from lakemill_planner.config.project import Project
 from lakemill_planner.dbt.context import template_names
-from lakemill_planner.loading import attachments, profile, project_file, properties
+from lakemill_planner.loading import attachments, packages, profile, project_file, properties
 from lakemill_planner.loading.project_file import setting
 from lakemill_planner.problems import Place, ProjectError, unsupported
-from lakemill_planner.render.macros import find_macros
+from lakemill_planner.render.macros import find_macros, package_macros
 from lakemill_planner.render.renderer import Renderer
 
-ROOT_FILES = (*project_file.NAMES, profile.PROFILES, *profile.PACKAGE_FILES)
+ROOT_FILES = (*project_file.NAMES, profile.PROFILES, *packages.DECLARING_FILES, packages.LOCK_FILE)
 SHARED_KINDS = (FileKind.MACROS, FileKind.DOCS, FileKind.PROPERTIES, FileKind.SNAPSHOT)
 
 
-def start(request: PlanRequest, contents: Contents, settings: LakeSettings) -> tuple[Project, Layout]:
-    """Reads the files at the top, which say where the others are."""
+def start(request: PlanRequest, contents: Contents, settings: LakeSettings) -> tuple[Project, list[File]]:
+    """Reads the files at the top, which say where the others are, and sorts the others."""
     source, conventions = request.source, project_file.conventions_of(contents)
     fields = Fields(kinds.field_readers(), conventions)
     project = Project(source.folder, dict(source.env), frozenset(source.unset_env), conventions, fields)
     project_file.read(contents, project)
     project.vars = project_file.variables(project, source.vars)
-    project.packages = profile.package_names(contents)
     target = "dev" if conventions.target_from_profile else request.environment or "prod"
     project.target.update(name=target, target_name=target, type="duckdb")
     renderer, file = Renderer(project, template_names), project.file
@@ -42,8 +41,10 @@ def start(request: PlanRequest, contents: Contents, settings: LakeSettings) -> t
     project.target.update(schema=project.default_schema, database=project.database, threads=project.threads or 1)
     project.stop_on_stale_source = setting(file, "stop_on_stale_source", values.flag, False, renderer)
     attachments.read(file, renderer, settings)
-    project_file.read_defaults(renderer)
-    return project, project_file.layout(contents, renderer)
+    installed = packages.read(contents, source.vars, renderer)
+    project.defaults = project_file.defaults_in(file, None, renderer)
+    own = {path: content for path, content in contents.items() if not path.startswith(project.install_folder)}
+    return project, [*project_file.layout(own, renderer).sort(own), *installed]
 
 
 def finish(project: Project, files: list[File]) -> None:
@@ -64,14 +65,17 @@ def finish(project: Project, files: list[File]) -> None:
 
 
 def _read_macros(project: Project, file: File) -> None:
-    for macro in find_macros(file.path, text_of(file.path, file.content)):
-        if earlier := project.macros.get(macro.name):
+    package, text = project.package_of(file.path), text_of(file.path, file.content)
+    macros = (package or project).macros
+    for macro in package_macros(file.path, text) if package else find_macros(file.path, text):
+        if earlier := macros.get(macro.name):
             message = f"the macro {macro.name!r} is also defined in {earlier.place.path}"
             project.report.error("duplicate_name", message, macro.place, "rename or remove one of them")
-        if project.conventions.macros_change_building and BUILDING_MACRO.fullmatch(macro.name):
+        is_consulted = not package or package.name in project.search_orders.get("dbt", ())
+        if project.conventions.macros_change_building and is_consulted and BUILDING_MACRO.fullmatch(macro.name):
             error = unsupported(f"replacing dbt's macro `{macro.name}`", "remove it, and do its work in the models")
             project.report.add(error, macro.place)
-        project.macros[macro.name] = macro
+        macros[macro.name] = macro
 
 
 def _refuse_snapshot(file: File) -> None:

@@ -1,4 +1,4 @@
-"""Reads the target from a profiles.yml beside the project file, and the names of the project's packages."""
+"""Reads the target from a profiles.yml beside the project file."""
 
 import posixpath
 import re
@@ -14,7 +14,6 @@ from lakemill_planner.problems import Place, ProjectError, did_you_mean, unsuppo
 from lakemill_planner.render.renderer import Renderer
 
 PROFILES = "profiles.yml"
-PACKAGE_FILES = ("packages.yml", "dependencies.yml")
 
 _UTC = ("utc", "etc/utc", "gmt")
 # Settings of DuckDB that change how fast a query runs, and not what it gives.
@@ -53,13 +52,6 @@ def read_profile(contents: Contents, renderer: Renderer, settings: LakeSettings)
     attachments.read(output, renderer, settings)
     for key in ("settings", "config_options"):
         _check_settings(output.block(key), renderer)
-
-
-def package_names(contents: Contents) -> set[str]:
-    """As far as their addresses tell: `dbt-labs/dbt_utils` is `dbt_utils`."""
-    texts = (text_of(path, contents[path]) for path in PACKAGE_FILES if path in contents)
-    addresses = (found for text in texts for found in re.findall(r"(?:package|git|local):\s*['\"]?([^\s'\"]+)", text))
-    return {posixpath.basename(address.rstrip("/")).removesuffix(".git").replace("-", "_") for address in addresses}
 
 
 def _check_settings(block: Block, renderer: Renderer) -> None:

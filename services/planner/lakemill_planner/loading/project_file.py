@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from lakemill_planner.config import dbt_fields, values, yamltext
 from lakemill_planner.config.conventions import DBT, LAKEMILL, Conventions
 from lakemill_planner.config.files import Contents, Layout, text_of
-from lakemill_planner.config.project import Project
+from lakemill_planner.config.project import Defaults, Package, Project
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.problems import Place, ProjectError, Report, did_you_mean, unsupported
 from lakemill_planner.render.renderer import Renderer, Rendering
@@ -78,9 +78,12 @@ def described(text: Any, place: Place, renderer: Renderer) -> Any:
     return text if trial.failed else result
 
 
-def variables(project: Project, given: Mapping[str, str]) -> dict[str, Any]:
-    declared = project.file.block("vars")
-    scoped = declared.get(str(project.file.get("name")))
+def variables(project: Project, given: Mapping[str, str], package: Package | None = None) -> dict[str, Any]:
+    """A package gets its own variables, then the project's over them. Those under its name win in each file."""
+    name, merged = package.name if package else str(project.file.get("name")), dict[str, Any]()
+    for file in (package.file, project.file) if package else (project.file,):
+        declared = file.block("vars")
+        merged |= {**declared, **(declared[name] if isinstance(declared.get(name), dict) else {})}
     typed = {}
     for name, text in given.items():
         try:
@@ -88,42 +91,51 @@ def variables(project: Project, given: Mapping[str, str]) -> dict[str, Any]:
         except ProjectError:
             value = text
         typed[name] = value if text.strip() else text
-    return {**declared, **(scoped if isinstance(scoped, dict) else {}), **typed}
+    return merged | typed
 
 
 def layout(contents: Contents, renderer: Renderer) -> Layout:
     project = renderer.project
-    roots = {}
-    for role, keys in _PATH_KEYS.items():
-        key = next((key for key in keys if key in project.file), keys[0])
-        default = [role] if project.conventions.fixed_folders or role in ("seeds", "macros", "tests") else []
-        roots[role] = [posixpath.normpath(root) for root in setting(project.file, key, values.names, default, renderer)]
+    roots = _roots(project.file, project.conventions, renderer)
     if not roots["models"]:
         roots["models"] = ["models" if any(path.startswith("models/") for path in contents) else "."]
     return Layout(roots, free=not project.conventions.fixed_folders)
 
 
-def read_defaults(renderer: Renderer) -> None:
-    project = renderer.project
+def package_layout(file: Block, renderer: Renderer) -> Layout:
+    return Layout(_roots(file, DBT, renderer), free=False)
+
+
+def _roots(file: Block, conventions: Conventions, renderer: Renderer) -> dict[str, list[str]]:
+    roots = {}
+    for role, keys in _PATH_KEYS.items():
+        key = next((key for key in keys if key in file), keys[0])
+        default = [role] if conventions.fixed_folders or role in ("seeds", "macros", "tests") else []
+        roots[role] = [posixpath.normpath(root) for root in setting(file, key, values.names, default, renderer)]
+    return roots
+
+
+def defaults_in(file: Block, package: Package | None, renderer: Renderer) -> Defaults:
+    """Reads what a project file sets for the models of one package, or for the project's own."""
+    project, defaults = renderer.project, Defaults()
+    name = package.name if package else file.get("name")
+
+    def read_level(block: Block, folders: tuple[str, ...], *, is_top: bool = False) -> None:
+        below = [key for key, value in block.items() if _is_folder(key, value)]
+        own = {key.removeprefix("+").strip(): key for key in block if key not in below}
+        lines = {field: block.place_of(key).line for field, key in own.items()}
+        level = Block({field: block[key] for field, key in own.items()}, block.place, lines)
+        if level:
+            defaults[folders] = level.with_values(defaults.get(folders, Block()) | rendered(level, renderer))
+        for key in below:
+            if is_top and key == name:
+                read_level(block.block(key), folders)
+            elif not (is_top and (package or project.conventions.defaults_by_package or key in project.packages)):
+                read_level(block.block(key), (*folders, key))
+
     for section in _SECTIONS:
-        block = project.file.block(section)
-        _read_level(block, ("tests" if section == "data_tests" else section,), renderer, is_top=True)
-
-
-def _read_level(block: Block, folders: tuple[str, ...], renderer: Renderer, *, is_top: bool = False) -> None:
-    project = renderer.project
-    below = [key for key, value in block.items() if _is_folder(key, value)]
-    own = {key.removeprefix("+").strip(): key for key in block if key not in below}
-    lines = {name: block.place_of(key).line for name, key in own.items()}
-    level = Block({name: block[key] for name, key in own.items()}, block.place, lines)
-    if level:
-        earlier = project.defaults.get(folders, Block())
-        project.defaults[folders] = level.with_values(earlier | rendered(level, renderer))
-    for key in below:
-        if is_top and key == project.file.get("name"):
-            _read_level(block.block(key), folders, renderer)
-        elif not (is_top and project.conventions.defaults_by_package):
-            _read_level(block.block(key), (*folders, key), renderer)
+        read_level(file.block(section), ("tests" if section == "data_tests" else section,), is_top=True)
+    return defaults
 
 
 def _is_folder(key: str, value: Any) -> bool:

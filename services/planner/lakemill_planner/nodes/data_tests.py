@@ -7,7 +7,6 @@ from lakemill.tables import Table, fold
 from lakemill.v1.step_pb2 import Severity, Test
 from lakemill_planner.config import values
 from lakemill_planner.config.columns import TestSpec
-from lakemill_planner.config.dbt_fields import PACKAGE_HINT
 from lakemill_planner.config.fields import Settings
 from lakemill_planner.config.files import File, text_of
 from lakemill_planner.config.header import split_header
@@ -91,26 +90,27 @@ def _rendered(options: dict[str, Any], rendering: Rendering, renderer: Renderer)
 def _declared(spec: TestSpec, options: dict[str, Any], rendering: Rendering, renderer: Renderer) -> tuple[Test, str]:
     project, tested = renderer.project, rendering.this
     assert tested
-    kind, where = spec.kind.removeprefix(f"{project.name}."), values.text(options.get("where") or "")
+    kind = spec.kind.removeprefix(f"{project.name}.").removeprefix("dbt.")
+    where = values.text(options.get("where") or "")
     if where and not is_balanced(where):
         raise ValueError("has a `where` whose parentheses or quotes do not match")
     rows = f"(SELECT * FROM {tested} WHERE {where}\n)" if where else tested
     arguments = {key: value for key, value in options.items() if key not in _SETTINGS}
     test = Test(kind=kind)
-    if f"test_{kind}" in project.macros:
+    if macro := renderer.namespaces.generic_test(kind, project.package_of(spec.place.path)):
         test.columns.extend(filter(None, [spec.column and Term.of(spec.column).column]))
         given = {"model": rows, **({"column_name": spec.column} if spec.column else {}), **arguments}
-        renderer.render(_CUSTOM_CALL, rendering, _test=renderer.names[f"test_{kind}"], _arguments=given)
+        renderer.render(_CUSTOM_CALL, rendering, _test=macro, _arguments=given)
         # What the YAML says wins over what the test's macro says.
         options |= {key: value for layer in rendering.config for key, value in layer.items() if key not in spec.options}
         if kind in BUILT_IN:
             test.kind = f"custom_{kind}"
         return test, rendering.sql
     if kind not in BUILT_IN:
-        if "." in kind:
-            raise unsupported(f"the package's test `{kind}`", PACKAGE_HINT)
-        known = [*BUILT_IN, *(name.removeprefix("test_") for name in project.macros if name.startswith("test_"))]
-        raise ProjectError("unknown_test", f"there is no test named {kind!r}", did_you_mean(kind, known))
+        hint = did_you_mean(kind, [*BUILT_IN, *renderer.namespaces.generic_tests()])
+        if (package := kind.rpartition(".")[0]) and package not in project.packages:
+            hint = f"list the package {package!r} in packages.yml, and run `lakemill deps`"
+        raise ProjectError("unknown_test", f"there is no test named {kind!r}", hint)
     if project.conventions.test_arguments_are_sql and isinstance(listed := arguments.get("values"), list):
         # dbt does not escape them, so its users do.
         arguments["values"] = [each.replace("''", "'") if isinstance(each, str) else each for each in listed]

@@ -1,5 +1,6 @@
 """Finds the macros in a file. Each is compiled only when called, so one that nobody calls cannot fail a plan."""
 
+import functools
 import re
 from collections.abc import Iterator
 
@@ -13,8 +14,14 @@ ENTRY = "entry"
 _BLOCK = re.compile(r"\{%([-+]?\s*)(end)?(macro|test|materialization)\b\s*(\w*)")
 
 
-def find_macros(path: str, text: str) -> Iterator[Macro]:
-    """A `{% test x %}` block is the macro `test_x`."""
+@functools.lru_cache(maxsize=4096)
+def package_macros(path: str, text: str) -> tuple[Macro, ...]:
+    """A package changes far less often than the project that installs it, so its files are scanned once."""
+    return tuple(find_macros(path, text, in_package=True))
+
+
+def find_macros(path: str, text: str, *, in_package: bool = False) -> Iterator[Macro]:
+    """A `{% test x %}` block is the macro `test_x`. dbt lets no package replace a materialization of its own."""
     pieces: list[str] = []
     depth, done, line, name, first_line = 0, 0, 1, "", 0
     for start, end, is_tag in scan(text, eager=True):
@@ -24,7 +31,7 @@ def find_macros(path: str, text: str) -> Iterator[Macro]:
         if block := _BLOCK.match(tag):
             space, closes, kind, written = block.groups()
             depth += -1 if closes else 1
-            if kind == "materialization" and written in ("view", "table", "incremental", "seed"):
+            if kind == "materialization" and written in ("view", "table", "incremental", "seed") and not in_package:
                 raise unsupported(f"replacing the materialization {written!r}", "remove it", Place(path, line))
             if closes and depth == 0 and kind != "materialization":
                 yield Macro(name, Place(path, first_line), "".join(pieces) + f"{{%{space}endmacro %}}")

@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 
 from lakemill.tables import Table, fold
 from lakemill_planner import limits
-from lakemill_planner.config.project import Project
+from lakemill_planner.config.project import Package, Project
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.problems import Place, ProjectError, Report, did_you_mean, unsupported
 from lakemill_planner.render import sandbox
 from lakemill_planner.render.adapter import Adapter, Answers, Shape, ShapeQuestion
+from lakemill_planner.render.namespaces import Namespaces
 from lakemill_planner.render.scanning import HIDDEN_BRACE
 from lakemill_planner.render.template import Call, Template
 
@@ -26,6 +27,8 @@ SECRET_PREFIX = "DBT_ENV_SECRET"
 
 _ABSENT: Any = object()
 _ONE_EXPRESSION = re.compile(r"\s*\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}\s*", re.DOTALL)
+_CONFIG_CALL = re.compile(r"\bconfig\s*\(")
+_TEST_MACRO = re.compile(r"(\w+__)?test_")
 # Suggestions compare a name with every model's, so a project with thousands of bad refs gets only the first few.
 _SUGGESTIONS = 50
 
@@ -75,15 +78,28 @@ class Renderer:
         self.targets: dict[str, Target] | None = None
         self.disabled: set[str] = set()
         self.current = Rendering(Report(), Place())
-        self._overrides_built_ins = not project.macros.keys().isdisjoint(("ref", "source", "var"))
+        self._overrides_built_ins = any(each.name in ("ref", "source", "var") for each in project.all_macros())
         self._line = 0
         self._suggestions = _SUGGESTIONS
         self._seconds_left = limits.RENDER_SECONDS
 
     @functools.cached_property
     def macros_set_config(self) -> bool:
-        macros = self.project.macros.values()
-        return any(re.search(r"\bconfig\s*\(", each.text) for each in macros if not each.name.startswith("test_"))
+        macros = self.project.all_macros()
+        return any(_CONFIG_CALL.search(each.text) for each in macros if not _TEST_MACRO.match(each.name))
+
+    @functools.cached_property
+    def namespaces(self) -> Namespaces:
+        return Namespaces(self.project, self.note_names_in)
+
+    @property
+    def package(self) -> Package | None:
+        """The package that the template at hand belongs to, or None if it is the project's own."""
+        return self.project.package_of(self.current.place.path)
+
+    @property
+    def vars(self) -> dict[str, Any]:
+        return (self.package or self.project).vars
 
     @functools.cached_property
     def names(self) -> dict[str, Any]:
@@ -123,11 +139,13 @@ class Renderer:
         this = self.current.this
         schema = this.schema if this else self.project.default_schema
         self.names.update(this=this, schema=schema, execute=self.targets is not None)
-        names, started = self.names | extra if extra else self.names, time.monotonic()
+        started = time.monotonic()
         path = "" if self.current.is_snippet else self.current.place.path
         deadline = started + min(limits.TEMPLATE_SECONDS, self._seconds_left)
         try:
-            return sandbox.run(template.text, path, names, deadline, self.project.conventions)
+            with self.namespaces.inside(self.package):
+                names: Any = self.namespaces.names.new_child(extra) if extra else self.namespaces.names
+                return sandbox.run(template.text, path, names, deadline, self.project.conventions)
         finally:
             self._seconds_left -= time.monotonic() - started
 
@@ -195,12 +213,12 @@ class Renderer:
         return ""
 
     def var(self, name: str, default: Any = _ABSENT) -> Any:
-        value = self.project.vars.get(name, default)
+        value = self.vars.get(name, default)
         if value is _ABSENT:
-            hint = did_you_mean(name, self.project.vars, f"pass --var {name}=VALUE, or set it under `vars`")
+            hint = did_you_mean(name, self.vars, f"pass --var {name}=VALUE, or set it under `vars`")
             self.fail(ProjectError("unknown_var", f"the variable {name!r} is not set", hint))
             return ""
-        if name not in self.project.vars:
+        if name not in self.vars:
             return default
         if isinstance(value, str) and ("{{" in value or "{%" in value):
             return self.text_of(Template.of(value, eager=True))

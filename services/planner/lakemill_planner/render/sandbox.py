@@ -100,12 +100,12 @@ class _Lenient(jinja2.Undefined):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or name in ("jinja_pass_arg", "unsafe_callable", "alters_data"):
             raise AttributeError(name)
-        self._refuse("nothing is named")
+        self._refuse("nothing is named", "if it is a package, list it in packages.yml and run `lakemill deps`")
 
-    def _refuse(self, problem: str) -> NoReturn:
+    def _refuse(self, problem: str, otherwise: str = "if the braces are SQL, wrap them in {% raw %}") -> NoReturn:
         if self._undefined_obj is not jinja2.utils.missing or not self._undefined_name:
             self._fail_with_undefined_error()
-        hint = did_you_mean(self._undefined_name, _known_names.get(), "if the braces are SQL, wrap them in {% raw %}")
+        hint = did_you_mean(self._undefined_name, _known_names.get(), otherwise)
         raise ProjectError("undefined_name", f"{problem} {self._undefined_name!r}", hint)
 
 

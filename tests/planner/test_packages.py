@@ -1,0 +1,63 @@
+"""dbt's rules for packages, as the planner applies them. tests/dbt holds whole projects to real dbt."""
+
+import duckdb
+import pytest
+
+from tests.planner.harness import Said
+
+TOOLS = {
+    "dbt_packages/tools/dbt_project.yml": "name: tools\n",
+    "dbt_packages/tools/macros/m.sql": """
+        {% macro word() %}{{ return(adapter.dispatch('word', 'tools')()) }}{% endmacro %}
+        {% macro default__word() %}'tools default'{% endmacro %}
+        {% macro duckdb__word() %}'tools duckdb'{% endmacro %}
+        {% macro _hidden() %}'hidden'{{ nothing }}{% endmacro %}
+        {% materialization table, default %}{% endmaterialization %}
+    """,
+    "dbt_packages/shim/dbt_project.yml": "name: shim\nmacro-paths: [src]\n",
+    "dbt_packages/shim/src/m.sql": "{% macro default__word() %}'shim'{% endmacro %}",
+}
+SHOP = {"dbt_project.yml": "name: shop\n", **TOOLS}
+
+
+def value(harness, expression, files):
+    model = harness.models({**files, "models/a.sql": f"select {expression} as it"})["a"]
+    return duckdb.sql(model.step.sql).fetchone()[0]
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, "tools duckdb"),
+        ({"macros/m.sql": "{% macro default__word() %}'shop'{% endmacro %}"}, "shop"),
+        ({"macros/m.sql": "{% macro word() %}'shop'{% endmacro %}"}, "tools duckdb"),
+        ({"dbt_project.yml": "name: shop\ndispatch: [{macro_namespace: tools, search_order: [shim, tools]}]"}, "shim"),
+    ],
+)
+def test_dispatch_follows_the_search_order(harness, files, expected):
+    assert value(harness, "{{ tools.word() }}", SHOP | files) == expected
+
+
+def test_a_lakemill_project_calls_a_package_whose_macro_starts_with_an_underscore(harness):
+    assert value(harness, "{{ tools._hidden() }}", TOOLS) == "hidden"
+
+
+def test_an_edit_to_a_package_reaches_its_callers(harness):
+    assert value(harness, "{{ shim.default__word() }}", SHOP) == "shim"
+    edited = {"dbt_packages/shim/src/m.sql": "{% macro default__word() %}'new'{% endmacro %}"}
+    assert value(harness, "{{ shim.default__word() }}", SHOP | edited) == "new"
+
+
+def test_a_mistyped_macro_of_a_package_gets_a_suggestion(harness):
+    [error] = harness.errors(SHOP | {"models/a.sql": "select\n{{ tools.wurd() }}"})
+    assert (error.path, error.line) == ("models/a.sql", 2)
+    assert "did you mean 'word'" in error.text
+
+
+def test_a_declared_package_that_is_missing_is_named_with_the_command(harness):
+    declared = "packages:\n- package: a/tools\n- git: ../odd-name.git\n- package: b/absent\n"
+    lock = "packages:\n- git: ../odd-name.git\n  name: shim\n"
+    files = SHOP | {"packages.yml": declared, "package-lock.yml": lock, "models/a.sql": "select {{ absent.f() }}"}
+    [error] = harness.errors(files)
+    assert error == Said("missing_package", "packages.yml", 4)
+    assert error.text == "the package b/absent is not installed | run `lakemill deps`"
