@@ -67,6 +67,20 @@ def parse_pair(text: str) -> tuple[str, str]:
     return name, value
 
 
+def parse_variables(text: str) -> dict[str, str]:
+    """Parses a YAML mapping. Each value stays YAML, since the project's conventions decide how it is read."""
+    import yaml
+
+    try:
+        root = yaml.compose(text.strip() or "{}", yaml.SafeLoader)
+    except (yaml.YAMLError, RecursionError):
+        root = None
+    if not isinstance(root, yaml.MappingNode):
+        raise ValueError(f"{text!r} is not a YAML mapping: write it like '{{days: 7, region: north}}'")
+    written = {str(key.value): yaml.serialize(value, allow_unicode=True, width=2**30) for key, value in root.value}
+    return {name: value.removesuffix("...\n").rstrip("\n") or "null" for name, value in written.items()}
+
+
 class Parsed(click.ParamType):  # type: ignore[type-arg]
     """This parameter type converts with a function, and shows its ValueError as a usage error."""
 
@@ -95,6 +109,7 @@ TABLE = Parsed("schema.table", parse_table)
 MOMENT = Parsed("time", parse_moment)
 TIME_LIMIT = Parsed("duration", parse_limit)
 PAIR = Parsed("name=value", parse_pair)
+VARIABLES = Parsed("yaml", parse_variables)
 COUNT = click.IntRange(0, 2**31 - 1)
 
 

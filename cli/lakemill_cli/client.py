@@ -22,6 +22,7 @@ from lakemill.v1.runs_pb2 import RUN_KIND_BUILD, CreateRunRequest, CreateRunResp
 from lakemill.v1.runs_pb2_grpc import RunServiceStub
 from lakemill_cli import git
 from lakemill_cli.local_stack import LocalStack, StackState, code_stamp
+from lakemill_cli.profile import send_target
 from lakemill_cli.refusal import RefusalError
 
 Response = TypeVar("Response")
@@ -66,12 +67,15 @@ class Client:
         self._channel.close()
 
     def with_wanted_env(self, method: Callable[[Any], Response], request: Any) -> Response:
-        """Calls again with the environment variables that the project's templates read, and with no others."""
+        """Calls again with the environment variables and the profile's target that the plan needs, and no others."""
         source: ProjectSource = request.source
         while True:
             try:
                 return method(request)
             except LakemillError as error:
+                target = next((each for each in error.diagnostics if each.code == "wanted_target"), None)
+                if target and source.profiles_path and send_target(source, target.path, target.message):
+                    continue
                 wanted = {each.message for each in error.diagnostics if each.code == "wanted_env"}
                 if not (wanted := wanted - {*source.env, *source.unset_env}):
                     raise

@@ -11,8 +11,9 @@ from lakemill.v1.manifest_pb2 import ProjectSource, Selection
 from lakemill.v1.projects_pb2 import ApplyProjectRequest, ProjectSettings
 from lakemill.v1.runs_pb2 import RunOptions
 from lakemill_cli.app import App
-from lakemill_cli.arguments import PAIR, TIME_LIMIT
+from lakemill_cli.arguments import PAIR, TIME_LIMIT, VARIABLES
 from lakemill_cli.folder import read_source
+from lakemill_cli.profile import add_profile
 
 
 class OptionGroup:
@@ -39,11 +40,13 @@ def _flag(names: str, help_text: str) -> click.Option:
     return _option(names, help_text, is_flag=True)
 
 
-def _source(folder: str, variables: tuple[tuple[str, str], ...]) -> ProjectSource:
+def _source(
+    folder: str, variables: tuple[tuple[str, str], ...], mapping: dict[str, str] | None, **profile: str | None
+) -> ProjectSource:
     context = click.get_current_context()
     if not Path(folder).is_dir() and context.params.get("select"):
         context.fail(f"{folder!r} is not a folder. To select several models, quote them: --select 'a b'")
-    return read_source(Path(folder), dict(variables))
+    return add_profile(read_source(Path(folder), (mapping or {}) | dict(variables)), **profile)
 
 
 def _settings(clear_cron: bool, enable: bool, disabled: bool, **given: Any) -> ProjectSettings:
@@ -64,6 +67,9 @@ source = OptionGroup(
     _source,
     click.Argument(["folder"], metavar="[DIR]", default=".", type=click.Path()),
     _option("--var variables", "Set a variable of the templates. The value is YAML.", type=PAIR, multiple=True),
+    _option("--vars mapping", "Set several, as in dbt: '{days: 7, region: north}'.", type=VARIABLES),
+    _option("--target -t", "The dbt profile's target. It is kept until another is given. '' for the default."),
+    _option("--profiles-dir", "The folder of dbt's profiles.yml, in place of DIR or ~/.dbt.", metavar="FOLDER"),
 )
 
 name = click.option("--name", default="", help="The project's name, in place of the project file's or the folder's.")

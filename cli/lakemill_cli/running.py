@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lakemill.v1.runs_pb2 import RUN_STATE_SUCCEEDED, CreateRunRequest, GetRunRequest, Run
 from lakemill_cli.app import CHECK_FAILED, INTERRUPTED, App
+from lakemill_cli.views import plans
 from lakemill_cli.views import runs as views
 from lakemill_cli.watching import Waiter
 
@@ -12,6 +13,7 @@ from lakemill_cli.watching import Waiter
 def create(app: App, request: CreateRunRequest) -> Run:
     response = app.client.create_run(request)
     app.out.warn(response.warnings)
+    app.out.note(*plans.target(response.target))
     return response.run
 
 

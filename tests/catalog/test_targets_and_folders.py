@@ -49,10 +49,10 @@ def test_a_stored_version_runs_in_an_environment_without_its_profile(mill, proje
 
 
 def test_a_version_that_cannot_be_planned_again_is_refused_in_an_environment(mill):
-    profiles = "p: {target: t, outputs: {t: {path: elsewhere.duckdb}}}"
-    mill.write({"lakemill.yml": f"name: {mill.name}\nprofile: p", "profiles.yml": profiles})
-    mill.write({"a.sql": "select '{{ target.path }}' as path"})
-    mill.cli("apply")
+    # Environment variables are not stored beside an address that had a password.
+    attach = f"attach: [{{alias: crm, type: postgres, path: 'host={mill.dir} password=x'}}]"
+    mill.write({"lakemill.yml": f"name: {mill.name}\n{attach}", "a.sql": NAMED})
+    mill.cli("apply", env={"PLACE": "applied"})
     assert "build DIR --env qa" in mill.cli("run", mill.name, "--env", "qa", exit=2).stderr
 
 

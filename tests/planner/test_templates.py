@@ -162,7 +162,8 @@ def test_the_target_is_named_for_the_environment_whatever_was_planned_before(har
 
 
 def test_a_dbt_project_keeps_its_own_target_in_an_environment(harness):
-    files = {"dbt_project.yml": "name: p", "models/m.sql": "select '{{ target.name }}'"}
+    files = {"dbt_project.yml": "name: p\nprofile: p", "models/m.sql": "select '{{ target.name }}'"}
+    files["profiles.yml"] = "p: {target: dev, outputs: {dev: {type: duckdb}}}"
     assert duckdb.sql(harness.models(files, environment="ci")["m"].step.sql).fetchone() == ("dev",)
 
 

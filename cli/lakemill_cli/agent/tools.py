@@ -13,6 +13,7 @@ from lakemill_cli.arguments import day_of, parse_moment
 from lakemill_cli.client import Client
 from lakemill_cli.folder import read_source
 from lakemill_cli.listing import shown
+from lakemill_cli.profile import add_profile
 from lakemill_cli.text import counted
 from lakemill_cli.views import plans, projects, rows, runs
 from lakemill_cli.views.diagnostics import describe
@@ -39,7 +40,7 @@ def describe_project(client: Client, project: str, model: str = "") -> Iterable[
 
 def plan_directory(client: Client, directory: str) -> Iterator[str]:
     """Checks the project files in a local directory, and says what they change and what is wrong. Writes nothing."""
-    request = projects_pb2.ApplyProjectRequest(source=read_source(Path(directory)), validate_only=True)
+    request = projects_pb2.ApplyProjectRequest(source=add_profile(read_source(Path(directory))), validate_only=True)
     response = client.with_wanted_env(client.projects.ApplyProject, request)
     yield f"{counted(len(response.errors), 'error')}; {plans.tally(response.changes)}"
     yield from map(describe, (*response.errors, *response.warnings))
@@ -121,7 +122,7 @@ def build_directory(client: Client, directory: str, environment: str = "") -> It
 
     With `environment`, builds what differs into schemas of that name instead, and leaves production alone.
     """
-    source = read_source(Path(directory))
+    source = add_profile(read_source(Path(directory)))
     request = CreateRunRequest(source=source, environment=environment)
     if not environment:
         applied = client.with_wanted_env(client.projects.ApplyProject, projects_pb2.ApplyProjectRequest(source=source))

@@ -59,7 +59,7 @@ def build(
         applied = send(app, request, source, settings, hush="older_rows" if run_options.full_refresh else None)
         if applied.created or applied.version.number != applied.project.current_version:
             app.out.note(plans.headline(applied))
-        app.out.note(*plans.orphans(applied))
+        app.out.note(*plans.target(applied.target), *plans.orphans(applied))
         # The run names its version, since that may be a one-off, or someone else may apply another meanwhile.
         run.project, run.version = applied.project.id, applied.version.number
     return running.carry_out(app, lambda: running.create(app, run), run_results=run_results)

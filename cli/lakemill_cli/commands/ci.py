@@ -18,7 +18,7 @@ from lakemill_cli.comparing import Comparison
 from lakemill_cli.listing import Cell, Listing
 from lakemill_cli.reports import junit as junit_report
 from lakemill_cli.reports import markdown as markdown_report
-from lakemill_cli.views import diffs
+from lakemill_cli.views import diffs, plans
 from lakemill_cli.views import runs as views
 from lakemill_cli.watching import Waiter, watch
 
@@ -75,6 +75,7 @@ def ci(
     def queue() -> Run:
         response = app.client.create_run(request)
         app.out.warn(response.warnings)
+        app.out.note(*plans.target(response.target))
         changes.CopyFrom(response.changes)
         return response.run
 

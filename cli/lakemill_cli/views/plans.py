@@ -37,6 +37,7 @@ def plan(response: ApplyProjectResponse) -> Iterator[str]:
     if response.project.latest_version:
         yield from changed_models(response.changes).lines()
     yield from consequences(response)
+    yield from target(response.target)
     yield f"{response.project.slug}: {counted(len(response.order), 'step')}; {tally(response.changes)}"
 
 
@@ -44,9 +45,14 @@ def applied(response: ApplyProjectResponse) -> Iterator[str]:
     yield from changed_models(response.changes).lines()
     yield from consequences(response)
     yield headline(response)
+    yield from target(response.target)
     yield from facts(variables=variables(response.version))
     now = schedule(response.project.schedule)
     yield f"schedule: {word(ScheduleChange, response.schedule_change) or 'preserved'} ({now or 'none'})"
+
+
+def target(name: str) -> list[str]:
+    return [f"target: {name}"] if name else []
 
 
 def headline(response: ApplyProjectResponse) -> str:

@@ -83,6 +83,7 @@ def details(response: GetProjectResponse) -> Iterator[str]:
         showing_version=f"{version.number} (one-off)" if version.one_off else version.number,
         applied=version.create_time,
         git_commit=version.git_commit,
+        target=version.target,
         variables=variables(version),
     )
     yield ""

@@ -158,9 +158,15 @@ class ProjectSource(_message.Message):
     ENV_FIELD_NUMBER: _builtins.int
     UNSET_ENV_FIELD_NUMBER: _builtins.int
     GIT_COMMIT_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    PROFILES_PATH_FIELD_NUMBER: _builtins.int
     folder: _builtins.str
     """The folder's absolute path on the client. Its last part is the project's name of last resort."""
     git_commit: _builtins.str
+    target: _builtins.str
+    """The target of the dbt profile. When absent, the one that the project has kept. "" for the profile's default."""
+    profiles_path: _builtins.str
+    """Where the client found profiles.yml. It is among `files` under that name alone, wherever it was found."""
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___SourceFile]:
         """The .sql, .py, .yml, .yaml and .md files, and the seeds."""
@@ -186,12 +192,16 @@ class ProjectSource(_message.Message):
         env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         unset_env: _abc.Iterable[_builtins.str] | None = ...,
         git_commit: _builtins.str = ...,
+        target: _builtins.str | None = ...,
+        profiles_path: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_target", b"_target", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["env", b"env", "files", b"files", "folder", b"folder", "git_commit", b"git_commit", "unset_env", b"unset_env", "vars", b"vars"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_target", b"_target", "env", b"env", "files", b"files", "folder", b"folder", "git_commit", b"git_commit", "profiles_path", b"profiles_path", "target", b"target", "unset_env", b"unset_env", "vars", b"vars"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__target: _TypeAlias = _typing.Literal["target"]  # noqa: Y015
+    _WhichOneofArgType__target: _TypeAlias = _typing.Literal["_target", b"_target"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__target) -> _WhichOneofReturnType__target | None: ...
 
 Global___ProjectSource: _TypeAlias = ProjectSource  # noqa: Y015
 
@@ -272,6 +282,7 @@ class Manifest(_message.Message):
     WANTED_ENV_FIELD_NUMBER: _builtins.int
     THREADS_FIELD_NUMBER: _builtins.int
     STOP_ON_STALE_SOURCE_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
     hash: _builtins.str
     """Covers `models`, `folder` and `attachments`."""
     name: _builtins.str
@@ -294,6 +305,10 @@ class Manifest(_message.Message):
     def wanted_env(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Environment variables that templates read and that the request did not speak of."""
 
+    @_builtins.property
+    def target(self) -> Global___ProfileTarget:
+        """Absent when the project has no profile."""
+
     def __init__(
         self,
         *,
@@ -307,14 +322,47 @@ class Manifest(_message.Message):
         wanted_env: _abc.Iterable[_builtins.str] | None = ...,
         threads: _builtins.int = ...,
         stop_on_stale_source: _builtins.bool = ...,
+        target: Global___ProfileTarget | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "default_schema", b"default_schema", "diagnostics", b"diagnostics", "folder", b"folder", "hash", b"hash", "models", b"models", "name", b"name", "stop_on_stale_source", b"stop_on_stale_source", "threads", b"threads", "wanted_env", b"wanted_env"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "default_schema", b"default_schema", "diagnostics", b"diagnostics", "folder", b"folder", "hash", b"hash", "models", b"models", "name", b"name", "stop_on_stale_source", b"stop_on_stale_source", "target", b"target", "threads", b"threads", "wanted_env", b"wanted_env"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Manifest: _TypeAlias = Manifest  # noqa: Y015
+
+@_typing.final
+class ProfileTarget(_message.Message):
+    """The target of a dbt profile that a project was planned with."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROFILE_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    YAML_FIELD_NUMBER: _builtins.int
+    WANTED_FIELD_NUMBER: _builtins.int
+    profile: _builtins.str
+    name: _builtins.str
+    yaml: _builtins.str
+    """A profiles.yml that holds this target alone, without its secrets."""
+    wanted: _builtins.bool
+    """The request's profiles.yml gave this target the value null, to hold it back until it is asked for."""
+    def __init__(
+        self,
+        *,
+        profile: _builtins.str = ...,
+        name: _builtins.str = ...,
+        yaml: _builtins.str = ...,
+        wanted: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "profile", b"profile", "wanted", b"wanted", "yaml", b"yaml"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProfileTarget: _TypeAlias = ProfileTarget  # noqa: Y015
 
 @_typing.final
 class Model(_message.Message):

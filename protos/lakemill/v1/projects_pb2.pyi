@@ -340,6 +340,8 @@ class Version(_message.Message):
     VARS_FIELD_NUMBER: _builtins.int
     ONE_OFF_FIELD_NUMBER: _builtins.int
     BASE_VERSION_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    KEEPS_TARGET_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     hash: _builtins.str
     git_commit: _builtins.str
@@ -354,6 +356,10 @@ class Version(_message.Message):
     """It was stored to explain a single run, and was never the current version."""
     base_version: _builtins.int
     """The version that `added`, `changed` and `removed` count from. 0 for the one before it."""
+    target: _builtins.str
+    """The target of the dbt profile that it was planned with."""
+    keeps_target: _builtins.bool
+    """The target was asked for, so later plans keep it. Otherwise they follow the profile's default."""
     @_builtins.property
     def warnings(self) -> _containers.RepeatedCompositeFieldContainer[_manifest_pb2.Diagnostic]: ...
     @_builtins.property
@@ -379,10 +385,12 @@ class Version(_message.Message):
         vars: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         one_off: _builtins.bool = ...,
         base_version: _builtins.int = ...,
+        target: _builtins.str = ...,
+        keeps_target: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "author", b"author", "base_version", b"base_version", "changed", b"changed", "compute_profile", b"compute_profile", "create_time", b"create_time", "git_commit", b"git_commit", "hash", b"hash", "model_count", b"model_count", "number", b"number", "one_off", b"one_off", "removed", b"removed", "vars", b"vars", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "author", b"author", "base_version", b"base_version", "changed", b"changed", "compute_profile", b"compute_profile", "create_time", b"create_time", "git_commit", b"git_commit", "hash", b"hash", "keeps_target", b"keeps_target", "model_count", b"model_count", "number", b"number", "one_off", b"one_off", "removed", b"removed", "target", b"target", "vars", b"vars", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -473,9 +481,12 @@ class ApplyProjectResponse(_message.Message):
     SCHEDULE_CHANGE_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     ERRORS_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
     created: _builtins.bool
     """False when the folder equals the current version or, with `one_off`, any version."""
     schedule_change: Global___ScheduleChange.ValueType
+    target: _builtins.str
+    """The target of the dbt profile. Empty when the project has no profile."""
     @_builtins.property
     def project(self) -> Global___Project: ...
     @_builtins.property
@@ -506,10 +517,11 @@ class ApplyProjectResponse(_message.Message):
         schedule_change: Global___ScheduleChange.ValueType = ...,
         warnings: _abc.Iterable[_manifest_pb2.Diagnostic] | None = ...,
         errors: _abc.Iterable[_manifest_pb2.Diagnostic] | None = ...,
+        target: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "project", b"project", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "created", b"created", "errors", b"errors", "order", b"order", "orphans", b"orphans", "project", b"project", "schedule_change", b"schedule_change", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "created", b"created", "errors", b"errors", "order", b"order", "orphans", b"orphans", "project", b"project", "schedule_change", b"schedule_change", "target", b"target", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

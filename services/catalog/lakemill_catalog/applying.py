@@ -100,6 +100,7 @@ class Applying:
             schedule_change=schedule_change(request.settings),
             warnings=planning.warnings_of(manifest),
             errors=planning.errors_of(manifest),
+            target=manifest.target.name,
         )
         response.project.CopyFrom(projects.message(project) if project else Project(name=name, slug=slug_of(name)))
         try:
@@ -198,6 +199,8 @@ def _version(project: Row, draft: Draft, request: ApplyProjectRequest, reviewed:
         base_version=versions.baseline(project),
         one_off=request.one_off,
         vars=draft.source.vars,
+        target=draft.manifest.target.name,
+        keeps_target=bool(draft.source.target),
         hash=draft.hash,
         git_commit=request.source.git_commit,
         author=caller().identity,

@@ -7,6 +7,7 @@ from lakemill.errors import LakemillError, Reason
 from lakemill.v1 import planner_pb2 as planner
 from lakemill.v1.manifest_pb2 import Changes, Diagnostic, Manifest, ProjectSource, Selection
 from lakemill.v1.planner_pb2_grpc import PlannerServiceStub
+from lakemill.v1.projects_pb2 import Version
 from lakemill.v1.step_pb2 import SEVERITY_ERROR, Snapshot
 from lakemill_catalog import lineage, projects, versions
 from lakemill_catalog.config import CatalogSettings
@@ -23,7 +24,7 @@ class PlannedFolder(NamedTuple):
     """A planned folder is a manifest, which may hold errors, with the project that its files name."""
 
     manifest: Manifest
-    # What the planner was asked. Its variables include the stored ones.
+    # What the planner was asked. Its variables and its target include the stored ones.
     request: planner.PlanRequest
     # It is empty if an error kept the planner from reading it.
     name: str
@@ -51,36 +52,41 @@ class Planning:
 
     async def plan(self, request: planner.PlanRequest) -> Manifest:
         """Returns a manifest that may hold errors."""
-        return _with_all_env((await (await self.stub()).Plan(request)).manifest)
+        return _complete((await (await self.stub()).Plan(request)).manifest)
 
     async def plan_folder(
         self, source: ProjectSource, name: str, default_schema: str | None, clear_vars: bool = False
     ) -> PlannedFolder:
-        """Plans a folder for production, with the default schema and the variables that its project has stored."""
+        """Plans a folder for production, with the default schema, variables and target that its project has kept."""
         stub = await self.stub()
         request = planner.PlanRequest(source=source, name=name, default_schema=default_schema or "")
 
-        async def variables(connection: Connection, project: Row | None) -> dict[str, str]:
-            if clear_vars or not (project and project["visible"] and project["current_version"]):
-                return dict(source.vars)
-            return {**(await versions.get(connection, project)).vars, **source.vars}
+        async def take_kept(connection: Connection, project: Row | None) -> bool:
+            """Completes the request from the project's current version, and returns whether that changed it."""
+            kept = Version()
+            if project and project["visible"] and project["current_version"]:
+                kept = await versions.get(connection, project)
+            variables = {**({} if clear_vars else kept.vars), **source.vars}
+            target = kept.target if kept.keeps_target and not source.HasField("target") else source.target
+            differs = (variables, target) != (dict(request.source.vars), request.source.target)
+            request.source.vars.clear()
+            request.source.MergeFrom(ProjectSource(vars=variables, target=target))
+            return differs
 
         async with self._database.connection() as connection:
             if default_schema is None:
                 request.stored_default_schemas.update(await projects.default_schemas(connection))
             # Only the planner can read the project's name. A wrong guess costs a second plan.
             guess = await (projects.find(connection, name) if name else projects.of_folder(connection, source.folder))
-            request.source.vars.update(await variables(connection, guess))
+            await take_kept(connection, guess)
         manifest = (await stub.Plan(request)).manifest
         async with self._database.connection() as connection:
             project = await projects.find(connection, name or manifest.name, renamed_too=not name)
-            wanted = await variables(connection, project)
+            differs = await take_kept(connection, project)
         name = name or manifest.name
-        if name and wanted != dict(request.source.vars):
-            request.source.vars.clear()
-            request.source.vars.update(wanted)
+        if name and differs:
             manifest = (await stub.Plan(request)).manifest
-        return PlannedFolder(_with_all_env(manifest), request, name, project)
+        return PlannedFolder(_complete(manifest), request, name, project)
 
     async def compile(
         self,
@@ -115,12 +121,19 @@ class Planning:
         return (await (await self.stub()).Compare(request)).changes
 
 
-def _with_all_env(manifest: Manifest) -> Manifest:
+def _complete(manifest: Manifest) -> Manifest:
+    """Refuses a manifest for which the client must send more, and says what."""
     if wanted := manifest.wanted_env:
         raise LakemillError(
             Reason.INVALID_PROJECT,
             f"the project reads environment variables that were not sent: {', '.join(wanted)}",
             [Diagnostic(severity=SEVERITY_ERROR, code="wanted_env", message=each) for each in wanted],
+        )
+    if (target := manifest.target).wanted:
+        raise LakemillError(
+            Reason.INVALID_PROJECT,
+            f"the target {target.name!r} of the profile {target.profile!r} was not sent",
+            [Diagnostic(severity=SEVERITY_ERROR, code="wanted_target", path=target.profile, message=target.name)],
         )
     return manifest
 

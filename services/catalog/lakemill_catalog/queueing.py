@@ -212,6 +212,7 @@ class Queue:
                 planning.refuse(planning.errors_of(manifest))
         await self._check.require_profiles(model.step.compute_profile for model in manifest.models)
         response.warnings.extend(planning.warnings_of(manifest))
+        response.target = manifest.target.name
         return project, manifest
 
     async def _stored_version(self, request: CreateRunRequest, run: Run) -> tuple[Row, Manifest]:

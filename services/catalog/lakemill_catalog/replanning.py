@@ -26,7 +26,7 @@ async def for_environment(
     source.env.update({name: value for name, value in given.env.items() if name not in known})
     source.unset_env.extend(name for name in given.unset_env if name not in known)
     source.folder = source.folder or stored.folder
-    # The schema and the threads may have come from profiles.yml, which is not stored.
+    # The schema and the threads may have come from a profile, which the first release did not store.
     request = PlanRequest(source=source, name=project["name"], default_schema=stored.default_schema)
     again = await planner.plan(request)
     if planning.errors_of(again) or _definition(again) != _definition(stored):

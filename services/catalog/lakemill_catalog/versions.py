@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from lakemill.errors import LakemillError, Reason
 from lakemill.kinds import kind_of
+from lakemill.profiles import PROFILES
 from lakemill.tables import Table
 from lakemill.v1.manifest_pb2 import EDGE_ORIGIN_TEST, SOURCE_KIND_TABLE, Manifest, Model, ProjectSource, SourceFile
 from lakemill.v1.projects_pb2 import Project, Version
@@ -15,8 +16,6 @@ from lakemill_catalog.database import Connection, Row
 from lakemill_catalog.recent import Recent
 
 _TABLES_IN_A_LIST = 20
-# It is sent for its schema and threads, and may hold passwords.
-_NEVER_STORED = "profiles.yml"
 # A template can learn the name of its environment only through one of these words.
 _TARGET = re.compile(rb"target\b|generate_schema_name_for_env")
 _IN_VERSION = "project_id = $1 and first_version <= $2 and coalesce(last_version >= $2, true)"
@@ -38,9 +37,12 @@ class Draft:
 
     @classmethod
     def of(cls, manifest: Manifest, source: ProjectSource, compute_profile: str) -> "Draft":
-        kept = (file for file in source.files if not f"/{file.path}".endswith(f"/{_NEVER_STORED}"))
+        # A client may send whole profiles, with their passwords. Only the planner's copy of the target is stored.
+        kept = [file for file in source.files if not f"/{file.path}".endswith(f"/{PROFILES}")]
+        if manifest.target.yaml:
+            kept.append(SourceFile(path=PROFILES, content=manifest.target.yaml.encode()))
         files = {file.path: (_digest(content := file.content), content) for file in kept}
-        inputs = ProjectSource(folder=source.folder, vars=source.vars)
+        inputs = ProjectSource(folder=source.folder, vars=source.vars, target=source.target or None)
         # Environment variables are kept only if planning again may need them, and never if one may be a password.
         has_password = any(each.code == "password_dropped" for each in manifest.diagnostics)
         if (source.env or source.unset_env) and not has_password and may_read_target(source):
@@ -49,6 +51,8 @@ class Draft:
         parts = [manifest.hash, settings, sorted((path, digest) for path, (digest, _) in files.items())]
         if inputs.vars or inputs.env:
             parts += [sorted(inputs.vars.items()), sorted(inputs.env.items())]
+        if inputs.target:
+            parts.append(inputs.target)
         return cls(manifest, files, inputs, compute_profile, _digest(json.dumps(parts).encode()))
 
 
@@ -57,7 +61,7 @@ def may_read_target(source: ProjectSource) -> bool:
     paths = {file.path for file in source.files}
     if "dbt_project.yml" in paths and "lakemill.yml" not in paths:
         return False
-    texts = [file.content for file in source.files if file.path != _NEVER_STORED]
+    texts = [file.content for file in source.files if file.path != PROFILES]
     texts += [value.encode() for value in source.vars.values()]
     return any(b"{" in text and _TARGET.search(text) for text in texts)
 

@@ -12,6 +12,7 @@ from lakemill_planner.config.files import Contents, File, FileKind, contents_of
 from lakemill_planner.config.project import Project
 from lakemill_planner.gather.gathering import Gathering
 from lakemill_planner.loading import loader
+from lakemill_planner.loading.targets import NoTargetError
 from lakemill_planner.memo import Memo, Memos, digest
 from lakemill_planner.problems import NOWHERE, ProjectError, Report
 
@@ -32,6 +33,11 @@ class Planning:
             memo = self._memos.open(slot, request.environment)
             self._fill(manifest, request, contents, memo, report)
             self._memos.close(slot, memo, len(contents), sum(map(len, contents.values())))
+        except NoTargetError as stopped:
+            # The catalog needs the name to look up the target that the project has kept.
+            manifest.name = stopped.project.name
+            manifest.target.CopyFrom(stopped.project.profile_target)
+            report.include(stopped.project.report)
         except ProjectError as error:
             report.add(error, NOWHERE)
         manifest.diagnostics.extend(report.in_order())
@@ -44,10 +50,12 @@ class Planning:
             project, files, context = self._project(request, contents, memo)
         report.include(project.report)
         if project.report.reads_target:
-            context = digest(context, project.target["name"])
+            context = digest(context, request.environment)
         manifest.name, manifest.default_schema = project.name, project.default_schema
         manifest.folder = project.folder if self._settings.local_files else ""
         manifest.threads, manifest.stop_on_stale_source = project.threads, project.stop_on_stale_source
+        if project.profile_target.name:
+            manifest.target.CopyFrom(project.profile_target)
         manifest.attachments.extend(project.attachments)
 
         gathering = Gathering(project, context, memo, report)
@@ -70,7 +78,7 @@ class Planning:
         project, files = loader.start(request, contents, self._settings)
         source = request.source
         shared = [file for file in files if file.kind in loader.SHARED_KINDS]
-        given = (sorted(source.vars.items()), sorted(source.env.items()), sorted(source.unset_env))
+        given = (source.target, sorted(source.vars.items()), sorted(source.env.items()), sorted(source.unset_env))
         paths = (*loader.ROOT_FILES, *(package.file.place.path for package in project.packages.values()))
         root_files = (contents.get(path, b"\0") for path in paths)
         macros_and_docs = (part for file in shared if _is_shared(file) for part in (file.path, file.content))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lakemill.tables import Table
+from lakemill.v1.manifest_pb2 import ProfileTarget
 from lakemill.v1.step_pb2 import Attachment, Freshness
 from lakemill_common.lake_settings import ALIAS
 from lakemill_planner.config.conventions import Conventions
@@ -70,6 +71,7 @@ class Project:
     # The DuckDB file that dbt would build in.
     dbt_file: str = ""
     target: dict[str, Any] = field(default_factory=dict)
+    profile_target: ProfileTarget = field(default_factory=ProfileTarget)
     threads: int = 0
     stop_on_stale_source: bool = False
     attachments: list[Attachment] = field(default_factory=list)

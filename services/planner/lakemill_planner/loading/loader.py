@@ -3,6 +3,7 @@
 import posixpath
 import re
 
+from lakemill.profiles import PROFILES
 from lakemill.tables import slug_of
 from lakemill.v1.planner_pb2 import PlanRequest
 from lakemill_common.lake_settings import LakeSettings
@@ -15,11 +16,12 @@ from lakemill_planner.config.project import Project
 from lakemill_planner.dbt.context import template_names
 from lakemill_planner.loading import attachments, packages, profile, project_file, properties
 from lakemill_planner.loading.project_file import setting
+from lakemill_planner.loading.targets import TargetValues
 from lakemill_planner.problems import Place, ProjectError, unsupported
 from lakemill_planner.render.macros import find_macros, package_macros
 from lakemill_planner.render.renderer import Renderer
 
-ROOT_FILES = (*project_file.NAMES, profile.PROFILES, *packages.DECLARING_FILES, packages.LOCK_FILE)
+ROOT_FILES = (*project_file.NAMES, PROFILES, *packages.DECLARING_FILES, packages.LOCK_FILE)
 SHARED_KINDS = (FileKind.MACROS, FileKind.DOCS, FileKind.PROPERTIES, FileKind.SNAPSHOT)
 
 
@@ -30,11 +32,12 @@ def start(request: PlanRequest, contents: Contents, settings: LakeSettings) -> t
     project = Project(source.folder, dict(source.env), frozenset(source.unset_env), conventions, fields)
     project_file.read(contents, project)
     project.vars = project_file.variables(project, source.vars)
-    target = "dev" if conventions.target_from_profile else request.environment or "prod"
-    project.target.update(name=target, target_name=target, type="duckdb")
+    project.target = TargetValues(type="duckdb")
+    if not conventions.target_from_profile:
+        project.target |= dict.fromkeys(("name", "target_name"), request.environment or "prod")
     renderer, file = Renderer(project, template_names), project.file
     project.name = setting(file, "name", values.name, posixpath.basename(source.folder.rstrip("/")), renderer)
-    profile.read_profile(contents, renderer, settings)
+    profile.read_profile(contents, source.target, renderer, settings)
     chosen = request.default_schema or request.stored_default_schemas.get(slug_of(request.name or project.name))
     project.default_schema = chosen or setting(file, "default_schema", values.name, project.default_schema, renderer)
     project.threads = setting(file, "threads", values.count, project.threads, renderer)

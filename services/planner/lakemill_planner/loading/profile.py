@@ -1,19 +1,16 @@
-"""Reads the target from a profiles.yml beside the project file."""
+"""Reads the fields of the dbt profile's target."""
 
 import posixpath
 import re
 
 from lakemill_common.lake_settings import LakeSettings
-from lakemill_planner.config import values, yamltext
-from lakemill_planner.config.conventions import DBT
-from lakemill_planner.config.files import Contents, text_of
+from lakemill_planner.config import values
+from lakemill_planner.config.files import Contents
 from lakemill_planner.config.yamltext import Block
-from lakemill_planner.loading import attachments
+from lakemill_planner.loading import attachments, targets
 from lakemill_planner.loading.project_file import setting
-from lakemill_planner.problems import Place, ProjectError, did_you_mean, unsupported
+from lakemill_planner.problems import unsupported
 from lakemill_planner.render.renderer import Renderer
-
-PROFILES = "profiles.yml"
 
 _UTC = ("utc", "etc/utc", "gmt")
 # Settings of DuckDB that change how fast a query runs, and not what it gives.
@@ -24,19 +21,12 @@ _HARMLESS_SETTING = re.compile(
 )
 
 
-def read_profile(contents: Contents, renderer: Renderer, settings: LakeSettings) -> None:
+def read_profile(contents: Contents, asked: str, renderer: Renderer, settings: LakeSettings) -> None:
     """Only the values that matter are rendered, so a profile's credentials are never asked for."""
     project = renderer.project
-    if PROFILES not in contents or "profile" not in project.file:
+    if (output := targets.choose(contents, asked, renderer)) is None:
         return
-    profiles = yamltext.load_block(text_of(PROFILES, contents[PROFILES]), Place(PROFILES, 1), DBT)
-    if not (profile := profiles.block(setting(project.file, "profile", values.name, "", renderer))):
-        return
-    outputs, name = profile.block("outputs"), setting(profile, "target", values.name, "default", renderer)
-    if name not in outputs:
-        message = f"the profile has no target named {name!r}"
-        raise ProjectError("bad_value", message, did_you_mean(name, outputs), profile.place_of("target"))
-    output = outputs.block(name)
+    chosen = project.profile_target
     if (kind := setting(output, "type", values.name, "duckdb", renderer)) != "duckdb":
         message = f"the target is {kind}, but the models will run on DuckDB"
         project.report.warn("other_adapter", message, output.place_of("type"))
@@ -47,8 +37,9 @@ def read_profile(contents: Contents, renderer: Renderer, settings: LakeSettings)
     project.default_schema = setting(output, "schema", values.name, "main", renderer)
     project.threads = setting(output, "threads", values.count, 0, renderer)
     if project.conventions.target_from_profile:
-        project.target.update(name=name, target_name=name)
-    project.target.update(profile_name=project.file["profile"], path=path)
+        project.target.update(name=chosen.name, target_name=chosen.name)
+    project.target.update(profile_name=chosen.profile, path=path)
+    project.target.update(external_root=setting(output, "external_root", values.text, ".", renderer))
     attachments.read(output, renderer, settings)
     for key in ("settings", "config_options"):
         _check_settings(output.block(key), renderer)
