@@ -1,5 +1,6 @@
 """This module connects the CLI to the catalog."""
 
+import copy
 import functools
 import os
 import re
@@ -13,6 +14,7 @@ import grpc
 
 from lakemill.channels import Endpoint
 from lakemill.errors import LakemillError, Reason
+from lakemill.packages import asked_for, digest_of
 from lakemill.v1.access_pb2 import GetStatusRequest
 from lakemill.v1.access_pb2_grpc import AccessServiceStub
 from lakemill.v1.lake_pb2_grpc import LakeServiceStub
@@ -71,7 +73,7 @@ class Client:
         source: ProjectSource = request.source
         while True:
             try:
-                return method(request)
+                return _with_wanted_packages(method, request)
             except LakemillError as error:
                 target = next((each for each in error.diagnostics if each.code == "wanted_target"), None)
                 if target and source.profiles_path and send_target(source, target.path, target.message):
@@ -179,6 +181,25 @@ class _PatientChannel:
     def stream_unary(self, path: str, **options: Any) -> Callable[[Iterator[Any]], Any]:
         method = self._channel.stream_unary(path, **options)
         return lambda requests: self._attempt(functools.partial(method, requests), False)
+
+
+def _with_wanted_packages(method: Callable[[Any], Response], request: Any) -> Response:
+    """Names the packages by their digests, and sends the files of only those that the catalog lacks."""
+    if not request.source.packages:
+        return method(request)
+    slim = copy.deepcopy(request)
+    for package in slim.source.packages:
+        package.digest = digest_of(package.files)
+        package.ClearField("files")
+    try:
+        return method(slim)
+    except LakemillError as error:
+        if not (wanted := asked_for(error, slim.source.packages)):
+            raise
+    files = {each.folder: each.files for each in request.source.packages}
+    for package in wanted:
+        package.files.extend(files[package.folder])
+    return method(slim)
 
 
 def _traceparent() -> str:

@@ -1,5 +1,6 @@
 """This module reads a project's folder into the message that the catalog takes."""
 
+import itertools
 import os
 import posixpath
 import re
@@ -11,6 +12,7 @@ from lakemill_cli.git import git_commit
 from lakemill_cli.refusal import RefusalError
 
 MAX_FILES, MAX_BYTES = 20_000, 256 * 2**20
+DEFAULT_INSTALL_FOLDER = "dbt_packages/"
 
 _CODE = (".sql", ".py", ".yml", ".yaml", ".md")
 _PROJECT_FILES = ("lakemill.yml", "dbt_project.yml")
@@ -33,21 +35,33 @@ def read_source(folder: Path, variables: Mapping[str, str] | None = None) -> Pro
         raise RefusalError(f"{folder} is not a folder: name a project's folder, or make one with 'lakemill init'")
     source = ProjectSource(folder=str(folder), vars=variables, git_commit=git_commit(folder))
     # Sizes are checked first, so that a folder that is too large is refused before anything is read.
-    for path in _within_limits(folder, _files(folder)):
-        with open(f"{folder}/{path}", "rb", buffering=0) as file:  # noqa: PTH123 - pathlib would double the time.
-            source.files.add(path=path, content=file.readall())
+    paths, top = _within_limits(folder, _files(folder)), install_folder(folder)
+    for package, own in itertools.groupby(paths, lambda path: _package_folder(path, top)):
+        owner = source.packages.add(folder=package) if package else source
+        for path in own:
+            with open(os.path.join(folder, path), "rb", buffering=0) as file:  # noqa: PTH118, PTH123 - pathlib is slow.
+                owner.files.add(path=path.removeprefix(package), content=file.readall())
     return source
 
 
 def install_folder(root: Path) -> str:
     """Returns what the paths of the installed packages start with."""
-    return next(iter(_path_settings(root).get("packages-install-path", ())), "dbt_packages/")
+    written = next(iter(_path_settings(root).get("packages-install-path", ())), DEFAULT_INSTALL_FOLDER)
+    if "{" not in written:
+        return written
+    from lakemill_cli.deps.declarations import rendered
+
+    return f"{posixpath.normpath(rendered(written, {}))}/"
+
+
+def _package_folder(path: str, top: str) -> str:
+    return f"{top}{path.removeprefix(top).partition('/')[0]}/" if top and path.startswith(top) else ""
 
 
 def _files(root: Path) -> Iterator[tuple[str, int]]:
     yield from _Walk(root).files()
     top = install_folder(root)
-    for package in (file.parent for file in (root / top).glob("*/dbt_project.yml")):
+    for package in (file.parent for file in (root / top).glob("*/dbt_project.yml") if top):
         yield from ((f"{top}{package.name}/{path}", size) for path, size in _PackageWalk(package.resolve()).files())
 
 
@@ -58,7 +72,7 @@ class _Walk:
         self._seed_folders = tuple(paths.get("seed-paths", ()))
         # These folders are dbt's output only in a dbt project. Elsewhere they may hold models.
         outputs = ["target/", "logs/"] if (root / "dbt_project.yml").exists() else []
-        self._skipped = {*outputs, *paths.get("target-path", ()), *paths.get("packages-install-path", ())}
+        self._skipped = {*outputs, *paths.get("target-path", ()), install_folder(root)}
         self._is_ignored = _ignore_rules(root)
 
     def files(self) -> Iterator[tuple[str, int]]:

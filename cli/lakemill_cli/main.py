@@ -12,6 +12,7 @@ import click
 _SECTIONS = {
     "Work on a folder": {
         "init": ("init", "Write a starter project."),
+        "deps": ("deps", "Install the dbt packages of packages.yml."),
         "build": ("build", "Apply a folder, run it and wait: the everyday command."),
         "plan": ("plan", "Check a folder, and show what would change."),
         "compile": ("plan", "Print the SQL that a folder would run."),

@@ -40,13 +40,17 @@ def _flag(names: str, help_text: str) -> click.Option:
     return _option(names, help_text, is_flag=True)
 
 
+def _variables(variables: tuple[tuple[str, str], ...], mapping: dict[str, str] | None) -> dict[str, str]:
+    return (mapping or {}) | dict(variables)
+
+
 def _source(
     folder: str, variables: tuple[tuple[str, str], ...], mapping: dict[str, str] | None, **profile: str | None
 ) -> ProjectSource:
     context = click.get_current_context()
     if not Path(folder).is_dir() and context.params.get("select"):
         context.fail(f"{folder!r} is not a folder. To select several models, quote them: --select 'a b'")
-    return add_profile(read_source(Path(folder), (mapping or {}) | dict(variables)), **profile)
+    return add_profile(read_source(Path(folder), _variables(variables, mapping)), **profile)
 
 
 def _settings(clear_cron: bool, enable: bool, disabled: bool, **given: Any) -> ProjectSettings:
@@ -62,12 +66,18 @@ def _run_options(timeout: float | None, step_timeout: float | None, **given: Any
     return RunOptions(run_timeout_seconds=timeout or 0, step_timeout_seconds=step_timeout or 0, **given)
 
 
+_VARIABLES = (
+    _option("--var variables", "Set a variable of the templates. The value is YAML.", type=PAIR, multiple=True),
+    _option("--vars mapping", "Set several, as in dbt: '{days: 7, region: north}'.", type=VARIABLES),
+)
+
+variables = OptionGroup("variables", _variables, *_VARIABLES)
+
 source = OptionGroup(
     "source",
     _source,
     click.Argument(["folder"], metavar="[DIR]", default=".", type=click.Path()),
-    _option("--var variables", "Set a variable of the templates. The value is YAML.", type=PAIR, multiple=True),
-    _option("--vars mapping", "Set several, as in dbt: '{days: 7, region: north}'.", type=VARIABLES),
+    *_VARIABLES,
     _option("--target -t", "The dbt profile's target. It is kept until another is given. '' for the default."),
     _option("--profiles-dir", "The folder of dbt's profiles.yml, in place of DIR or ~/.dbt.", metavar="FOLDER"),
 )

@@ -158,6 +158,7 @@ class ProjectSource(_message.Message):
     ENV_FIELD_NUMBER: _builtins.int
     UNSET_ENV_FIELD_NUMBER: _builtins.int
     GIT_COMMIT_FIELD_NUMBER: _builtins.int
+    PACKAGES_FIELD_NUMBER: _builtins.int
     TARGET_FIELD_NUMBER: _builtins.int
     PROFILES_PATH_FIELD_NUMBER: _builtins.int
     folder: _builtins.str
@@ -183,6 +184,10 @@ class ProjectSource(_message.Message):
     def unset_env(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Those that it asked for and that are not set."""
 
+    @_builtins.property
+    def packages(self) -> _containers.RepeatedCompositeFieldContainer[Global___PackageSource]:
+        """The installed dbt packages. A client may also send their files among `files`."""
+
     def __init__(
         self,
         *,
@@ -192,18 +197,55 @@ class ProjectSource(_message.Message):
         env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         unset_env: _abc.Iterable[_builtins.str] | None = ...,
         git_commit: _builtins.str = ...,
+        packages: _abc.Iterable[Global___PackageSource] | None = ...,
         target: _builtins.str | None = ...,
         profiles_path: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_target", b"_target", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_target", b"_target", "env", b"env", "files", b"files", "folder", b"folder", "git_commit", b"git_commit", "profiles_path", b"profiles_path", "target", b"target", "unset_env", b"unset_env", "vars", b"vars"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_target", b"_target", "env", b"env", "files", b"files", "folder", b"folder", "git_commit", b"git_commit", "packages", b"packages", "profiles_path", b"profiles_path", "target", b"target", "unset_env", b"unset_env", "vars", b"vars"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__target: _TypeAlias = _typing.Literal["target"]  # noqa: Y015
     _WhichOneofArgType__target: _TypeAlias = _typing.Literal["_target", b"_target"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__target) -> _WhichOneofReturnType__target | None: ...
 
 Global___ProjectSource: _TypeAlias = ProjectSource  # noqa: Y015
+
+@_typing.final
+class PackageSource(_message.Message):
+    """An installed dbt package. Its files may be left out: a receiver that lacks them fails with INVALID_PROJECT, and a
+    diagnostic "wanted_package" whose path is the folder.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FOLDER_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    folder: _builtins.str
+    """What the paths of its files start with in the project, such as "dbt_packages/dbt_utils/"."""
+    digest: _builtins.str
+    """The SHA-256, in hex, of each file's path and then its content, each after its length in bytes and a colon.
+    It is needed only where the files are left out.
+    """
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___SourceFile]:
+        """Their paths start from the package's folder."""
+
+    def __init__(
+        self,
+        *,
+        folder: _builtins.str = ...,
+        digest: _builtins.str = ...,
+        files: _abc.Iterable[Global___SourceFile] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "files", b"files", "folder", b"folder"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PackageSource: _TypeAlias = PackageSource  # noqa: Y015
 
 @_typing.final
 class Diagnostic(_message.Message):

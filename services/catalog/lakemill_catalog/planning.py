@@ -1,21 +1,27 @@
 """This module makes the catalog's calls to the planner."""
 
 import asyncio
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+import grpc
 
 from lakemill.errors import LakemillError, Reason
+from lakemill.packages import asked_for
 from lakemill.v1 import planner_pb2 as planner
 from lakemill.v1.manifest_pb2 import Changes, Diagnostic, Manifest, ProjectSource, Selection
 from lakemill.v1.planner_pb2_grpc import PlannerServiceStub
 from lakemill.v1.projects_pb2 import Version
 from lakemill.v1.step_pb2 import SEVERITY_ERROR, Snapshot
-from lakemill_catalog import lineage, projects, versions
+from lakemill_catalog import lineage, packages, projects, versions
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Connection, Database, Row
 from lakemill_catalog.recent import Recent
 
 if TYPE_CHECKING:
     from lakemill.v1.planner_pb2_grpc import PlannerServiceAsyncStub
+
+Response = TypeVar("Response")
 
 _PATIENCE_SECONDS = 15
 
@@ -52,13 +58,32 @@ class Planning:
 
     async def plan(self, request: planner.PlanRequest) -> Manifest:
         """Returns a manifest that may hold errors."""
-        return _complete((await (await self.stub()).Plan(request)).manifest)
+        return _complete(await self._plan(request))
+
+    async def _plan(self, request: planner.PlanRequest) -> Manifest:
+        stub = await self.stub()
+        return (await self.with_packages(lambda: stub.Plan(request), request.source)).manifest
+
+    async def with_packages(self, call: Callable[[], Awaitable[Response]], source: ProjectSource) -> Response:
+        """Makes a call that sends `source`. It is made again with the packages' files if the planner lacks any."""
+        try:
+            return await call()
+        except grpc.RpcError as error:
+            if not asked_for(LakemillError.from_rpc(error), source.packages):
+                raise
+        try:
+            # All are sent, since another planner may take this call.
+            async with self._database.connection() as connection:
+                await packages.add_files(connection, source.packages)
+            return await call()
+        finally:
+            for package in source.packages:
+                package.ClearField("files")
 
     async def plan_folder(
         self, source: ProjectSource, name: str, default_schema: str | None, clear_vars: bool = False
     ) -> PlannedFolder:
         """Plans a folder for production, with the default schema, variables and target that its project has kept."""
-        stub = await self.stub()
         request = planner.PlanRequest(source=source, name=name, default_schema=default_schema or "")
 
         async def take_kept(connection: Connection, project: Row | None) -> bool:
@@ -74,18 +99,19 @@ class Planning:
             return differs
 
         async with self._database.connection() as connection:
+            await packages.take_files(connection, request.source)
             if default_schema is None:
                 request.stored_default_schemas.update(await projects.default_schemas(connection))
             # Only the planner can read the project's name. A wrong guess costs a second plan.
             guess = await (projects.find(connection, name) if name else projects.of_folder(connection, source.folder))
             await take_kept(connection, guess)
-        manifest = (await stub.Plan(request)).manifest
+        manifest = await self._plan(request)
         async with self._database.connection() as connection:
             project = await projects.find(connection, name or manifest.name, renamed_too=not name)
             differs = await take_kept(connection, project)
         name = name or manifest.name
         if name and differs:
-            manifest = (await stub.Plan(request)).manifest
+            manifest = await self._plan(request)
         return PlannedFolder(_complete(manifest), request, name, project)
 
     async def compile(

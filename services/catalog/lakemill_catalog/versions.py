@@ -12,6 +12,7 @@ from lakemill.profiles import PROFILES
 from lakemill.tables import Table
 from lakemill.v1.manifest_pb2 import EDGE_ORIGIN_TEST, SOURCE_KIND_TABLE, Manifest, Model, ProjectSource, SourceFile
 from lakemill.v1.projects_pb2 import Project, Version
+from lakemill_catalog import packages
 from lakemill_catalog.database import Connection, Row
 from lakemill_catalog.recent import Recent
 
@@ -43,6 +44,7 @@ class Draft:
             kept.append(SourceFile(path=PROFILES, content=manifest.target.yaml.encode()))
         files = {file.path: (_digest(content := file.content), content) for file in kept}
         inputs = ProjectSource(folder=source.folder, vars=source.vars, target=source.target or None)
+        inputs.packages.extend(source.packages)
         # Environment variables are kept only if planning again may need them, and never if one may be a password.
         has_password = any(each.code == "password_dropped" for each in manifest.diagnostics)
         if (source.env or source.unset_env) and not has_password and may_read_target(source):
@@ -53,6 +55,7 @@ class Draft:
             parts += [sorted(inputs.vars.items()), sorted(inputs.env.items())]
         if inputs.target:
             parts.append(inputs.target)
+        parts += [(each.folder, each.digest) for each in inputs.packages]
         return cls(manifest, files, inputs, compute_profile, _digest(json.dumps(parts).encode()))
 
 
@@ -63,7 +66,7 @@ def may_read_target(source: ProjectSource) -> bool:
         return False
     texts = [file.content for file in source.files if file.path != PROFILES]
     texts += [value.encode() for value in source.vars.values()]
-    return any(b"{" in text and _TARGET.search(text) for text in texts)
+    return bool(source.packages) or any(b"{" in text and _TARGET.search(text) for text in texts)
 
 
 def baseline(project: Row) -> int:
@@ -98,10 +101,20 @@ async def equal_to(connection: Connection, project: Row, draft: Draft, any_versi
 
 async def source(connection: Connection, project: Row, number: int) -> ProjectSource:
     """Returns what the version was planned from, as far as that is stored."""
-    query = "select source from versions where project_id = $1 and number = $2"
-    stored = ProjectSource.FromString(await connection.fetchval(query, project["id"], number))
+    stored = await _inputs(connection, project, number)
     stored.files.extend(await files(connection, project, number))
     return stored
+
+
+async def file_at(connection: Connection, project: Row, number: int, path: str) -> list[SourceFile]:
+    """Returns one file of the project or of its packages, or nothing."""
+    own = await files(connection, project, number, [path])
+    return own or await packages.file_at(connection, await _inputs(connection, project, number), path)
+
+
+async def _inputs(connection: Connection, project: Row, number: int) -> ProjectSource:
+    query = "select source from versions where project_id = $1 and number = $2"
+    return ProjectSource.FromString(await connection.fetchval(query, project["id"], number))
 
 
 async def manifest(connection: Connection, project: Row, number: int = 0) -> Manifest:
@@ -154,9 +167,10 @@ async def store(connection: Connection, project_id: str, version: Version, draft
         }
     )
     await connection.execute(
-        "insert into versions values ($1, $2, $3, $4, $5, $6)",
+        "insert into versions values ($1, $2, $3, $4, $5, $6, $7)",
         *(project_id, version.number, version.hash),
         *(message.SerializeToString() for message in (version, shell, draft.source)),
+        [each.digest for each in draft.source.packages],
     )
     order = json.dumps([model.name for model in models]).encode()
     parts: dict[tuple[str, str], tuple[str, bytes | Model]] = {("order", ""): (_digest(order), order)}

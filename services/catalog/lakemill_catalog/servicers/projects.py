@@ -80,8 +80,9 @@ class ProjectService(ProjectServiceServicer):
             response.models.extend(model_views.in_view(model, request.view) for model in models)
             hide_seeds(model.step for model in response.models)
             if request.view == pb.MODEL_VIEW_FULL:
-                files = await versions.files(
-                    connection, project, response.version.number, [models[0].path] if request.model else None
+                version = (connection, project, response.version.number)
+                files = await (
+                    versions.file_at(*version, models[0].path) if request.model else versions.files(*version)
                 )
                 response.files.extend(f for f in files if not (caller().scopes and model_views.is_data(f.path)))
             response.last_results.extend(await runs.last_results(connection, project["id"], [m.name for m in models]))

@@ -57,6 +57,7 @@ _ROLES = {
 
 def contents_of(source: ProjectSource) -> dict[str, bytes]:
     contents = {file.path: file.content for file in source.files}
+    contents |= {each.folder + file.path: file.content for each in source.packages for file in each.files}
     if len(contents) > limits.FILES or sum(map(len, contents.values())) > limits.PROJECT_BYTES:
         message = f"the project has over {limits.FILES:,} files or {limits.PROJECT_BYTES // 2**20} MiB"
         raise ProjectError("limit_exceeded", message, "split it, and bring large data in with `lakemill load`")
