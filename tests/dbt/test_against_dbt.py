@@ -3,29 +3,15 @@
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import duckdb
 import pytest
 
+from tests.dbt.real_dbt import NO_TELEMETRY
+
 HERE = Path(__file__).parent
-DBT_HOME = HERE.parents[1] / ".tools" / "dbt"
 ENV = {"BAKERY_REGION": "north"}
-NO_TELEMETRY = {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false"}
-
-
-@pytest.fixture(scope="module")
-def dbt():
-    """In an environment of its own, since it pins other versions of Lakemill's libraries."""
-    if not (DBT_HOME / "bin" / "dbt").exists():
-        uv = Path(sys.executable).with_name("uv")
-        packages = ["dbt-core==1.11.*", "dbt-duckdb", f"duckdb=={duckdb.__version__}", "pandas", "pyarrow"]
-        subprocess.run([uv, "venv", "--quiet", "--clear", "--python", sys.executable, DBT_HOME], check=True)
-        subprocess.run(
-            [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", DBT_HOME, *packages], check=True
-        )
-    return DBT_HOME / "bin" / "dbt"
 
 
 def tables(connection, database, prefix):
