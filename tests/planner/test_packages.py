@@ -3,6 +3,7 @@
 import duckdb
 import pytest
 
+from lakemill.v1.step_pb2 import MATERIALIZATION_TABLE
 from tests.planner.harness import Said
 
 TOOLS = {
@@ -61,3 +62,16 @@ def test_a_declared_package_that_is_missing_is_named_with_the_command(harness):
     [error] = harness.errors(files)
     assert error == Said("missing_package", "packages.yml", 4)
     assert error.text == "the package b/absent is not installed | run `lakemill deps`"
+
+
+def test_a_packages_model_takes_the_projects_settings_over_its_own(harness):
+    files = SHOP | {
+        "dbt_project.yml": "name: shop\nvars: {tools: {n: 2}}\n"
+        "models: {tools: {+materialized: table, idle: {+enabled: false}}}",
+        "dbt_packages/tools/dbt_project.yml": "name: tools\nvars: {n: 1, m: 10}\nmodels: {tools: {+schema: kit}}",
+        "dbt_packages/tools/models/sum.sql": "{{ config(materialized='view') }} select {{ var('n') + var('m') }}",
+        "dbt_packages/tools/models/idle/broken.sql": "select from {{ ref('nothing') }}",
+    }
+    [model] = harness.models(files).values()
+    assert (model.step.outputs[0].target.schema, model.step.materialization) == ("main_kit", MATERIALIZATION_TABLE)
+    assert duckdb.sql(model.step.sql).fetchall() == [(12,)]

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from lakemill.tables import Table
+from lakemill.tables import Table, fold
 from lakemill.v1.manifest_pb2 import ProfileTarget
 from lakemill.v1.step_pb2 import Attachment, Freshness
 from lakemill_common.lake_settings import ALIAS
 from lakemill_planner.config.conventions import Conventions
 from lakemill_planner.config.fields import Fields, Settings
+from lakemill_planner.config.files import File
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.problems import Place, Report
@@ -25,6 +26,22 @@ class Macro(NamedTuple):
     name: str
     place: Place
     text: str
+
+
+class ModelVersion(NamedTuple):
+    """Says which version of a model a file holds."""
+
+    name: str
+    # As written: a number, or text.
+    v: Any
+    latest: Any
+    # It comes after the latest version.
+    is_prerelease: bool
+
+    @property
+    def full_name(self) -> str:
+        """The name of its step, such as `orders.v2`."""
+        return f"{self.name}.v{self.v}"
 
 
 @dataclass(eq=False)
@@ -88,6 +105,12 @@ class Project:
     properties: dict[str, list[Block]] = field(default_factory=dict)
     # A hash of the property files that name each model, so that an edit to one file spares the other models.
     property_stamps: dict[str, str] = field(default_factory=dict)
+    # The versions of models, by their package and the stem of their file in lower case.
+    versions: dict[tuple[Package | None, str], ModelVersion] = field(default_factory=dict)
+    # The stems, in lower case, of the models' files that stand in several packages, or in one and in the project.
+    namesakes: frozenset[str] = frozenset()
+    # The entries of property files that say `overrides`, by the package and the name of the source that they change.
+    source_overrides: dict[tuple[str, str], Block] = field(default_factory=dict)
     sources: dict[tuple[str, str], Source] = field(default_factory=dict)
     report: Report = field(default_factory=Report)
 
@@ -113,12 +136,23 @@ class Project:
             return None
         return next((each for each in self.packages.values() if path.startswith(each.folder)), None)
 
+    def version_in(self, file: File) -> ModelVersion | None:
+        return self.versions.get((self.package_of(file.path), fold(file.stem))) if self.versions else None
+
     def relation(self, source_name: str, table_name: str) -> Relation:
         """An undeclared source is the table of that name."""
         declared = self.sources.get((source_name, table_name))
         return declared.relation if declared else Relation(self.database, source_name, table_name)
 
-    def defaults_for(self, section: str, *names: str) -> list[Block]:
-        """Returns the defaults that apply, from the section's own down to the innermost folder's."""
-        keys = ((section, *names[:depth]) for depth in range(len(names) + 1))
-        return [self.defaults[key] for key in keys if key in self.defaults]
+    def defaults_for(self, section: str, *names: str, path: str = "") -> list[Block]:
+        """Returns the defaults of the file at `path`, from the section's own down to the innermost folder's."""
+        return _levels((self.package_of(path) or self).defaults, section, names)
+
+    def overrides_for(self, section: str, *names: str, path: str) -> list[Block]:
+        """Returns what the project sets for a package's file. It wins even over what that file says."""
+        return _levels(package.overrides, section, names) if (package := self.package_of(path)) else []
+
+
+def _levels(defaults: Defaults, section: str, names: tuple[str, ...]) -> list[Block]:
+    keys = ((section, *names[:depth]) for depth in range(len(names) + 1))
+    return [defaults[key] for key in keys if key in defaults]

@@ -2,6 +2,7 @@
 
 from lakemill.tables import Table
 from lakemill_planner.config.fields import Settings
+from lakemill_planner.config.project import Project
 from lakemill_planner.problems import Report
 from lakemill_planner.render.renderer import Renderer, Rendering
 from lakemill_planner.render.template import Template
@@ -11,7 +12,7 @@ def table_for(name: str, settings: Settings, report: Report, renderer: Renderer)
     project, custom, alias = renderer.project, settings.get("schema"), settings.get("table_name")
 
     def generated(macro: str, argument: str | None) -> str:
-        if not any(prefix + macro in project.macros for prefix in ("", "default__", "duckdb__")):
+        if not _is_defined(macro, settings.place.path, project):
             return ""
         rendering = Rendering(report, settings.place, settings=settings.for_templates(), is_snippet=True)
         call = Template(f"{{{{ {macro}(_custom, model) }}}}", None)
@@ -21,3 +22,13 @@ def table_for(name: str, settings: Settings, report: Report, renderer: Renderer)
     usual = f"{project.default_schema}_{custom}" if is_prefixed else custom or project.default_schema
     schema = settings.get("schema_name") or generated("generate_schema_name", custom) or usual
     return Table(schema, generated("generate_alias_name", alias) or alias or name)
+
+
+def _is_defined(macro: str, path: str, project: Project) -> bool:
+    """A package's own macro names only its own models, unless the project dispatches dbt's macros to it."""
+    if macro in project.macros or macro in (project.package_of(path) or project).macros:
+        return True
+    consulted = (
+        project.packages[name].macros for name in project.search_orders.get("dbt", ()) if name in project.packages
+    )
+    return any(prefix + macro in each for each in (project.macros, *consulted) for prefix in ("default__", "duckdb__"))

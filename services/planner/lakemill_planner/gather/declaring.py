@@ -25,25 +25,38 @@ def declare(file: File, renderer: Renderer) -> Declaration:
     if not project.conventions.names_models_by_file:
         name = next((layer["name"] for layer in reversed(declared.layers) if isinstance(layer.get("name"), str)), "")
         declared.name = declared.report.model = name.strip() or file.stem
-    defaults = project.defaults_for(rules.section, *file.folders, declared.name)
-    declared.settings = settings = _settings(declared, declared.name, defaults, declared.layers, project)
+    level = (rules.section, *file.folders, declared.name)
+    # What is stamped here is that the file is a version, or is none.
+    declared.property_stamps[fold(file.stem)] = project.property_stamps.get(fold(file.stem))
+    if version := project.version_in(file):
+        declared.name = declared.report.model = version.full_name
+        level = (rules.section, *file.folders, version.name, f"v{version.v}")
+    defaults, overrides = project.defaults_for(*level, path=file.path), project.overrides_for(*level, path=file.path)
+    declared.settings = settings = _settings(declared, declared.name, defaults, [*declared.layers, *overrides], project)
     rules.settle(declared)
     outputs = {declared.name: settings}
     if declared.has_named_outputs:
         shared = Block({key: settings.given[key] for key in _SHARED_BY_OUTPUTS if key in settings.given}, place)
         outputs = {name: _settings(declared, name, [shared], [own], project) for name, own in settings.outputs.items()}
-    declared.outputs = [_output(name, each, declared.report, renderer) for name, each in outputs.items()]
+    declared.outputs = [_output(name, each, declared, renderer) for name, each in outputs.items()]
     return declared
 
 
 def _settings(declared: Declaration, name: str, defaults: list[Block], own: list[Block], project: Project) -> Settings:
     declared.property_stamps[fold(name)] = project.property_stamps.get(fold(name))
-    layers = (*defaults, *project.properties.get(fold(name), ()), *own)
+    properties = project.properties.get(fold(name), [])
+    if fold(declared.file.stem) in project.namesakes:
+        package = project.package_of(declared.file.path)
+        properties = [layer for layer in properties if project.package_of(layer.place.path) is package]
+    layers = (*defaults, *properties, *own)
     return project.fields.merge(layers, declared.settings.place, declared.report, declared.own_fields)
 
 
-def _output(name: str, settings: Settings, report: Report, renderer: Renderer) -> DeclaredOutput:
-    project, table = renderer.project, naming.table_for(name, settings, report, renderer)
+def _output(name: str, settings: Settings, declared: Declaration, renderer: Renderer) -> DeclaredOutput:
+    project, report = renderer.project, declared.report
+    table = naming.table_for(
+        name.replace(".", "_") if project.version_in(declared.file) else name, settings, report, renderer
+    )
     if is_reserved(table.schema) or any(fold(each.alias) == fold(table.schema) for each in project.attachments):
         place = settings.places.get("schema_name") or settings.place_of("schema")
         report.error("reserved_schema", f"the schema name {table.schema!r} is reserved", place, "choose another")

@@ -47,7 +47,10 @@ def start(request: PlanRequest, contents: Contents, settings: LakeSettings) -> t
     installed = packages.read(contents, source.vars, renderer)
     project.defaults = project_file.defaults_in(file, None, renderer)
     own = {path: content for path, content in contents.items() if not path.startswith(project.install_folder)}
-    return project, [*project_file.layout(own, renderer).sort(own), *installed]
+    # The project's own files come first, since its sources and docs win over a package's.
+    files = [*project_file.layout(own, renderer).sort(own), *installed]
+    project.namesakes = packages.namesakes(files, project)
+    return project, files
 
 
 def finish(project: Project, files: list[File]) -> None:
@@ -58,7 +61,7 @@ def finish(project: Project, files: list[File]) -> None:
             if file.kind is FileKind.MACROS:
                 _read_macros(project, file)
             elif file.kind is FileKind.DOCS:
-                project.docs |= properties.docs_in(file)
+                properties.read_docs(file, project)
             elif file.kind is FileKind.SNAPSHOT:
                 _refuse_snapshot(file)
             elif file.path not in ROOT_FILES:

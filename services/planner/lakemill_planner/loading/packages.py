@@ -1,9 +1,11 @@
 """Reads the project files of the installed packages, and names those that are declared and not installed."""
 
 import posixpath
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from lakemill.tables import fold
 from lakemill_planner.config import values, yamltext
 from lakemill_planner.config.conventions import DBT
 from lakemill_planner.config.files import Contents, File, FileKind, text_of
@@ -17,6 +19,7 @@ DECLARING_FILES = ("packages.yml", "dependencies.yml")
 LOCK_FILE = "package-lock.yml"
 PROJECT_FILE = "dbt_project.yml"
 
+_MODEL_FILES = (FileKind.MODEL, FileKind.PYTHON, FileKind.SEED)
 _ADDRESS_KEYS = ("package", "git", "local", "tarball", "private")
 
 
@@ -48,7 +51,14 @@ def read(contents: Contents, given_vars: Mapping[str, str], renderer: Renderer) 
         files += project_file.package_layout(file, renderer).sort(contents, package.folder)
     _refuse_missing(contents, project)
     project.search_orders = _search_orders(renderer)
-    return [file for file in files if file.kind is FileKind.MACROS]
+    return files
+
+
+def namesakes(files: list[File], project: Project) -> frozenset[str]:
+    """Returns the stems of the models' files that more than one project has."""
+    models = (file for file in files if file.kind in _MODEL_FILES) if project.packages else ()
+    owned = {(fold(file.stem), project.package_of(file.path)) for file in models}
+    return frozenset(stem for stem, count in Counter(stem for stem, _ in owned).items() if count > 1)
 
 
 def _load(path: str, contents: Contents) -> Block:

@@ -6,8 +6,9 @@ from typing import Any
 from lakemill.tables import fold
 from lakemill_planner.config import values, yamltext
 from lakemill_planner.config.files import File, text_of
+from lakemill_planner.config.project import Project
 from lakemill_planner.config.yamltext import Block
-from lakemill_planner.loading import project_file, sources
+from lakemill_planner.loading import project_file, sources, versions
 from lakemill_planner.memo import digest
 from lakemill_planner.problems import Place, closest, unsupported
 from lakemill_planner.render.renderer import Renderer
@@ -29,9 +30,13 @@ _IGNORED = ("name", "config", "latest_version", "deprecation_date", "time_spine"
 _OUTSIDE_CONFIG = frozenset({"description", "columns", "tests", "data_tests", "constraints", "meta", "tags"})
 
 
-def docs_in(file: File) -> dict[str, str]:
+def read_docs(file: File, project: Project) -> None:
+    """Each block gets its own name, unless it is a package's and that is taken, and `package.name`."""
     blocks = _END_DOCS.split(text_of(file.path, file.content))[:-1] if b"enddocs" in file.content else []
-    return {found[1]: block[found.end() :].strip() for block in blocks if (found := _DOCS.search(block))}
+    package = project.package_of(file.path)
+    for name, text in ((found[1], each[found.end() :].strip()) for each in blocks if (found := _DOCS.search(each))):
+        project.docs[f"{(package or project).name}.{name}"] = text
+        project.docs[name] = project.docs.get(name, text) if package else text
 
 
 def read(file: File, renderer: Renderer) -> None:
@@ -46,10 +51,28 @@ def read(file: File, renderer: Renderer) -> None:
             with project.report.catching(section, entry.place):
                 if section == "sources":
                     sources.read(entry, file, renderer)
+                elif entry.get("versions"):
+                    _add_versions(entry, file, stamp, renderer)
                 else:
-                    name = fold(values.name(entry["name"]))
-                    project.properties.setdefault(name, []).extend(_layers(entry, renderer))
-                    project.property_stamps[name] = project.property_stamps.get(name, "") + stamp
+                    _add(values.name(entry["name"]), _layers(entry, renderer), stamp, project)
+
+
+def _add(name: str, layers: list[Block], stamp: str, project: Project) -> None:
+    if layers:
+        project.properties.setdefault(fold(name), []).extend(layers)
+    project.property_stamps[fold(name)] = project.property_stamps.get(fold(name), "") + stamp
+
+
+def _add_versions(entry: Block, file: File, stamp: str, renderer: Renderer) -> None:
+    project = renderer.project
+    for version, stems, flattened, config in versions.read(entry):
+        _add(
+            version.full_name, [*_layers(flattened, renderer), project_file.rendered(config, renderer)], stamp, project
+        )
+        for stem in stems:
+            project.versions[project.package_of(file.path), fold(stem)] = version
+            # The stamp tells a file that was declared before that it is now a version.
+            _add(stem, [], stamp, project)
 
 
 def _check_sections(document: Block, renderer: Renderer) -> None:
@@ -67,9 +90,6 @@ def _check_sections(document: Block, renderer: Renderer) -> None:
 
 def _layers(entry: Block, renderer: Renderer) -> list[Block]:
     """The entry's own fields, then those under `config`."""
-    if entry.get("versions"):
-        error = unsupported("`versions`", "give each version a name of its own")
-        renderer.project.report.add(error, entry.place_of("versions"))
     own: dict[str, Any] = {key: value for key, value in entry.items() if key not in _IGNORED}
     for key in sorted(own.keys() - _OUTSIDE_CONFIG) if renderer.project.conventions.settings_under_config else ():
         del own[key]

@@ -25,12 +25,23 @@ _FIELDS = (
 
 def read(source: Block, file: File, renderer: Renderer) -> None:
     project, source_name = renderer.project, values.name(source["name"])
+    package = project.package_of(file.path)
+    if source.get("overrides"):
+        project.source_overrides[values.name(source["overrides"]), source_name] = source
+        return
+    if package and (override := project.source_overrides.get((package.name, source_name))):
+        source = _overridden(source, override)
     shared = _options(source, renderer)
     for table in source.named_blocks("tables"):
         name, own = values.name(table["name"]), _options(table, renderer)
-        defaults = project.defaults_for("sources", *file.folders, source_name, name)
-        options = {key: value for layer in (*defaults, shared, own) for key, value in layer.items()}
-        if not values.flag(options.get("enabled", True)):
+        level = ("sources", *file.folders, source_name, name)
+        defaults, overrides = (
+            project.defaults_for(*level, path=file.path),
+            project.overrides_for(*level, path=file.path),
+        )
+        options = {key: value for layer in (*defaults, shared, own, *overrides) for key, value in layer.items()}
+        # The project's own sources are read first, and win over a package's of the same name.
+        if not values.flag(options.get("enabled", True)) or (package and (source_name, name) in project.sources):
             continue
         if isinstance(shared.get("freshness"), dict) and isinstance(own.get("freshness"), dict):
             options["freshness"] = shared["freshness"] | own["freshness"]
@@ -45,6 +56,14 @@ def read(source: Block, file: File, renderer: Renderer) -> None:
         settings = project.fields.merge(layers, table.place, project.report)
         names = (source_name, name)
         project.sources[names] = Source(names, target, relation, settings, _freshness(options, relation))
+
+
+def _overridden(source: Block, override: Block) -> Block:
+    """Each field of the override replaces the package's, in the source and in the tables that both name."""
+    changed = {table["name"]: table for table in override.named_blocks("tables")}
+    tables = [table.with_values(table | changed.get(table["name"], {})) for table in source.named_blocks("tables")]
+    fields = {key: value for key, value in override.items() if key != "overrides"}
+    return source.with_values(source | fields | {"tables": tables})
 
 
 def with_descriptions(columns: Any, renderer: Renderer) -> Any:
