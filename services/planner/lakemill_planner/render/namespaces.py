@@ -97,9 +97,9 @@ class Namespaces:
         raise ProjectError("undefined_name", message, "define one, or correct `dispatch` in the project file")
 
     def generic_test(self, kind: str, within: Package | None) -> Function | None:
-        """Finds the macro of a test such as `dbt_utils.recency`. A bare name may mean the test of any package."""
+        """Finds the macro of a test such as `dbt_utils.recency`."""
         package, _, name = kind.rpartition(".")
-        order = [package] if package else [*self._nearest(within), *reversed(self._project.packages)]
+        order = [package] if package else self._nearest(within)
         candidates = (self.by_package[each].get(f"test_{name}") for each in order if each in self.by_package)
         return next(filter(None, candidates), None)
 
