@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from lakemill.tables import Table, identifier, literal
 from lakemill.v1.step_pb2 import Incremental
+from lakemill_runner.session import pushdown
 from lakemill_runner.session.kinds.incremental.keys import Keys, column_list
 from lakemill_runner.session.kinds.incremental.loads import Loads
 from lakemill_runner.session.unit_of_work import UnitOfWork
@@ -36,12 +37,14 @@ class NewRows:
     window: Window | None = None
     # The loads that have changed. A stored row of theirs that the batch does not bring again is gone.
     superseded: Keys | None = None
+    # The window, if it is that of a watermark.
+    watermark: "WatermarkWindow | None" = None
 
     def narrow(self) -> bool:
         """Narrows `sql` by the watermark or the loads, and says whether there may be anything to do."""
         model = f"(\n{self.model}\n)"
         if self.config.watermark and (window := _watermark_window(self.work, self.config, self.target)):
-            self.sql, self.window = window(model), window
+            self.sql, self.window, self.watermark = window(model), window, window
         elif self.loads:
             if not (pending := self.loads.pending(model)):
                 return False
@@ -59,7 +62,26 @@ class Batch(NamedTuple):
     kept: Sequence[str] = ()
 
 
-def _watermark_window(work: UnitOfWork, config: Incremental, target: Table) -> Window | None:
+class WatermarkWindow(NamedTuple):
+    """The rows whose watermark is NULL or at least a bound."""
+
+    column: str
+    bound: str
+    bound_type: str
+
+    def __call__(self, rows: str) -> str:
+        # A literal, and UNION ALL in place of OR: either of the others makes the lake read every file of the source.
+        return f"{self._from_bound(rows)}\nUNION ALL SELECT * FROM {rows} WHERE {self.column} IS NULL"
+
+    def saves_work(self, work: UnitOfWork, rows: str) -> bool:
+        """Whether computing the window is less work than computing all of `rows`."""
+        return not pushdown.stays_on_top(work.lake.connection, self._from_bound(rows), self.bound)
+
+    def _from_bound(self, rows: str) -> str:
+        return f"SELECT * FROM {rows} WHERE {self.column} >= CAST({literal(self.bound)} AS {self.bound_type})"
+
+
+def _watermark_window(work: UnitOfWork, config: Incremental, target: Table) -> WatermarkWindow | None:
     column = identifier(config.watermark)
     [(_, kind)] = work.shape(f"SELECT {column} FROM {target.sql}")
     # An unsigned maximum could not go below zero.
@@ -68,13 +90,7 @@ def _watermark_window(work: UnitOfWork, config: Incremental, target: Table) -> W
     )
     bound = f"{newest} - {config.lookback}" if config.lookback else f"max({column})"
     [(value, bound_type)] = work.run(f"SELECT ({bound})::VARCHAR, typeof({bound}) FROM {target.sql}")
-    if value is None:
-        return None
-    # A literal, and UNION ALL in place of OR: either of the others makes the lake read every file of the source.
-    return lambda rows: (
-        f"SELECT * FROM {rows} WHERE {column} >= CAST({literal(value)} AS {bound_type})\n"
-        f"UNION ALL SELECT * FROM {rows} WHERE {column} IS NULL"
-    )
+    return None if value is None else WatermarkWindow(column, value, bound_type)
 
 
 def stage_keys(work: UnitOfWork, columns: list[str], rows: str) -> Keys:
