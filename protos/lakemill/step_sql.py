@@ -10,7 +10,7 @@ from typing import NamedTuple
 from google.protobuf.message import Message
 
 from lakemill.tables import Table
-from lakemill.v1.step_pb2 import Step
+from lakemill.v1.step_pb2 import Deferred, Step
 
 # A Python model's `refs` and `sources` hold what can follow this word.
 _FROM = "FROM "
@@ -27,11 +27,11 @@ class SqlField(NamedTuple):
 
 
 def sql_fields(step: Step) -> list[SqlField]:
-    """Lists every query of the step and of its tests."""
+    """Lists every query of the step and of its tests, except those that only the run can render."""
     fields = list(_within(step, ()))
     for group in ("refs", "sources"):
         relations = getattr(step.python, group)
-        fields += (_relation(relations, ("python", group, name)) for name in sorted(relations))
+        fields += (_relation(relations, ("python", group, name)) for name in sorted(relations) if relations[name])
     return fields
 
 
@@ -40,9 +40,23 @@ def tables_read(step: Step) -> set[Table]:
     return set(map(Table.of, (*step.inputs, *(name for test in step.tests for name in test.inputs))))
 
 
+def templates_of(step: Step) -> list[Deferred]:
+    """Lists the templates of the step and of its tests that a run renders, or may have to."""
+    return [*step.deferred, *(test.deferred for test in step.tests if test.HasField("deferred"))]
+
+
+def is_deferred(step: Step) -> bool:
+    """Whether some SQL of the step or of its tests is not known until the run, and so neither is all that it reads."""
+    return any(template.cause for template in templates_of(step))
+
+
+def template_key(template: Deferred) -> str:
+    return "/".join((template.model, *template.path))
+
+
 def _within(message: Message, path: tuple[str, ...]) -> Iterator[SqlField]:
     for field, value in message.ListFields():
-        if field.name == "sql" or field.name.endswith("_sql"):
+        if (field.name == "sql" or field.name.endswith("_sql")) and value:
             yield _field(message, (*path, field.name))
         elif isinstance(value, Message):
             yield from _within(value, (*path, field.name))

@@ -42,10 +42,9 @@ def test_a_template_reads_its_settings_as_they_were_written(mill):
 
 
 def test_what_a_template_cannot_know_is_refused_and_not_left_blank(mill):
-    write(mill, {"models/a.sql": "select '{{ model.raw_code }}',\n'{{ thread_id }}'"})
+    write(mill, {"models/a.sql": "select '{{ model.raw_code }}'"})
     output = mill.cli("plan", exit=2).stderr
     assert "a.sql:1: `model.raw_code`" in output
-    assert "a.sql:2: `thread_id`" in output
 
 
 def test_a_template_cannot_reach_the_planner_through_model(mill):
@@ -95,7 +94,7 @@ def test_whole_rows_are_replaced_unless_the_model_asks_for_a_merge(mill):
     assert (rows(mill, "a"), rows(mill, "b")) == ([(1, True, True)], [(1, True, False)])
 
 
-def test_should_full_refresh_works_unless_it_tells_a_full_refresh_from_a_first_build(mill):
+def test_should_full_refresh_is_false_for_a_batch(mill):
     config = "{{ config(materialized='incremental') }}\n"
     sql = "select {{ 2 if is_incremental() and not should_full_refresh() else 1 }} as n"
     write(mill, {"models/a.sql": config + sql})
@@ -104,12 +103,6 @@ def test_should_full_refresh_works_unless_it_tells_a_full_refresh_from_a_first_b
     assert rows(mill, "a") == [(1,), (2,)]
     mill.build("--full-refresh")
     assert rows(mill, "a") == [(1,)]
-
-    sql = "select {{ should_full_refresh() }} as n"
-    mill.write({"models/a.sql": config + sql, "models/b.sql": sql})
-    output = mill.cli("plan", exit=2).stderr
-    assert "a.sql:2: a model whose SQL depends on `should_full_refresh()`" in output
-    assert "b.sql:1: a model whose SQL depends on `should_full_refresh()`" in output
 
 
 def test_an_incremental_model_that_always_refreshes_is_rebuilt_whole(mill):

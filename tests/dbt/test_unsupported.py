@@ -14,9 +14,6 @@ def test_all_that_would_change_rows_is_listed_with_file_and_line(mill):
         "profiles.yml": "shop:\n  target: dev\n  outputs:\n    dev:\n      type: duckdb\n"
         "      settings: {TimeZone: Asia/Tokyo}\n",
         "snapshots/history.sql": "{% snapshot history %} select 1 {% endsnapshot %}",
-        "models/b.sql": "{% set found = run_query('select 1') %}\n"
-        "{% if execute %}{{ found.columns[0].values() }}{% endif %}\n"
-        "{% for column in adapter.get_columns_in_relation(this) %}{{ column.name }}{% endfor %}",
         "models/c.sql": "{{ config(materialized='external') }} select 1",
         "models/d.sql": "\n{{ config(materialized='my_own', incremental_predicates=['x']) }} select 1 as id",
         "models/p.yml": "models:\n  - name: d\n    columns:\n      - name: id\n"
@@ -25,8 +22,8 @@ def test_all_that_would_change_rows_is_listed_with_file_and_line(mill):
     output = plan(mill, files, exit=2).stderr
     for place, what in [
         *(("dbt_project.yml:3", "on-run-start"), ("dbt_project.yml:6", "post-hook"), ("profiles.yml:6", "TimeZone")),
-        *(("snapshots/history.sql:1", "snapshot"), ("models/b.sql:1", "run_query")),
-        *(("models/b.sql:3", "get_columns_in_relation"), ("models/c.sql:1", "external"), ("models/d.sql:2", "my_own")),
+        *(("snapshots/history.sql:1", "snapshot"),),
+        *(("models/c.sql:1", "external"), ("models/d.sql:2", "my_own")),
         *(("models/d.sql:2", "incremental_predicates"), ("models/p.yml:5", "dbt_utils.at_least_one")),
     ]:
         assert any(place in line and what in line for line in output.splitlines()), (place, what, output)

@@ -1,4 +1,4 @@
-"""Templates that ask the adapter for columns. No name of the context does so yet, so these tests add one."""
+"""Templates that ask the adapter for columns. These tests add a name that notes each question."""
 
 import pytest
 
@@ -18,7 +18,7 @@ def asked(monkeypatch):
     def names(renderer):
         def column_names(relation):
             questions.append(relation.name)
-            return [name for name, _ in renderer.columns_of(relation) or ()]
+            return [column.name for column in known["get_columns_in_relation"](relation)]
 
         (known := context.template_names(renderer))["columns"] = column_names
         return known
@@ -41,10 +41,10 @@ def test_it_is_rendered_again_only_when_an_answer_changes(harness, asked):
     assert list(columns(harness.models(files | {"parent.sql": "select 2 as z"})["copy"])) == ["z"]
 
 
-def test_a_source_and_this_are_as_the_lake_has_them(harness):
+def test_a_source_is_as_the_lake_has_it_and_this_waits_for_the_run(harness):
     files = {"a.sql": COPY.format("source('raw', 'shops')"), "b.sql": "select 1 as n{{ columns(this) | length }}"}
     models = harness.models(files, fresh=True)
-    assert (list(columns(models["a"])), list(columns(models["b"]))) == (["id", "city"], ["n0"])
+    assert (list(columns(models["a"])), len(models["b"].step.deferred)) == (["id", "city"], 1)
 
 
 def test_a_parent_that_only_the_second_rendering_names_comes_first(harness):

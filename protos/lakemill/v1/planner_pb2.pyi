@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from lakemill.v1 import manifest_pb2 as _manifest_pb2
+from lakemill.v1 import rendering_pb2 as _rendering_pb2
 from lakemill.v1 import step_pb2 as _step_pb2
 import builtins as _builtins
 import sys
@@ -259,6 +260,76 @@ class CompileResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CompileResponse: _TypeAlias = CompileResponse  # noqa: Y015
+
+@_typing.final
+class RenderRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_HASH_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
+    REPLAY_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
+    SCHEMA_PREFIX_FIELD_NUMBER: _builtins.int
+    ENVIRONMENT_TABLES_FIELD_NUMBER: _builtins.int
+    ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    source_hash: _builtins.str
+    """The run plan's `source_hash`."""
+    schema_prefix: _builtins.str
+    """In an environment: what its schemas start with, and the tables that lie there."""
+    @_builtins.property
+    def plan(self) -> Global___PlanRequest:
+        """What the run was planned from. It is sent only to a planner that has asked for it."""
+
+    @_builtins.property
+    def replay(self) -> _rendering_pb2.Replay: ...
+    @_builtins.property
+    def run(self) -> _rendering_pb2.RunFacts: ...
+    @_builtins.property
+    def environment_tables(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]: ...
+    @_builtins.property
+    def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.Attachment]: ...
+    def __init__(
+        self,
+        *,
+        source_hash: _builtins.str = ...,
+        plan: Global___PlanRequest | None = ...,
+        replay: _rendering_pb2.Replay | None = ...,
+        run: _rendering_pb2.RunFacts | None = ...,
+        schema_prefix: _builtins.str = ...,
+        environment_tables: _abc.Iterable[_step_pb2.TableName] | None = ...,
+        attachments: _abc.Iterable[_step_pb2.Attachment] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "replay", b"replay", "run", b"run"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "environment_tables", b"environment_tables", "plan", b"plan", "replay", b"replay", "run", b"run", "schema_prefix", b"schema_prefix", "source_hash", b"source_hash"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenderRequest: _TypeAlias = RenderRequest  # noqa: Y015
+
+@_typing.final
+class RenderResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RENDERED_FIELD_NUMBER: _builtins.int
+    NEEDS_PLAN_FIELD_NUMBER: _builtins.int
+    needs_plan: _builtins.bool
+    """The planner does not have the files: ask again, with `plan`."""
+    @_builtins.property
+    def rendered(self) -> _rendering_pb2.Rendered: ...
+    def __init__(
+        self,
+        *,
+        rendered: _rendering_pb2.Rendered | None = ...,
+        needs_plan: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rendered", b"rendered"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["needs_plan", b"needs_plan", "rendered", b"rendered"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenderResponse: _TypeAlias = RenderResponse  # noqa: Y015
 
 @_typing.final
 class CompareRequest(_message.Message):

@@ -45,6 +45,11 @@ class PlannerServiceStub(object):
                 request_serializer=lakemill_dot_v1_dot_planner__pb2.CompileRequest.SerializeToString,
                 response_deserializer=lakemill_dot_v1_dot_planner__pb2.CompileResponse.FromString,
                 _registered_method=True)
+        self.Render = channel.unary_unary(
+                '/lakemill.v1.PlannerService/Render',
+                request_serializer=lakemill_dot_v1_dot_planner__pb2.RenderRequest.SerializeToString,
+                response_deserializer=lakemill_dot_v1_dot_planner__pb2.RenderResponse.FromString,
+                _registered_method=True)
         self.Compare = channel.unary_unary(
                 '/lakemill.v1.PlannerService/Compare',
                 request_serializer=lakemill_dot_v1_dot_planner__pb2.CompareRequest.SerializeToString,
@@ -85,6 +90,13 @@ class PlannerServiceServicer(object):
 
     def Compile(self, request, context):
         """Turns a manifest into the steps of a run. Fails with BAD_SELECTOR when a selector matches nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Render(self, request, context):
+        """Renders a deferred template, as far as the answers go. Faults of the template come back in the response.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -137,6 +149,11 @@ def add_PlannerServiceServicer_to_server(servicer, server):
                     servicer.Compile,
                     request_deserializer=lakemill_dot_v1_dot_planner__pb2.CompileRequest.FromString,
                     response_serializer=lakemill_dot_v1_dot_planner__pb2.CompileResponse.SerializeToString,
+            ),
+            'Render': grpc.unary_unary_rpc_method_handler(
+                    servicer.Render,
+                    request_deserializer=lakemill_dot_v1_dot_planner__pb2.RenderRequest.FromString,
+                    response_serializer=lakemill_dot_v1_dot_planner__pb2.RenderResponse.SerializeToString,
             ),
             'Compare': grpc.unary_unary_rpc_method_handler(
                     servicer.Compare,
@@ -219,6 +236,33 @@ class PlannerService(object):
             '/lakemill.v1.PlannerService/Compile',
             lakemill_dot_v1_dot_planner__pb2.CompileRequest.SerializeToString,
             lakemill_dot_v1_dot_planner__pb2.CompileResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Render(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/lakemill.v1.PlannerService/Render',
+            lakemill_dot_v1_dot_planner__pb2.RenderRequest.SerializeToString,
+            lakemill_dot_v1_dot_planner__pb2.RenderResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,8 @@ class PlannerServiceStub:
     """Files in, manifest out. Faults of the project come back as diagnostics, not as an error."""
     Compile: _grpc.UnaryUnaryMultiCallable[_planner_pb2.CompileRequest, _planner_pb2.CompileResponse]
     """Turns a manifest into the steps of a run. Fails with BAD_SELECTOR when a selector matches nothing."""
+    Render: _grpc.UnaryUnaryMultiCallable[_planner_pb2.RenderRequest, _planner_pb2.RenderResponse]
+    """Renders a deferred template, as far as the answers go. Faults of the template come back in the response."""
     Compare: _grpc.UnaryUnaryMultiCallable[_planner_pb2.CompareRequest, _planner_pb2.CompareResponse]
     """Says what changed between two manifests, and whom that breaks."""
     VetQuery: _grpc.UnaryUnaryMultiCallable[_planner_pb2.VetQueryRequest, _planner_pb2.VetQueryResponse]
@@ -57,6 +59,8 @@ class PlannerServiceAsyncStub(PlannerServiceStub):
     """Files in, manifest out. Faults of the project come back as diagnostics, not as an error."""
     Compile: _aio.UnaryUnaryMultiCallable[_planner_pb2.CompileRequest, _planner_pb2.CompileResponse]  # type: ignore[assignment]
     """Turns a manifest into the steps of a run. Fails with BAD_SELECTOR when a selector matches nothing."""
+    Render: _aio.UnaryUnaryMultiCallable[_planner_pb2.RenderRequest, _planner_pb2.RenderResponse]  # type: ignore[assignment]
+    """Renders a deferred template, as far as the answers go. Faults of the template come back in the response."""
     Compare: _aio.UnaryUnaryMultiCallable[_planner_pb2.CompareRequest, _planner_pb2.CompareResponse]  # type: ignore[assignment]
     """Says what changed between two manifests, and whom that breaks."""
     VetQuery: _aio.UnaryUnaryMultiCallable[_planner_pb2.VetQueryRequest, _planner_pb2.VetQueryResponse]  # type: ignore[assignment]
@@ -86,6 +90,14 @@ class PlannerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_planner_pb2.CompileResponse, _abc.Awaitable[_planner_pb2.CompileResponse]]:
         """Turns a manifest into the steps of a run. Fails with BAD_SELECTOR when a selector matches nothing."""
+
+    @_abc_1.abstractmethod
+    def Render(
+        self,
+        request: _planner_pb2.RenderRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_planner_pb2.RenderResponse, _abc.Awaitable[_planner_pb2.RenderResponse]]:
+        """Renders a deferred template, as far as the answers go. Faults of the template come back in the response."""
 
     @_abc_1.abstractmethod
     def Compare(

@@ -10,6 +10,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from lakemill.v1 import lake_pb2 as _lake_pb2
+from lakemill.v1 import rendering_pb2 as _rendering_pb2
 from lakemill.v1 import runs_pb2 as _runs_pb2
 from lakemill.v1 import step_pb2 as _step_pb2
 from lakemill.v1 import workers_pb2 as _workers_pb2
@@ -84,6 +85,7 @@ class LeaseSessionRequest(_message.Message):
     DIFF_FIELD_NUMBER: _builtins.int
     LIST_CHANGES_FIELD_NUMBER: _builtins.int
     LOOK_BACK_FIELD_NUMBER: _builtins.int
+    RENDERED_FIELD_NUMBER: _builtins.int
     LIMITS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def open(self) -> Global___OpenSession: ...
@@ -128,6 +130,10 @@ class LeaseSessionRequest(_message.Message):
         """Describes the lake as it was at an earlier snapshot."""
 
     @_builtins.property
+    def rendered(self) -> _rendering_pb2.Rendered:
+        """The reply to a response with `replay`. The step that asked goes on, and gives the next response."""
+
+    @_builtins.property
     def limits(self) -> _workers_pb2.ComputeProfile:
         """The session's share of its runner, which the runner that owns it sets on each command."""
 
@@ -149,13 +155,14 @@ class LeaseSessionRequest(_message.Message):
         diff: _lake_pb2.DiffRequest | None = ...,
         list_changes: _lake_pb2.ListChangesRequest | None = ...,
         look_back: Global___LookBack | None = ...,
+        rendered: _rendering_pb2.Rendered | None = ...,
         limits: _workers_pb2.ComputeProfile | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "fence", b"fence", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "look_back", b"look_back", "open", b"open", "query", b"query", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "fence", b"fence", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "look_back", b"look_back", "open", b"open", "query", b"query", "rendered", b"rendered", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "fence", b"fence", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "look_back", b"look_back", "open", b"open", "query", b"query", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "fence", b"fence", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "look_back", b"look_back", "open", b"open", "query", b"query", "rendered", b"rendered", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_command: _TypeAlias = _typing.Literal["open", "fence", "begin", "run_step", "restore", "drop", "commit", "abandon", "compact", "sweep", "query", "load", "diff", "list_changes", "look_back"]  # noqa: Y015
+    _WhichOneofReturnType_command: _TypeAlias = _typing.Literal["open", "fence", "begin", "run_step", "restore", "drop", "commit", "abandon", "compact", "sweep", "query", "load", "diff", "list_changes", "look_back", "rendered"]  # noqa: Y015
     _WhichOneofArgType_command: _TypeAlias = _typing.Literal["command", b"command"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_command) -> _WhichOneofReturnType_command | None: ...
 
@@ -177,6 +184,7 @@ class LeaseSessionResponse(_message.Message):
     LOAD_FIELD_NUMBER: _builtins.int
     DIFF_FIELD_NUMBER: _builtins.int
     LIST_CHANGES_FIELD_NUMBER: _builtins.int
+    REPLAY_FIELD_NUMBER: _builtins.int
     more: _builtins.bool
     runner: _builtins.str
     """For `open`: the runner, and the session's name."""
@@ -201,6 +209,10 @@ class LeaseSessionResponse(_message.Message):
     def diff(self) -> _lake_pb2.DiffResponse: ...
     @_builtins.property
     def list_changes(self) -> _lake_pb2.ListChangesResponse: ...
+    @_builtins.property
+    def replay(self) -> _rendering_pb2.Replay:
+        """The step is under way, and waits for a template to be rendered. The next command must be `rendered`."""
+
     def __init__(
         self,
         *,
@@ -216,10 +228,11 @@ class LeaseSessionResponse(_message.Message):
         load: _lake_pb2.LoadResponse | None = ...,
         diff: _lake_pb2.DiffResponse | None = ...,
         list_changes: _lake_pb2.ListChangesResponse | None = ...,
+        replay: _rendering_pb2.Replay | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["diff", b"diff", "fault", b"fault", "lake", b"lake", "list_changes", b"list_changes", "load", b"load", "outcome", b"outcome", "query", b"query"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["diff", b"diff", "fault", b"fault", "lake", b"lake", "list_changes", b"list_changes", "load", b"load", "outcome", b"outcome", "query", b"query", "replay", b"replay"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commits", b"commits", "diff", b"diff", "fault", b"fault", "lake", b"lake", "list_changes", b"list_changes", "load", b"load", "more", b"more", "outcome", b"outcome", "query", b"query", "runner", b"runner", "session", b"session", "snapshot", b"snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commits", b"commits", "diff", b"diff", "fault", b"fault", "lake", b"lake", "list_changes", b"list_changes", "load", b"load", "more", b"more", "outcome", b"outcome", "query", b"query", "replay", b"replay", "runner", b"runner", "session", b"session", "snapshot", b"snapshot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -465,6 +478,7 @@ class RunStep(_message.Message):
     MAX_THREADS_FIELD_NUMBER: _builtins.int
     READS_LITTLE_FIELD_NUMBER: _builtins.int
     READS_ONLY_LAKE_FIELD_NUMBER: _builtins.int
+    STORED_SQL_HASH_FIELD_NUMBER: _builtins.int
     build: _builtins.bool
     """False to check what is there."""
     full_refresh: _builtins.bool
@@ -472,13 +486,15 @@ class RunStep(_message.Message):
     comment: _builtins.bool
     """Bring the comments of an output that is not replaced up to date."""
     failures_prefix: _builtins.str
-    """Offending rows go to tables whose names start with this. Empty to keep only samples."""
+    """The offending rows of a test with `store_failures` go to a table whose name starts with this."""
     max_threads: _builtins.int
     """On a retry. 0 for the profile's."""
     reads_little: _builtins.bool
     """All that it reads is known to be small."""
     reads_only_lake: _builtins.bool
     """It reads nothing but the lake's own files, which never change, so DuckDB may cache them."""
+    stored_sql_hash: _builtins.str
+    """The `Reads.sql_hash` of the view that is there, if the step is built only to see whether that still holds."""
     @_builtins.property
     def step(self) -> _step_pb2.Step:
         """With only the tests that have to run."""
@@ -504,10 +520,11 @@ class RunStep(_message.Message):
         max_threads: _builtins.int = ...,
         reads_little: _builtins.bool = ...,
         reads_only_lake: _builtins.bool = ...,
+        stored_sql_hash: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "comment", b"comment", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "max_threads", b"max_threads", "proven_tests", b"proven_tests", "reads_little", b"reads_little", "reads_only_lake", b"reads_only_lake", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "comment", b"comment", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "max_threads", b"max_threads", "proven_tests", b"proven_tests", "reads_little", b"reads_little", "reads_only_lake", b"reads_only_lake", "step", b"step", "stored_sql_hash", b"stored_sql_hash"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -516,6 +533,27 @@ Global___RunStep: _TypeAlias = RunStep  # noqa: Y015
 @_typing.final
 class StepOutcome(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ReadsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _rendering_pb2.Reads: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _rendering_pb2.Reads | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     WROTE_FIELD_NUMBER: _builtins.int
     FULL_FIELD_NUMBER: _builtins.int
@@ -528,6 +566,7 @@ class StepOutcome(_message.Message):
     ANNOTATED_FIELD_NUMBER: _builtins.int
     METADATA_BYTES_FIELD_NUMBER: _builtins.int
     FAILURES_FIELD_NUMBER: _builtins.int
+    READS_FIELD_NUMBER: _builtins.int
     wrote: _builtins.bool
     """It changed the rows, the columns or the definition of an output."""
     full: _builtins.bool
@@ -551,6 +590,10 @@ class StepOutcome(_message.Message):
     def failures(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Upkeep: why each table that could not be compacted was passed over."""
 
+    @_builtins.property
+    def reads(self) -> _containers.MessageMap[_builtins.str, _rendering_pb2.Reads]:
+        """What each deferred template that was used depended on, as in `BuildRecord.reads`."""
+
     def __init__(
         self,
         *,
@@ -565,10 +608,11 @@ class StepOutcome(_message.Message):
         annotated: _builtins.bool = ...,
         metadata_bytes: _builtins.int = ...,
         failures: _abc.Iterable[_builtins.str] | None = ...,
+        reads: _abc.Mapping[_builtins.str, _rendering_pb2.Reads] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "loaded_time", b"loaded_time", "rows", b"rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "annotated", b"annotated", "failures", b"failures", "full", b"full", "loaded_time", b"loaded_time", "metadata_bytes", b"metadata_bytes", "notes", b"notes", "printed", b"printed", "rows", b"rows", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "annotated", b"annotated", "failures", b"failures", "full", b"full", "loaded_time", b"loaded_time", "metadata_bytes", b"metadata_bytes", "notes", b"notes", "printed", b"printed", "reads", b"reads", "rows", b"rows", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rows: _TypeAlias = _typing.Literal["rows"]  # noqa: Y015
     _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015

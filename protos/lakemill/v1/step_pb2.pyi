@@ -168,10 +168,13 @@ class Snapshot(_message.Message):
     FOLDER_FIELD_NUMBER: _builtins.int
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_TABLES_FIELD_NUMBER: _builtins.int
+    SOURCE_HASH_FIELD_NUMBER: _builtins.int
     hash: _builtins.str
     """The definition hash: it covers everything else in this message."""
     folder: _builtins.str
     """Where relative file paths start. Empty in a deployment."""
+    source_hash: _builtins.str
+    """Covers what the deferred templates are rendered from. Empty when no step has one."""
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]: ...
     @_builtins.property
@@ -188,10 +191,11 @@ class Snapshot(_message.Message):
         folder: _builtins.str = ...,
         attachments: _abc.Iterable[Global___Attachment] | None = ...,
         environment_tables: _abc.Iterable[Global___TableName] | None = ...,
+        source_hash: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "environment_tables", b"environment_tables", "folder", b"folder", "hash", b"hash", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "environment_tables", b"environment_tables", "folder", b"folder", "hash", b"hash", "source_hash", b"source_hash", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -252,6 +256,7 @@ class Step(_message.Message):
     COMMIT_WITH_FIELD_NUMBER: _builtins.int
     PLACED_HASH_FIELD_NUMBER: _builtins.int
     SOURCE_LINES_FIELD_NUMBER: _builtins.int
+    DEFERRED_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The model's name; "source:schema.table" for the checks of a source."""
     materialization: Global___Materialization.ValueType
@@ -299,6 +304,10 @@ class Step(_message.Message):
     def source_lines(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The line of the model's file that each of the last lines of `sql` came from."""
 
+    @_builtins.property
+    def deferred(self) -> _containers.RepeatedCompositeFieldContainer[Global___Deferred]:
+        """The templates of the step that the run renders, or may have to. Those of its tests stand with the tests."""
+
     def __init__(
         self,
         *,
@@ -322,16 +331,82 @@ class Step(_message.Message):
         commit_with: _builtins.str = ...,
         placed_hash: _builtins.str = ...,
         source_lines: _abc.Iterable[_builtins.int] | None = ...,
+        deferred: _abc.Iterable[Global___Deferred] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "freshness", b"freshness", "incremental", b"incremental", "python", b"python", "seed", b"seed", "sql", b"sql"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "freshness", b"freshness", "hash", b"hash", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "seed", b"seed", "source_lines", b"source_lines", "sql", b"sql", "tests", b"tests", "volatility", b"volatility"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "freshness", b"freshness", "hash", b"hash", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "seed", b"seed", "source_lines", b"source_lines", "sql", b"sql", "tests", b"tests", "volatility", b"volatility"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["sql", "seed", "python"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
 Global___Step: _TypeAlias = Step  # noqa: Y015
+
+@_typing.final
+class Deferred(_message.Message):
+    """A template whose SQL depends on the lake or on the run. See rendering.proto."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    SHAPES_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """The node that it belongs to, which for a test need not be the step's."""
+    cause: _builtins.str
+    """Why only the run can render it, such as "runs a query". Its SQL is then empty until the run.
+    With no cause the SQL is there, and holds for as long as `shapes` do.
+    """
+    @_builtins.property
+    def path(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Which of the node's templates it is. As a rule, where its SQL goes in the step: ["incremental", "sql"]."""
+
+    @_builtins.property
+    def shapes(self) -> _containers.RepeatedCompositeFieldContainer[Global___TableShape]: ...
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        path: _abc.Iterable[_builtins.str] | None = ...,
+        cause: _builtins.str = ...,
+        shapes: _abc.Iterable[Global___TableShape] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "model", b"model", "path", b"path", "shapes", b"shapes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Deferred: _TypeAlias = Deferred  # noqa: Y015
+
+@_typing.final
+class TableShape(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TABLE_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    IS_VIEW_FIELD_NUMBER: _builtins.int
+    is_view: _builtins.bool
+    @_builtins.property
+    def table(self) -> Global___TableName: ...
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___Column]: ...
+    def __init__(
+        self,
+        *,
+        table: Global___TableName | None = ...,
+        columns: _abc.Iterable[Global___Column] | None = ...,
+        is_view: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["table", b"table"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "is_view", b"is_view", "table", b"table"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TableShape: _TypeAlias = TableShape  # noqa: Y015
 
 @_typing.final
 class Output(_message.Message):
@@ -671,6 +746,9 @@ class Test(_message.Message):
     LINE_FIELD_NUMBER: _builtins.int
     DECLARED_BY_FIELD_NUMBER: _builtins.int
     PLACED_HASH_FIELD_NUMBER: _builtins.int
+    DEFERRED_FIELD_NUMBER: _builtins.int
+    FAILURES_COLUMN_FIELD_NUMBER: _builtins.int
+    STORE_FAILURES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique in the project."""
     kind: _builtins.str
@@ -690,6 +768,10 @@ class Test(_message.Message):
     """The model that declares it, when the test also reads a later model and so belongs to that one's step."""
     placed_hash: _builtins.str
     """In an environment: covers `hash`, and which of its tables lie there."""
+    failures_column: _builtins.str
+    """With `fail_calc`: the column of `sql` whose value counts in place of the number of rows. `sql` then has a row."""
+    store_failures: _builtins.bool
+    """Whether its offending rows are kept in a table. When absent, the run decides."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -700,6 +782,8 @@ class Test(_message.Message):
     def scan(self) -> Global___Test.Scan:
         """Lets the tests of one table share a scan. Absent when the test needs more than that table."""
 
+    @_builtins.property
+    def deferred(self) -> Global___Deferred: ...
     def __init__(
         self,
         *,
@@ -718,12 +802,17 @@ class Test(_message.Message):
         line: _builtins.int = ...,
         declared_by: _builtins.str = ...,
         placed_hash: _builtins.str = ...,
+        deferred: Global___Deferred | None = ...,
+        failures_column: _builtins.str = ...,
+        store_failures: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["scan", b"scan"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_store_failures", b"_store_failures", "deferred", b"deferred", "scan", b"scan", "store_failures", b"store_failures"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "declared_by", b"declared_by", "error_if", b"error_if", "hash", b"hash", "inputs", b"inputs", "kind", b"kind", "line", b"line", "name", b"name", "path", b"path", "placed_hash", b"placed_hash", "scan", b"scan", "severity", b"severity", "sql", b"sql", "volatility", b"volatility", "warn_if", b"warn_if"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_store_failures", b"_store_failures", "columns", b"columns", "declared_by", b"declared_by", "deferred", b"deferred", "error_if", b"error_if", "failures_column", b"failures_column", "hash", b"hash", "inputs", b"inputs", "kind", b"kind", "line", b"line", "name", b"name", "path", b"path", "placed_hash", b"placed_hash", "scan", b"scan", "severity", b"severity", "sql", b"sql", "store_failures", b"store_failures", "volatility", b"volatility", "warn_if", b"warn_if"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__store_failures: _TypeAlias = _typing.Literal["store_failures"]  # noqa: Y015
+    _WhichOneofArgType__store_failures: _TypeAlias = _typing.Literal["_store_failures", b"_store_failures"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__store_failures) -> _WhichOneofReturnType__store_failures | None: ...
 
 Global___Test: _TypeAlias = Test  # noqa: Y015
 

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from lakemill.v1 import rendering_pb2 as _rendering_pb2
 from lakemill.v1 import runs_pb2 as _runs_pb2
 from lakemill.v1 import step_pb2 as _step_pb2
 import builtins as _builtins
@@ -399,6 +400,27 @@ class BuildRecord(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ReadsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _rendering_pb2.Reads: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _rendering_pb2.Reads | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     TARGET_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     MATERIALIZATION_FIELD_NUMBER: _builtins.int
@@ -419,6 +441,7 @@ class BuildRecord(_message.Message):
     WARNED_TESTS_FIELD_NUMBER: _builtins.int
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
     RESTORED_SNAPSHOT_FIELD_NUMBER: _builtins.int
+    READS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     materialization: _step_pb2.Materialization.ValueType
     hash: _builtins.str
@@ -464,6 +487,10 @@ class BuildRecord(_message.Message):
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.Attachment]:
         """For a view: the databases outside the lake that it reads."""
 
+    @_builtins.property
+    def reads(self) -> _containers.MessageMap[_builtins.str, _rendering_pb2.Reads]:
+        """What the deferred templates of its step and tests depended on, by `lakemill.step_sql.template_key`."""
+
     def __init__(
         self,
         *,
@@ -487,10 +514,11 @@ class BuildRecord(_message.Message):
         warned_tests: _abc.Iterable[_builtins.str] | None = ...,
         attachments: _abc.Iterable[_step_pb2.Attachment] | None = ...,
         restored_snapshot: _builtins.int = ...,
+        reads: _abc.Mapping[_builtins.str, _rendering_pb2.Reads] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "attachments", b"attachments", "comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "earlier_full_build_hash", b"earlier_full_build_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "logic_hash", b"logic_hash", "materialization", b"materialization", "may_drop_history", b"may_drop_history", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "restored_snapshot", b"restored_snapshot", "seconds", b"seconds", "target", b"target", "volatility", b"volatility", "warned_tests", b"warned_tests", "write_snapshot", b"write_snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "attachments", b"attachments", "comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "earlier_full_build_hash", b"earlier_full_build_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "logic_hash", b"logic_hash", "materialization", b"materialization", "may_drop_history", b"may_drop_history", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "reads", b"reads", "restored_snapshot", b"restored_snapshot", "seconds", b"seconds", "target", b"target", "volatility", b"volatility", "warned_tests", b"warned_tests", "write_snapshot", b"write_snapshot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -688,3 +716,47 @@ class ReportRunResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReportRunResponse: _TypeAlias = ReportRunResponse  # noqa: Y015
+
+@_typing.final
+class RenderTemplateRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEASE_FIELD_NUMBER: _builtins.int
+    REPLAY_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def lease(self) -> Global___Lease: ...
+    @_builtins.property
+    def replay(self) -> _rendering_pb2.Replay: ...
+    def __init__(
+        self,
+        *,
+        lease: Global___Lease | None = ...,
+        replay: _rendering_pb2.Replay | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "replay", b"replay"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "replay", b"replay"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenderTemplateRequest: _TypeAlias = RenderTemplateRequest  # noqa: Y015
+
+@_typing.final
+class RenderTemplateResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RENDERED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def rendered(self) -> _rendering_pb2.Rendered: ...
+    def __init__(
+        self,
+        *,
+        rendered: _rendering_pb2.Rendered | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rendered", b"rendered"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rendered", b"rendered"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenderTemplateResponse: _TypeAlias = RenderTemplateResponse  # noqa: Y015

@@ -50,6 +50,11 @@ class WorkerServiceStub(object):
                 request_serializer=lakemill_dot_v1_dot_workers__pb2.ReportRunRequest.SerializeToString,
                 response_deserializer=lakemill_dot_v1_dot_workers__pb2.ReportRunResponse.FromString,
                 _registered_method=True)
+        self.RenderTemplate = channel.unary_unary(
+                '/lakemill.v1.WorkerService/RenderTemplate',
+                request_serializer=lakemill_dot_v1_dot_workers__pb2.RenderTemplateRequest.SerializeToString,
+                response_deserializer=lakemill_dot_v1_dot_workers__pb2.RenderTemplateResponse.FromString,
+                _registered_method=True)
 
 
 class WorkerServiceServicer(object):
@@ -77,6 +82,13 @@ class WorkerServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RenderTemplate(self, request, context):
+        """Has a planner render a deferred template of the run. Fails with LEASE_LOST for a stale attempt.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_WorkerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -94,6 +106,11 @@ def add_WorkerServiceServicer_to_server(servicer, server):
                     servicer.ReportRun,
                     request_deserializer=lakemill_dot_v1_dot_workers__pb2.ReportRunRequest.FromString,
                     response_serializer=lakemill_dot_v1_dot_workers__pb2.ReportRunResponse.SerializeToString,
+            ),
+            'RenderTemplate': grpc.unary_unary_rpc_method_handler(
+                    servicer.RenderTemplate,
+                    request_deserializer=lakemill_dot_v1_dot_workers__pb2.RenderTemplateRequest.FromString,
+                    response_serializer=lakemill_dot_v1_dot_workers__pb2.RenderTemplateResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -178,6 +195,33 @@ class WorkerService(object):
             '/lakemill.v1.WorkerService/ReportRun',
             lakemill_dot_v1_dot_workers__pb2.ReportRunRequest.SerializeToString,
             lakemill_dot_v1_dot_workers__pb2.ReportRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenderTemplate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/lakemill.v1.WorkerService/RenderTemplate',
+            lakemill_dot_v1_dot_workers__pb2.RenderTemplateRequest.SerializeToString,
+            lakemill_dot_v1_dot_workers__pb2.RenderTemplateResponse.FromString,
             options,
             channel_credentials,
             insecure,

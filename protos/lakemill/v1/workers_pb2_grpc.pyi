@@ -39,6 +39,8 @@ class WorkerServiceStub:
     """Waits up to `wait_seconds` for a run whose profile the runner serves."""
     ReportRun: _grpc.UnaryUnaryMultiCallable[_workers_pb2.ReportRunRequest, _workers_pb2.ReportRunResponse]
     """Records progress, all of it or none. Safe to repeat. Fails with LEASE_LOST for a stale attempt."""
+    RenderTemplate: _grpc.UnaryUnaryMultiCallable[_workers_pb2.RenderTemplateRequest, _workers_pb2.RenderTemplateResponse]
+    """Has a planner render a deferred template of the run. Fails with LEASE_LOST for a stale attempt."""
 
 @_typing.type_check_only
 class WorkerServiceAsyncStub(WorkerServiceStub):
@@ -51,6 +53,8 @@ class WorkerServiceAsyncStub(WorkerServiceStub):
     """Waits up to `wait_seconds` for a run whose profile the runner serves."""
     ReportRun: _aio.UnaryUnaryMultiCallable[_workers_pb2.ReportRunRequest, _workers_pb2.ReportRunResponse]  # type: ignore[assignment]
     """Records progress, all of it or none. Safe to repeat. Fails with LEASE_LOST for a stale attempt."""
+    RenderTemplate: _aio.UnaryUnaryMultiCallable[_workers_pb2.RenderTemplateRequest, _workers_pb2.RenderTemplateResponse]  # type: ignore[assignment]
+    """Has a planner render a deferred template of the run. Fails with LEASE_LOST for a stale attempt."""
 
 class WorkerServiceServicer(metaclass=_abc_1.ABCMeta):
     """The catalog as runners see it. Only the service identity may call it."""
@@ -78,5 +82,13 @@ class WorkerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_workers_pb2.ReportRunResponse, _abc.Awaitable[_workers_pb2.ReportRunResponse]]:
         """Records progress, all of it or none. Safe to repeat. Fails with LEASE_LOST for a stale attempt."""
+
+    @_abc_1.abstractmethod
+    def RenderTemplate(
+        self,
+        request: _workers_pb2.RenderTemplateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_workers_pb2.RenderTemplateResponse, _abc.Awaitable[_workers_pb2.RenderTemplateResponse]]:
+        """Has a planner render a deferred template of the run. Fails with LEASE_LOST for a stale attempt."""
 
 def add_WorkerServiceServicer_to_server(servicer: WorkerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

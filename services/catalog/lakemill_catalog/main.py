@@ -47,7 +47,7 @@ async def _serve(stopping: asyncio.Event) -> None:
             "RunService": partial(add_runs, RunService(database, queue, signals, settings)),
             "LakeService": partial(add_lake, LakeService(database, planner, lakes)),
             "AccessService": partial(add_access, AccessService(database, gate)),
-            "WorkerService": partial(add_workers, WorkerService(for_runners, signals, settings)),
+            "WorkerService": partial(add_workers, WorkerService(for_runners, planner, signals, settings)),
         }
         tidy_seconds = min(60, settings.maintain_seconds, settings.environment_seconds, settings.run_retention_seconds)
         scheduler = Scheduler(database, queue, lakes)

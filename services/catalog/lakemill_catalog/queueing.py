@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from lakemill.errors import LakemillError, Reason
 from lakemill.jsonform import word
 from lakemill.kinds import kind_of
+from lakemill.step_sql import templates_of
 from lakemill.tables import Table, fold
 from lakemill.v1 import planner_pb2, runs_pb2
 from lakemill.v1.manifest_pb2 import Manifest
@@ -16,6 +17,7 @@ from lakemill_catalog import (
     folders,
     planning,
     projects,
+    rendering,
     replanning,
     retrying,
     run_plans,
@@ -61,9 +63,10 @@ class Queue:
             kind=kind, environment=environment, trigger=trigger, selection=request.selection, options=request.options
         )
         if from_folder:
-            project, manifest = await self._plan_folder(request, environment, response)
+            project, manifest, asked = await self._plan_folder(request, environment, response)
         else:
             project, manifest = await self._stored_version(request, run)
+            asked = planner_pb2.PlanRequest(source=request.source)
         folder = manifest.folder if from_folder else project["folder"]
         if environment and kind != runs_pb2.RUN_KIND_BUILD:
             async with self._database.connection() as connection:
@@ -71,6 +74,11 @@ class Queue:
                 folders.require_environment(project, await slots.ensure(connection, project, environment), folder)
         run_plan = await self._compile(run, project, manifest, request.build_everything) if kind in _PURPOSES else None
         async with self._database.transaction() as connection:
+            if run_plan and any(map(templates_of, run_plan.steps)):
+                origin = await rendering.origin_of(connection, project, run, manifest, asked)
+                run_plan = await run_plans.store_with_origin(connection, run_plan, origin)
+            elif run_plan:
+                await run_plans.store(connection, run_plan)
             if run_plan and environment and kind == runs_pb2.RUN_KIND_BUILD:
                 slot = await slots.ensure(connection, project, environment)
                 await folders.claim_environment(connection, project, slot, folder, request.fresh_environment)
@@ -148,7 +156,6 @@ class Queue:
         if await connection.fetchval("select count(*) from runs where state = 'queued'") >= most:
             raise LakemillError(Reason.LIMIT_EXCEEDED, f"{most:,} runs are queued already (LAKEMILL_MAX_QUEUED_RUNS)")
         if run_plan:
-            await run_plans.store(connection, run_plan)
             run.definition_hash = run_plan.hash
         slot = (await slots.ensure(connection, project, run.environment))["id"] if project else ""
         run.project_id, run.author, run.trace_id = (
@@ -194,7 +201,7 @@ class Queue:
 
     async def _plan_folder(
         self, request: CreateRunRequest, environment: str, response: CreateRunResponse
-    ) -> tuple[Row, Manifest]:
+    ) -> tuple[Row, Manifest, planner_pb2.PlanRequest]:
         manifest, asked, name, project = await self._planner.plan_folder(request.source, request.project, None)
         planning.refuse(planning.errors_of(manifest))
         projects.require_usable(name, project)
@@ -213,7 +220,7 @@ class Queue:
         await self._check.require_profiles(model.step.compute_profile for model in manifest.models)
         response.warnings.extend(planning.warnings_of(manifest))
         response.target = manifest.target.name
-        return project, manifest
+        return project, manifest, asked
 
     async def _stored_version(self, request: CreateRunRequest, run: Run) -> tuple[Row, Manifest]:
         """Loads the version to run, and notes its number in `run`. A prune always goes by the current one."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from lakemill.kinds import kind_of
+from lakemill.step_sql import is_deferred
 from lakemill.tables import Table
 from lakemill.v1.runs_pb2 import LogLine, StepResult
 from lakemill.v1.step_pb2 import Step, TableName
@@ -21,7 +22,9 @@ class Redactor:
         for result in results if self._steps is not None else ():
             step = self._step(result.model)
             open_tests = {
-                test.name for test in step.tests if test.inputs and not test.volatility and _open(test.inputs)
+                test.name
+                for test in step.tests
+                if test.inputs and not (test.volatility or test.deferred.cause) and _open(test.inputs)
             }
             for test in result.tests:
                 if test.name not in open_tests:
@@ -43,8 +46,8 @@ class Redactor:
 
     def _is_open(self, step: Step) -> bool:
         read = [*step.inputs, *(name for test in step.tests for name in test.inputs)]
-        # Python and volatile steps may read what no list of inputs shows.
-        lists_all_reads = bool(step.outputs) and not (step.volatility or kind_of(step).runs_code)
+        # Python, volatile and deferred steps may read what no list of inputs shows.
+        lists_all_reads = bool(step.outputs) and not (step.volatility or kind_of(step).runs_code or is_deferred(step))
         return lists_all_reads and _open([*(output.target for output in step.outputs), *read])
 
 

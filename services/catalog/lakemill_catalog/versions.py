@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from lakemill.errors import LakemillError, Reason
 from lakemill.kinds import kind_of
 from lakemill.profiles import PROFILES
+from lakemill.step_sql import templates_of
 from lakemill.tables import Table
 from lakemill.v1.manifest_pb2 import EDGE_ORIGIN_TEST, SOURCE_KIND_TABLE, Manifest, Model, ProjectSource, SourceFile
 from lakemill.v1.projects_pb2 import Project, Version
@@ -47,7 +48,8 @@ class Draft:
         inputs.packages.extend(source.packages)
         # Environment variables are kept only if planning again may need them, and never if one may be a password.
         has_password = any(each.code == "password_dropped" for each in manifest.diagnostics)
-        if (source.env or source.unset_env) and not has_password and may_read_target(source):
+        is_rendered_later = any(templates_of(model.step) for model in manifest.models)
+        if (source.env or source.unset_env) and not has_password and (is_rendered_later or may_read_target(source)):
             inputs.MergeFrom(ProjectSource(env=source.env, unset_env=source.unset_env))
         settings = [manifest.default_schema, manifest.threads, manifest.stop_on_stale_source, compute_profile]
         parts = [manifest.hash, settings, sorted((path, digest) for path, (digest, _) in files.items())]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from lakemill.kinds import kind_of
 from lakemill.tables import Table
 from lakemill.v1.runs_pb2 import RunOptions
-from lakemill.v1.step_pb2 import Step, Test
+from lakemill.v1.step_pb2 import Deferred, Step, Test
 from lakemill.v1.workers_pb2 import BuildRecord
 
 
@@ -41,6 +41,13 @@ class Cause(enum.Enum):
     UNKNOWN_INPUT = "it reads {table}, whose state is not known"
     FOREIGN_VIEW = "it reads {table}, a view made outside the project"
     VOLATILE_VIEW = "it reads the view {table}, which {detail}"
+    ANSWER_CHANGED = "{table}, which its template asks about, changed"
+    ANSWER_UNKNOWN = "its template asks about {table}, whose state is not known"
+    VOLATILE_TEMPLATE = "its template {detail}"
+
+
+# For these the step is as it was, but a deferred template of it may now give other SQL.
+TEMPLATE_CAUSES = (Cause.ANSWER_CHANGED, Cause.ANSWER_UNKNOWN, Cause.VOLATILE_TEMPLATE)
 
 
 class Reason(NamedTuple):
@@ -55,6 +62,8 @@ class Reason(NamedTuple):
 
     def in_vain(self) -> str:
         """Returns the sentence for a step that was built for this reason, and had nothing to write."""
+        if self.cause in TEMPLATE_CAUSES:
+            return f"{self}, but nothing came of it"
         says_changed = self.cause in (Cause.DEFINITION_CHANGED, Cause.INPUT_CHANGED)
         return f"{self}, but no row {'did' if says_changed else 'changed'}"
 
@@ -76,6 +85,10 @@ class Evidence:
 
     def change_to_rows(self, step: Step, record: BuildRecord) -> Reason | None:
         """Says why an unedited step may no longer give the rows that it stored."""
+        return None
+
+    def change_to_answers(self, step: Step, template: Deferred, record: BuildRecord) -> Reason | None:
+        """Says why a deferred template may no longer give the SQL that it last gave."""
         return None
 
     def is_proven(self, step: Step, test: Test, record: BuildRecord) -> bool:
@@ -110,4 +123,6 @@ def _reason_to_build(step: Step, record: BuildRecord | None, lake: Evidence, opt
         return Reason(Cause.FULL_REFRESH if options.full_refresh else Cause.FORCE)
     if record.hash != placed_hash(step):
         return Reason(Cause.DEFINITION_CHANGED if record.hash else Cause.ROLLED_BACK)
-    return lake.change_to_rows(step, record) if kind_of(step).stores_rows else None
+    if kind_of(step).stores_rows and (change := lake.change_to_rows(step, record)):
+        return change
+    return next(filter(None, (lake.change_to_answers(step, each, record) for each in step.deferred)), None)

@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 
 from lakemill.tables import Table, fold
 from lakemill.v1.manifest_pb2 import Edge, EdgeOrigin, Model
-from lakemill.v1.step_pb2 import Step
+from lakemill.v1.step_pb2 import Deferred, Step
 from lakemill_planner import kinds
 from lakemill_planner.bind.binder import Bound
 from lakemill_planner.graph import Graph
@@ -24,7 +24,8 @@ class Assembly:
 
     def __init__(self, graph: Graph, bound: dict[Node, Bound], memo: Memo) -> None:
         self._graph, self._bound, self._memo = graph, bound, memo
-        self._inliner = Inliner(graph)
+        bodies = {node: node.statements.get(BODY) for node in graph.order if node.is_ephemeral}
+        self._inliner = Inliner({node: body.query for node, body in bodies.items() if body and body.query})
         self._test_names: dict[str, int] = {}
 
     def models(self) -> list[Model]:
@@ -104,11 +105,14 @@ class Assembly:
             path = node.statements[role].path
             # Only the fields called `sql` give the model's own columns.
             wraps = path[-1] == "sql" and self._bound[node].needs_wrapping
-            _set_sql(step, path, f"FROM (\n{each.sql}\n)" if wraps else each.sql)
+            set_sql(step, path, "" if each.deferral else f"FROM (\n{each.sql}\n)" if wraps else each.sql)
+            if (each.deferral or each.shapes) and not node.is_ephemeral:
+                step.deferred.add(model=node.name, path=path, cause=each.deferral, shapes=each.shapes)
         # Inlining adds lines at the start, so the query's own are counted from its end.
         if (
             (body := node.statements.get(BODY))
             and body.query
+            and step.sql
             and node.kind.stores_rows
             and not self._bound[node].needs_wrapping
         ):
@@ -125,14 +129,19 @@ class Assembly:
         test.name, test.sql, test.volatility = name, inlined.sql, inlined.volatility
         test.inputs.extend(table.message for table in inlined.tables)
         test.hash = digest(inlined.hash, str(test.severity), test.warn_if, test.error_if)
+        if inlined.deferral or inlined.shapes:
+            test.deferred.CopyFrom(declared.template)
+            test.deferred.MergeFrom(Deferred(cause=inlined.deferral, shapes=inlined.shapes))
+            test.sql = "" if inlined.deferral else test.sql
+            test.ClearField("scan")
         if len(query.reads) != 1 or inlined.hash != query.hash or inlined.volatility or query.parsed.long_columns:
             test.ClearField("scan")
 
 
-def _set_sql(step: Step, path: tuple[str, ...], sql: str) -> None:
+def set_sql(step: Step, path: tuple[str, ...], sql: str) -> None:
     """Stores a query at a path of `lakemill.step_sql`: in a field, or as what can follow FROM in a map."""
     holder: Any = functools.reduce(getattr, path[:-1], step)
     if isinstance(holder, Message):
         setattr(holder, path[-1], sql)
     else:
-        holder[path[-1]] = sql.removeprefix("FROM ") if sql.startswith("FROM ") else f"({sql}\n)"
+        holder[path[-1]] = sql.removeprefix("FROM ") if sql.startswith("FROM ") or not sql else f"({sql}\n)"

@@ -1,6 +1,7 @@
 """Decides where requests run: in child processes in a deployment, and mostly in threads on a local stack."""
 
 import asyncio
+import collections
 import contextlib
 import multiprocessing
 import re
@@ -15,7 +16,7 @@ import structlog
 from opentelemetry import context
 
 from lakemill.errors import LakemillError, Reason
-from lakemill.v1.planner_pb2 import PlanRequest
+from lakemill.v1.planner_pb2 import PlanRequest, RenderRequest
 from lakemill_common import settings, telemetry
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_planner.planner import Planner, tune_interpreter
@@ -26,7 +27,7 @@ log = structlog.get_logger()
 _STACK_BYTES = 64 * 2**20
 _WATCH_SECONDS = 0.05
 # A template can call these modules, which run in C where the sandbox's limits cannot stop them.
-_UNSTOPPABLE = re.compile(rb"modules\.(re|itertools)\b")
+_UNSTOPPABLE = re.compile(rb"\bmodules\b(?!\.(datetime|pytz)\b)")
 
 
 class Threads:
@@ -57,9 +58,11 @@ class Host:
         self._seconds = settings.seconds("PLANNER_TIMEOUT", "2 minutes")
         self._memory = settings.size("PLANNER_MEMORY", 2**30)
         self._idle: list[_Child] = []
+        # The hashes of the sources whose templates must be replayed in a child, which alone has their files.
+        self._unstoppable: collections.deque[str] = collections.deque(maxlen=100)
 
     async def call(self, method: str, *request: Any) -> Any:
-        if self._threads and not (method == "Plan" and _may_run_away(request[0])):
+        if self._threads and not self._may_run_away(*request):
             return await self._threads.call(method, *request)
         async with self._slots:
             self._idle = [child for child in self._idle if child.process.is_alive()]
@@ -77,6 +80,13 @@ class Host:
         if isinstance(answer, Exception):
             raise answer
         return answer
+
+    def _may_run_away(self, request: object = None) -> bool:
+        if isinstance(request, RenderRequest):
+            if self._may_run_away(request.plan):
+                self._unstoppable.append(request.source_hash)
+            return request.source_hash in self._unstoppable
+        return isinstance(request, PlanRequest) and any(_UNSTOPPABLE.search(f.content) for f in request.source.files)
 
     def _ask(self, child: "_Child", question: Any) -> Any:
         deadline = time.monotonic() + self._seconds
@@ -105,10 +115,6 @@ class _Child:
             return psutil.Process(self.process.pid).memory_info().rss
         except psutil.Error:
             return 0
-
-
-def _may_run_away(request: PlanRequest) -> bool:
-    return any(_UNSTOPPABLE.search(file.content) for file in request.source.files)
 
 
 def _refusal(what: str, setting: str) -> LakemillError:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from lakemill.tables import Table
-from lakemill_planner.graph import Graph
+from lakemill.v1.step_pb2 import TableShape
 from lakemill_planner.memo import digest
-from lakemill_planner.nodes.node import BODY, Node
+from lakemill_planner.nodes.node import Node
 from lakemill_planner.sql import rewriting
 from lakemill_planner.sql.vetting import Query
 
@@ -18,18 +18,21 @@ class Inlined(NamedTuple):
     hash: str
     tables: list[Table]
     volatility: str
+    # These two are as in `Query`, but for the ephemeral models too.
+    deferral: str
+    shapes: list[TableShape]
 
     @classmethod
     def as_it_is(cls, query: Query) -> "Inlined":
-        return cls(query.sql.strip(), query.hash, list(query.tables), query.volatility)
+        return cls(query.sql.strip(), query.hash, list(query.tables), query.volatility, query.deferral, query.shapes)
 
 
 class Inliner:
-    """Puts the ephemeral models of one graph into the queries that read them."""
+    """Puts the ephemeral models of one project into the queries that read them."""
 
-    def __init__(self, graph: Graph) -> None:
-        ephemeral = (node for node in graph.order if node.is_ephemeral and BODY in node.statements)
-        self._queries = {node: query for node in ephemeral if (query := node.statements[BODY].query)}
+    def __init__(self, queries: dict[Node, Query]) -> None:
+        """`queries` holds those of the ephemeral models, parents first."""
+        self._queries = queries
         self._nodes = {node.tables[0]: node for node in self._queries}
         self._position = {node: index for index, node in enumerate(self._queries)}
         self._names = {table: rewriting.inlined_name(node.name) for table, node in self._nodes.items()}
@@ -58,6 +61,8 @@ class Inliner:
             digest(query.hash, *sorted(node.tables[0].sql + self._queries[node].hash for node in needed)),
             list({table: None for each in queries for table in each.tables if table not in self._nodes}),
             next(filter(None, (each.volatility for each in queries)), ""),
+            next(filter(None, (each.deferral for each in queries)), ""),
+            [shape for each in queries for shape in each.shapes],
         )
 
     def _reading_ctes(self, query: Query) -> str:

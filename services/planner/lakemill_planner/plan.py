@@ -1,7 +1,11 @@
 """Turns files into a manifest: it loads the project, gathers its nodes, binds them and assembles the models."""
 
-from lakemill.v1.manifest_pb2 import Manifest
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+from lakemill.v1.manifest_pb2 import Manifest, ProjectSource
 from lakemill.v1.planner_pb2 import PlanRequest
+from lakemill.v1.step_pb2 import Attachment
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_common.telemetry import tracer
 from lakemill_planner import project_checks, second_pass
@@ -14,6 +18,7 @@ from lakemill_planner.gather.gathering import Gathering
 from lakemill_planner.loading import loader
 from lakemill_planner.loading.targets import NoTargetError
 from lakemill_planner.memo import Memo, Memos, digest
+from lakemill_planner.nodes.node import Node
 from lakemill_planner.problems import NOWHERE, ProjectError, Report
 
 
@@ -26,8 +31,7 @@ class Planning:
     def plan(self, request: PlanRequest, manifest: Manifest) -> None:
         """Fills in `manifest`, which is too large to be copied lightly."""
         report, source = Report(), request.source
-        # A client that is asked for variables calls twice, and each round has a memo of its own.
-        slot = (source.folder, bool(source.env or source.unset_env))
+        slot = _slot_of(source)
         try:
             contents = contents_of(source)
             memo = self._memos.open(slot, request.environment)
@@ -45,12 +49,18 @@ class Planning:
         attachments = (each.SerializeToString() for each in manifest.attachments)
         manifest.hash = digest(manifest.folder, *attachments, *(model.content_hash for model in manifest.models))
 
+    def gather(self, request: PlanRequest, attachments: Sequence[Attachment]) -> tuple[Gathering, list[Node]]:
+        """Makes the nodes of a project that has been planned, for a run to replay their templates. Nothing is bound."""
+        memo = self._memos.open(_slot_of(request.source), request.environment)
+        project, files, context = self._project(request, contents_of(request.source), memo)
+        # What is stored of the files may lack a secret that the attachments were read with.
+        gathering = Gathering(replace(project, attachments=list(attachments)), context, memo, Report())
+        return gathering, gathering.nodes(files, self._settings, self._lake)
+
     def _fill(self, manifest: Manifest, request: PlanRequest, contents: Contents, memo: Memo, report: Report) -> None:
         with tracer.start_as_current_span("planner.config", attributes={"files": len(contents)}):
             project, files, context = self._project(request, contents, memo)
         report.include(project.report)
-        if project.report.reads_target:
-            context = digest(context, request.environment)
         manifest.name, manifest.default_schema = project.name, project.default_schema
         manifest.folder = project.folder if self._settings.local_files else ""
         manifest.threads, manifest.stop_on_stale_source = project.threads, project.stop_on_stale_source
@@ -85,11 +95,17 @@ class Planning:
         context = digest(repr((project.default_schema, *given)), *root_files, *macros_and_docs)
         key = ("project", context, request.environment, *shared)
         if remembered := memo.get(key):
-            return remembered, files, context
-        loader.finish(project, shared)
-        if project.report.reusable:
-            memo.keep(key, project)
-        return project, files, context
+            project = remembered
+        else:
+            loader.finish(project, shared)
+            if project.report.reusable:
+                memo.keep(key, project)
+        return project, files, digest(context, request.environment) if project.report.reads_target else context
+
+
+def _slot_of(source: ProjectSource) -> Hashable:
+    """A client that is asked for variables calls twice, and each round has a memo of its own."""
+    return source.folder, bool(source.env or source.unset_env)
 
 
 def _is_shared(file: File) -> bool:

@@ -9,6 +9,7 @@ from lakemill_planner import limits, queries
 from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.compile.snapshot import compile_snapshot
 from lakemill_planner.plan import Planning
+from lakemill_planner.replaying import Replayers
 from lakemill_planner.review import column_lineage, contracts
 from lakemill_planner.review.changes import compare
 from lakemill_planner.sql import ast, scratch
@@ -21,6 +22,7 @@ class Planner:
         self._settings = settings
         self._lake = LakeShapes(settings)
         self._planning = Planning(settings, self._lake)
+        self._replayers = Replayers(self._planning.gather)
 
     def warm_up(self) -> bool:
         """Whether there is nothing left to prepare."""
@@ -36,6 +38,12 @@ class Planner:
         response = api.CompileResponse()
         compile_snapshot(request, response.snapshot)
         return response
+
+    def Render(self, request: api.RenderRequest) -> api.RenderResponse:
+        replayer = self._replayers.get(request)
+        return (
+            api.RenderResponse(rendered=replayer.render(request)) if replayer else api.RenderResponse(needs_plan=True)
+        )
 
     def Compare(self, request: api.CompareRequest) -> api.CompareResponse:
         response = api.CompareResponse()

@@ -1,8 +1,10 @@
 """Renders and binds the nodes one by one, parents first, so that a template can ask for its parents' columns.
 
 Every node arrives rendered once already, with no adapter, and that rendering gives its edges. For most nodes it is
-also final. One whose templates asked the adapter something is rendered again when its turn comes, unless the answers
-are still those that it was given. The new rendering may have other edges, so the graph is then walked again.
+also final. One whose templates asked about a table is rendered again when its turn comes, unless the answers are still
+those that it was given. If one is still not known, the template stays deferred to the run.
+
+The new rendering may have other edges, so the graph is then walked again.
 """
 
 from lakemill_planner.bind.binder import Binder, Bound
@@ -18,7 +20,7 @@ _WALKS = 20
 
 def run(nodes: list[Node], gathering: Gathering, binder: Binder, report: Report) -> tuple[Graph, dict[Node, Bound]]:
     def brought_up_to_date(node: Node, answers: Answers) -> Node:
-        if answers and any(binder.columns(question) != answer for question, answer in answers.items()):
+        if answers and any(binder.describe(question) != answer for question, answer in answers.items()):
             node = gathering.render_again(node, binder)
             binder.look_up([node], graph.producers)
         return node

@@ -5,9 +5,10 @@ import time
 
 from lakemill.v1 import workers_pb2 as pb
 from lakemill.v1.workers_pb2_grpc import WorkerServiceServicer
-from lakemill_catalog import assignments, reports, run_leases, runners, runs, signals
+from lakemill_catalog import assignments, rendering, reports, run_leases, runners, runs, signals
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Database
+from lakemill_catalog.planning import Planning
 from lakemill_catalog.signals import Signals
 from lakemill_common.requests import Context
 
@@ -20,7 +21,8 @@ _YIELD_SECONDS = 0.02
 class WorkerService(WorkerServiceServicer):
     """This servicer answers runners, which claim runs, renew their run leases and report progress."""
 
-    def __init__(self, database: Database, changes: Signals, settings: CatalogSettings) -> None:
+    def __init__(self, database: Database, planner: Planning, changes: Signals, settings: CatalogSettings) -> None:
+        self._planner = planner
         self._database = database
         self._signals = changes
         self._settings = settings
@@ -60,3 +62,6 @@ class WorkerService(WorkerServiceServicer):
                 return pb.ReportRunResponse()
             run = await runs.get(connection, request.lease.run_id)
             return pb.ReportRunResponse(assignment=await assignments.of_run(connection, run, self._settings.max_faults))
+
+    async def RenderTemplate(self, request: pb.RenderTemplateRequest, context: Context) -> pb.RenderTemplateResponse:
+        return pb.RenderTemplateResponse(rendered=await rendering.render(self._database, self._planner, request))

@@ -4,7 +4,7 @@ import contextlib
 import glob
 import os
 from collections import Counter
-from collections.abc import Callable, Container, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from lakemill.tables import Table, fold
@@ -18,7 +18,7 @@ from lakemill_planner.config.project import Project
 from lakemill_planner.memo import Memo
 from lakemill_planner.nodes.node import BODY, DataTest, Node, Statement
 from lakemill_planner.problems import ProjectError, Report
-from lakemill_planner.render.adapter import Shape, ShapeQuestion
+from lakemill_planner.render.adapter import Described, Shape, ShapeQuestion
 from lakemill_planner.sql.vetting import Query
 
 Shapes = dict[Table, Shape | None]
@@ -47,23 +47,29 @@ class Binder(contextlib.ExitStack):
         self._project, self._settings, self._lake, self._memo = project, settings, lake, memo
         self._benches: dict[bool, Workbench] = {}
         # The lake's tables that templates asked about, as they are now.
-        self._stored: Shapes = {}
+        self._stored: dict[Table, Described | None] = {}
+        self._producers: Mapping[Table, Node] = {}
         # The tables as queries will find them. One whose columns are not known has None, and a missing one is absent.
         self.shapes: Shapes = {}
 
-    def look_up(self, nodes: list[Node], produced: Container[Table]) -> None:
+    def look_up(self, nodes: list[Node], produced: Mapping[Table, Node]) -> None:
         """Fetches from the lake, in one go, the other tables that these nodes read or ask about."""
         read = {table for node in nodes for query in node.queries() for table in query.tables}
         queries = (test.statement.query for node in nodes for test in node.tests)
         read.update(table for query in queries if query for table in query.tables)
         self.shapes |= self._lake.of({table for table in read if table not in produced and table not in self.shapes})
-        self._fetch({each.table for node in nodes for each in node.answers if not each.is_planned})
+        self._producers = produced
+        asked = (each.table for node in nodes for each in (*node.answers, *node.test_answers))
+        self._fetch({table for table in asked if table not in produced})
 
-    def columns(self, question: ShapeQuestion) -> Shape | None:
-        if question.is_planned:
-            return self.shapes.get(question.table)
-        self._fetch({question.table})
-        return self._stored[question.table]
+    def describe(self, question: ShapeQuestion) -> Described | None:
+        table = question.table
+        if not (node := self._producers.get(table)):
+            self._fetch({table})
+            return self._stored[table]
+        # What a model's table holds before the model is built changes with each run, and an ephemeral one has none.
+        shape = self.shapes.get(table) if question.is_planned and not node.is_ephemeral else None
+        return Described(shape, node.kind.is_view) if shape else None
 
     def bind_node(self, node: Node) -> Bound:
         bound = self._remembered(node, node.queries(), self._node)
@@ -76,7 +82,9 @@ class Binder(contextlib.ExitStack):
 
     def _fetch(self, tables: set[Table]) -> None:
         if missing := {table for table in tables if table not in self._stored}:
-            self._stored |= dict.fromkeys(missing) | self._lake.of(missing)
+            shapes, stored = self._lake.of(missing), self._lake.of(missing, views=False)
+            self._stored |= dict.fromkeys(missing)
+            self._stored |= {table: Described(shape, table not in stored) for table, shape in shapes.items() if shape}
 
     def _remembered(self, subject: Hashable, queries: Iterable[Query], work: Callable[..., Bound]) -> Bound:
         key: list[Hashable] = ["bound", subject]
@@ -138,12 +146,14 @@ class Binder(contextlib.ExitStack):
         if not (query := statement.query):
             return None
         tables = {table: (own or {}).get(table) or self.shapes.get(table) or () for table in query.tables}
-        if unknown := [table for table, shape in tables.items() if not shape]:
+        if not query.deferral and (unknown := [table for table, shape in tables.items() if not shape]):
             bound.unchecked = f"it reads {unknown[0]}, whose columns are not known"
             return None
         try:
             if query.unbindable:
                 return self._skip(statement, bound, query.unbindable, bound.report.note)
+            if not all(tables.values()):
+                return self._skip(statement, bound, f"its template {query.deferral}", bound.report.note)
             bench = self._bench(query)
             for alias, cause in bench.detached.items():
                 if any(fold(read.raw).strip('"').startswith(fold(alias)) for read in query.reads):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from lakemill.kinds import kind_of
-from lakemill.step_sql import SqlField, sql_fields
+from lakemill.step_sql import SqlField, sql_fields, templates_of
 from lakemill.tables import Table, fold
 from lakemill.v1.planner_pb2 import Redirect
 from lakemill.v1.step_pb2 import Step, TableName
@@ -48,6 +48,7 @@ class Environment:
             for test in step.tests:
                 if moved := self._move([*test.inputs, *([test.scan.table] if test.HasField("scan") else [])]):
                     test.placed_hash = digest(test.hash, *moved)
+            self._move(shape.table for template in templates_of(step) for shape in template.shapes)
             fields += sql_fields(step)
         for field, parsed in zip(fields, ast.parse_each([field.sql for field in fields]), strict=True):
             if isinstance(parsed, ProjectError):

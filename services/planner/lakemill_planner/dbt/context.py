@@ -1,20 +1,20 @@
-"""Builds dbt's template context. What needs a live database or a package is reported where it is used."""
+"""Builds dbt's template context. What Lakemill lacks is reported where it is used."""
 
 from collections.abc import Iterator
+from inspect import isfunction
 from typing import Any
 
-from lakemill.tables import identifier
 from lakemill_planner.config.dbt_fields import PACKAGE_HINT
-from lakemill_planner.dbt import crossdb, helpers
+from lakemill_planner.dbt import crossdb, helpers, invocation
+from lakemill_planner.dbt.adapter import DbtAdapter
+from lakemill_planner.dbt.results import Statements
 from lakemill_planner.problems import unsupported
 from lakemill_planner.render import context
 from lakemill_planner.render.namespaces import BUILT_IN
 from lakemill_planner.render.renderer import Renderer
+from lakemill_planner.render.sandbox import Lazy
 
-_NEEDS_DATABASE = "templates are rendered before anything is built: compute it in SQL, or write the values out"
-_QUERYING = ("run_query", "statement", "load_result")
-_LOOKING_UP = ("load_relation", "load_cached_relation", "get_columns_in_relation")
-_OF_THE_INVOCATION = ("invocation_args_dict", "dbt_metadata_envs", "thread_id")
+_ADAPTER_HINT = "Lakemill creates, alters and drops the models' tables itself: remove the call"
 
 
 class _Missing:
@@ -34,8 +34,7 @@ class _Missing:
         return self._working[str(key)] if str(key) in self._working else self.__getattr__(str(key))
 
     def __call__(self, *_args: Any, **_kwargs: Any) -> "_Missing":
-        # dbt runs no query while it parses, so neither is one reported then.
-        if self._name and (self._renderer.targets is not None or self._hint != _NEEDS_DATABASE):
+        if self._name:
             self._renderer.fail(unsupported(f"`{self._name}`", self._hint))
         return _Missing(self._renderer, "", "")
 
@@ -64,8 +63,11 @@ def _dbt_names(renderer: Renderer) -> dict[str, Any]:
     def generate_schema_name_for_env(custom: str | None, node: Any = None) -> str:
         return custom.strip() if custom and project.target["name"] == "prod" else project.default_schema
 
-    own = (generate_schema_name, generate_schema_name_for_env, renderer.should_full_refresh)
+    own = (generate_schema_name, generate_schema_name_for_env)
     defaults: dict[str, Any] = crossdb.MACROS | {each.__name__: each for each in own}
+    statements = Statements(renderer)
+    lake, of_the_run = DbtAdapter(renderer, statements), invocation.names(renderer)
+    defaults |= statements.names() | lake.macros() | {key: each for key, each in of_the_run.items() if isfunction(each)}
     if project.float_is_double:
         defaults["type_float"] = lambda: "DOUBLE"
     # A project overrides `dbt.x` by defining `duckdb__x` or `default__x`.
@@ -74,20 +76,24 @@ def _dbt_names(renderer: Renderer) -> dict[str, Any]:
     def dispatch(macro_name: str, macro_namespace: str | None = None, **_options: Any) -> Any:
         return namespaces.dispatch(macro_name, macro_namespace, defaults)
 
-    adapter = {"dispatch": dispatch, "quote": identifier, "type": lambda: "duckdb"}
+    def log(msg: Any, info: bool = False) -> str:
+        renderer.inquiry.printed += [renderer.as_sql(msg)] if info else []
+        return ""
+
+    adapter = lake.methods() | {"dispatch": dispatch}
     return {
+        **of_the_run,
         **dispatched,
         **helpers.context_free(),
-        **helpers.clocks(renderer),
-        **{name: _Missing(renderer, name, _NEEDS_DATABASE) for name in (*_QUERYING, *_LOOKING_UP)},
-        **{name: _Missing(renderer, name, "name the models with ref()") for name in ("graph", "selected_resources")},
-        **{name: _Missing(renderer, name, "pass the value with --var") for name in _OF_THE_INVOCATION},
+        "log": log,
+        "print": lambda msg: log(msg, info=True),
+        "api": {name: adapter[name] for name in ("Column", "Relation")},
+        "graph": Lazy(lambda: renderer.inquiry.graph()),
         "dbt": _Missing(renderer, "dbt", PACKAGE_HINT, **dispatched),
-        "adapter": _Missing(renderer, "adapter", _NEEDS_DATABASE, **adapter),
-        "flags": _Missing(renderer, "flags", "use is_incremental() or a variable", WHICH="build", STORE_FAILURES=False),
+        "adapter": _Missing(renderer, "adapter", _ADAPTER_HINT, **adapter),
         "target": project.target,
         "project_name": project.name,
-        "model": helpers.Lazy(lambda: _model(renderer)),
+        "model": Lazy(lambda: _model(renderer)),
         "database": project.database,
         "doc": lambda *name: project.docs.get(name[-1], ""),
     }

@@ -1,5 +1,6 @@
 """Makes nodes from files. A node is reused while its file and all that it looked up are unchanged."""
 
+import functools
 from collections.abc import Hashable
 
 from lakemill.tables import Table, fold
@@ -34,19 +35,21 @@ class Gathering:
     def __init__(self, project: Project, context: str, memo: Memo, report: Report) -> None:
         """`context` is a hash of all that the models share, but for the property files."""
         self._project, self._context, self._memo, self._report = project, context, memo, report
-        self._renderer = Renderer(project, template_names)
+        self.renderer = Renderer(project, template_names)
         self._subjects: dict[Node, Subject] = {}
 
     def nodes(self, files: list[File], settings: LakeSettings, lake: LakeShapes) -> list[Node]:
         """Renders each node with no adapter, and parses all their SQL in one batch. Their reports stay with them."""
         with tracer.start_as_current_span("planner.render"):
-            rules = kinds.by_file_kind()
+            rules, logic = kinds.by_file_kind(), (file for file in files if file.kind is not FileKind.SEED)
+            parts = (part for file in logic for part in (file.path, file.content))
+            self.renderer.files_hash = functools.cache(lambda: digest(*parts))
             models = (file for file in files if file.kind in rules and rules[file.kind].is_model(file))
             declarations = [self._declaration(file) for file in models]
             self._check_defaults(declarations)
             declarations = self._distinct(declarations)
             self._check_properties(declarations)
-            self._scope = scope = self._scope_of(declarations, settings, lake)
+            self.scope = scope = self._scope_of(declarations, settings, lake)
             self._node_context = digest(self._context, *scope.bare_names, "", *sorted(scope.shadowed))
             tests, fresh = (file for file in files if file.kind is FileKind.TEST), []
             subjects: list[Subject] = [*declarations, *tests, *self._checked_sources()]
@@ -60,13 +63,13 @@ class Gathering:
 
     def render_again(self, node: Node, adapter: Adapter) -> Node:
         """Makes a node anew, with an adapter to answer its templates."""
-        self._renderer.adapter, subject = adapter, self._subjects[node]
+        self.renderer.adapter, subject = adapter, self._subjects[node]
         self._subjects[node := self._node(subject)] = subject
         self._parse([node])
         return node
 
     def _parse(self, nodes: list[Node]) -> None:
-        vet_all(nodes, self._scope)
+        vet_all(nodes, self.scope)
         for node in nodes:
             self._keep((self._node_context, self._subjects[node]), node)
 
@@ -77,7 +80,7 @@ class Gathering:
         key, stamps = ("declaration", self._context, file), self._project.property_stamps
         declared: Declaration | None = self._memo.get(key)
         if not declared or any(stamps.get(name) != stamp for name, stamp in declared.property_stamps.items()):
-            self._keep(key, declared := declare(file, self._renderer))
+            self._keep(key, declared := declare(file, self.renderer))
         return declared
 
     def _distinct(self, declarations: list[Declaration]) -> list[Declaration]:
@@ -88,7 +91,7 @@ class Gathering:
         for declared in declarations:
             names = {fold(declared.name), *(fold(each.name) for each in declared.outputs)}
             if not declared.settings.get("enabled", True):
-                self._renderer.disabled |= names
+                self.renderer.disabled |= names
                 self._report.wanted_env |= declared.report.wanted_env
                 continue
             self._report.include(declared.report)
@@ -104,7 +107,7 @@ class Gathering:
                     self._report.error("duplicate_target", message, settings.place_of("table_name"), hint)
                 by_table[table], targets[fold(name)] = declared, Target(declared.name, table)
             by_name |= dict.fromkeys(names, declared)
-        self._renderer.targets = targets
+        self.renderer.targets = targets
         return list(dict.fromkeys(by_name.values()))
 
     def _check_defaults(self, declarations: list[Declaration]) -> None:
@@ -121,7 +124,7 @@ class Gathering:
         """Tests that are declared for a mistyped name would never run."""
         known = {fold(name) for each in declarations for name in (each.name, *(output.name for output in each.outputs))}
         say = self._report.warn if self._project.conventions.tolerates_mistakes else self._report.error
-        for index, name in enumerate(sorted(self._project.properties.keys() - known - self._renderer.disabled)):
+        for index, name in enumerate(sorted(self._project.properties.keys() - known - self.renderer.disabled)):
             hint = did_you_mean(name, known if index < _SUGGESTIONS else (), "remove the entry")
             say("unknown_model", f"there is no model named {name!r}", self._project.properties[name][0].place, hint)
 
@@ -158,13 +161,13 @@ class Gathering:
 
     def _node(self, subject: Subject) -> Node:
         if isinstance(subject, Declaration):
-            return model_node(subject, self._renderer)
+            return model_node(subject, self.renderer)
         if isinstance(subject, File):
-            return sql_test_node(subject, self._renderer)
-        return source_node(subject, self._renderer)
+            return sql_test_node(subject, self.renderer)
+        return source_node(subject, self.renderer)
 
     def _is_current(self, node: Node) -> bool:
-        targets = self._renderer.targets or {}
+        targets = self.renderer.targets or {}
         for name, target in node.looked_up.items():
             # Tables are equal whatever their letter case, but the SQL would not be.
             if not (now := targets.get(name)) or now.model != target.model or str(now.table) != str(target.table):

@@ -1,20 +1,23 @@
 """Renders tests, both those declared on a table and those written as a query, and adds them to a node."""
 
+import functools
 import re
+from dataclasses import dataclass
 from typing import Any
 
 from lakemill.tables import Table, fold
-from lakemill.v1.step_pb2 import Severity, Test
+from lakemill.v1.step_pb2 import Deferred, Severity, Test
 from lakemill_planner.config import values
 from lakemill_planner.config.columns import TestSpec
 from lakemill_planner.config.fields import Settings
 from lakemill_planner.config.files import File, text_of
 from lakemill_planner.config.header import split_header
 from lakemill_planner.config.relation import Relation
-from lakemill_planner.config.yamltext import refuse_unknown
+from lakemill_planner.config.yamltext import Block, refuse_unknown
 from lakemill_planner.nodes.builtin_tests import BUILT_IN, Term
 from lakemill_planner.nodes.node import DataTest, Node, Statement
-from lakemill_planner.problems import BadValueError, ProjectError, Report, did_you_mean, unsupported
+from lakemill_planner.problems import BadValueError, Place, ProjectError, Report, did_you_mean
+from lakemill_planner.render.deferring import Planned, planned
 from lakemill_planner.render.renderer import Renderer, Rendering
 from lakemill_planner.render.template import Template
 from lakemill_planner.sql.text import is_balanced, tidy
@@ -26,46 +29,82 @@ _SETTINGS = (
 )
 _THRESHOLD = re.compile(r"\s*(!=|<>|==?|[<>]=?)\s*(\d{1,18})\s*", re.ASCII)
 _BARE_CALL = re.compile(r"\s*(env_var|ref|var|source|doc)\s*\(.+\)\s*", re.DOTALL)
+_FAILURES = "_lakemill_failures"
 _CUSTOM_CALL = Template("{{ _test(**_arguments) }}", None)
+
+
+@dataclass
+class _TestRendering(Rendering):
+    """Holds a rendering of a test, whose `settings` are the test's."""
+
+    # Absent if the test is disabled, or has a fault.
+    test: Test | None = None
 
 
 def add_declared(
     node: Node, subject: str, settings: Settings, tested: Relation, folders: tuple[str, ...], renderer: Renderer
 ) -> None:
-    for spec in settings.all_tests():
-        rendering = Rendering(Report(node.name), spec.place, tested, is_snippet=True)
-        with rendering.report.catching(spec.kind, spec.place):
-            options = _defaults(renderer, folders) | _rendered(spec.options, rendering, renderer)
-            if values.flag(options.get("enabled", True)) and not rendering.failed:
-                test, sql = _declared(spec, options, rendering, renderer)
-                words = " ".join((spec.kind, subject, *(test.columns or [spec.column])))
-                test.name = "_".join(re.findall(r"\w+", words))
-                _add(node, test, options, rendering, Statement(sql, spec.place))
-        _finish(node, rendering)
+    for index, spec in enumerate(settings.all_tests()):
+        recipe = functools.partial(_declared_rendering, spec, subject, tested, folders)
+        arguments = functools.partial(_arguments_of, spec, folders, renderer)
+        _add(node, planned(recipe, renderer, Report(node.name), arguments), f"{subject} {index}")
 
 
 def add_written(node: Node, file: File, renderer: Renderer) -> None:
     """Adds the test that a file holds as a query."""
     project, place = renderer.project, node.settings.place
-    rendering = Rendering(Report(), place)
-    with rendering.report.catching(file.stem, place):
+    with node.report.catching(file.stem, place):
         header, text = split_header(text_of(file.path, file.content), file.path, "--", project.fields.names)
+        recipe = functools.partial(_written_rendering, file, header, text)
+        arguments = functools.partial(_defaults, renderer, (*file.folders, file.stem))
+        _add(node, planned(recipe, renderer, Report(), lambda: (header, arguments())), file.path, text)
+
+
+def _declared_rendering(
+    spec: TestSpec, subject: str, tested: Relation, folders: tuple[str, ...], renderer: Renderer, report: Report
+) -> Rendering:
+    rendering = _TestRendering(report, spec.place, tested, is_snippet=True)
+    with report.catching(spec.kind, spec.place):
+        rendering.settings = options = _defaults(renderer, folders) | _rendered(spec.options, rendering, renderer)
+        if values.flag(options.get("enabled", True)) and not rendering.failed:
+            test, rendering.sql = _declared(spec, options, rendering, renderer)
+            words = " ".join((spec.kind, subject, *(test.columns or [spec.column])))
+            test.name = "_".join(re.findall(r"\w+", words))
+            _configure(test, rendering)
+    return rendering
+
+
+def _written_rendering(file: File, header: Block, text: str, renderer: Renderer, report: Report) -> Rendering:
+    project, options = renderer.project, _defaults(renderer, (*file.folders, file.stem))
+    rendering = _TestRendering(report, Place(file.path, 1), settings=options)
+    with report.catching(file.stem, rendering.place):
         renderer.render(Template.of(text, eager=project.conventions.renders_comments), rendering)
-        options = _defaults(renderer, (*file.folders, file.stem))
         for layer in (header, *rendering.config):
             if not project.conventions.allows_unknown_fields:
                 refuse_unknown(layer, _SETTINGS, "a test")
             options |= layer
-        if not values.flag(options.get("enabled", True)):
-            node.report.reads_target = rendering.report.reads_target
-            return
-        _add(node, Test(name=file.stem, kind="sql"), options, rendering, Statement(rendering.sql, place, text))
-    _finish(node, rendering)
+        if values.flag(options.get("enabled", True)):
+            _configure(Test(name=file.stem, kind="sql"), rendering)
+        else:
+            # The faults of a disabled test do not count.
+            rendering.report = Report(reads_target=report.reads_target)
+    return rendering
 
 
-def _finish(node: Node, rendering: Rendering) -> None:
+def _arguments_of(spec: TestSpec, folders: tuple[str, ...], renderer: Renderer) -> object:
+    return spec.kind, spec.column, _defaults(renderer, folders) | spec.options
+
+
+def _add(node: Node, made: Planned, key: str, written: str = "") -> None:
+    rendering = made.rendering
+    assert isinstance(rendering, _TestRendering)
+    if (test := rendering.test) and not rendering.failed:
+        statement = Statement(rendering.sql, rendering.place, written, planned=made)
+        names_only_columns = test.kind in ("not_null", "unique") and not rendering.settings.get("where")
+        template = Deferred(model=node.name, path=("tests", key))
+        node.tests.append(DataTest(test, statement, rendering.refs, names_only_columns, template))
     node.remember(rendering)
-    node.test_answers |= rendering.answers
+    node.test_answers |= made.answers
     # As in dbt, a test goes when a model that it reads is disabled.
     if rendering.refers_to_disabled:
         node.report.uncacheable = True
@@ -139,22 +178,35 @@ def _built_in(test: Test, spec: TestSpec, arguments: dict[str, Any], rows: str, 
     return check.sql
 
 
-def _add(node: Node, test: Test, options: dict[str, Any], rendering: Rendering, statement: Statement) -> None:
-    if fold(values.text(options.get("fail_calc", "count(*)"))).replace(" ", "") != "count(*)":
-        raise unsupported("`fail_calc`", "let the query give one row for each failure")
+def _configure(test: Test, rendering: _TestRendering) -> None:
+    """Applies the settings that every test has, and gives the test to its rendering."""
+    options = rendering.settings
     warns = values.one_of("error", "warn")(options.get("severity", "error")) == "warn"
     test.name = values.name(options.get("name") or test.name)
     test.severity = Severity.SEVERITY_WARN if warns else Severity.SEVERITY_ERROR
     test.warn_if, test.error_if = thresholds = [_threshold(options, key) for key in ("warn_if", "error_if")]
-    test.path, test.line = statement.place
+    test.path, test.line = rendering.place
+    if kept_as := options.get("store_failures_as"):
+        test.store_failures = values.one_of("table", "view", "ephemeral")(kept_as) != "ephemeral"
+    elif options.get("store_failures") is not None:
+        test.store_failures = values.flag(options["store_failures"])
     if is_limited := options.get("limit") is not None:
-        statement.text = f"FROM ({tidy(statement.text)}\n) LIMIT {values.count(options['limit'])}"
+        rendering.sql = f"FROM ({tidy(rendering.sql)}\n) LIMIT {values.count(options['limit'])}"
+    calculation = values.text(options.get("fail_calc") or "count(*)")
+    if fold(calculation).replace(" ", "") != "count(*)":
+        test.failures_column, rendering.sql = _FAILURES, _with_failures(rendering.sql, calculation)
     # A scan only tells that there is no offending row, which some thresholds count as a failure.
-    if is_limited or any(each.startswith(("<", "=", "!=", ">= 0")) for each in thresholds):
+    if is_limited or test.failures_column or any(each.startswith(("<", "=", "!=", ">= 0")) for each in thresholds):
         test.ClearField("scan")
-    if not rendering.failed:
-        names_only_columns = test.kind in ("not_null", "unique") and not options.get("where")
-        node.tests.append(DataTest(test, statement, rendering.refs, names_only_columns))
+    rendering.test = test
+
+
+def _with_failures(sql: str, calculation: str) -> str:
+    """Puts the result of `fail_calc` beside each row. It stays one query, so it is vetted and rendered as one."""
+    if not is_balanced(calculation):
+        raise ValueError("has a `fail_calc` whose parentheses or quotes do not match")
+    failures = f"SELECT {calculation}\nAS {_FAILURES} FROM dbt_internal_test"
+    return f"WITH dbt_internal_test AS ({tidy(sql)}\n) FROM ({failures}) LEFT JOIN dbt_internal_test ON true"
 
 
 def _threshold(options: dict[str, Any], key: str) -> str:

@@ -1,6 +1,6 @@
 """Holds a model on its way to being a node: declared in the first pass, and drafted in the second."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.nodes.node import Node
 from lakemill_planner.problems import Place, Report
+from lakemill_planner.render.deferring import Planned, planned
 from lakemill_planner.render.renderer import Renderer, Rendering
 from lakemill_planner.render.template import Template
 from lakemill_planner.sql import scratch
@@ -56,10 +57,16 @@ class Draft:
         self.this = Relation(renderer.project.database, node.tables[0].schema, node.tables[0].name)
         self.asks_if_incremental = False
 
-    def render(self, template: Template, place: Place, **options: Any) -> Rendering:
-        """`options` are further fields of the `Rendering`."""
-        rendering = Rendering(self.node.report, place, self.this, self.node.settings.for_templates(), **options)
-        return self.renderer.render(template, rendering)
+    def render(self, template: Template, place: Place, *, wrap: Callable[[str], str] = str, **options: Any) -> Planned:
+        """`wrap` makes the query from the rendered text. `options` are further fields of the `Rendering`."""
+        this, settings = self.this, self.node.settings
+
+        def recipe(renderer: Renderer, report: Report) -> Rendering:
+            rendering = renderer.render(template, Rendering(report, place, this, settings.for_templates(), **options))
+            rendering.sql = wrap(rendering.sql)
+            return rendering
+
+        return planned(recipe, self.renderer, self.node.report, lambda: wrap("_"))
 
     def type_named(self, written: str, place: Place) -> str:
         """Returns DuckDB's own spelling of a type."""

@@ -1,5 +1,6 @@
 """Defines a node of the graph, with its statements and tests, and parses their SQL."""
 
+import contextlib
 import difflib
 import functools
 import re
@@ -8,11 +9,12 @@ from dataclasses import dataclass, field
 
 from lakemill.kinds import Kind, kind_of
 from lakemill.tables import Table
-from lakemill.v1.step_pb2 import Step, Test
+from lakemill.v1.step_pb2 import Column, Deferred, Step, TableShape, Test
 from lakemill_planner.config.fields import Settings
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.problems import Place, ProjectError, Report
 from lakemill_planner.render.adapter import Answers
+from lakemill_planner.render.deferring import Planned
 from lakemill_planner.render.renderer import Rendering, Target
 from lakemill_planner.sql import ast, vetting
 from lakemill_planner.sql.vetting import Query, Scope
@@ -37,6 +39,8 @@ class Statement:
     path: tuple[str, ...] = ()
     # Absent when it was refused.
     query: Query | None = None
+    # How it was rendered, if it comes from a template.
+    planned: Planned | None = None
 
     def locate(self, line: int) -> Place:
         """The line of the file that a rendered line came from."""
@@ -71,6 +75,8 @@ class DataTest:
     refs: dict[str, Target]
     # It is `not_null` or `unique` with no `where`, so it binds if its columns exist.
     names_only_columns: bool
+    # Says which template of which node it is.
+    template: Deferred
 
 
 @dataclass(eq=False)
@@ -113,17 +119,23 @@ class Node:
     def is_check(self) -> bool:
         return self.kind.is_check
 
-    def add(self, role: str, path: tuple[str, ...], rendering: Rendering, written: str = "") -> None:
+    def add(self, role: str, path: tuple[str, ...], planned: Planned, written: str = "") -> None:
+        rendering = planned.rendering
         self.refs |= rendering.refs
         self.sources |= rendering.sources
-        self.answers |= rendering.answers
+        self.answers |= planned.answers
         self.remember(rendering)
         if not rendering.failed:
-            self.statements[role] = Statement(rendering.sql, rendering.place, written, path)
+            self.statements[role] = Statement(rendering.sql, rendering.place, written, path, planned=planned)
 
     def remember(self, rendering: Rendering) -> None:
         self.looked_up |= rendering.refs
         self.sources_looked_up |= rendering.sources
+
+    def template_at(self, path: tuple[str, ...]) -> Statement | None:
+        """Finds the statement that a `Deferred` names."""
+        tests = (each.statement for each in self.tests if tuple(each.template.path) == path)
+        return next((each for each in self.statements.values() if each.path == path), None) or next(tests, None)
 
     def queries(self) -> Iterator[Query]:
         return (each.query for each in self.statements.values() if each.query)
@@ -134,6 +146,9 @@ def vet_all(nodes: Iterable[Node], scope: Scope) -> None:
     waiting: list[tuple[Statement, Report]] = []
     for node in nodes:
         for statement in (*node.statements.values(), *(each.statement for each in node.tests)):
+            if statement.planned and statement.planned.is_sketch:
+                statement.query = _sketched(statement.planned, node, scope)
+                continue
             try:
                 statement.text = vetting.prepared(statement.text)
                 waiting.append((statement, node.report))
@@ -144,8 +159,35 @@ def vet_all(nodes: Iterable[Node], scope: Scope) -> None:
             if isinstance(parsed, ProjectError):
                 raise parsed
             statement.query = vetting.vet(statement.text, parsed, scope)
+            if statement.planned:
+                _note_template(statement.query, statement.planned)
         except ProjectError as error:
             report.add(error, statement.locate(error.place.line))
+
+
+def _note_template(query: Query, planned: Planned) -> None:
+    if planned.cause:
+        query.deferral, query.hash, query.volatility = planned.cause, planned.hash, ""
+        return
+    for question, answer in planned.answers.items():
+        if answer:
+            columns = [Column(name=name, type=kind) for name, kind in answer.shape]
+            query.shapes.append(TableShape(table=question.table.message, columns=columns, is_view=answer.is_view))
+
+
+def _sketched(planned: Planned, node: Node, scope: Scope) -> Query:
+    """Makes a query that stands in for SQL which is not known yet. It reads every table that the SQL is seen to."""
+    rendering, query = planned.rendering, vetting.vet_text("SELECT 1", scope)
+    named = (*(each.table.sql for each in rendering.refs.values()), *map(str, rendering.sources.values()))
+    for text in (*(f"FROM {each}" for each in named), rendering.sql, planned.question):
+        # What is wrong with these shows in the run, if it is still wrong then.
+        with contextlib.suppress(ProjectError):
+            seen = vetting.vet_text(text, scope)
+            query.tables |= {table: 0 for table in seen.tables if node.is_check or table not in node.tables}
+            query.reads += (read for read in seen.reads if node.is_check or read.table not in node.tables)
+    query.unbindable = f"its template {planned.cause}, so the run renders it"
+    _note_template(query, planned)
+    return query
 
 
 def _likest(rendered: str, written: list[str], candidates: range) -> int:

@@ -7,7 +7,8 @@ from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.nodes.draft import Declaration, Draft
 from lakemill_planner.nodes.node import BODY
-from lakemill_planner.problems import Place, Report, unsupported
+from lakemill_planner.problems import Place
+from lakemill_planner.render.deferring import Planned
 from lakemill_planner.render.renderer import Renderer, Rendering
 from lakemill_planner.render.template import Call, Template
 from lakemill_planner.sql.text import tidy
@@ -29,30 +30,19 @@ def read(declared: Declaration, renderer: Renderer) -> None:
 
 def add(draft: Draft) -> None:
     if draft.declared.body:
-        full = draft.render(draft.declared.body, draft.node.settings.place)
-        _refuse_other_refresh(draft, full)
-        draft.node.add(BODY, ("sql",), in_contract_order(draft, full), draft.declared.text)
-        draft.asks_if_incremental = full.asks_if_incremental
+        full = rendered(draft)
+        draft.node.add(BODY, ("sql",), full, draft.declared.text)
+        draft.asks_if_incremental = full.rendering.asks_if_incremental
 
 
-def in_contract_order(draft: Draft, rendering: Rendering) -> Rendering:
+def rendered(draft: Draft, *, incremental: bool = False) -> Planned:
     """dbt lays a table out as its contract does, and a reader's `select * ... union all` goes by position."""
     node, columns = draft.node, draft.node.settings.columns
-    if draft.conventions.orders_by_contract and node.kind.stores_rows and node.settings.enforce_contract and columns:
-        names = ", ".join(identifier(column.name) for column in columns.values())
+    is_ordered = draft.conventions.orders_by_contract and node.kind.stores_rows and node.settings.enforce_contract
+    names = ", ".join(identifier(column.name) for column in columns.values()) if is_ordered else ""
+
+    def in_contract_order(sql: str) -> str:
         # The star keeps any other column, for the contract to refuse.
-        rendering.sql = f"SELECT {names}, * EXCLUDE ({names}) FROM ({tidy(rendering.sql)}\n)"
-    return rendering
+        return f"SELECT {names}, * EXCLUDE ({names}) FROM ({tidy(sql)}\n)" if names else sql
 
-
-def _refuse_other_refresh(draft: Draft, full: Rendering) -> None:
-    """One query serves both a full refresh and a first build, in which dbt's should_full_refresh() is false."""
-    if not full.asks_if_refreshing or full.failed or draft.node.settings.get("full_refresh") is False:
-        return
-    refresh = Rendering(Report(), full.place, full.this, full.settings, full_refresh=True)
-    draft.renderer.render(draft.declared.body, refresh)
-    draft.node.report.include_needs(refresh.report)
-    if refresh.failed or refresh.sql.split() != full.sql.split():
-        hint = "a first build and a full refresh run the same SQL: use is_incremental(), or a variable"
-        error = unsupported("a model whose SQL depends on `should_full_refresh()`", hint)
-        draft.node.report.add(error, full.asks_if_refreshing)
+    return draft.render(draft.declared.body, node.settings.place, wrap=in_contract_order, incremental=incremental)

@@ -16,12 +16,19 @@ class ShapeQuestion(NamedTuple):
     is_planned: bool
 
 
+class Described(NamedTuple):
+    """Answers a question about a table that is there."""
+
+    shape: Shape
+    is_view: bool
+
+
 # A rendering holds only for as long as its questions get the same answers.
-Answers = dict[ShapeQuestion, Shape | None]
+Answers = dict[ShapeQuestion, Described | None]
 
 
 class Adapter(Protocol):
     """Answers templates' questions in the second pass, when a node's parents are bound."""
 
-    def columns(self, question: ShapeQuestion) -> Shape | None:
+    def describe(self, question: ShapeQuestion) -> Described | None:
         """Returns None if the table is missing, or its columns are not known."""

@@ -6,6 +6,7 @@ import inspect
 import re
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from types import FrameType
@@ -18,7 +19,8 @@ from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.problems import Place, ProjectError, Report, did_you_mean, unsupported
 from lakemill_planner.render import sandbox
-from lakemill_planner.render.adapter import Adapter, Answers, Shape, ShapeQuestion
+from lakemill_planner.render.adapter import Adapter, Described, ShapeQuestion
+from lakemill_planner.render.inquiry import Inquiry
 from lakemill_planner.render.namespaces import Namespaces
 from lakemill_planner.render.scanning import HIDDEN_BRACE
 from lakemill_planner.render.template import Call, Template
@@ -54,16 +56,12 @@ class Rendering:
     is_snippet: bool = False
     # A secret is left blank, where otherwise it is refused.
     blanks_secrets: bool = False
-    full_refresh: bool = False
 
     sql: str = ""
     refs: dict[str, Target] = field(default_factory=dict)
     sources: dict[tuple[str, str], Relation] = field(default_factory=dict)
-    answers: Answers = field(default_factory=dict)
     config: list[Block] = field(default_factory=list)
     asks_if_incremental: bool = False
-    # Where it first calls should_full_refresh().
-    asks_if_refreshing: Place | None = None
     refers_to_disabled: bool = False
     failed: bool = False
 
@@ -75,6 +73,10 @@ class Renderer:
         """`template_names` makes all that templates can name. It is called when the first template needs Jinja."""
         self.project, self._template_names = project, template_names
         self.adapter: Adapter | None = None
+        # What answers the questions of the rendering at hand. See `deferring`.
+        self.inquiry = Inquiry()
+        # Gives a hash of all the project's files.
+        self.files_hash: Callable[[], str] = str
         self.targets: dict[str, Target] | None = None
         self.disabled: set[str] = set()
         self.current = Rendering(Report(), Place())
@@ -87,6 +89,20 @@ class Renderer:
     def macros_set_config(self) -> bool:
         macros = self.project.all_macros()
         return any(_CONFIG_CALL.search(each.text) for each in macros if not _TEST_MACRO.match(each.name))
+
+    @functools.cached_property
+    def macro_texts(self) -> dict[str, list[str]]:
+        """The texts of all the macros that a word may call, in any package and by dispatch too."""
+        texts = defaultdict(list)
+        for macros in (self.project.macros, *(package.macros for package in self.project.packages.values())):
+            for name, macro in macros.items():
+                texts[name.removeprefix("default__").removeprefix("duckdb__")].append(macro.text)
+                texts[name].append(macro.text)
+        return texts
+
+    @property
+    def executes(self) -> bool:
+        return self.targets is not None and self.inquiry.executes
 
     @functools.cached_property
     def namespaces(self) -> Namespaces:
@@ -108,7 +124,7 @@ class Renderer:
     def render(self, template: Template, rendering: Rendering, **extra: Any) -> Rendering:
         outer, self.current = self.current, rendering
         try:
-            rendering.sql = self.text_of(template, extra).replace(HIDDEN_BRACE, "{")
+            rendering.sql = self.as_sql(self.text_of(template, extra))
         except Exception as error:  # A template can raise whatever Python can.
             self.fail(error, reversed(list(traceback.walk_tb(error.__traceback__))))
         finally:
@@ -138,7 +154,7 @@ class Renderer:
         self.note_names_in(template.text)
         this = self.current.this
         schema = this.schema if this else self.project.default_schema
-        self.names.update(this=this, schema=schema, execute=self.targets is not None)
+        self.names.update(this=this, schema=schema, execute=self.executes)
         started = time.monotonic()
         path = "" if self.current.is_snippet else self.current.place.path
         deadline = started + min(limits.TEMPLATE_SECONDS, self._seconds_left)
@@ -149,8 +165,18 @@ class Renderer:
         finally:
             self._seconds_left -= time.monotonic() - started
 
+    def renew_time(self) -> None:
+        """Gives the templates as much time as they have at the start of a plan."""
+        self._seconds_left = limits.RENDER_SECONDS
+
+    @staticmethod
+    def as_sql(text: object) -> str:
+        """Returns a piece of a template's output with the SQL's own braces back in it."""
+        return str(text).replace(HIDDEN_BRACE, "{")
+
     def note_names_in(self, text: str) -> None:
         """Notes whether a template may read the target, which it can do only by one of these names."""
+        self.inquiry.texts.add(text)
         self.current.report.reads_target |= "target" in text or "generate_schema_name_for_env" in text
 
     def fail(self, error: Exception, frames: Iterable[tuple[FrameType, int]] | None = None) -> None:
@@ -196,16 +222,16 @@ class Renderer:
         relation = self.current.sources[names] = self.project.relation(*names)
         return relation
 
-    def columns_of(self, relation: Relation) -> Shape | None:
-        """Returns a parent's columns as they were bound, or any other table's as the lake has them.
-
-        Before the second pass nothing is known. The question is noted, and the template is rendered again then.
-        """
-        # A model that names itself with `ref` means `this`.
-        is_planned = (this if (this := self.current.this) and this == relation else relation).is_planned
-        question = ShapeQuestion(Table(relation.schema, relation.identifier), is_planned)
-        answer = self.current.answers[question] = self.adapter.columns(question) if self.adapter else None
-        return answer
+    def describe(self, table: Table) -> Described | None:
+        """Tells of a parent as it will be built, and of any other table as the lake has it."""
+        if not self.executes:
+            return None
+        this = self.current.this
+        if this and table == Table(this.schema, this.identifier):
+            is_planned = this.is_planned  # A model that names itself with `ref` means `this`.
+        else:
+            is_planned = any(target.table == table for target in self.current.refs.values())
+        return self.inquiry.describe(ShapeQuestion(table, is_planned))
 
     def config(self, fields: dict[str, Any] | None = None, /, **keywords: Any) -> str:
         given = {**(fields or {}), **keywords}
@@ -243,10 +269,6 @@ class Renderer:
     def is_incremental(self) -> bool:
         self.current.asks_if_incremental = True
         return self.current.incremental
-
-    def should_full_refresh(self) -> bool:
-        self.current.asks_if_refreshing = self.current.asks_if_refreshing or self.place()
-        return self.current.full_refresh
 
     def _called(self, call: Call) -> str:
         function: Callable[..., object] = getattr(self, call.function)

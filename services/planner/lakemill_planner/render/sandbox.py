@@ -4,7 +4,7 @@ import contextvars
 import functools
 import json
 import time
-from collections.abc import Iterable, Sized
+from collections.abc import Callable, Iterable, Sized
 from typing import Any, NoReturn
 
 import jinja2
@@ -19,6 +19,19 @@ from lakemill_planner.problems import Place, ProjectError, did_you_mean
 
 _deadline = contextvars.ContextVar[float]("deadline")
 _known_names = contextvars.ContextVar[Iterable[str]]("known_names")
+# The names whose values may be `Lazy`.
+_LAZY_NAMES = ("run_started_at", "invocation_id", "invocation_args_dict", "selected_resources", "graph", "model")
+
+
+class Lazy:
+    """Stands for a value that is worked out only where a template really comes to its name."""
+
+    def __init__(self, value: Callable[[], Any]) -> None:
+        self._value = value
+
+    @staticmethod
+    def resolved(named: Any) -> Any:
+        return named._value() if isinstance(named, Lazy) else named
 
 
 def run(text: str, path: str, names: dict[str, Any], deadline: float, conventions: Conventions) -> str:
@@ -59,6 +72,12 @@ def _checked(value: Any) -> Any:
 class _Sandbox(SandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**", "+"})
 
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        # These methods of agate's tables read and write files, or print.
+        if type(obj).__module__.startswith("agate") and attr.startswith(("from_", "to_", "print_")):
+            return False
+        return super().is_safe_attribute(obj, attr, value)
+
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if getattr(function, "__name__", "") in ("center", "ljust", "rjust", "zfill", "expandtabs"):
             _check_size(args[0] if args and isinstance(args[0], int) else 0)
@@ -75,7 +94,10 @@ class _Sandbox(SandboxedEnvironment):
 
 
 class _WithChecks(NodeTransformer):
-    """Loops and joined text pass through the limits."""
+    """Loops and joined text pass through the limits, and lazy values are worked out."""
+
+    def visit_Name(self, node: nodes.Name) -> nodes.Node:
+        return _filtered(node, "resolved") if node.ctx == "load" and node.name in _LAZY_NAMES else node
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
         self.generic_visit(node)
@@ -126,6 +148,7 @@ def _environment(lenient: bool) -> _Sandbox:
     # They need the context so that Jinja does not call them while it compiles.
     environment.filters["ticking"] = jinja2.pass_context(lambda _, items: map(_checked, items))
     environment.filters["checked"] = jinja2.pass_context(lambda _, value: _checked(value))
+    environment.filters["resolved"] = jinja2.pass_context(lambda _, value: Lazy.resolved(value))
     environment.filters["as_number"] = lambda value: json.loads(str(value))
     return environment
 

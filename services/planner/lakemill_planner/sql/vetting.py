@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from lakemill.tables import Table, fold, literal
 from lakemill.v1.manifest_pb2 import SourceKind
+from lakemill.v1.step_pb2 import TableShape
 from lakemill_common.lake_settings import ALIAS, LakeSettings
 from lakemill_planner import limits
 from lakemill_planner.memo import digest
 from lakemill_planner.problems import Place, ProjectError
-from lakemill_planner.sql import policy
+from lakemill_planner.sql import ast, policy
 from lakemill_planner.sql.ast import Call, Name, Parsed
 from lakemill_planner.sql.rewriting import column_edits
 from lakemill_planner.sql.text import Edit, edited, end_of_name, line_at, tidy
@@ -61,6 +62,10 @@ class Query:
     # Why empty copies of its tables are not enough to bind it.
     unbindable: str = ""
     volatility: str = ""
+    # Why only the run can render it, if it is so. `sql` is then a guess, and `hash` covers the template.
+    deferral: str = ""
+    # What its template was told of tables. It holds only while they are so.
+    shapes: list[TableShape] = field(default_factory=list)
 
 
 def prepared(text: str) -> str:
@@ -75,6 +80,12 @@ def prepared(text: str) -> str:
 def vet(sql: str, parsed: Parsed, scope: Scope) -> Query:
     """An error's place holds only the line within the query."""
     return _Vetting(sql, parsed, scope).query()
+
+
+def vet_text(text: str, scope: Scope) -> Query:
+    """Parses and vets one query. Many are quicker parsed in a batch."""
+    sql = prepared(text)
+    return vet(sql, ast.parse(sql), scope)
 
 
 class _Vetting:

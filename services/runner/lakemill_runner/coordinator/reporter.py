@@ -9,16 +9,19 @@ from collections.abc import Iterable
 import grpc
 
 from lakemill.errors import LakemillError, Reason
+from lakemill.v1.rendering_pb2 import Rendered, Replay
 from lakemill.v1.runs_pb2 import StepResult
-from lakemill.v1.workers_pb2 import BuildRecord, Lease, ReportRunRequest, ReportRunResponse
+from lakemill.v1.workers_pb2 import BuildRecord, Lease, RenderTemplateRequest, ReportRunRequest, ReportRunResponse
 from lakemill.v1.workers_pb2_grpc import WorkerServiceStub
 
 # Often enough for live progress, and seldom enough to cost a run of small models next to nothing.
 _BATCH_SECONDS = 0.2
+# For so many seconds a step holds its transaction open while the catalog or the planner is away.
+_RENDER_PATIENCE = 30
 
 
 class Reporter:
-    """Gathers results, commits and log lines, and sends them to the catalog."""
+    """Gathers results, commits and log lines, and sends them to the catalog. It also passes replays on."""
 
     def __init__(self, catalog: grpc.aio.Channel, lease: Lease) -> None:
         # The next report. Callers add to it, except for steps and logs.
@@ -67,6 +70,20 @@ class Reporter:
                         raise error from raised
                     await asyncio.sleep(_BATCH_SECONDS)
             return response
+
+    async def render(self, replay: Replay) -> Rendered:
+        """Has a template replayed. A planner that stays away is a transient fault, and one that refuses the step's."""
+        request, deadline = RenderTemplateRequest(lease=self._lease, replay=replay), time.monotonic() + _RENDER_PATIENCE
+        while True:
+            try:
+                return (await self._catalog.RenderTemplate(request)).rendered
+            except grpc.RpcError as raised:
+                error = LakemillError.from_rpc(raised)
+                if error.reason not in (Reason.UNAVAILABLE, Reason.LEASE_LOST):
+                    return Rendered(error=error.message)
+                if error.reason == Reason.LEASE_LOST or time.monotonic() > deadline:
+                    raise error from raised
+                await asyncio.sleep(_BATCH_SECONDS)
 
     def _seal(self) -> None:
         report, self.next = self.next, ReportRunRequest()

@@ -15,6 +15,7 @@ from typing import BinaryIO
 
 import duckdb
 
+from lakemill.v1.rendering_pb2 import Rendered, Replay
 from lakemill.v1.session_pb2 import LeaseSessionRequest, LeaseSessionResponse
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_runner.framing import LENGTH, framed
@@ -31,17 +32,21 @@ def main() -> None:
     runner, scratch, settings = socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2]), LakeSettings.from_env()
     threading.Thread(target=_die_with_runner, args=[os.dup(0), scratch], daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    commands = None
+    commands, requests = None, _requests(runner.makefile("rb"))
 
     def send(response: LeaseSessionResponse) -> None:
         runner.sendall(framed(response))
 
+    def render(replay: Replay) -> Rendered:
+        send(LeaseSessionResponse(replay=replay))
+        return next(requests).rendered
+
     try:
         database = Database(settings, scratch)
-        commands = Commands(database, _open_lake(database.connection, settings), send)
+        commands = Commands(database, _open_lake(database.connection, settings), send, render)
     except Exception as error:
         failure = error
-    for request in _requests(runner.makefile("rb")):
+    for request in requests:
         response = LeaseSessionResponse()
         try:
             if not commands:

@@ -18,6 +18,7 @@ from lakemill_runner.session.ducklake import WritableLake, float_bounds
 from lakemill_runner.session.kinds import StepRun
 from lakemill_runner.session.loading import Loading
 from lakemill_runner.session.steps import run_step
+from lakemill_runner.session.templates import Render, Templates
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
 # They save work on many rows. On few they only cost: a join's filter has DuckLake look up each file's statistics.
@@ -30,7 +31,10 @@ _ONLY_FOR_LARGE_INPUTS = (
 class Commands:
     """Carries out the commands of a session, and keeps what one leaves for the next."""
 
-    def __init__(self, database: Database, lake: WritableLake, send: Callable[[LeaseSessionResponse], None]) -> None:
+    def __init__(
+        self, database: Database, lake: WritableLake, send: Callable[[LeaseSessionResponse], None], render: Render
+    ) -> None:
+        self._render = render
         self._database = database
         self._lake = lake
         self._send = send
@@ -94,8 +98,10 @@ class Commands:
 
     def _run_step(self, work: UnitOfWork, request: RunStep) -> None:
         known_collated = request.step.hash in self._collated
+        templates = Templates(work, request.step, self._render)
+        tests = DataTests(work, request, templates, self._failures)
         try:
-            run_step(StepRun(work, request, DataTests(work, request, self._failures), known_collated))
+            run_step(StepRun(work, request, templates, tests, known_collated))
         except duckdb.InvalidInputException as error:
             if known_collated or "Collations are not supported" not in str(error):
                 raise

@@ -1,5 +1,6 @@
 """The tests of a step, in as few scans as will prove them."""
 
+import math
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,7 @@ from lakemill.v1.step_pb2 import SEVERITY_WARN, Test
 from lakemill_common.changes import placed_hash
 from lakemill_common.storage import storable
 from lakemill_runner.names import FAILURES_SCHEMA
+from lakemill_runner.session.templates import Templates
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
 _SAMPLES = 5
@@ -37,7 +39,8 @@ class Written:
 class DataTests:
     """Runs the tests of one step, and gives each its verdict."""
 
-    def __init__(self, work: UnitOfWork, request: RunStep, failures: dict[Table, Path]) -> None:
+    def __init__(self, work: UnitOfWork, request: RunStep, templates: Templates, failures: dict[Table, Path]) -> None:
+        self._templates = templates
         self._work = work
         self._proven = set(request.proven_tests)
         self._prefix = request.failures_prefix
@@ -59,6 +62,7 @@ class DataTests:
         for test in tests:
             result = self._work.outcome.tests.add(name=test.name)
             try:
+                self._templates.fill_test(test)
                 self._judge(test, result, 0 if test.name in passed else None)
             except Exception as error:
                 result.verdict, result.error = VERDICT_FAILED, str(error).partition("\n")[0]
@@ -88,17 +92,21 @@ class DataTests:
         bits = f"bitstring_agg({key}::BIGINT, '{low}'::BIGINT, '{high}'::BIGINT)"
         return bool(self._work.value(f"SELECT bit_count({bits}) = {count} FROM {rows}"))
 
-    def _judge(self, test: Test, result: TestResult, count: int | None) -> None:
+    def _judge(self, test: Test, result: TestResult, count: float | None) -> None:
         offenders = f"(\n{test.sql}\n) AS offending_row"
-        result.failing_rows = self._work.value(f"SELECT count(*) FROM {offenders}") if count is None else count
-        result.verdict = self._verdict(test, result.failing_rows)
+        if column := test.failures_column:
+            count = self._work.value(f"SELECT {identifier(column)}::DOUBLE FROM {offenders} LIMIT 1") or 0
+            offenders = f"(SELECT * EXCLUDE ({identifier(column)}) FROM {offenders}) AS offending_row"
+        elif count is None:
+            count = self._work.value(f"SELECT count(*) FROM {offenders}")
+        result.failing_rows, result.verdict = math.ceil(abs(count)), self._verdict(test, count)
         if result.failing_rows and result.verdict != VERDICT_PASSED:
             samples = self._work.run(f"SELECT to_json(offending_row) FROM {offenders} LIMIT {_SAMPLES}")
             result.samples.extend(row for (row,) in samples if len(row) <= _SAMPLE_CHARACTERS)
-            if self._prefix:
-                result.stored_in.CopyFrom(self._set_aside(test).message)
+            if test.store_failures:
+                result.stored_in.CopyFrom(self._set_aside(test, f"FROM {offenders}").message)
 
-    def _verdict(self, test: Test, count: int) -> Verdict.ValueType:
+    def _verdict(self, test: Test, count: float) -> Verdict.ValueType:
         def meets(condition: str) -> bool:
             return bool(self._work.value(f"SELECT {count} {condition}") if condition else count)
 
@@ -106,9 +114,8 @@ class DataTests:
             return VERDICT_FAILED
         return VERDICT_WARNED if meets(test.warn_if) else VERDICT_PASSED
 
-    def _set_aside(self, test: Test) -> Table:
+    def _set_aside(self, test: Test, rows: str) -> Table:
         table, path = Table(FAILURES_SCHEMA, self._prefix + test.name), Path(tempfile.mkdtemp(dir=self._work.scratch))
-        rows = f"FROM (\n{test.sql}\n)"
         self._work.run(f"COPY ({storable(rows, self._work.shape(rows)).sql}) TO {literal(f'{path}/rows.parquet')}")
         self._failures[table] = path / "rows.parquet"
         return table

@@ -15,6 +15,9 @@ from lakemill_runner.session.kinds import StepRun, module_of
 
 def run_step(run: StepRun) -> None:
     try:
+        if run.request.build and not run.step.HasField("sql"):
+            run.templates.fill("python")
+            run.templates.fill("incremental")
         replaced = run.request.build and module_of(kind_of(run.step)).write(run)
     except duckdb.Error as error:
         error.add_note(_place(run, error))

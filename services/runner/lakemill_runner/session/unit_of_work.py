@@ -32,11 +32,14 @@ class UnitOfWork:
         self._staged: set[str] = set()
 
     def run(self, sql: str) -> list[tuple[Any, ...]]:
+        return self.fetch(sql, duckdb.DuckDBPyConnection.fetchall)
+
+    def fetch(self, sql: str, fetch: Callable[[duckdb.DuckDBPyConnection], Answer]) -> Answer:
         statement = self.outcome.statements.add(sql=sql)
         statement.start_time.FromNanoseconds(time.time_ns())
         started = time.perf_counter()
         try:
-            return execute(self.lake.connection, sql, duckdb.DuckDBPyConnection.fetchall)
+            return execute(self.lake.connection, sql, fetch)
         finally:
             statement.seconds = time.perf_counter() - started
 

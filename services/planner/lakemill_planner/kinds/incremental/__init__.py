@@ -118,8 +118,9 @@ def _add_batch(draft: Draft) -> bool:
     if not isinstance(body, Template):
         return draft.asks_if_incremental or not body
     if draft.asks_if_incremental:
-        batch = sql_body.in_contract_order(draft, draft.render(body, node.settings.place, incremental=True))
-        if BODY not in node.statements or batch.sql != node.statements[BODY].text:
+        batch = sql_body.rendered(draft, incremental=True)
+        full = node.statements.get(BODY)
+        if not full or batch.rendering.sql != full.text or batch.cause or (full.planned and full.planned.cause):
             node.add("incremental", ("incremental", "sql"), batch, draft.declared.text)
     # A model that fails to render gets the benefit of the doubt.
     return "incremental" in node.statements or node.report.failed

@@ -2,14 +2,15 @@
 
 import sys
 from collections import ChainMap
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from dataclasses import dataclass
 
 from lakemill.kinds import kind_of, materialized_as
-from lakemill.step_sql import tables_read
+from lakemill.step_sql import is_deferred, tables_read, template_key
 from lakemill.tables import Table
+from lakemill.v1.rendering_pb2 import Reads
 from lakemill.v1.session_pb2 import LakeState
-from lakemill.v1.step_pb2 import Step, TableName, Test
+from lakemill.v1.step_pb2 import Deferred, Step, TableName, Test
 from lakemill.v1.workers_pb2 import BuildRecord
 from lakemill_common.changes import Cause, Evidence, Reason
 
@@ -50,16 +51,35 @@ class LakeView(Evidence):
         return Reason(Cause.REPLACED if table in self.objects else Cause.DROPPED, table)
 
     def change_to_rows(self, step: Step, record: BuildRecord) -> Reason | None:
-        if step.volatility:
-            return Reason(Cause.VOLATILE, detail=step.volatility)
-        if change := self.change_since(step, record, step.inputs):
+        inputs, volatility = as_rendered(step, step.deferred, record.reads)
+        if volatility:
+            return Reason(Cause.VOLATILE, detail=volatility)
+        if change := self.change_since(step, record, inputs):
             return change
         change = self.change_since(step, record, [record.target])
         return change and change._replace(cause=Cause.OUTPUT_CHANGED)
 
+    def change_to_answers(self, step: Step, template: Deferred, record: BuildRecord) -> Reason | None:
+        # The last build had no use for this template, as a first build has none for that of a batch.
+        if (reads := record.reads.get(template_key(template))) is None:
+            return None
+        if reads.asked_volatility:
+            return Reason(Cause.VOLATILE_TEMPLATE, detail=reads.asked_volatility)
+        own = targets_of(step)
+        if appeared := [table for table in map(Table.of, reads.missing) if table not in own and self.has(table)]:
+            return Reason(Cause.ANSWER_CHANGED, appeared[0])
+        change = self.change_since(step, record, (name for name in reads.asked if Table.of(name) not in own))
+        if not change or change.cause is Cause.EXPIRED:
+            return change
+        return Reason(
+            Cause.ANSWER_CHANGED if change.cause is Cause.INPUT_CHANGED else Cause.ANSWER_UNKNOWN, change.table
+        )
+
     def is_proven(self, step: Step, test: Test, record: BuildRecord) -> bool:
-        has_passed = super().is_proven(step, test, record) and not test.volatility
-        return has_passed and not self.change_since(step, record, test.inputs)
+        inputs, volatility = as_rendered(test, [test.deferred], record.reads)
+        if volatility or not super().is_proven(step, test, record):
+            return False
+        return not (self.change_since(step, record, inputs) or self.change_to_answers(step, test.deferred, record))
 
     def change_since(self, step: Step, record: BuildRecord, names: Iterable[TableName]) -> Reason | None:
         """Says why these tables may not be as the step's record saw them."""
@@ -94,7 +114,7 @@ class LakeView(Evidence):
 
     def reads_little(self, step: Step) -> bool:
         """A volatile model may read files, and one with no inputs makes its own rows, so neither is known to."""
-        if step.volatility or not step.inputs or self._keeps_much(step):
+        if step.volatility or is_deferred(step) or not step.inputs or self._keeps_much(step):
             return False
         # A join can make much out of little, which only the last build shows.
         if any(record and record.seconds > _SMALL_SECONDS for record in self.records_of(step)):
@@ -103,7 +123,7 @@ class LakeView(Evidence):
 
     def reads_only_lake(self, step: Step) -> bool:
         """Whether the step and its tests are known to read no file but the lake's own."""
-        if not step.sql or step.volatility or any(test.volatility for test in step.tests):
+        if not step.sql or step.volatility or is_deferred(step) or any(test.volatility for test in step.tests):
             return False
         return all(map(self._is_known, tables_read(step).difference(targets_of(step))))
 
@@ -150,6 +170,20 @@ class LakeView(Evidence):
             return History(Reason(Cause.VOLATILE_VIEW, table, volatility))
         snapshots = sorted({found.created, *found.changes[-2:]}, reverse=True)[:2]
         return History(None, tuple((at, table) for at in snapshots), found.bytes, found.bytes < _SMALL_BYTES)
+
+
+def as_rendered(
+    part: Step | Test, templates: Iterable[Deferred], reads: Mapping[str, Reads]
+) -> tuple[list[TableName], str]:
+    """Returns the inputs and the volatility of a step or a test, with those of the SQL that its templates last gave."""
+    rendered = [reads[key] for key in map(template_key, templates) if key in reads]
+    if not rendered:
+        return list(part.inputs), part.volatility
+    sources: list[Step | Test | Reads] = [part, *rendered]
+    inputs = {Table.of(name): name for each in sources for name in each.inputs}
+    for table in targets_of(part) if isinstance(part, Step) else ():
+        inputs.pop(table, None)
+    return list(inputs.values()), next(filter(None, (each.volatility for each in sources)), "")
 
 
 def targets_of(step: Step) -> list[Table]:

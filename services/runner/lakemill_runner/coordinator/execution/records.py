@@ -4,14 +4,16 @@ import hashlib
 from collections.abc import Iterable, Sequence
 
 from lakemill.kinds import kind_of
+from lakemill.step_sql import template_key, templates_of
 from lakemill.tables import Table
+from lakemill.v1.rendering_pb2 import Reads
 from lakemill.v1.runs_pb2 import VERDICT_PASSED, StepResult
 from lakemill.v1.session_pb2 import StepOutcome
 from lakemill.v1.step_pb2 import Attachment, Output, Step
 from lakemill.v1.workers_pb2 import BuildRecord
 from lakemill_common.changes import placed_hash
 from lakemill_common.history import has_older_rows
-from lakemill_runner.coordinator.execution.lake_view import LakeView
+from lakemill_runner.coordinator.execution.lake_view import LakeView, as_rendered
 
 # This equals no logic, so that going back to the first logic does not hide the rows of the second.
 _MIXED = "mixed"
@@ -25,6 +27,8 @@ def after_step(
     is_view, records = kind_of(step).is_view, []
     for output in step.outputs:
         before = lake.records.get(Table.of(output.target), BuildRecord())
+        reads = _reads(step, outcome, before)
+        inputs, volatility = as_rendered(step, step.deferred, reads) if is_view else ([], "")
         records.append(
             BuildRecord(
                 target=output.target,
@@ -43,8 +47,9 @@ def after_step(
                 may_drop_history=_may_drop_history(step),
                 attachments=attachments,
                 comments_hash=comments_hash(output),
-                inputs=step.inputs if is_view else (),
-                volatility=step.volatility if is_view else "",
+                inputs=inputs,
+                volatility=volatility,
+                reads=reads,
                 seconds=result.seconds if outcome.wrote else before.seconds,
             )
         )
@@ -80,6 +85,13 @@ def restored(undone: BuildRecord, was: BuildRecord | None, snapshot: int) -> Bui
 
 def comments_hash(output: Output) -> str:
     return hashlib.blake2b(output.SerializeToString(deterministic=True), digest_size=8).hexdigest()
+
+
+def _reads(step: Step, outcome: StepOutcome, before: BuildRecord) -> dict[str, Reads]:
+    """A build replaces all that is known of the step's own templates. A test's is kept until that test runs again."""
+    was_built = outcome.wrote or any(template_key(each) in outcome.reads for each in step.deferred)
+    kept = map(template_key, templates_of(step)[len(step.deferred) if was_built else 0 :])
+    return {key: before.reads[key] for key in kept if key in before.reads} | dict(outcome.reads)
 
 
 def _logic_of_rows(step: Step, logic: str, outcome: StepOutcome, before: BuildRecord) -> str:

@@ -8,6 +8,7 @@ from opentelemetry.trace import Span, StatusCode
 from lakemill.attachments import named_by
 from lakemill.jsonform import word
 from lakemill.kinds import kind_of
+from lakemill.tables import Table
 from lakemill.v1 import runs_pb2 as runs
 from lakemill.v1.session_pb2 import FAULT_KIND_USER, Fault, LeaseSessionRequest, LeaseSessionResponse, StepOutcome
 from lakemill.v1.step_pb2 import Step
@@ -18,7 +19,7 @@ from lakemill_runner.coordinator import results
 from lakemill_runner.coordinator.context import RunContext, Transaction
 from lakemill_runner.coordinator.execution import records
 from lakemill_runner.coordinator.execution.group import Staged
-from lakemill_runner.coordinator.execution.lake_view import LakeView
+from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
 from lakemill_runner.coordinator.execution.tasks import Task
 from lakemill_runner.faults import FaultError
 
@@ -69,6 +70,9 @@ async def carry_out(task: Task, transaction: Transaction, lake: LakeView) -> Sta
         _trace(span, step, result, outcome, context)
     if response.HasField("fault"):
         raise StepFailedError(response.fault, result, spoils_group)
+    for name in (name for reads in outcome.reads.values() for name in (*reads.asked, *reads.missing, *reads.inputs)):
+        if Table.of(name) not in targets_of(step):
+            lake.history(Table.of(name))  # This lets `was_read` know of it.
     made = _record(task, result, outcome, context, lake)
     if task.reason and not outcome.wrote:
         result.reason = task.reason.in_vain()
@@ -93,11 +97,14 @@ def _record(
 
 
 async def _ask(request: LeaseSessionRequest, transaction: Transaction) -> LeaseSessionResponse:
-    options = transaction.context.assignment.run.options
+    options, session = transaction.context.assignment.run.options, transaction.session
     limit = min(options.step_timeout_seconds or float("inf"), transaction.seconds_left)
     try:
         async with asyncio.timeout(limit):
-            return await transaction.session.exchange(request)
+            while (response := await session.exchange(request)).HasField("replay"):
+                session.is_usable = False  # It is in the middle of the step, and takes nothing but the reply.
+                request = LeaseSessionRequest(rendered=await transaction.context.reporter.render(response.replay))
+            return response
     except TimeoutError:
         return LeaseSessionResponse(
             fault=Fault(kind=FAULT_KIND_USER, message=f"ran past its time limit of {limit:g} s")

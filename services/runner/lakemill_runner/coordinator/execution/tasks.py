@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 from lakemill.kinds import kind_of
 from lakemill.tables import Table
+from lakemill.v1.rendering_pb2 import Reads
 from lakemill.v1.runs_pb2 import RUN_KIND_BUILD
 from lakemill.v1.session_pb2 import RunStep
 from lakemill.v1.step_pb2 import Step, Test
 from lakemill.v1.workers_pb2 import Assignment
-from lakemill_common.changes import Action, Decision, Reason, decide
+from lakemill_common.changes import TEMPLATE_CAUSES, Action, Decision, Reason, decide
 from lakemill_common.history import has_older_rows, logic_hash, threat_to_history
 from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
 from lakemill_runner.coordinator.execution.records import comments_hash
@@ -49,13 +50,17 @@ def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collecti
         full_refresh=decision.action is Action.REBUILD,
         comment=comment,
         existing=[lake.objects[table] for table in targets_of(step) if table in lake.objects],
-        failures_prefix=failures_prefix(run.project, run.environment) if run.options.store_failures else "",
+        failures_prefix=failures_prefix(run.project, run.environment),
         reads_little=bool(decision.reason) and lake.reads_little(step),
         reads_only_lake=lake.reads_only_lake(step),
     )
     if len(tests := [test for test in decision.tests if _can_run(test, task, lake)]) < len(step.tests):
         request.step.ClearField("tests")
         request.step.tests.extend(tests)
+    for test in request.step.tests if run.options.store_failures else ():
+        test.store_failures = test.store_failures or not test.HasField("store_failures")
+    if decision.reason and decision.reason.cause in TEMPLATE_CAUSES and records[0]:
+        request.stored_sql_hash = records[0].reads.get(f"{step.model}/sql", Reads()).sql_hash
     if decision.action is Action.INCREMENT:
         _plan_increment(task, request, lake, assignment)
     return task

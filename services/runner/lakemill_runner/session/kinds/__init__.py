@@ -16,6 +16,7 @@ from lakemill.v1.session_pb2 import LakeObject, RunStep
 from lakemill.v1.step_pb2 import Step
 from lakemill_common.storage import Stored, check_watermark, storable
 from lakemill_runner.session.data_tests import DataTests
+from lakemill_runner.session.templates import Templates
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
 
@@ -25,6 +26,7 @@ class StepRun:
 
     work: UnitOfWork
     request: RunStep
+    templates: Templates
     tests: DataTests
     # Its output has collated text, which no type shows until the lake has refused it once.
     drops_collations: bool
@@ -57,7 +59,13 @@ Rows = Callable[[StepRun, bool], contextlib.AbstractContextManager[list[str]]]
 
 @contextlib.contextmanager
 def sql_rows(run: StepRun, incremental: bool) -> Iterator[list[str]]:
-    yield [(incremental and run.step.incremental.sql) or run.step.sql]
+    # Only the query that will run is rendered: the other may ask about a table that is not there.
+    if incremental:
+        run.templates.fill("incremental")
+    if not (batch := incremental and run.step.incremental.sql):
+        run.templates.fill("sql")
+        run.templates.fill("incremental", "loads_sql")
+    yield [batch or run.step.sql]
 
 
 def module_of(kind: Kind) -> ModuleType:
