@@ -10,6 +10,7 @@ from typing import NamedTuple
 from lakemill.v1.step_pb2 import (
     MATERIALIZATION_EPHEMERAL,
     MATERIALIZATION_INCREMENTAL,
+    MATERIALIZATION_SNAPSHOT,
     MATERIALIZATION_SOURCE,
     MATERIALIZATION_TABLE,
     MATERIALIZATION_VIEW,
@@ -28,6 +29,8 @@ class Kind(NamedTuple):
     stores_rows: bool = False
     # It keeps rows of earlier runs, which its inputs may no longer be able to give.
     holds_history: bool = False
+    # Its history says what its inputs held at each run. Nothing can compute that again, so no refresh replaces it.
+    keeps_versions: bool = False
     # Its SQL becomes part of the queries that read it.
     is_inlined: bool = False
     # It only checks a table that something else writes, and is no model in users' lists.
@@ -42,11 +45,19 @@ class Kind(NamedTuple):
         """Whether a reader of its output really reads its inputs."""
         return self.owns_tables and not self.stores_rows
 
+    @property
+    def resource_type(self) -> str:
+        """What dbt calls such a node."""
+        return "source" if self.is_check else "seed" if self.is_data else "snapshot" if self.keeps_versions else "model"
+
 
 _BY_MATERIALIZATION = {
     MATERIALIZATION_VIEW: Kind("view", owns_tables=True),
     MATERIALIZATION_TABLE: Kind("table", owns_tables=True, stores_rows=True),
     MATERIALIZATION_INCREMENTAL: Kind("incremental", owns_tables=True, stores_rows=True, holds_history=True),
+    MATERIALIZATION_SNAPSHOT: Kind(
+        "snapshot", owns_tables=True, stores_rows=True, holds_history=True, keeps_versions=True
+    ),
     MATERIALIZATION_EPHEMERAL: Kind("ephemeral", is_inlined=True),
     MATERIALIZATION_SOURCE: Kind("source_check", is_check=True),
 }

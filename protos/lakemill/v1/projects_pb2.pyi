@@ -412,6 +412,7 @@ class ApplyProjectRequest(_message.Message):
     ONE_OFF_FIELD_NUMBER: _builtins.int
     SELECTION_FIELD_NUMBER: _builtins.int
     CLEAR_VARS_FIELD_NUMBER: _builtins.int
+    FULL_REFRESH_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Overrides the name in the files."""
     default_schema: _builtins.str
@@ -430,6 +431,8 @@ class ApplyProjectRequest(_message.Message):
     """
     clear_vars: _builtins.bool
     """Forget the current version's variables. Otherwise those that `source.vars` does not name are kept."""
+    full_refresh: _builtins.bool
+    """A full refresh follows, so a likely rename in a table that it rebuilds is no reason to stop."""
     @_builtins.property
     def source(self) -> _manifest_pb2.ProjectSource: ...
     @_builtins.property
@@ -457,10 +460,11 @@ class ApplyProjectRequest(_message.Message):
         one_off: _builtins.bool = ...,
         selection: _manifest_pb2.Selection | None = ...,
         clear_vars: _builtins.bool = ...,
+        full_refresh: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_default_schema", b"_default_schema", "default_schema", b"default_schema", "selection", b"selection", "settings", b"settings", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_default_schema", b"_default_schema", "adopt", b"adopt", "allow_breaking", b"allow_breaking", "clear_vars", b"clear_vars", "default_schema", b"default_schema", "name", b"name", "one_off", b"one_off", "request_id", b"request_id", "selection", b"selection", "settings", b"settings", "share_with", b"share_with", "source", b"source", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_default_schema", b"_default_schema", "adopt", b"adopt", "allow_breaking", b"allow_breaking", "clear_vars", b"clear_vars", "default_schema", b"default_schema", "full_refresh", b"full_refresh", "name", b"name", "one_off", b"one_off", "request_id", b"request_id", "selection", b"selection", "settings", b"settings", "share_with", b"share_with", "source", b"source", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__default_schema: _TypeAlias = _typing.Literal["default_schema"]  # noqa: Y015
     _WhichOneofArgType__default_schema: _TypeAlias = _typing.Literal["_default_schema", b"_default_schema"]  # noqa: Y015

@@ -478,6 +478,8 @@ class RunStep(_message.Message):
     MAX_THREADS_FIELD_NUMBER: _builtins.int
     READS_LITTLE_FIELD_NUMBER: _builtins.int
     READS_ONLY_LAKE_FIELD_NUMBER: _builtins.int
+    IS_INTACT_FIELD_NUMBER: _builtins.int
+    MOVES_FIELD_NUMBER: _builtins.int
     STORED_SQL_HASH_FIELD_NUMBER: _builtins.int
     build: _builtins.bool
     """False to check what is there."""
@@ -493,6 +495,8 @@ class RunStep(_message.Message):
     """All that it reads is known to be small."""
     reads_only_lake: _builtins.bool
     """It reads nothing but the lake's own files, which never change, so DuckDB may cache them."""
+    is_intact: _builtins.bool
+    """The outputs are as the last build left them, and that build had the same definition."""
     stored_sql_hash: _builtins.str
     """The `Reads.sql_hash` of the view that is there, if the step is built only to see whether that still holds."""
     @_builtins.property
@@ -507,6 +511,10 @@ class RunStep(_message.Message):
     def proven_tests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Hashes of tests that hold for the table as it is, so that checking new rows may be enough."""
 
+    @_builtins.property
+    def moves(self) -> _containers.RepeatedCompositeFieldContainer[Global___Move]:
+        """The tables that `renamed_from` names, which give way before the model runs. `existing` has them under their new names."""
+
     def __init__(
         self,
         *,
@@ -520,15 +528,45 @@ class RunStep(_message.Message):
         max_threads: _builtins.int = ...,
         reads_little: _builtins.bool = ...,
         reads_only_lake: _builtins.bool = ...,
+        is_intact: _builtins.bool = ...,
+        moves: _abc.Iterable[Global___Move] | None = ...,
         stored_sql_hash: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "comment", b"comment", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "max_threads", b"max_threads", "proven_tests", b"proven_tests", "reads_little", b"reads_little", "reads_only_lake", b"reads_only_lake", "step", b"step", "stored_sql_hash", b"stored_sql_hash"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "comment", b"comment", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "is_intact", b"is_intact", "max_threads", b"max_threads", "moves", b"moves", "proven_tests", b"proven_tests", "reads_little", b"reads_little", "reads_only_lake", b"reads_only_lake", "step", b"step", "stored_sql_hash", b"stored_sql_hash"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunStep: _TypeAlias = RunStep  # noqa: Y015
+
+@_typing.final
+class Move(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    KEEPS_ROWS_FIELD_NUMBER: _builtins.int
+    keeps_rows: _builtins.bool
+    """Otherwise the source is only dropped, since the step computes all of its output anew."""
+    @_builtins.property
+    def source(self) -> Global___LakeObject: ...
+    @_builtins.property
+    def target(self) -> _step_pb2.TableName: ...
+    def __init__(
+        self,
+        *,
+        source: Global___LakeObject | None = ...,
+        target: _step_pb2.TableName | None = ...,
+        keeps_rows: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source", "target", b"target"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["keeps_rows", b"keeps_rows", "source", b"source", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Move: _TypeAlias = Move  # noqa: Y015
 
 @_typing.final
 class StepOutcome(_message.Message):

@@ -33,6 +33,8 @@ class _MaterializationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Mater
     """Inlined into its readers. Its step writes nothing and has no outputs."""
     MATERIALIZATION_SOURCE: _Materialization.ValueType  # 5
     """A table that the project only checks. Its step writes nothing."""
+    MATERIALIZATION_SNAPSHOT: _Materialization.ValueType  # 6
+    """Keeps every version of each row of its query: a slowly changing dimension of type 2."""
 
 class Materialization(_Materialization, metaclass=_MaterializationEnumTypeWrapper): ...
 
@@ -44,6 +46,8 @@ MATERIALIZATION_EPHEMERAL: Materialization.ValueType  # 4
 """Inlined into its readers. Its step writes nothing and has no outputs."""
 MATERIALIZATION_SOURCE: Materialization.ValueType  # 5
 """A table that the project only checks. Its step writes nothing."""
+MATERIALIZATION_SNAPSHOT: Materialization.ValueType  # 6
+"""Keeps every version of each row of its query: a slowly changing dimension of type 2."""
 Global___Materialization: _TypeAlias = Materialization  # noqa: Y015
 
 class _Strategy:
@@ -87,6 +91,47 @@ SCHEMA_CHANGE_APPEND_NEW_COLUMNS: SchemaChange.ValueType  # 2
 SCHEMA_CHANGE_SYNC_ALL_COLUMNS: SchemaChange.ValueType  # 3
 SCHEMA_CHANGE_REBUILD: SchemaChange.ValueType  # 4
 Global___SchemaChange: _TypeAlias = SchemaChange  # noqa: Y015
+
+class _VersioningStrategy:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _VersioningStrategyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_VersioningStrategy.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    VERSIONING_STRATEGY_UNSPECIFIED: _VersioningStrategy.ValueType  # 0
+    VERSIONING_STRATEGY_TIMESTAMP: _VersioningStrategy.ValueType  # 1
+    """A row has changed when its `updated_at` has risen."""
+    VERSIONING_STRATEGY_CHECK: _VersioningStrategy.ValueType  # 2
+    """A row has changed when it differs in one of `check_cols`."""
+
+class VersioningStrategy(_VersioningStrategy, metaclass=_VersioningStrategyEnumTypeWrapper): ...
+
+VERSIONING_STRATEGY_UNSPECIFIED: VersioningStrategy.ValueType  # 0
+VERSIONING_STRATEGY_TIMESTAMP: VersioningStrategy.ValueType  # 1
+"""A row has changed when its `updated_at` has risen."""
+VERSIONING_STRATEGY_CHECK: VersioningStrategy.ValueType  # 2
+"""A row has changed when it differs in one of `check_cols`."""
+Global___VersioningStrategy: _TypeAlias = VersioningStrategy  # noqa: Y015
+
+class _HardDeletes:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _HardDeletesEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_HardDeletes.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    HARD_DELETES_UNSPECIFIED: _HardDeletes.ValueType  # 0
+    HARD_DELETES_IGNORE: _HardDeletes.ValueType  # 1
+    HARD_DELETES_INVALIDATE: _HardDeletes.ValueType  # 2
+    HARD_DELETES_NEW_RECORD: _HardDeletes.ValueType  # 3
+
+class HardDeletes(_HardDeletes, metaclass=_HardDeletesEnumTypeWrapper):
+    """What a snapshot model does with a key that its query no longer gives."""
+
+HARD_DELETES_UNSPECIFIED: HardDeletes.ValueType  # 0
+HARD_DELETES_IGNORE: HardDeletes.ValueType  # 1
+HARD_DELETES_INVALIDATE: HardDeletes.ValueType  # 2
+HARD_DELETES_NEW_RECORD: HardDeletes.ValueType  # 3
+Global___HardDeletes: _TypeAlias = HardDeletes  # noqa: Y015
 
 class _Severity:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -138,20 +183,24 @@ class Column(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     TYPE_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
+    RENAMED_FROM_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     type: _builtins.str
     """As DuckDB prints it. Empty when it is not known."""
     description: _builtins.str
+    renamed_from: _builtins.str
+    """In `Output.columns`: its earlier name, whose stored values carry over."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         type: _builtins.str = ...,
         description: _builtins.str = ...,
+        renamed_from: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "name", b"name", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "name", b"name", "renamed_from", b"renamed_from", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -244,6 +293,7 @@ class Step(_message.Message):
     SEED_FIELD_NUMBER: _builtins.int
     PYTHON_FIELD_NUMBER: _builtins.int
     INCREMENTAL_FIELD_NUMBER: _builtins.int
+    VERSIONING_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
     INPUTS_FIELD_NUMBER: _builtins.int
     VOLATILITY_FIELD_NUMBER: _builtins.int
@@ -289,6 +339,8 @@ class Step(_message.Message):
     @_builtins.property
     def incremental(self) -> Global___Incremental: ...
     @_builtins.property
+    def versioning(self) -> Global___Versioning: ...
+    @_builtins.property
     def after(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The steps that must end first. In a snapshot, the nearest selected ancestors."""
 
@@ -319,6 +371,7 @@ class Step(_message.Message):
         seed: Global___Seed | None = ...,
         python: Global___PythonCode | None = ...,
         incremental: Global___Incremental | None = ...,
+        versioning: Global___Versioning | None = ...,
         after: _abc.Iterable[_builtins.str] | None = ...,
         inputs: _abc.Iterable[Global___TableName] | None = ...,
         volatility: _builtins.str = ...,
@@ -333,9 +386,9 @@ class Step(_message.Message):
         source_lines: _abc.Iterable[_builtins.int] | None = ...,
         deferred: _abc.Iterable[Global___Deferred] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "freshness", b"freshness", "incremental", b"incremental", "python", b"python", "seed", b"seed", "sql", b"sql"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "freshness", b"freshness", "incremental", b"incremental", "python", b"python", "seed", b"seed", "sql", b"sql", "versioning", b"versioning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "freshness", b"freshness", "hash", b"hash", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "seed", b"seed", "source_lines", b"source_lines", "sql", b"sql", "tests", b"tests", "volatility", b"volatility"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "freshness", b"freshness", "hash", b"hash", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "seed", b"seed", "source_lines", b"source_lines", "sql", b"sql", "tests", b"tests", "versioning", b"versioning", "volatility", b"volatility"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["sql", "seed", "python"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
@@ -417,6 +470,8 @@ class Output(_message.Message):
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
     ENFORCE_CONTRACT_FIELD_NUMBER: _builtins.int
+    RENAMED_FROM_FIELD_NUMBER: _builtins.int
+    STARTS_FROM_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """What `ref` calls it."""
     description: _builtins.str
@@ -428,6 +483,14 @@ class Output(_message.Message):
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___Column]:
         """The columns that the user declared, for comments and the contract."""
 
+    @_builtins.property
+    def renamed_from(self) -> Global___TableName:
+        """The earlier name of its table or its model, which this one takes over. An empty schema means any."""
+
+    @_builtins.property
+    def starts_from(self) -> Global___TableName:
+        """In an environment: production's table, whose versions this one starts with."""
+
     def __init__(
         self,
         *,
@@ -436,10 +499,12 @@ class Output(_message.Message):
         description: _builtins.str = ...,
         columns: _abc.Iterable[Global___Column] | None = ...,
         enforce_contract: _builtins.bool = ...,
+        renamed_from: Global___TableName | None = ...,
+        starts_from: Global___TableName | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["renamed_from", b"renamed_from", "starts_from", b"starts_from", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "description", b"description", "enforce_contract", b"enforce_contract", "name", b"name", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "description", b"description", "enforce_contract", b"enforce_contract", "name", b"name", "renamed_from", b"renamed_from", "starts_from", b"starts_from", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -700,6 +765,89 @@ class Incremental(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Incremental: _TypeAlias = Incremental  # noqa: Y015
+
+@_typing.final
+class Versioning(_message.Message):
+    """How a snapshot model turns the rows of its query into versions."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ColumnNames(_message.Message):
+        """What the table calls `dbt_scd_id` and the others."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        SCD_ID_FIELD_NUMBER: _builtins.int
+        UPDATED_AT_FIELD_NUMBER: _builtins.int
+        VALID_FROM_FIELD_NUMBER: _builtins.int
+        VALID_TO_FIELD_NUMBER: _builtins.int
+        IS_DELETED_FIELD_NUMBER: _builtins.int
+        scd_id: _builtins.str
+        updated_at: _builtins.str
+        valid_from: _builtins.str
+        valid_to: _builtins.str
+        is_deleted: _builtins.str
+        def __init__(
+            self,
+            *,
+            scd_id: _builtins.str = ...,
+            updated_at: _builtins.str = ...,
+            valid_from: _builtins.str = ...,
+            valid_to: _builtins.str = ...,
+            is_deleted: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["is_deleted", b"is_deleted", "scd_id", b"scd_id", "updated_at", b"updated_at", "valid_from", b"valid_from", "valid_to", b"valid_to"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    STRATEGY_FIELD_NUMBER: _builtins.int
+    UNIQUE_KEY_FIELD_NUMBER: _builtins.int
+    UPDATED_AT_FIELD_NUMBER: _builtins.int
+    VALID_TO_CURRENT_FIELD_NUMBER: _builtins.int
+    EXPRESSIONS_SQL_FIELD_NUMBER: _builtins.int
+    CHECK_COLS_FIELD_NUMBER: _builtins.int
+    HARD_DELETES_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    strategy: Global___VersioningStrategy.ValueType
+    updated_at: _builtins.str
+    """Empty for the time of the run."""
+    valid_to_current: _builtins.str
+    """Empty for NULL."""
+    expressions_sql: _builtins.str
+    """The query in which those expressions were vetted. It is never run."""
+    hard_deletes: Global___HardDeletes.ValueType
+    @_builtins.property
+    def unique_key(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """These three are SQL expressions, which name no table."""
+
+    @_builtins.property
+    def check_cols(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Empty for all columns."""
+
+    @_builtins.property
+    def columns(self) -> Global___Versioning.ColumnNames: ...
+    def __init__(
+        self,
+        *,
+        strategy: Global___VersioningStrategy.ValueType = ...,
+        unique_key: _abc.Iterable[_builtins.str] | None = ...,
+        updated_at: _builtins.str = ...,
+        valid_to_current: _builtins.str = ...,
+        expressions_sql: _builtins.str = ...,
+        check_cols: _abc.Iterable[_builtins.str] | None = ...,
+        hard_deletes: Global___HardDeletes.ValueType = ...,
+        columns: Global___Versioning.ColumnNames | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["check_cols", b"check_cols", "columns", b"columns", "expressions_sql", b"expressions_sql", "hard_deletes", b"hard_deletes", "strategy", b"strategy", "unique_key", b"unique_key", "updated_at", b"updated_at", "valid_to_current", b"valid_to_current"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Versioning: _TypeAlias = Versioning  # noqa: Y015
 
 @_typing.final
 class Test(_message.Message):
