@@ -92,7 +92,9 @@ class Planning:
         paths = (*loader.ROOT_FILES, *(package.file.place.path for package in project.packages.values()))
         root_files = (contents.get(path, b"\0") for path in paths)
         macros_and_docs = (part for file in shared if _is_shared(file) for part in (file.path, file.content))
-        context = digest(repr((project.default_schema, *given)), *root_files, *macros_and_docs)
+        context = digest(
+            repr((project.default_schema, *given)), *sorted(project.namesakes), *root_files, *macros_and_docs
+        )
         key = ("project", context, request.environment, *shared)
         if remembered := memo.get(key):
             project = remembered

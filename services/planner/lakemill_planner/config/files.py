@@ -40,8 +40,12 @@ class File(NamedTuple):
 
     @property
     def stem(self) -> str:
-        # macOS may spell a file's accents otherwise than an editor spells them in `ref`.
-        return unicodedata.normalize("NFC", posixpath.splitext(posixpath.basename(self.path))[0])
+        return stem_of(self.path)
+
+
+def stem_of(path: str) -> str:
+    # macOS may spell a file's accents otherwise than an editor spells them in `ref`.
+    return unicodedata.normalize("NFC", posixpath.splitext(posixpath.basename(path))[0])
 
 
 _BY_SUFFIX = {"yml": FileKind.PROPERTIES, "yaml": FileKind.PROPERTIES, "md": FileKind.DOCS}

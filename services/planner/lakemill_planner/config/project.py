@@ -11,7 +11,7 @@ from lakemill.v1.step_pb2 import Attachment, Freshness
 from lakemill_common.lake_settings import ALIAS
 from lakemill_planner.config.conventions import Conventions
 from lakemill_planner.config.fields import Fields, Settings
-from lakemill_planner.config.files import File
+from lakemill_planner.config.files import stem_of
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.problems import Place, Report
@@ -37,6 +37,10 @@ class ModelVersion(NamedTuple):
     latest: Any
     # It comes after the latest version.
     is_prerelease: bool
+
+    @property
+    def is_latest(self) -> bool:
+        return bool(self.v == self.latest)
 
     @property
     def full_name(self) -> str:
@@ -117,8 +121,11 @@ class Project:
     @property
     def float_is_double(self) -> bool:
         """dbt-duckdb's flag, for `dbt.type_float()` and a seed's `float` columns."""
+        return self.has_flag("duckdb_float_as_double")
+
+    def has_flag(self, name: str) -> bool:
         flags = self.file.get("flags")
-        return isinstance(flags, dict) and flags.get("duckdb_float_as_double") is True
+        return isinstance(flags, dict) and flags.get(name) is True
 
     @functools.cached_property
     def source_tables(self) -> set[Table]:
@@ -136,8 +143,8 @@ class Project:
             return None
         return next((each for each in self.packages.values() if path.startswith(each.folder)), None)
 
-    def version_in(self, file: File) -> ModelVersion | None:
-        return self.versions.get((self.package_of(file.path), fold(file.stem))) if self.versions else None
+    def version_in(self, path: str) -> ModelVersion | None:
+        return self.versions.get((self.package_of(path), fold(stem_of(path)))) if self.versions else None
 
     def relation(self, source_name: str, table_name: str) -> Relation:
         """An undeclared source is the table of that name."""

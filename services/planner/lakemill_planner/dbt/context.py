@@ -63,7 +63,16 @@ def _dbt_names(renderer: Renderer) -> dict[str, Any]:
     def generate_schema_name_for_env(custom: str | None, node: Any = None) -> str:
         return custom.strip() if custom and project.target["name"] == "prod" else project.default_schema
 
-    own = (generate_schema_name, generate_schema_name_for_env)
+    def generate_alias_name(custom: Any, node: Any) -> str:
+        suffix = f"_v{node['version']}".replace(".", "_") if node["version"] else ""
+        return str(custom or "").strip() or f"{node['name']}{suffix}"
+
+    def doc(*names: str) -> str:
+        name = ".".join(names)
+        keys = (f"{project.name}.{name}", f"{(renderer.package or project).name}.{name}", name)
+        return next((project.docs[key] for key in keys if key in project.docs), "")
+
+    own = (generate_alias_name, generate_schema_name, generate_schema_name_for_env)
     defaults: dict[str, Any] = crossdb.MACROS | {each.__name__: each for each in own}
     statements = Statements(renderer)
     lake, of_the_run = DbtAdapter(renderer, statements), invocation.names(renderer)
@@ -95,27 +104,31 @@ def _dbt_names(renderer: Renderer) -> dict[str, Any]:
         "project_name": project.name,
         "model": Lazy(lambda: _model(renderer)),
         "database": project.database,
-        "doc": lambda *name: project.docs.get(name[-1], ""),
+        "doc": doc,
     }
 
 
 def _model(renderer: Renderer) -> _Missing:
     """A part that is not here is refused, since it would print as nothing."""
     current, project = renderer.current, renderer.project
-    name, path = current.report.model, current.place.path
+    package, version = project.package_of(current.place.path), project.version_in(current.place.path)
+    owner, path = (package or project).name, current.place.path.removeprefix(package.folder if package else "")
+    full_name = current.report.model.removeprefix(f"{owner}." if package else "")
+    name = version.name if version else full_name
     parts: dict[str, Any] = {
         "name": name,
         "description": current.settings.get("description", ""),
-        "version": None,
+        "version": version and version.v,
+        "latest_version": version and version.latest,
         "alias": current.this.identifier if current.this else name,
         "schema": current.this.schema if current.this else project.default_schema,
         "database": project.database,
         "resource_type": "seed" if path.lower().endswith(".csv") else "model",
-        "package_name": project.name,
-        "unique_id": f"model.{project.name}.{name}",
+        "package_name": owner,
+        "unique_id": f"model.{owner}.{full_name}",
         "original_file_path": path,
         "path": path.partition("/")[2],
-        "fqn": [project.name, *path.split("/")[1:-1], name],
+        "fqn": [owner, *path.split("/")[1:-1], name, *([f"v{version.v}"] if version else [])],
         "config": current.settings,
         "tags": current.settings.get("tags", []),
         "meta": current.settings.get("meta", {}),

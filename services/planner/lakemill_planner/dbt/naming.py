@@ -15,6 +15,8 @@ def table_for(name: str, settings: Settings, report: Report, renderer: Renderer)
         if not _is_defined(macro, settings.place.path, project):
             return ""
         rendering = Rendering(report, settings.place, settings=settings.for_templates(), is_snippet=True)
+        package = project.package_of(settings.place.path)
+        rendering.is_the_roots = not (package and macro in package.macros)
         call = Template(f"{{{{ {macro}(_custom, model) }}}}", None)
         return renderer.render(call, rendering, _custom=argument).sql.strip()
 

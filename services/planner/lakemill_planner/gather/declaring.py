@@ -25,12 +25,11 @@ def declare(file: File, renderer: Renderer) -> Declaration:
     if not project.conventions.names_models_by_file:
         name = next((layer["name"] for layer in reversed(declared.layers) if isinstance(layer.get("name"), str)), "")
         declared.name = declared.report.model = name.strip() or file.stem
-    level = (rules.section, *file.folders, declared.name)
     # What is stamped here is that the file is a version, or is none.
     declared.property_stamps[fold(file.stem)] = project.property_stamps.get(fold(file.stem))
-    if version := project.version_in(file):
+    if version := project.version_in(file.path):
         declared.name = declared.report.model = version.full_name
-        level = (rules.section, *file.folders, version.name, f"v{version.v}")
+    level = level_of(declared, project)
     defaults, overrides = project.defaults_for(*level, path=file.path), project.overrides_for(*level, path=file.path)
     declared.settings = settings = _settings(declared, declared.name, defaults, [*declared.layers, *overrides], project)
     rules.settle(declared)
@@ -40,6 +39,13 @@ def declare(file: File, renderer: Renderer) -> Declaration:
         outputs = {name: _settings(declared, name, [shared], [own], project) for name, own in settings.outputs.items()}
     declared.outputs = [_output(name, each, declared, renderer) for name, each in outputs.items()]
     return declared
+
+
+def level_of(declared: Declaration, project: Project) -> tuple[str, ...]:
+    """Returns the keys that lead to a model in the project file, such as ("models", "staging", "orders")."""
+    file, version = declared.file, project.version_in(declared.file.path)
+    names = (version.name, f"v{version.v}") if version else (declared.name,)
+    return kinds.by_file_kind()[file.kind].section, *file.folders, *names
 
 
 def _settings(declared: Declaration, name: str, defaults: list[Block], own: list[Block], project: Project) -> Settings:
@@ -55,7 +61,7 @@ def _settings(declared: Declaration, name: str, defaults: list[Block], own: list
 def _output(name: str, settings: Settings, declared: Declaration, renderer: Renderer) -> DeclaredOutput:
     project, report = renderer.project, declared.report
     table = naming.table_for(
-        name.replace(".", "_") if project.version_in(declared.file) else name, settings, report, renderer
+        name.replace(".", "_") if project.version_in(declared.file.path) else name, settings, report, renderer
     )
     if is_reserved(table.schema) or any(fold(each.alias) == fold(table.schema) for each in project.attachments):
         place = settings.places.get("schema_name") or settings.place_of("schema")

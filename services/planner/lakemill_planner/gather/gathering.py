@@ -11,15 +11,17 @@ from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.config.files import File, FileKind
 from lakemill_planner.config.project import Project, Source
 from lakemill_planner.dbt.context import template_names
-from lakemill_planner.gather.declaring import declare
+from lakemill_planner.gather.declaring import declare, level_of
 from lakemill_planner.gather.models import model_node
+from lakemill_planner.gather.namesakes import told_apart
 from lakemill_planner.kinds.source_check import source_node, sql_test_node
 from lakemill_planner.memo import Memo, digest
 from lakemill_planner.nodes.draft import Declaration
 from lakemill_planner.nodes.node import Node, vet_all
 from lakemill_planner.problems import Report, did_you_mean
 from lakemill_planner.render.adapter import Adapter
-from lakemill_planner.render.renderer import Renderer, Target
+from lakemill_planner.render.references import Target
+from lakemill_planner.render.renderer import Renderer
 from lakemill_planner.sql.vetting import Scope
 from lakemill_planner.sql.volatility import is_built_in
 
@@ -47,8 +49,8 @@ class Gathering:
             models = (file for file in files if file.kind in rules and rules[file.kind].is_model(file))
             declarations = [self._declaration(file) for file in models]
             self._check_defaults(declarations)
-            declarations = self._distinct(declarations)
             self._check_properties(declarations)
+            declarations = self._distinct(told_apart(declarations, self._project))
             self.scope = scope = self._scope_of(declarations, settings, lake)
             self._node_context = digest(self._context, *scope.bare_names, "", *sorted(scope.shadowed))
             tests, fresh = (file for file in files if file.kind is FileKind.TEST), []
@@ -90,6 +92,13 @@ class Gathering:
         by_table: dict[Table, Declaration] = {}
         for declared in declarations:
             names = {fold(declared.name), *(fold(each.name) for each in declared.outputs)}
+            package, version = (
+                self._project.package_of(declared.file.path),
+                self._project.version_in(declared.file.path),
+            )
+            # A `ref` with no version means the latest.
+            aliases = {fold(declared.name.removesuffix(f".v{version.v}"))} if version and version.is_latest else set()
+            names |= aliases
             if not declared.settings.get("enabled", True):
                 self.renderer.disabled |= names
                 self._report.wanted_env |= declared.report.wanted_env
@@ -105,7 +114,11 @@ class Gathering:
                     message = f"{by_table[table].file.path} already builds {table}"
                     hint = "give one another `table_name`"
                     self._report.error("duplicate_target", message, settings.place_of("table_name"), hint)
-                by_table[table], targets[fold(name)] = declared, Target(declared.name, table)
+                by_table[table], targets[fold(name)] = (
+                    declared,
+                    Target(declared.name, table, package.name if package else ""),
+                )
+                targets |= dict.fromkeys(aliases, targets[fold(name)])
             by_name |= dict.fromkeys(names, declared)
         self.renderer.targets = targets
         return list(dict.fromkeys(by_name.values()))
@@ -113,8 +126,8 @@ class Gathering:
     def _check_defaults(self, declarations: list[Declaration]) -> None:
         """Defaults under a mistyped folder would apply to nothing."""
         unused = {key for key in self._project.defaults if key[0] in ("models", "seeds") and len(key) > 1}
-        rules, models = kinds.by_file_kind(), declarations if unused else ()
-        paths = {(rules[each.file.kind].section, *each.file.folders, each.name) for each in models}
+        models = (each for each in declarations if unused and not self._project.package_of(each.file.path))
+        paths = {level_of(each, self._project) for each in models}
         for key in sorted(unused - {path[:end] for path in paths for end in range(2, len(path) + 1)}):
             hint = did_you_mean(key[-1], {part for path in paths for part in path[1:-1]})
             message = f"the settings under `{'.'.join(key)}` apply to nothing"
@@ -124,7 +137,7 @@ class Gathering:
         """Tests that are declared for a mistyped name would never run."""
         known = {fold(name) for each in declarations for name in (each.name, *(output.name for output in each.outputs))}
         say = self._report.warn if self._project.conventions.tolerates_mistakes else self._report.error
-        for index, name in enumerate(sorted(self._project.properties.keys() - known - self.renderer.disabled)):
+        for index, name in enumerate(sorted(self._project.properties.keys() - known)):
             hint = did_you_mean(name, known if index < _SUGGESTIONS else (), "remove the entry")
             say("unknown_model", f"there is no model named {name!r}", self._project.properties[name][0].place, hint)
 

@@ -56,7 +56,7 @@ def add_written(node: Node, file: File, renderer: Renderer) -> None:
     with node.report.catching(file.stem, place):
         header, text = split_header(text_of(file.path, file.content), file.path, "--", project.fields.names)
         recipe = functools.partial(_written_rendering, file, header, text)
-        arguments = functools.partial(_defaults, renderer, (*file.folders, file.stem))
+        arguments = functools.partial(_defaults, renderer, (*file.folders, file.stem), file.path)
         _add(node, planned(recipe, renderer, Report(), lambda: (header, arguments())), file.path, text)
 
 
@@ -65,9 +65,11 @@ def _declared_rendering(
 ) -> Rendering:
     rendering = _TestRendering(report, spec.place, tested, is_snippet=True)
     with report.catching(spec.kind, spec.place):
-        rendering.settings = options = _defaults(renderer, folders) | _rendered(spec.options, rendering, renderer)
+        rendering.settings = options = _defaults(renderer, folders, spec.place.path)
+        options |= _rendered(spec.options, rendering, renderer) | _overrides(renderer, folders, spec.place.path)
         if values.flag(options.get("enabled", True)) and not rendering.failed:
             test, rendering.sql = _declared(spec, options, rendering, renderer)
+            options |= _overrides(renderer, folders, spec.place.path)
             words = " ".join((spec.kind, subject, *(test.columns or [spec.column])))
             test.name = "_".join(re.findall(r"\w+", words))
             _configure(test, rendering)
@@ -75,7 +77,7 @@ def _declared_rendering(
 
 
 def _written_rendering(file: File, header: Block, text: str, renderer: Renderer, report: Report) -> Rendering:
-    project, options = renderer.project, _defaults(renderer, (*file.folders, file.stem))
+    project, options = renderer.project, _defaults(renderer, (*file.folders, file.stem), file.path)
     rendering = _TestRendering(report, Place(file.path, 1), settings=options)
     with report.catching(file.stem, rendering.place):
         renderer.render(Template.of(text, eager=project.conventions.renders_comments), rendering)
@@ -83,6 +85,7 @@ def _written_rendering(file: File, header: Block, text: str, renderer: Renderer,
             if not project.conventions.allows_unknown_fields:
                 refuse_unknown(layer, _SETTINGS, "a test")
             options |= layer
+        options |= _overrides(renderer, (*file.folders, file.stem), file.path)
         if values.flag(options.get("enabled", True)):
             _configure(Test(name=file.stem, kind="sql"), rendering)
         else:
@@ -92,7 +95,7 @@ def _written_rendering(file: File, header: Block, text: str, renderer: Renderer,
 
 
 def _arguments_of(spec: TestSpec, folders: tuple[str, ...], renderer: Renderer) -> object:
-    return spec.kind, spec.column, _defaults(renderer, folders) | spec.options
+    return spec.kind, spec.column, _defaults(renderer, folders, spec.place.path) | spec.options
 
 
 def _add(node: Node, made: Planned, key: str, written: str = "") -> None:
@@ -112,8 +115,15 @@ def _add(node: Node, made: Planned, key: str, written: str = "") -> None:
         node.report.include(rendering.report)
 
 
-def _defaults(renderer: Renderer, folders: tuple[str, ...]) -> dict[str, Any]:
-    return {key: value for layer in renderer.project.defaults_for("tests", *folders) for key, value in layer.items()}
+def _defaults(renderer: Renderer, folders: tuple[str, ...], path: str) -> dict[str, Any]:
+    layers = renderer.project.defaults_for("tests", *folders, path=path)
+    return {key: value for layer in layers for key, value in layer.items()} | _overrides(renderer, folders, path)
+
+
+def _overrides(renderer: Renderer, folders: tuple[str, ...], path: str) -> dict[str, Any]:
+    """What the project sets for a package's test wins over what the test says."""
+    layers = renderer.project.overrides_for("tests", *folders, path=path)
+    return {key: value for layer in layers for key, value in layer.items()}
 
 
 def _rendered(options: dict[str, Any], rendering: Rendering, renderer: Renderer) -> dict[str, Any]:

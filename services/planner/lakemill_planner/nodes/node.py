@@ -15,7 +15,8 @@ from lakemill_planner.config.relation import Relation
 from lakemill_planner.problems import Place, ProjectError, Report
 from lakemill_planner.render.adapter import Answers
 from lakemill_planner.render.deferring import Planned
-from lakemill_planner.render.renderer import Rendering, Target
+from lakemill_planner.render.references import Target
+from lakemill_planner.render.renderer import Rendering
 from lakemill_planner.sql import ast, vetting
 from lakemill_planner.sql.vetting import Query, Scope
 

@@ -10,18 +10,19 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 from lakemill.tables import Table, fold
 from lakemill_planner import limits
 from lakemill_planner.config.project import Package, Project
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block
-from lakemill_planner.problems import Place, ProjectError, Report, did_you_mean, unsupported
+from lakemill_planner.problems import Place, ProjectError, Report, did_you_mean
 from lakemill_planner.render import sandbox
 from lakemill_planner.render.adapter import Adapter, Described, ShapeQuestion
 from lakemill_planner.render.inquiry import Inquiry
 from lakemill_planner.render.namespaces import Namespaces
+from lakemill_planner.render.references import Reference, Target
 from lakemill_planner.render.scanning import HIDDEN_BRACE
 from lakemill_planner.render.template import Call, Template
 
@@ -33,13 +34,6 @@ _CONFIG_CALL = re.compile(r"\bconfig\s*\(")
 _TEST_MACRO = re.compile(r"(\w+__)?test_")
 # Suggestions compare a name with every model's, so a project with thousands of bad refs gets only the first few.
 _SUGGESTIONS = 50
-
-
-class Target(NamedTuple):
-    """Says which model and table a name means to `ref`."""
-
-    model: str
-    table: Table
 
 
 @dataclass
@@ -56,6 +50,8 @@ class Rendering:
     is_snippet: bool = False
     # A secret is left blank, where otherwise it is refused.
     blanks_secrets: bool = False
+    # It gets the root project's macros and variables, even if it is about a package's model.
+    is_the_roots: bool = False
 
     sql: str = ""
     refs: dict[str, Target] = field(default_factory=dict)
@@ -111,7 +107,7 @@ class Renderer:
     @property
     def package(self) -> Package | None:
         """The package that the template at hand belongs to, or None if it is the project's own."""
-        return self.project.package_of(self.current.place.path)
+        return None if self.current.is_the_roots else self.project.package_of(self.current.place.path)
 
     @property
     def vars(self) -> dict[str, Any]:
@@ -196,26 +192,24 @@ class Renderer:
                 return Place(template.name, template.get_corresponding_lineno(line))
         return base
 
-    def ref(self, first: str, second: str | None = None, **version: Any) -> Relation:
-        """`ref('model')` or `ref('project', 'model')`."""
-        name, database = str(first if second is None else second), self.project.database
+    def ref(self, *names: Any, **version: Any) -> Relation:
+        """`ref('model')` or `ref('package', 'model')`, each with or without `v=2`."""
+        asked, project = Reference.of(*names, **version), self.project
         if self.targets is None:
             # A setting such as `delta_keys_sql` is rendered again, once the targets are known.
-            return Relation(database, self.project.default_schema, name, f"{{{{ ref({name!r}) }}}}")
-        if any(version.values()) or (second is not None and first != self.project.name):
-            what = "a version of a model" if any(version.values()) else f"a model of the package {first!r}"
-            self.fail(unsupported(f"a ref to {what}", "give the model a file here"))
-        elif target := self.targets.get(fold(name)):
-            self.current.refs[fold(name)] = target
-            return Relation(database, target.table.schema, target.table.name, is_planned=True)
-        elif fold(name) in self.disabled:
+            return Relation(project.database, project.default_schema, asked.model, f"{{{{ {asked.call} }}}}")
+        if key := asked.key_in(self.targets, self.package, project):
+            target = self.current.refs[key] = self.targets[key]
+            return Relation(project.database, target.table.schema, target.table.name, is_planned=True)
+        if fold(asked.name) in self.disabled:
             self.current.refers_to_disabled = True
-            self.fail(ProjectError("unknown_ref", f"the model {name!r} is disabled", "enable it, or remove the ref"))
+            self.fail(
+                ProjectError("unknown_ref", f"the model {asked.name!r} is disabled", "enable it, or remove the ref")
+            )
         else:
             self._suggestions -= 1
-            hint = did_you_mean(name, self.targets if self._suggestions > 0 else (), "use source() for a loaded table")
-            self.fail(ProjectError("unknown_ref", f"there is no model named {name!r}", hint))
-        return Relation(database, self.project.default_schema, name)
+            self.fail(asked.not_found(self.targets, project, suggests=self._suggestions > 0))
+        return Relation(project.database, project.default_schema, asked.model)
 
     def source(self, source_name: str, table_name: str) -> Relation:
         names = str(source_name), str(table_name)

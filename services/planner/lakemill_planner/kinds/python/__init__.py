@@ -56,7 +56,8 @@ class Rules(KindRules):
             return
         for function, calls in (("ref", facts.refs), ("source", facts.sources)):
             for arguments, place in calls.items():
-                name = arguments[-1] if function == "ref" else ".".join(arguments)
+                is_own = function == "ref" and arguments[0] == draft.renderer.project.name
+                name = arguments[-1] if is_own else ".".join(arguments)
                 query = Template("", ["FROM ", Call(function, arguments, {}, place.line)])
                 node.add(f"{function}:{name}", ("python", f"{function}s", name), draft.render(query, place))
         _check_variables(draft, facts)

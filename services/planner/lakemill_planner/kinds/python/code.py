@@ -9,6 +9,7 @@ from lakemill.tables import fold
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.memo import digest
 from lakemill_planner.problems import Place, ProjectError, Report
+from lakemill_planner.render.references import Reference
 
 
 @dataclass
@@ -73,6 +74,8 @@ def _read_call(call: ast.Call, method: str, place: Place, facts: PythonFacts, re
         report.error("bad_python_model", f"the arguments of {method}() must be written out", place, hint)
         return
     are_names = len(arguments) in (2, 1 + (method == "source")) and all(isinstance(each, str) for each in arguments)
+    if method == "ref" and are_names and keywords.keys() <= {"v", "version"} and any(keywords.values()):
+        arguments, keywords = (*arguments[:-1], Reference.of(arguments[-1], **keywords).name), {}
     if method == "config":
         facts.config.append(Block(keywords, place))
     elif keywords or not are_names:

@@ -74,8 +74,11 @@ class Context:
         self.this = This(step.outputs[0].target.schema, step.outputs[0].target.name)
         self.is_incremental = IsIncremental(incremental)
 
-    def ref(self, *name: str) -> duckdb.DuckDBPyRelation:
-        return self._relation(self._code.refs, name[-1])
+    def ref(self, *names: str, v: object = None, version: object = None) -> duckdb.DuckDBPyRelation:
+        suffix = f".v{version or v}" if version or v else ""
+        # A ref that names the project itself is planned under the model's name alone.
+        qualified = ".".join(names) + suffix
+        return self._relation(self._code.refs, qualified if qualified in self._code.refs else names[-1] + suffix)
 
     def source(self, source: str, table: str) -> duckdb.DuckDBPyRelation:
         return self._relation(self._code.sources, f"{source}.{table}")
