@@ -4,7 +4,7 @@ import itertools
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from lakemill.v1.manifest_pb2 import ProjectSource
@@ -59,20 +59,23 @@ def _package_folder(path: str, top: str) -> str:
 
 
 def _files(root: Path) -> Iterator[tuple[str, int]]:
-    yield from _Walk(root).files()
     top = install_folder(root)
-    for package in (file.parent for file in (root / top).glob("*/dbt_project.yml") if top):
-        yield from ((f"{top}{package.name}/{path}", size) for path, size in _PackageWalk(package.resolve()).files())
+    packages = {file.parent.name: file.parent.resolve() for file in (root / top).glob("*/dbt_project.yml") if top}
+    yield from _Walk(root, packages.values()).files()
+    for name, folder in packages.items():
+        yield from ((f"{top}{name}/{path}", size) for path, size in _PackageWalk(folder).files())
 
 
 class _Walk:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, packages: Iterable[Path] = ()) -> None:
         self._root = root
         paths = _path_settings(root)
         self._seed_folders = tuple(paths.get("seed-paths", ()))
         # These folders are dbt's output only in a dbt project. Elsewhere they may hold models.
         outputs = ["target/", "logs/"] if (root / "dbt_project.yml").exists() else []
         self._skipped = {*outputs, *paths.get("target-path", ()), install_folder(root)}
+        # A local package may stand inside the project. Its files count once, as the package's.
+        self._skipped |= {f"{each.relative_to(root).as_posix()}/" for each in packages if each.is_relative_to(root)}
         self._is_ignored = _ignore_rules(root)
 
     def files(self) -> Iterator[tuple[str, int]]:

@@ -92,3 +92,12 @@ def test_the_commit_is_the_one_that_git_names_in_every_layout(tmp_path):
         assert git_commit(project) == git("rev-parse", "HEAD")
     git("worktree", "add", "-q", "../other")
     assert git_commit(tmp_path / "other") == git("rev-parse", "HEAD")
+
+
+def test_a_local_package_inside_the_project_is_sent_once_and_without_its_own_tests(tmp_path):
+    (tmp_path / "dbt_packages").mkdir()
+    (tmp_path / "dbt_packages/kit").symlink_to(tmp_path / "lib/kit")
+    inner = ["dbt_project.yml", "macros/m.sql", "integration_tests/models/m.sql", "README.md"]
+    assert sent(tmp_path, "a.sql", *(f"lib/kit/{path}" for path in inner)) == ["a.sql"]
+    [package] = read_source(tmp_path).packages
+    assert (package.folder, [file.path for file in package.files]) == ("dbt_packages/kit/", inner[:2])

@@ -4,7 +4,7 @@ import duckdb
 import pytest
 
 from lakemill.v1.step_pb2 import MATERIALIZATION_TABLE
-from tests.planner.harness import Said
+from tests.planner.harness import Said, parents
 
 TOOLS = {
     "dbt_packages/tools/dbt_project.yml": "name: tools\n",
@@ -75,3 +75,52 @@ def test_a_packages_model_takes_the_projects_settings_over_its_own(harness):
     [model] = harness.models(files).values()
     assert (model.step.outputs[0].target.schema, model.step.materialization) == ("main_kit", MATERIALIZATION_TABLE)
     assert duckdb.sql(model.step.sql).fetchall() == [(12,)]
+
+
+NAMESAKES = SHOP | {
+    "dbt_packages/tools/models/days.sql": "{{ config(alias='tools_days') }} select 1 as id",
+    "dbt_packages/tools/models/reader.sql": "from {{ ref('days') }}",
+}
+
+
+def test_a_ref_follows_a_namesake_that_comes_and_goes(harness):
+    own = {"models/days.sql": "select 2 as id"}
+    flag = {"dbt_project.yml": "name: shop\nflags: {require_ref_searches_node_package_before_root: true}"}
+    for files, parent, table in [
+        ({}, "days", "tools_days"),
+        (own, "days", "days"),
+        (own | flag, "tools.days", "tools_days"),
+        ({}, "days", "tools_days"),
+    ]:
+        reader = harness.models(NAMESAKES | files)["reader"]
+        assert (parents(reader), [each.name for each in reader.step.inputs]) == ({parent}, [table])
+
+
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [
+        ("ref('days')", "shim and tools each have a model named 'days' | write ref('shim', 'days')"),
+        ("ref('tool', 'days')", "there is no package named 'tool' | did you mean 'tools'?"),
+        ("ref('shim', 'reader')", "there is no model named 'reader' in 'shim'"),
+        ("ref('reader', v=2)", "there is no model named 'reader.v2'"),
+    ],
+)
+def test_a_ref_that_means_no_one_model_says_why(harness, call, said):
+    files = NAMESAKES | {"dbt_packages/shim/models/days.sql": "select 3", "models/a.sql": f"from {{{{ {call} }}}}"}
+    [error] = harness.errors(files)
+    assert (error.path, error.text[: len(said)]) == ("models/a.sql", said)
+
+
+def test_a_file_becomes_a_version_and_an_unpinned_ref_follows_the_latest(harness):
+    files = {"models/p_v1.sql": "select 1 as id", "models/p_v2.sql": "select 2 as id"}
+    assert harness.models(files).keys() == {"p_v1", "p_v2"}
+    for latest, expected in [("null", "p.v2"), (1, "p.v1")]:
+        listed = f"models:\n- {{name: p, latest_version: {latest}, versions: [{{v: 2}}, {{v: 1}}]}}"
+        models = harness.models(files | {"models/p.yml": listed, "models/a.sql": "from {{ ref('p') }}"})
+        assert (models.keys(), parents(models["a"])) == ({"p.v1", "p.v2", "a"}, {expected})
+
+
+def test_the_projects_naming_macro_sees_its_own_variables_for_a_packages_model(harness):
+    macro = "{% macro generate_schema_name(custom, node) %}{{ var('area') }}_{{ node.package_name }}{% endmacro %}"
+    files = NAMESAKES | {"dbt_project.yml": "name: shop\nvars: {shop: {area: north}}", "macros/m.sql": macro}
+    assert harness.models(files)["days"].step.outputs[0].target.schema == "north_tools"
