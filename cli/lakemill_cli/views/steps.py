@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from lakemill.jsonform import word
 from lakemill.kinds import kind_of
-from lakemill.step_sql import sql_fields
+from lakemill.step_sql import sql_fields, templates_of
 from lakemill.v1.runs_pb2 import Run
 from lakemill.v1.step_pb2 import Materialization, Step
 from lakemill_cli.listing import Listing, shown
@@ -35,6 +35,8 @@ def script(steps: Iterable[Step]) -> Iterator[str]:
             if path[0] not in ("sql", "python"):
                 title = f"test {path[1]}" if path[0] == "tests" else _TITLES.get(path[-1], path[-1])
                 yield from (_comment(f"{step.model}: {title}"), _statement(sql))
+        for cause in dict.fromkeys(each.cause for each in templates_of(step) if each.cause):
+            yield _comment(f"{step.model}: the run renders more, from a template that {cause}")
         yield ""
 
 

@@ -30,21 +30,27 @@ class Replay(_message.Message):
 
     TEMPLATE_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
+    PLANNED_INPUTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def template(self) -> _step_pb2.Deferred: ...
     @_builtins.property
     def answers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Answer]:
         """In the order of the questions."""
 
+    @_builtins.property
+    def planned_inputs(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
+        """The tables that the plan saw the step read, and so has built before it."""
+
     def __init__(
         self,
         *,
         template: _step_pb2.Deferred | None = ...,
         answers: _abc.Iterable[Global___Answer] | None = ...,
+        planned_inputs: _abc.Iterable[_step_pb2.TableName] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["template", b"template"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "template", b"template"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "planned_inputs", b"planned_inputs", "template", b"template"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -2,13 +2,15 @@
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-from lakemill.tables import Table
+from lakemill.tables import Table, fold
 from lakemill.v1.planner_pb2 import PlanRequest, RenderRequest
 from lakemill.v1.rendering_pb2 import Answer, Question, Rendered, RunFacts
 from lakemill.v1.step_pb2 import SEVERITY_ERROR, Attachment, TableName
 from lakemill_common import answer_rows
 from lakemill_planner.assembly import set_sql
+from lakemill_planner.dbt_graph import dbt_graph
 from lakemill_planner.gather.gathering import Gathering
 from lakemill_planner.inlining import Inlined, Inliner
 from lakemill_planner.memo import digest
@@ -53,13 +55,14 @@ class Replayer:
     def __init__(self, gathering: Gathering, nodes: list[Node]) -> None:
         self.gathering = gathering
         self.ephemeral = {node.tables[0]: node for node in nodes if node.is_ephemeral}
-        self._nodes = {node.name: node for node in nodes}
+        self.nodes = {node.name: node for node in nodes}
+        self.producers = {table: node for node in nodes if not node.is_check for table in node.tables}
         # A renderer works on one template at a time.
         self._lock = threading.Lock()
 
     def render(self, request: RenderRequest) -> Rendered:
         template = request.replay.template
-        if not (node := self._nodes.get(template.model)) or not (statement := node.template_at(tuple(template.path))):
+        if not (node := self.nodes.get(template.model)) or not (statement := node.template_at(tuple(template.path))):
             return Rendered(error=f"the stored files no longer give {template.model} as it was planned: apply again")
         with self._lock:
             self.gathering.renderer.renew_time()
@@ -82,6 +85,7 @@ class _Replay(Inquiry):
         self._inlined: dict[Node, Query] = {}
         # The answered queries. They are vetted once more only when the rendering has ended, to tell what they read.
         self._queries: list[str] = []
+        self._graph: dict[str, dict[str, Any]] = {}
 
     def rendered(self, statement: Statement) -> Rendered:
         try:
@@ -126,6 +130,12 @@ class _Replay(Inquiry):
         # What an ordinary run gave serves the next one too, and a full refresh renders everything anyway.
         return self._request.run.full_refresh and self.run(READS_THE_RUN).full_refresh
 
+    def graph(self) -> dict[str, dict[str, Any]]:
+        # Each replay gets its own, since a template may change it.
+        project, nodes = self._project.gathering.renderer.project, list(self._project.nodes.values())
+        self._graph = self._graph or super().graph() | dbt_graph(project, nodes)
+        return self._graph
+
     def _finish(self, statement: Statement) -> None:
         inlined, reads = self._inline(self._query_of(statement)), self._result.reads
         sql = self._redirected(inlined.sql)
@@ -140,10 +150,27 @@ class _Replay(Inquiry):
             reads.asked_volatility = reads.asked_volatility or (
                 asked.volatility and f"runs a query that {asked.volatility}"
             )
+        if statement.path[:1] in (("sql",), ("incremental",)):
+            self._check_order(statement, map(Table.of, (*reads.inputs, *reads.asked)))
         own = [self._placed(table) for table in self._node.tables]
         is_replaced = statement is self._node.statements.get(BODY) and not self._node.kind.holds_history
         if is_replaced and any(each in own for each in (*reads.asked, *reads.missing)):
             reads.asked_volatility = "asks about its own table"
+
+    def _check_order(self, statement: Statement, read: Iterable[Table]) -> None:
+        """Nothing has made the run wait for a model that the plan did not see the template read."""
+        waited_for = {*map(Table.of, self._request.replay.planned_inputs)}
+        named = {fold(name) for name in (self._node.name, *self._node.settings.get("depends_on", ()))}
+        unmoved = {placed: table for table, placed in self._moved.items()}
+        for table in set(read) - waited_for:
+            if (parent := self._project.producers.get(unmoved.get(table, table))) and fold(parent.name) not in named:
+                message = f"it reads {parent.name}, which the plan did not see, and which may not be built yet"
+                hint = _depends_on(parent.name)
+                # dbt orders by `ref` alone, and some projects read a model's last build on purpose.
+                if self._project.gathering.renderer.project.conventions.tolerates_mistakes:
+                    self.printed.append(f"warning: {message}: {hint}")
+                else:
+                    self._report.error("unknown_ref", message, statement.place, hint)
 
     def _query_of(self, statement: Statement) -> Query:
         if not statement.planned:
@@ -159,8 +186,7 @@ class _Replay(Inquiry):
         if unseen := [
             each.model for name, each in rendering.refs.items() if name not in before and self._is_late(name)
         ]:
-            hint = f"add `-- depends_on: {{{{ ref('{unseen[0]}') }}}}` to the model"
-            raise ProjectError("unknown_ref", f"the plan did not see the ref to {unseen[0]!r}", hint)
+            raise ProjectError("unknown_ref", f"the plan did not see the ref to {unseen[0]!r}", _depends_on(unseen[0]))
         try:
             return self._parsed(rendering.sql)
         except ProjectError as error:
@@ -212,3 +238,7 @@ class _Replay(Inquiry):
 
 def _columns(answer: Answer) -> tuple[tuple[str, str], ...]:
     return tuple((column.name, column.type) for column in answer.columns)
+
+
+def _depends_on(model: str) -> str:
+    return f"add `-- depends_on: {{{{ ref('{model}') }}}}` to the model"

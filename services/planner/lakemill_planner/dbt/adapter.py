@@ -8,13 +8,17 @@ from typing import Any
 from lakemill.tables import Table, fold, identifier, literal
 from lakemill_common.lake_settings import ALIAS
 from lakemill_planner.config.relation import Relation
+from lakemill_planner.dbt import standard
 from lakemill_planner.dbt.columns import Column
 from lakemill_planner.dbt.results import Statements
 from lakemill_planner.render.adapter import Described
 from lakemill_planner.render.renderer import Renderer
 
 # These are macros too, which templates may call without `adapter.`.
-_MACROS = ("get_columns_in_relation", "load_relation", "get_column_schema_from_query")
+_MACROS = (
+    *("get_columns_in_relation", "load_relation", "get_column_schema_from_query"),
+    *("create_schema", "drop_schema", "drop_relation", "truncate_relation", "rename_relation"),
+)
 
 
 class DbtAdapter:
@@ -40,6 +44,7 @@ class DbtAdapter:
 
     def macros(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _MACROS} | {
+            **standard.macros(self._statements),
             "load_cached_relation": self.load_relation,
             "get_or_create_relation": self._get_or_create_relation,
             "make_temp_relation": _suffixed("__dbt_tmp"),
@@ -105,6 +110,27 @@ class DbtAdapter:
     def list_relations_without_caching(self, schema_relation: Relation) -> list[Relation]:
         return self.list_relations(schema_relation.database, schema_relation.schema)
 
+    def create_schema(self, relation: Relation) -> str:
+        return self._run(f"CREATE SCHEMA IF NOT EXISTS {identifier(relation.schema)}")
+
+    def drop_schema(self, relation: Relation) -> str:
+        return self._run(f"DROP SCHEMA IF EXISTS {identifier(relation.schema)} CASCADE")
+
+    def drop_relation(self, relation: Relation) -> str:
+        return self._run(f"DROP {'VIEW' if relation.is_view else 'TABLE'} IF EXISTS {relation}")
+
+    def truncate_relation(self, relation: Relation) -> str:
+        return self._run(f"DELETE FROM {relation}")
+
+    def rename_relation(self, from_relation: Relation, to_relation: Relation) -> str:
+        kind = "VIEW" if from_relation.is_view else "TABLE"
+        return self._run(f"ALTER {kind} {from_relation} RENAME TO {identifier(to_relation.identifier)}")
+
+    def _run(self, sql: str) -> str:
+        """It is vetted like any statement of a template."""
+        self._statements.rows(sql)
+        return ""
+
     def _get_or_create_relation(self, database: Any, schema: Any, identifier: Any, type: Any) -> Any:  # noqa: A002
         found = self.get_relation(database, schema, identifier)
         return bool(found), found or self.create_relation(database, schema, identifier, type)
@@ -116,7 +142,7 @@ class DbtAdapter:
         return fold(str(database or ALIAS)) in (ALIAS, fold(self._renderer.project.database))
 
     def _catalog(self, database: Any) -> str:
-        return literal(ALIAS if self._is_lake(database) else str(database))
+        return literal(self._renderer.project.database if self._is_lake(database) else str(database))
 
     def _schemas_sql(self, database: Any) -> str:
         return f"SELECT schema_name FROM information_schema.schemata WHERE catalog_name = {self._catalog(database)}"

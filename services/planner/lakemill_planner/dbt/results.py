@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import io
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -66,9 +67,13 @@ class Statements:
         return self._renderer.inquiry.query(text)
 
     def execute(self, sql: Any, auto_begin: bool = False, fetch: bool = False, limit: int | None = None) -> Any:
+        response = Response(_message="OK", code=None, rows_affected=None)
+        if not self._renderer.executes:
+            return response, NoResult()
         columns, rows = self.rows(sql)
         table = _table(Rows(columns, rows[: limit or None]) if fetch else Rows((), []))
-        return Response(_message="OK", code=None, rows_affected=None), table if self._renderer.executes else NoResult()
+        table.print_table = lambda *args, **kwargs: self._print(table, *args, **kwargs)
+        return response, table
 
     def run_query(self, sql: Any) -> Any:
         return self.execute(sql, fetch=True)[1]
@@ -103,6 +108,11 @@ class Statements:
 
     def shape_of(self, sql: Any) -> list[tuple[str, str]]:
         return list(self.rows(f"FROM (\n{str(sql).strip().rstrip(';')}\n) LIMIT 0").columns)
+
+    def _print(self, table: Any, max_rows: int | None = 20, max_columns: int | None = 6, **options: Any) -> None:
+        """The table goes to the run's log, where agate would print it."""
+        type(table).print_table(table, max_rows, max_columns, **options | {"output": (output := io.StringIO())})
+        self._renderer.inquiry.printed += output.getvalue().splitlines()
 
 
 def _table(result: Rows) -> "agate.Table":

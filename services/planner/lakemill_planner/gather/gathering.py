@@ -150,6 +150,7 @@ class Gathering:
             bare_names={fold(each.name): each for each in self._bare_elsewhere(declarations, lake)},
             lake_names=frozenset({ALIAS, fold(project.database)}),
             attached=frozenset(fold(each.alias) for each in project.attachments),
+            database=project.database,
             shadowed=frozenset(filter(is_built_in, lake.macros())),
         )
 

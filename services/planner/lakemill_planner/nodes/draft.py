@@ -62,7 +62,10 @@ class Draft:
         this, settings = self.this, self.node.settings
 
         def recipe(renderer: Renderer, report: Report) -> Rendering:
-            rendering = renderer.render(template, Rendering(report, place, this, settings.for_templates(), **options))
+            rendering = Rendering(
+                report, place, this, settings.for_templates(), [*settings.columns.values()], **options
+            )
+            renderer.render(template, rendering)
             rendering.sql = wrap(rendering.sql)
             return rendering
 

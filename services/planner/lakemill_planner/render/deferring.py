@@ -19,7 +19,8 @@ from lakemill_planner.render.renderer import SECRET_PREFIX, Renderer, Rendering
 Recipe = Callable[[Renderer, Report], Rendering]
 
 _WORD = re.compile(r"\w+")
-_GRAPH = re.compile(r"\bgraph\s*[.[|]")
+_GRAPH = re.compile(r"\bgraph\s*[.[|]|\bmodel\W+(get\W+)?(depends_on|refs|sources|raw_code)\b")
+_DESCRIBES_ITSELF = re.compile(r"\bmodel\W+(get\W+)?(columns|description)\b")
 _ENV_VAR = re.compile(r"""\benv_var\s*\(\s*['"](\w+)['"]""")
 _VAR = re.compile(r"""\bvar\s*\(\s*(?:['"]([^'"]+)['"]\s*[,)])?""")
 
@@ -109,6 +110,7 @@ def _fingerprint(text: str, env: set[str], rendering: Rendering, renderer: Rende
         "ref": sorted(map(repr, rendering.refs.values())),
         "source": sorted(map(repr, rendering.sources.values())),
         "config": sorted((key, repr(value)) for key, value in settings.items() if key in words),
+        "model": (rendering.columns, rendering.settings) if _DESCRIBES_ITSELF.search(text) else "",
         "target": _target_parts(text, project),
         "graph": renderer.files_hash() if _GRAPH.search(text) else "",
     }

@@ -7,13 +7,14 @@ import re
 import time
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
 from lakemill.tables import Table, fold
 from lakemill_planner import limits
+from lakemill_planner.config.columns import ColumnSpec
 from lakemill_planner.config.project import Package, Project
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block
@@ -45,6 +46,7 @@ class Rendering:
     place: Place
     this: Relation | None = None
     settings: dict[str, Any] = field(default_factory=dict)
+    columns: Sequence[ColumnSpec] = ()
     incremental: bool = False
     # The template is one value within a file, so each of its faults is reported at `place`.
     is_snippet: bool = False

@@ -5,6 +5,7 @@ import functools
 import json
 import time
 from collections.abc import Callable, Iterable, Sized
+from types import ModuleType
 from typing import Any, NoReturn
 
 import jinja2
@@ -21,6 +22,13 @@ _deadline = contextvars.ContextVar[float]("deadline")
 _known_names = contextvars.ContextVar[Iterable[str]]("known_names")
 # The names whose values may be `Lazy`.
 _LAZY_NAMES = ("run_started_at", "invocation_id", "invocation_args_dict", "selected_resources", "graph", "model")
+# The rest of agate reads and writes files, or leads to other libraries.
+_OPEN_IN_AGATE = frozenset(
+    {"rows", "columns", "column_names", "column_types", "row_names", "name", "data_type", "index", "count"}
+    | {"keys", "values", "items", "get", "dict"}
+    | {"values_distinct", "values_sorted", "values_without_nulls", "values_without_nulls_sorted"}
+    | {"select", "exclude", "where", "find", "limit", "order_by", "distinct", "rename", "group_by"}
+)
 
 
 class Lazy:
@@ -69,12 +77,19 @@ def _checked(value: Any) -> Any:
     return value
 
 
+@functools.lru_cache(maxsize=256)
+def _is_of_agate(kind: type) -> bool:
+    return any(each.__module__.startswith("agate.") for each in kind.__mro__)
+
+
 class _Sandbox(SandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**", "+"})
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        # These methods of agate's tables read and write files, or print.
-        if type(obj).__module__.startswith("agate") and attr.startswith(("from_", "to_", "print_")):
+        if isinstance(value, ModuleType):
+            return False
+        is_own = str(getattr(value, "__module__", "")).startswith("lakemill_planner.") if callable(value) else False
+        if _is_of_agate(obj.__class__) and attr not in _OPEN_IN_AGATE and not is_own:
             return False
         return super().is_safe_attribute(obj, attr, value)
 

@@ -56,7 +56,7 @@ class ColumnFlows(contextlib.ExitStack):
 
         Any other column can change or go, and the step still runs and gives the same rows. Its tests do not count.
         """
-        if not step.sql:
+        if not step.sql or any(each.cause for each in step.deferred):
             return None
         queries = (each.sql for each in sql_fields(step) if each.path[0] != "tests")
         try:

@@ -123,6 +123,8 @@ class _Tracing(contextlib.ExitStack):
         try:
             if kind_of(model.step).runs_code:
                 raise UntraceableError("it is Python")
+            if cause := next((each.cause for each in model.step.deferred if each.path == ["sql"]), ""):
+                raise UntraceableError(f"its template {cause}")
             for sql in _row_queries(model):
                 flow = self._flows.flow(sql, project.manifest, self.columns(table))
                 for column, origins in flow.outputs.items():

@@ -126,7 +126,10 @@ def _quality(test: Test) -> dict[str, Any]:
         "name": test.name,
         "severity": "warning" if test.severity == Severity.SEVERITY_WARN else "error",
     }
-    count = f"SELECT count(*) FROM (\n{test.sql}\n)"
+    if cause := test.deferred.cause:
+        return rule | {"type": "text", "description": f"Each run renders this test, because it {cause}."}
+    failures = f"coalesce(any_value({test.failures_column}), 0)" if test.failures_column else "count(*)"
+    count = f"SELECT {failures} FROM (\n{test.sql}\n)"
     threshold = test.warn_if if test.severity == Severity.SEVERITY_WARN else test.error_if
     query = f"SELECT (({count}) {threshold})::INTEGER" if threshold else count
     return rule | {"type": "sql", "query": query, "mustBe": 0}

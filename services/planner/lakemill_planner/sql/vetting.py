@@ -32,6 +32,8 @@ class Scope:
     attached: frozenset[str] = frozenset()
     # Built-in functions whose names a macro of the lake has taken.
     shadowed: frozenset[str] = frozenset()
+    # What the project itself calls the lake.
+    database: str = ALIAS
 
 
 class Read(NamedTuple):
@@ -140,6 +142,7 @@ class _Vetting:
             self._file(".".join(name.parts), name.start, end)
         elif policy.is_system_view(name.parts):
             self._query.outside = f"the system view {raw}"
+            self._rename_lake(name, end)
         elif len(name.parts) > 1 and first in scope.attached:
             table = Table(*name.parts[1:]) if len(name.parts) == 3 else Table("main", name.parts[1])
             self._query.reads.append(Read(raw, SourceKind.SOURCE_KIND_ATTACHED, table, self._line))
@@ -153,6 +156,15 @@ class _Vetting:
                 if policy.is_system_view((table.schema, table.name)) or policy.names_a_file((table.schema, table.name)):
                     raise policy.refusal(raw)
                 self._edits.append(Edit(name.start, end, table.sql))
+
+    def _rename_lake(self, name: Name, end: int) -> None:
+        """A project that has a name of its own for the lake looks for that name in the information schema."""
+        database, (*qualifiers, view) = self._scope.database, map(fold, name.parts)
+        if database != ALIAS and qualifiers[-1:] == ["information_schema"]:
+            column = "catalog_name" if view == "schemata" else "table_catalog"
+            renamed = f"CASE {column} WHEN {literal(ALIAS)} THEN {literal(database)} ELSE {column} END AS {column}"
+            rows = f"(SELECT * REPLACE ({renamed}) FROM information_schema.{view})"
+            self._edits.append(Edit(name.start, end, rows if name.has_alias else f"{rows} AS {view}"))
 
     def _lake_table(self, parts: tuple[str, ...]) -> Table:
         scope = self._scope

@@ -51,7 +51,7 @@ class Templates:
         if not template.cause and all(self._shape(Table.of(each.table)) == each for each in template.shapes):
             reads.CopyFrom(Reads(asked=[each.table for each in template.shapes], sql_hash="planned"))
             return None
-        replay = Replay(template=template)
+        replay = Replay(template=template, planned_inputs=self._step.inputs)
         while (rendered := self._render(replay)).HasField("question"):
             replay.answers.append(self._answer(rendered.question))
             if len(replay.answers) > _MOST_QUESTIONS:

@@ -39,7 +39,7 @@ export const Tests = (props) => html`
       return tests.map(
         (test) => html`
         <${TestResult} test=${resultOf(test)}>
-          <${Fold} summary=${dotted(test.kind, test.columns.join(", "), `severity ${test.severity}`)}><${Code} text=${test.sql} /><//>
+          <${Fold} summary=${dotted(test.kind, test.columns.join(", "), `severity ${test.severity}`)}><${Code} text=${test.sql || `-- Each run renders this test, because it ${test.deferred.cause}.`} /><//>
         <//>`,
       );
     }}

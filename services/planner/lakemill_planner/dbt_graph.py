@@ -1,0 +1,59 @@
+"""Makes dbt's `graph` from a project's nodes, once all of them have been rendered."""
+
+from collections.abc import Iterable, Iterator
+
+from lakemill_planner.config.project import Project
+from lakemill_planner.config.relation import Relation
+from lakemill_planner.dbt import resources
+from lakemill_planner.dbt.resources import Resource
+from lakemill_planner.nodes.node import BODY, Node
+from lakemill_planner.render.references import Target
+
+
+def dbt_graph(project: Project, nodes: list[Node]) -> dict[str, dict[str, Resource]]:
+    """Returns its `nodes` and its `sources`, each by their `unique_id`."""
+    sources = {names: resources.source(project, each) for names, each in project.sources.items()}
+    models = {node.name: _model(project, node) for node in nodes if not node.is_check}
+
+    def edges(refs: Iterable[Target], named: Iterable[tuple[str, str]]) -> Resource:
+        parents, read = [models[each.model] for each in refs], [names for names in named if names in sources]
+        ids = [each["unique_id"] for each in (*(sources[names] for names in read), *parents)]
+        return {
+            "refs": [{"name": each["name"], "package": None, "version": None} for each in parents],
+            "sources": list(map(list, read)),
+            "depends_on": {"nodes": list(dict.fromkeys(ids)), "macros": []},
+        }
+
+    def tests(node: Node) -> Iterator[Resource]:
+        own = [] if node.is_check else [Target(node.name, node.tables[0])]
+        for each in node.tests:
+            test, settings = each.test, each.statement.planned.rendering.settings if each.statement.planned else {}
+            table = Relation(project.database, project.default_schema, test.name)
+            yield {
+                **resources.node(project, "test", test.name, test.path, {"severity": "ERROR", **settings}, table),
+                **edges([*each.refs.values(), *own], node.sources if node.is_check else ()),
+                "attached_node": models[node.name]["unique_id"] if own else None,
+                "column_name": test.columns[0] if test.columns else None,
+                **({} if test.kind == "sql" else {"test_metadata": _test_metadata(test.kind, settings)}),
+            }
+
+    for node in nodes:
+        if not node.is_check:
+            models[node.name] |= edges(node.refs.values(), node.sources)
+    listed = (*models.values(), *(test for node in nodes for test in tests(node)))
+    return {
+        "nodes": {each["unique_id"]: each for each in listed},
+        "sources": {each["unique_id"]: each for each in sources.values()},
+    }
+
+
+def _model(project: Project, node: Node) -> Resource:
+    path, table = node.step.path, Relation(project.database, node.tables[0].schema, node.tables[0].name)
+    found = resources.node(project, resources.kind_of_file(path), node.name, path, node.settings.for_templates(), table)
+    code = body.written if (body := node.statements.get(BODY)) else node.step.python.source
+    return found | {"columns": resources.columns(node.settings.columns.values()), "raw_code": code}
+
+
+def _test_metadata(kind: str, arguments: Resource) -> Resource:
+    namespace, _, name = kind.rpartition(".")
+    return {"name": name, "namespace": namespace or None, "kwargs": dict(arguments)}
