@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from lakemill.v1 import manifest_pb2 as _manifest_pb2
+from lakemill.v1 import refresh_pb2 as _refresh_pb2
 from lakemill.v1 import rendering_pb2 as _rendering_pb2
 from lakemill.v1 import step_pb2 as _step_pb2
 import builtins as _builtins
@@ -74,12 +75,15 @@ class PlanRequest(_message.Message):
     DEFAULT_SCHEMA_FIELD_NUMBER: _builtins.int
     STORED_DEFAULT_SCHEMAS_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    REFRESH_OUTLOOKS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The project's name, when the user gave one."""
     default_schema: _builtins.str
     """Overrides the project file's, when the user gave one."""
     environment: _builtins.str
     """The environment that the manifest is for, which templates may ask about. Empty for production."""
+    refresh_outlooks: _builtins.int
+    """How many tables get a `RefreshOutlook`."""
     @_builtins.property
     def source(self) -> _manifest_pb2.ProjectSource: ...
     @_builtins.property
@@ -96,10 +100,11 @@ class PlanRequest(_message.Message):
         default_schema: _builtins.str = ...,
         stored_default_schemas: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         environment: _builtins.str = ...,
+        refresh_outlooks: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_schema", b"default_schema", "environment", b"environment", "name", b"name", "source", b"source", "stored_default_schemas", b"stored_default_schemas"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_schema", b"default_schema", "environment", b"environment", "name", b"name", "refresh_outlooks", b"refresh_outlooks", "source", b"source", "stored_default_schemas", b"stored_default_schemas"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -561,3 +566,43 @@ class RenderContractsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RenderContractsResponse: _TypeAlias = RenderContractsResponse  # noqa: Y015
+
+@_typing.final
+class PlanRefreshRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUESTION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def question(self) -> _refresh_pb2.RefreshQuestion: ...
+    def __init__(
+        self,
+        *,
+        question: _refresh_pb2.RefreshQuestion | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["question", b"question"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["question", b"question"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanRefreshRequest: _TypeAlias = PlanRefreshRequest  # noqa: Y015
+
+@_typing.final
+class PlanRefreshResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECIPE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def recipe(self) -> _refresh_pb2.RefreshRecipe: ...
+    def __init__(
+        self,
+        *,
+        recipe: _refresh_pb2.RefreshRecipe | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["recipe", b"recipe"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["recipe", b"recipe"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanRefreshResponse: _TypeAlias = PlanRefreshResponse  # noqa: Y015

@@ -10,6 +10,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from lakemill.v1 import manifest_pb2 as _manifest_pb2
+from lakemill.v1 import refresh_pb2 as _refresh_pb2
 from lakemill.v1 import runs_pb2 as _runs_pb2
 from lakemill.v1 import step_pb2 as _step_pb2
 import builtins as _builtins
@@ -407,6 +408,7 @@ class ApplyProjectRequest(_message.Message):
     ADOPT_FIELD_NUMBER: _builtins.int
     ALLOW_BREAKING_FIELD_NUMBER: _builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
+    EXPLAIN_REFRESH_FIELD_NUMBER: _builtins.int
     SHARE_WITH_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     ONE_OFF_FIELD_NUMBER: _builtins.int
@@ -423,6 +425,8 @@ class ApplyProjectRequest(_message.Message):
     allow_breaking: _builtins.bool
     validate_only: _builtins.bool
     """Plan only."""
+    explain_refresh: _builtins.bool
+    """A plan says of every table whether it can be refreshed, and not only of the first 100."""
     request_id: _builtins.str
     """A repeated request with the same id acts once."""
     one_off: _builtins.bool
@@ -455,6 +459,7 @@ class ApplyProjectRequest(_message.Message):
         adopt: _builtins.bool = ...,
         allow_breaking: _builtins.bool = ...,
         validate_only: _builtins.bool = ...,
+        explain_refresh: _builtins.bool = ...,
         share_with: _abc.Iterable[_builtins.str] | None = ...,
         request_id: _builtins.str = ...,
         one_off: _builtins.bool = ...,
@@ -464,7 +469,7 @@ class ApplyProjectRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_default_schema", b"_default_schema", "default_schema", b"default_schema", "selection", b"selection", "settings", b"settings", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_default_schema", b"_default_schema", "adopt", b"adopt", "allow_breaking", b"allow_breaking", "clear_vars", b"clear_vars", "default_schema", b"default_schema", "full_refresh", b"full_refresh", "name", b"name", "one_off", b"one_off", "request_id", b"request_id", "selection", b"selection", "settings", b"settings", "share_with", b"share_with", "source", b"source", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_default_schema", b"_default_schema", "adopt", b"adopt", "allow_breaking", b"allow_breaking", "clear_vars", b"clear_vars", "default_schema", b"default_schema", "explain_refresh", b"explain_refresh", "full_refresh", b"full_refresh", "name", b"name", "one_off", b"one_off", "request_id", b"request_id", "selection", b"selection", "settings", b"settings", "share_with", b"share_with", "source", b"source", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__default_schema: _TypeAlias = _typing.Literal["default_schema"]  # noqa: Y015
     _WhichOneofArgType__default_schema: _TypeAlias = _typing.Literal["_default_schema", b"_default_schema"]  # noqa: Y015
@@ -541,6 +546,7 @@ class PlannedModel(_message.Message):
     PARENTS_FIELD_NUMBER: _builtins.int
     TEST_COUNT_FIELD_NUMBER: _builtins.int
     UNCHECKED_FIELD_NUMBER: _builtins.int
+    REFRESH_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     materialization: _step_pb2.Materialization.ValueType
     test_count: _builtins.int
@@ -549,6 +555,8 @@ class PlannedModel(_message.Message):
     def target(self) -> _step_pb2.TableName: ...
     @_builtins.property
     def parents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def refresh(self) -> _refresh_pb2.RefreshOutlook: ...
     def __init__(
         self,
         *,
@@ -558,10 +566,11 @@ class PlannedModel(_message.Message):
         parents: _abc.Iterable[_builtins.str] | None = ...,
         test_count: _builtins.int = ...,
         unchecked: _builtins.str = ...,
+        refresh: _refresh_pb2.RefreshOutlook | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["refresh", b"refresh", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["materialization", b"materialization", "model", b"model", "parents", b"parents", "target", b"target", "test_count", b"test_count", "unchecked", b"unchecked"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["materialization", b"materialization", "model", b"model", "parents", b"parents", "refresh", b"refresh", "target", b"target", "test_count", b"test_count", "unchecked", b"unchecked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,6 +10,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from lakemill.v1 import manifest_pb2 as _manifest_pb2
+from lakemill.v1 import refresh_pb2 as _refresh_pb2
 from lakemill.v1 import step_pb2 as _step_pb2
 import builtins as _builtins
 import sys
@@ -138,6 +139,7 @@ class RunOptions(_message.Message):
     STEP_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     DROP_HISTORY_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
+    VERIFY_REFRESH_FIELD_NUMBER: _builtins.int
     full_refresh: _builtins.bool
     force: _builtins.bool
     fail_fast: _builtins.bool
@@ -152,6 +154,8 @@ class RunOptions(_message.Message):
     """PRUNE: also drop the tables whose rows cannot be computed again."""
     dry_run: _builtins.bool
     """PRUNE: list what would go, and drop nothing."""
+    verify_refresh: _builtins.bool
+    """TEST: also compare each table that can be refreshed with what a rebuild would give."""
     def __init__(
         self,
         *,
@@ -165,10 +169,11 @@ class RunOptions(_message.Message):
         step_timeout_seconds: _builtins.float = ...,
         drop_history: _builtins.bool = ...,
         dry_run: _builtins.bool = ...,
+        verify_refresh: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["atomic", b"atomic", "drop_history", b"drop_history", "dry_run", b"dry_run", "fail_fast", b"fail_fast", "force", b"force", "full_refresh", b"full_refresh", "run_timeout_seconds", b"run_timeout_seconds", "step_timeout_seconds", b"step_timeout_seconds", "store_failures", b"store_failures", "threads", b"threads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["atomic", b"atomic", "drop_history", b"drop_history", "dry_run", b"dry_run", "fail_fast", b"fail_fast", "force", b"force", "full_refresh", b"full_refresh", "run_timeout_seconds", b"run_timeout_seconds", "step_timeout_seconds", b"step_timeout_seconds", "store_failures", b"store_failures", "threads", b"threads", "verify_refresh", b"verify_refresh"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -332,6 +337,7 @@ class StepResult(_message.Message):
     FRESHNESS_FIELD_NUMBER: _builtins.int
     STATEMENTS_FIELD_NUMBER: _builtins.int
     LAKE_SNAPSHOT_FIELD_NUMBER: _builtins.int
+    REFRESH_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     state: Global___StepState.ValueType
     materialization: _step_pb2.Materialization.ValueType
@@ -362,6 +368,10 @@ class StepResult(_message.Message):
     def statements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Statement]:
         """What really ran. Only on request."""
 
+    @_builtins.property
+    def refresh(self) -> _refresh_pb2.RefreshReport:
+        """For a table whose inputs changed."""
+
     def __init__(
         self,
         *,
@@ -381,10 +391,11 @@ class StepResult(_message.Message):
         freshness: Global___FreshnessResult | None = ...,
         statements: _abc.Iterable[Global___Statement] | None = ...,
         lake_snapshot: _builtins.int | None = ...,
+        refresh: _refresh_pb2.RefreshReport | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_lake_snapshot", b"_lake_snapshot", "_rows", b"_rows", "freshness", b"freshness", "lake_snapshot", b"lake_snapshot", "rows", b"rows", "start_time", b"start_time", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_lake_snapshot", b"_lake_snapshot", "_rows", b"_rows", "freshness", b"freshness", "lake_snapshot", b"lake_snapshot", "refresh", b"refresh", "rows", b"rows", "start_time", b"start_time", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lake_snapshot", b"_lake_snapshot", "_rows", b"_rows", "error", b"error", "freshness", b"freshness", "lake_snapshot", b"lake_snapshot", "materialization", b"materialization", "model", b"model", "notes", b"notes", "reason", b"reason", "rows", b"rows", "runner", b"runner", "seconds", b"seconds", "session", b"session", "start_time", b"start_time", "state", b"state", "statements", b"statements", "target", b"target", "tests", b"tests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lake_snapshot", b"_lake_snapshot", "_rows", b"_rows", "error", b"error", "freshness", b"freshness", "lake_snapshot", b"lake_snapshot", "materialization", b"materialization", "model", b"model", "notes", b"notes", "reason", b"reason", "refresh", b"refresh", "rows", b"rows", "runner", b"runner", "seconds", b"seconds", "session", b"session", "start_time", b"start_time", "state", b"state", "statements", b"statements", "target", b"target", "tests", b"tests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__lake_snapshot: _TypeAlias = _typing.Literal["lake_snapshot"]  # noqa: Y015
     _WhichOneofArgType__lake_snapshot: _TypeAlias = _typing.Literal["_lake_snapshot", b"_lake_snapshot"]  # noqa: Y015

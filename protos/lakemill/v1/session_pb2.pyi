@@ -10,6 +10,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from lakemill.v1 import lake_pb2 as _lake_pb2
+from lakemill.v1 import refresh_pb2 as _refresh_pb2
 from lakemill.v1 import rendering_pb2 as _rendering_pb2
 from lakemill.v1 import runs_pb2 as _runs_pb2
 from lakemill.v1 import step_pb2 as _step_pb2
@@ -46,6 +47,8 @@ class _FaultKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FaultKind.V
     """A later attempt has taken the slot."""
     FAULT_KIND_CRASHED: _FaultKind.ValueType  # 8
     """The process ended by itself."""
+    FAULT_KIND_REFRESH: _FaultKind.ValueType  # 20
+    """A refresh failed, where a rebuild may not."""
 
 class FaultKind(_FaultKind, metaclass=_FaultKindEnumTypeWrapper): ...
 
@@ -64,6 +67,8 @@ FAULT_KIND_FENCED: FaultKind.ValueType  # 7
 """A later attempt has taken the slot."""
 FAULT_KIND_CRASHED: FaultKind.ValueType  # 8
 """The process ended by itself."""
+FAULT_KIND_REFRESH: FaultKind.ValueType  # 20
+"""A refresh failed, where a rebuild may not."""
 Global___FaultKind: _TypeAlias = FaultKind  # noqa: Y015
 
 @_typing.final
@@ -478,6 +483,9 @@ class RunStep(_message.Message):
     MAX_THREADS_FIELD_NUMBER: _builtins.int
     READS_LITTLE_FIELD_NUMBER: _builtins.int
     READS_ONLY_LAKE_FIELD_NUMBER: _builtins.int
+    REFRESH_FIELD_NUMBER: _builtins.int
+    STATES_FIELD_NUMBER: _builtins.int
+    VERIFY_REFRESH_FIELD_NUMBER: _builtins.int
     IS_INTACT_FIELD_NUMBER: _builtins.int
     MOVES_FIELD_NUMBER: _builtins.int
     STORED_SQL_HASH_FIELD_NUMBER: _builtins.int
@@ -495,6 +503,8 @@ class RunStep(_message.Message):
     """All that it reads is known to be small."""
     reads_only_lake: _builtins.bool
     """It reads nothing but the lake's own files, which never change, so DuckDB may cache them."""
+    verify_refresh: _builtins.bool
+    """Compare the table with what its query gives, as one more test."""
     is_intact: _builtins.bool
     """The outputs are as the last build left them, and that build had the same definition."""
     stored_sql_hash: _builtins.str
@@ -510,6 +520,14 @@ class RunStep(_message.Message):
     @_builtins.property
     def proven_tests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Hashes of tests that hold for the table as it is, so that checking new rows may be enough."""
+
+    @_builtins.property
+    def refresh(self) -> _refresh_pb2.RefreshTask:
+        """Absent for a table that is simply rebuilt."""
+
+    @_builtins.property
+    def states(self) -> _containers.RepeatedCompositeFieldContainer[Global___LakeObject]:
+        """The states that its last build left. A build drops those that it does not keep up."""
 
     @_builtins.property
     def moves(self) -> _containers.RepeatedCompositeFieldContainer[Global___Move]:
@@ -528,13 +546,16 @@ class RunStep(_message.Message):
         max_threads: _builtins.int = ...,
         reads_little: _builtins.bool = ...,
         reads_only_lake: _builtins.bool = ...,
+        refresh: _refresh_pb2.RefreshTask | None = ...,
+        states: _abc.Iterable[Global___LakeObject] | None = ...,
+        verify_refresh: _builtins.bool = ...,
         is_intact: _builtins.bool = ...,
         moves: _abc.Iterable[Global___Move] | None = ...,
         stored_sql_hash: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["refresh", b"refresh", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "comment", b"comment", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "is_intact", b"is_intact", "max_threads", b"max_threads", "moves", b"moves", "proven_tests", b"proven_tests", "reads_little", b"reads_little", "reads_only_lake", b"reads_only_lake", "step", b"step", "stored_sql_hash", b"stored_sql_hash"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "comment", b"comment", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "is_intact", b"is_intact", "max_threads", b"max_threads", "moves", b"moves", "proven_tests", b"proven_tests", "reads_little", b"reads_little", "reads_only_lake", b"reads_only_lake", "refresh", b"refresh", "states", b"states", "step", b"step", "stored_sql_hash", b"stored_sql_hash", "verify_refresh", b"verify_refresh"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -604,6 +625,9 @@ class StepOutcome(_message.Message):
     ANNOTATED_FIELD_NUMBER: _builtins.int
     METADATA_BYTES_FIELD_NUMBER: _builtins.int
     FAILURES_FIELD_NUMBER: _builtins.int
+    REFRESH_QUESTION_FIELD_NUMBER: _builtins.int
+    REFRESH_FIELD_NUMBER: _builtins.int
+    REFRESH_RECORD_FIELD_NUMBER: _builtins.int
     READS_FIELD_NUMBER: _builtins.int
     wrote: _builtins.bool
     """It changed the rows, the columns or the definition of an output."""
@@ -629,6 +653,14 @@ class StepOutcome(_message.Message):
         """Upkeep: why each table that could not be compacted was passed over."""
 
     @_builtins.property
+    def refresh_question(self) -> _refresh_pb2.RefreshQuestion:
+        """Nothing was done: the session needs this answered, and the command again with the recipe."""
+
+    @_builtins.property
+    def refresh(self) -> _refresh_pb2.RefreshReport: ...
+    @_builtins.property
+    def refresh_record(self) -> _refresh_pb2.RefreshRecord: ...
+    @_builtins.property
     def reads(self) -> _containers.MessageMap[_builtins.str, _rendering_pb2.Reads]:
         """What each deferred template that was used depended on, as in `BuildRecord.reads`."""
 
@@ -646,11 +678,14 @@ class StepOutcome(_message.Message):
         annotated: _builtins.bool = ...,
         metadata_bytes: _builtins.int = ...,
         failures: _abc.Iterable[_builtins.str] | None = ...,
+        refresh_question: _refresh_pb2.RefreshQuestion | None = ...,
+        refresh: _refresh_pb2.RefreshReport | None = ...,
+        refresh_record: _refresh_pb2.RefreshRecord | None = ...,
         reads: _abc.Mapping[_builtins.str, _rendering_pb2.Reads] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "loaded_time", b"loaded_time", "rows", b"rows"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "loaded_time", b"loaded_time", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "annotated", b"annotated", "failures", b"failures", "full", b"full", "loaded_time", b"loaded_time", "metadata_bytes", b"metadata_bytes", "notes", b"notes", "printed", b"printed", "reads", b"reads", "rows", b"rows", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "annotated", b"annotated", "failures", b"failures", "full", b"full", "loaded_time", b"loaded_time", "metadata_bytes", b"metadata_bytes", "notes", b"notes", "printed", b"printed", "reads", b"reads", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rows: _TypeAlias = _typing.Literal["rows"]  # noqa: Y015
     _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015

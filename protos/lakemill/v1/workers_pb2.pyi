@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from lakemill.v1 import refresh_pb2 as _refresh_pb2
 from lakemill.v1 import rendering_pb2 as _rendering_pb2
 from lakemill.v1 import runs_pb2 as _runs_pb2
 from lakemill.v1 import step_pb2 as _step_pb2
@@ -441,6 +442,7 @@ class BuildRecord(_message.Message):
     WARNED_TESTS_FIELD_NUMBER: _builtins.int
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
     RESTORED_SNAPSHOT_FIELD_NUMBER: _builtins.int
+    REFRESH_FIELD_NUMBER: _builtins.int
     READS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     materialization: _step_pb2.Materialization.ValueType
@@ -488,6 +490,10 @@ class BuildRecord(_message.Message):
         """For a view: the databases outside the lake that it reads."""
 
     @_builtins.property
+    def refresh(self) -> _refresh_pb2.RefreshRecord:
+        """For a table whose last build prepared a refresh."""
+
+    @_builtins.property
     def reads(self) -> _containers.MessageMap[_builtins.str, _rendering_pb2.Reads]:
         """What the deferred templates of its step and tests depended on, by `lakemill.step_sql.template_key`."""
 
@@ -514,11 +520,12 @@ class BuildRecord(_message.Message):
         warned_tests: _abc.Iterable[_builtins.str] | None = ...,
         attachments: _abc.Iterable[_step_pb2.Attachment] | None = ...,
         restored_snapshot: _builtins.int = ...,
+        refresh: _refresh_pb2.RefreshRecord | None = ...,
         reads: _abc.Mapping[_builtins.str, _rendering_pb2.Reads] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["refresh", b"refresh", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "attachments", b"attachments", "comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "earlier_full_build_hash", b"earlier_full_build_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "logic_hash", b"logic_hash", "materialization", b"materialization", "may_drop_history", b"may_drop_history", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "reads", b"reads", "restored_snapshot", b"restored_snapshot", "seconds", b"seconds", "target", b"target", "volatility", b"volatility", "warned_tests", b"warned_tests", "write_snapshot", b"write_snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "attachments", b"attachments", "comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "earlier_full_build_hash", b"earlier_full_build_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "logic_hash", b"logic_hash", "materialization", b"materialization", "may_drop_history", b"may_drop_history", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "reads", b"reads", "refresh", b"refresh", "restored_snapshot", b"restored_snapshot", "seconds", b"seconds", "target", b"target", "volatility", b"volatility", "warned_tests", b"warned_tests", "write_snapshot", b"write_snapshot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -760,3 +767,43 @@ class RenderTemplateResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RenderTemplateResponse: _TypeAlias = RenderTemplateResponse  # noqa: Y015
+
+@_typing.final
+class GetRefreshRecipeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUESTION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def question(self) -> _refresh_pb2.RefreshQuestion: ...
+    def __init__(
+        self,
+        *,
+        question: _refresh_pb2.RefreshQuestion | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["question", b"question"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["question", b"question"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetRefreshRecipeRequest: _TypeAlias = GetRefreshRecipeRequest  # noqa: Y015
+
+@_typing.final
+class GetRefreshRecipeResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECIPE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def recipe(self) -> _refresh_pb2.RefreshRecipe: ...
+    def __init__(
+        self,
+        *,
+        recipe: _refresh_pb2.RefreshRecipe | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["recipe", b"recipe"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["recipe", b"recipe"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetRefreshRecipeResponse: _TypeAlias = GetRefreshRecipeResponse  # noqa: Y015
