@@ -1,7 +1,6 @@
 """Provides `run_query`, `statement` and `load_result`, whose results are agate tables as in dbt."""
 
 import datetime
-import decimal
 import io
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -119,23 +118,24 @@ def _table(result: Rows) -> "agate.Table":
     """Whole numbers stay `int`, other numbers become `Decimal`, and text stays as it is."""
     import agate
 
-    class Exact(agate.Number):  # type: ignore[misc]
-        def cast(self, d: Any) -> Any:
-            return decimal.Decimal(repr(d)) if isinstance(d, float) else d
-
-    class Verbatim(agate.Text):  # type: ignore[misc]
+    # agate's own type would make a `Decimal` of a whole number.
+    class Integer(agate.DataType):  # type: ignore[misc]
         def cast(self, d: Any) -> Any:
             return d
 
     def type_of(index: int) -> Any:
-        value = next((row[index] for row in result.rows if row[index] is not None), 0)
-        kinds = (
-            (bool, agate.Boolean),
-            (str, Verbatim),
-            (datetime.datetime, agate.DateTime),
-            (datetime.date, agate.Date),
-        )
-        return next((made for kind, made in kinds if isinstance(value, kind)), Exact)()
+        match next((row[index] for row in result.rows if row[index] is not None), 0):
+            case bool():
+                return agate.Boolean()
+            case int():
+                return Integer()
+            case str():
+                return agate.Text(cast_nulls=False)
+            case datetime.datetime():
+                return agate.DateTime()
+            case datetime.date():
+                return agate.Date()
+        return agate.Number()
 
     names = _distinct([name for name, _ in result.columns])
     return agate.Table(result.rows, names, [type_of(index) for index in range(len(names))])
