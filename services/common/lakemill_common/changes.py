@@ -102,11 +102,17 @@ def decide(
     kind, lake, options = kind_of(step), lake or Evidence(), options or RunOptions()
     for record in () if kind.is_check else records:
         if reason := _reason_to_build(step, record, lake, options):
-            keeps_rows = kind.holds_history and (step.incremental.keep_history or not options.full_refresh)
+            keeps_rows = kind.holds_history and not (options.full_refresh and refresh_drops_history(step))
             return Decision(Action.INCREMENT if keeps_rows else Action.REBUILD, reason, step.tests)
     known = records[0] if records and all(records) and not options.force else None
     tests = [test for test in step.tests if not (known and lake.is_proven(step, test, known))]
     return Decision(Action.TEST if tests else Action.SKIP, None, tests)
+
+
+def refresh_drops_history(step: Step) -> bool:
+    """Whether the step holds history that a full refresh may replace."""
+    kind = kind_of(step)
+    return kind.holds_history and not (kind.keeps_versions or step.incremental.keep_history)
 
 
 def placed_hash(part: Step | Test) -> str:

@@ -22,7 +22,9 @@ def logic_hash(step: Step, logic_of: Callable[[Table], str], *, seeds_count: boo
 
 
 def has_older_rows(step: Step, logic: str, record: BuildRecord | None) -> bool:
-    """Whether the step would keep rows that another logic has made."""
+    """Whether the step would keep rows that another logic has made, and that its own could compute again."""
+    if kind_of(step).keeps_versions:
+        return False
     if not (record and kind_of(step).holds_history and materialized_as(record.materialization).stores_rows):
         return False
     return record.full_build_hash not in ("", logic)
@@ -30,7 +32,14 @@ def has_older_rows(step: Step, logic: str, record: BuildRecord | None) -> bool:
 
 def threat_to_history(step: Step, record: BuildRecord, full_refresh: bool) -> str:
     """Says why the step may not replace the table of this record. It is empty if it may."""
-    if not materialized_as(record.materialization).holds_history or kind_of(step).holds_history:
+    was = materialized_as(record.materialization)
+    if was.keeps_versions and not kind_of(step).keeps_versions:
+        return (
+            f"{Table.of(record.target)} holds a snapshot's history, which would be lost now that its model is no "
+            "longer a snapshot. To keep it, build the model under another name; to drop it, remove the model and run "
+            "`lakemill prune --drop-history` first"
+        )
+    if not was.holds_history or kind_of(step).holds_history:
         return ""
     if step.always_full_refresh or (full_refresh and record.may_drop_history):
         return ""

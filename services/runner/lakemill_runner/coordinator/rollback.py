@@ -1,6 +1,7 @@
 """The run that undoes another, in one commit."""
 
-from collections.abc import Iterable
+import graphlib
+from collections.abc import Iterable, Mapping
 
 from lakemill.tables import Table
 from lakemill.v1 import runs_pb2 as runs
@@ -26,7 +27,7 @@ async def roll_back(context: RunContext, session: Session) -> None:
         raise refusal("cannot roll back: the lake's history from before that run has expired")
     restoring, past = Commit(), Past(session, transaction.lake, context.assignment.later_rollbacks, first)
     earlier = {Table.of(record.target): record for commit in undo for record in commit.earlier}
-    for snapshot, undone in _writes(list(undo)):
+    for snapshot, undone in _writes(list(undo), earlier):
         table = Table.of(undone.target)
         if problem := await past.change_since(table, snapshot, was_dropped=not undone.write_snapshot):
             raise refusal(f"cannot roll back: {table} {problem}")
@@ -81,8 +82,14 @@ def _by_name(state: LakeState) -> dict[Table, LakeObject]:
     return {Table(each.schema, each.name): each for each in state.objects}
 
 
-def _writes(commits: list[Commit]) -> list[tuple[int, BuildRecord]]:
+def _writes(commits: list[Commit], earlier: Mapping[Table, BuildRecord]) -> list[tuple[int, BuildRecord]]:
     """Each target that the commits wrote or dropped, parents first, because a view needs them to exist."""
     writes = [(c.snapshot, record) for c in commits for record in c.records if record.write_snapshot == c.snapshot]
     drops = [(c.snapshot, name) for c in commits for name in c.dropped]
-    return writes + [(at, BuildRecord(target=name, model=str(Table.of(name)))) for at, name in reversed(drops)]
+    writes += [(at, BuildRecord(target=name, model=str(Table.of(name)))) for at, name in reversed(drops)]
+    # A run that renames both writes and drops, so its own order will not do.
+    reads = {
+        (table := Table.of(record.target)): map(Table.of, earlier.get(table, record).inputs) for _, record in writes
+    }
+    position = {table: index for index, table in enumerate(graphlib.TopologicalSorter(reads).static_order())}
+    return sorted(writes, key=lambda write: position[Table.of(write[1].target)])

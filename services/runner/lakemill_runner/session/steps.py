@@ -9,12 +9,13 @@ from lakemill.tables import Table, fold, identifier
 from lakemill.v1.step_pb2 import Output
 from lakemill_common.column_rules import contract_breaches
 from lakemill_runner.faults import refusal
-from lakemill_runner.session import freshness
+from lakemill_runner.session import freshness, renames
 from lakemill_runner.session.kinds import StepRun, module_of
 
 
 def run_step(run: StepRun) -> None:
     try:
+        renames.carry_over(run.work, run.request)
         if run.request.build and not run.step.HasField("sql"):
             run.templates.fill("python")
             run.templates.fill("incremental")

@@ -15,7 +15,7 @@ from lakemill.v1.session_pb2 import (
     OpenSession,
 )
 from lakemill.v1.step_pb2 import Step
-from lakemill.v1.workers_pb2 import Commit
+from lakemill.v1.workers_pb2 import BuildRecord, Commit
 from lakemill_runner.coordinator import results
 from lakemill_runner.coordinator.context import Transaction
 from lakemill_runner.coordinator.execution import records
@@ -194,6 +194,9 @@ class Executor:
         for record in (record for each in staged for record in each.records):
             commit.records.append(record)
             commit.earlier.extend(records.earlier(self._context.records.get(Table.of(record.target)), record))
+            if old := group.lake.renamed.get(Table.of(record.target)):
+                commit.dropped.append(old.message)
+                commit.earlier.extend(records.earlier(self._context.records[old], BuildRecord()))
         snapshot = await transaction.commit(commit, sum(each.result.rows for each in staged))
         for each in staged:
             if not each.wrote:

@@ -1,5 +1,6 @@
 """What one transaction knows of the lake and of the slot's build records. Nothing here does any I/O."""
 
+import copy
 import sys
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping
@@ -40,6 +41,8 @@ class LakeView(Evidence):
         self.objects = {Table(each.schema, each.name): each for each in state.objects}
         # The open transaction's records lie on top of the slot's, and go with it.
         self.records = ChainMap({}, records)
+        # The earlier name of each table that a step of this transaction renames, or is about to.
+        self.renamed: dict[Table, Table] = {}
         self._complete_after = state.complete_after
         self._histories: dict[Table, History] = {}
 
@@ -102,6 +105,16 @@ class LakeView(Evidence):
         is_small = self.reads_little(step) if is_view else rows < _SMALL_ROWS and not self._keeps_much(step)
         for table in targets_of(step):
             self._histories[table] = History(None, ((_UNCOMMITTED, table),), self._own_history(table).bytes, is_small)
+
+    def note_rename(self, old: Table, new: Table) -> None:
+        """Lets the table stand under its new name too, so that its step is judged as if it had always been there."""
+        self.objects[new], self.records[new] = found, record = (
+            copy.copy(self.objects[old]),
+            copy.copy(self.records[old]),
+        )
+        found.schema, found.name = new.schema, new.name
+        record.target.CopyFrom(new.message)
+        self.renamed[new] = old
 
     def note_records(self, records: Iterable[BuildRecord]) -> None:
         self.records.update((Table.of(record.target), record) for record in records)

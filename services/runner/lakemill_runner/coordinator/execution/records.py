@@ -11,7 +11,7 @@ from lakemill.v1.runs_pb2 import VERDICT_PASSED, StepResult
 from lakemill.v1.session_pb2 import StepOutcome
 from lakemill.v1.step_pb2 import Attachment, Output, Step
 from lakemill.v1.workers_pb2 import BuildRecord
-from lakemill_common.changes import placed_hash
+from lakemill_common.changes import placed_hash, refresh_drops_history
 from lakemill_common.history import has_older_rows
 from lakemill_runner.coordinator.execution.lake_view import LakeView, as_rendered
 
@@ -44,7 +44,7 @@ def after_step(
                 adopted=outcome.wrote and lake.is_foreign(Table.of(output.target)),
                 passed_tests=[placed_hash(test) for test in step.tests if test.name not in warned],
                 warned_tests=[placed_hash(test) for test in step.tests if test.name in warned],
-                may_drop_history=_may_drop_history(step),
+                may_drop_history=refresh_drops_history(step),
                 attachments=attachments,
                 comments_hash=comments_hash(output),
                 inputs=inputs,
@@ -61,7 +61,7 @@ def are_current(
 ) -> bool:
     """Whether a step that did nothing can keep its records. A removed test must go, or it could come back unrun."""
     hashes = set(map(placed_hash, step.tests))
-    facts = (step.model, logic, _may_drop_history(step), list(attachments))
+    facts = (step.model, logic, refresh_drops_history(step), list(attachments))
     return all(
         record
         and (record.model, record.logic_hash, record.may_drop_history, list(record.attachments)) == facts
@@ -98,10 +98,6 @@ def _logic_of_rows(step: Step, logic: str, outcome: StepOutcome, before: BuildRe
     if outcome.full or not has_older_rows(step, logic, before):
         return logic
     return _MIXED if outcome.wrote else before.full_build_hash
-
-
-def _may_drop_history(step: Step) -> bool:
-    return kind_of(step).holds_history and not step.incremental.keep_history
 
 
 def _essence(record: BuildRecord) -> BuildRecord:

@@ -3,15 +3,16 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from lakemill.kinds import kind_of
+from lakemill.kinds import kind_of, materialized_as
 from lakemill.tables import Table
 from lakemill.v1.rendering_pb2 import Reads
 from lakemill.v1.runs_pb2 import RUN_KIND_BUILD
-from lakemill.v1.session_pb2 import RunStep
+from lakemill.v1.session_pb2 import Move, RunStep
 from lakemill.v1.step_pb2 import Step, Test
 from lakemill.v1.workers_pb2 import Assignment
-from lakemill_common.changes import TEMPLATE_CAUSES, Action, Decision, Reason, decide
+from lakemill_common.changes import TEMPLATE_CAUSES, Action, Decision, Reason, decide, placed_hash
 from lakemill_common.history import has_older_rows, logic_hash, threat_to_history
+from lakemill_common.renames import predecessor
 from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
 from lakemill_runner.coordinator.execution.records import comments_hash
 from lakemill_runner.faults import refusal
@@ -33,8 +34,9 @@ class Task:
 
 def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collection[Table]) -> Task:
     """Raises FaultError for a step that may not run."""
-    run, kind, records = assignment.run, kind_of(step), lake.records_of(step)
     _refuse_targets(step, lake, assignment, adopt)
+    _note_renames(step, lake, assignment)
+    run, kind, records = assignment.run, kind_of(step), lake.records_of(step)
     for name in step.inputs:
         lake.history(Table.of(name))  # This lets `was_read` know of it, whatever is decided.
     builds = run.kind == RUN_KIND_BUILD
@@ -63,6 +65,7 @@ def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collecti
         request.stored_sql_hash = records[0].reads.get(f"{step.model}/sql", Reads()).sql_hash
     if decision.action is Action.INCREMENT:
         _plan_increment(task, request, lake, assignment)
+    _plan_moves(step, request, lake)
     return task
 
 
@@ -87,6 +90,27 @@ def _refuse_targets(step: Step, lake: LakeView, assignment: Assignment, adopt: C
             raise refusal(threat)
 
 
+def _note_renames(step: Step, lake: LakeView, assignment: Assignment) -> None:
+    """Only a build in production takes a table over, and only one that is the slot's own."""
+    run = assignment.run
+    for output in step.outputs if run.kind == RUN_KIND_BUILD and not run.environment else ():
+        own = (record for table, record in lake.records.items() if lake.owns(table))
+        if Table.of(output.target) not in lake.objects and (record := predecessor(output, own)):
+            old = Table.of(record.target)
+            if lake.holds_history(old) and (threat := threat_to_history(step, record, run.options.full_refresh)):
+                raise refusal(threat)
+            lake.note_rename(old, Table.of(output.target))
+
+
+def _plan_moves(step: Step, request: RunStep, lake: LakeView) -> None:
+    for table in filter(lake.renamed.__contains__, targets_of(step)):
+        source = lake.objects[lake.renamed[table]]
+        keeps_rows = kind_of(step).holds_history and not (request.full_refresh or source.is_view)
+        request.moves.append(Move(source=source, target=table.message, keeps_rows=keeps_rows))
+        if not keeps_rows:
+            request.existing.remove(lake.objects[table])
+
+
 def _needs_comments(step: Step, lake: LakeView) -> bool:
     """Whether the step's descriptions or its contract need a look."""
     known = [(output, record) for output, record in zip(step.outputs, lake.records_of(step), strict=True) if record]
@@ -107,8 +131,10 @@ def _can_run(test: Test, task: Task, lake: LakeView) -> bool:
 
 def _plan_increment(task: Task, request: RunStep, lake: LakeView, assignment: Assignment) -> None:
     step, run, records = task.step, assignment.run, lake.records_of(task.step)
+    if kind_of(step).keeps_versions:
+        _plan_versions(task, request, lake, assignment)
     # An environment is there to show what the new logic gives.
-    if run.environment and any(has_older_rows(step, task.logic_hash, record) for record in records):
+    elif run.environment and any(has_older_rows(step, task.logic_hash, record) for record in records):
         request.full_refresh = True
         task.notes.append("rebuilt in full, because its logic changed")
     elif run.options.full_refresh:
@@ -117,3 +143,19 @@ def _plan_increment(task: Task, request: RunStep, lake: LakeView, assignment: As
     if (first := records[0]) and all(records) and not run.options.force:
         is_untouched = not lake.change_since(step, first, [output.target for output in step.outputs])
         request.proven_tests.extend(first.passed_tests if is_untouched else ())
+        request.is_intact = is_untouched and first.hash == placed_hash(step)
+
+
+def _plan_versions(task: Task, request: RunStep, lake: LakeView, assignment: Assignment) -> None:
+    """Production's versions are never replaced. An environment's are only a trial, and start again from those."""
+    run, own = assignment.run, [lake.records[table] for table in targets_of(task.step) if lake.owns(table)]
+    if run.environment:
+        request.full_refresh = run.options.full_refresh or any(each.logic_hash != task.logic_hash for each in own)
+        return
+    # A table of another kind gives way, as far as its own rules allow.
+    request.full_refresh = bool(own) and all(
+        not materialized_as(each.materialization).holds_history or (run.options.full_refresh and each.may_drop_history)
+        for each in own
+    )
+    if own and run.options.full_refresh and not request.full_refresh:
+        task.notes.append("not fully refreshed, because nothing could compute its history again")

@@ -12,7 +12,7 @@ from lakemill_runner.session.ducklake import WritableLake
 
 
 def refuse_built_tables(lake: WritableLake, header: LoadHeader, existing: Mapping[Table, LakeObject]) -> None:
-    """A model that holds history takes appended rows, since its builds keep them. Any other would drop them."""
+    """A model takes appended rows only if its builds keep them, and they cannot overlap the versions that it keeps."""
     if not (header.mode and existing):
         return
     is_append, newest = header.mode == LOAD_MODE_APPEND, max(each.created for each in existing.values())
@@ -21,10 +21,13 @@ def refuse_built_tables(lake: WritableLake, header: LoadHeader, existing: Mappin
         # Whatever got the name after the project last wrote it is not the project's.
         if not found or found.created > built.write_snapshot:
             continue
-        if is_append and materialized_as(built.materialization).holds_history:
+        kind = materialized_as(built.materialization)
+        if is_append and kind.holds_history and not kind.keeps_versions:
             continue
         owner = f"the project {built.project}" if built.project else "a project"
         harm = "whose next build would drop the added rows" if is_append else "so a load may not replace it"
+        if kind.keeps_versions:
+            harm = "which alone may write a snapshot's history"
         raise LakemillError(
             Reason.ALREADY_EXISTS,
             f"{table} is built by {owner}, {harm}. Nothing was loaded. "

@@ -29,17 +29,22 @@ def apply(change: Change, work: UnitOfWork, config: Incremental, target: Table) 
             "with --full-refresh; to keep its rows, set `on_schema_change: sync_all_columns`"
         )
     dropped = change.removed if config.on_schema_change == SCHEMA_CHANGE_SYNC_ALL_COLUMNS else []
+    alter(made := ColumnChange(change.added, dropped, change.retyped), work, target)
+    if change.removed and not dropped:
+        work.note(f"the table keeps {', '.join(change.removed)}, which the model no longer gives")
+    return made
+
+
+def alter(change: Change, work: UnitOfWork, target: Table) -> None:
+    """Makes the whole change. A value that does not fit its column's new type fails the step."""
     if change.retyped:
         # ALTER can only widen a type.
         casts = (f"{exact_cast(identifier(n), was, now, n)} AS {identifier(n)}" for n, was, now in change.retyped)
         work.create_table(target, f"SELECT * REPLACE ({', '.join(casts)}) FROM {target.sql}")
     for name, kind in change.added:
         work.run(f"ALTER TABLE {target.sql} ADD COLUMN {identifier(name)} {kind}")
-    for name in dropped:
+    for name in change.removed:
         work.run(f"ALTER TABLE {target.sql} DROP COLUMN {identifier(name)}")
-    if made := ColumnChange(change.added, dropped, change.retyped):
-        work.note(described(made))
+    if change:
+        work.note(described(change))
         work.outcome.wrote = True
-    if change.removed and not dropped:
-        work.note(f"the table keeps {', '.join(change.removed)}, which the model no longer gives")
-    return made

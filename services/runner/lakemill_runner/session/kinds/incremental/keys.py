@@ -16,11 +16,17 @@ class Keys:
 
     def pairs(self, work: UnitOfWork, rows: str) -> str:
         """The condition that joins the alias `rows` to this table, under the alias `keyed`."""
+        return self.pairs_with(work, (f"{rows}.{identifier(name)}" for name in self.columns))
+
+    def pairs_with(self, work: UnitOfWork, values: Iterable[str]) -> str:
+        """The same for a key that is given as SQL, with an expression for each of the columns."""
         names = [identifier(name) for name in self.columns]
         [nulls] = work.run(f"SELECT {', '.join(f'bool_or({name} IS NULL)' for name in names)} FROM {self.table}")
         # IS NOT DISTINCT FROM stops the lake from skipping files, so it is used only where it matters.
         operators = ["IS NOT DISTINCT FROM" if has_null else "=" for has_null in nulls]
-        return " AND ".join(f"{rows}.{name} {is_} keyed.{name}" for name, is_ in zip(names, operators, strict=True))
+        return " AND ".join(
+            f"{value} {is_} keyed.{name}" for value, is_, name in zip(values, operators, names, strict=True)
+        )
 
     def matching(self, work: UnitOfWork, rows: str) -> str:
         """A query of the rows that have one of these keys. `rows` can follow FROM."""
