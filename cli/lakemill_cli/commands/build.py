@@ -55,6 +55,7 @@ def build(
     else:
         request.one_off = bool(selection.select or selection.exclude or source.vars)
         request.selection.CopyFrom(selection)
+        request.full_refresh = run_options.full_refresh
         # The warning about older rows asks for a full refresh, so it is pointless during one.
         applied = send(app, request, source, settings, hush="older_rows" if run_options.full_refresh else None)
         if applied.created or applied.version.number != applied.project.current_version:

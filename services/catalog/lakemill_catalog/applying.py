@@ -3,7 +3,7 @@
 from typing import Any
 
 from lakemill.errors import LakemillError, Reason
-from lakemill.tables import slug_of
+from lakemill.tables import Table, slug_of
 from lakemill.v1 import manifest_pb2
 from lakemill.v1.lake_pb2 import ListChangesRequest
 from lakemill.v1.manifest_pb2 import Changes, Diagnostic, Manifest
@@ -18,6 +18,8 @@ from lakemill_catalog.planning import PlannedFolder, Planning
 from lakemill_catalog.project_settings import SettingsCheck, schedule_change
 from lakemill_catalog.runners import Lakes
 from lakemill_catalog.versions import Draft
+from lakemill_common.changes import refresh_drops_history
+from lakemill_common.renames import LIKELY_RENAME, predecessor
 
 # These advise a prune, which goes by the current version and not by a one-off.
 _PRUNING_ADVICE = ("orphaned_table", "default_schema_changed")
@@ -117,17 +119,26 @@ class Applying:
         response.changes.CopyFrom(changes)
         response.warnings.extend(x for x in changes.warnings if not (request.one_off and x.code in _PRUNING_ADVICE))
         breaking = await self._breaking(request, planned, changes)
+        if request.full_refresh:
+            rebuilt = {model.name for model in manifest.models if refresh_drops_history(model.step)}
+            breaking = [each for each in breaking if each.code != LIKELY_RENAME or each.model not in rebuilt]
         if request.allow_breaking:
             response.warnings.extend(map(_as_warning, breaking))
         elif breaking and not request.validate_only:
-            message = "this would break what others rely on: fix it, or pass --allow-breaking"
+            is_rename = all(each.code == LIKELY_RENAME for each in breaking)
+            harm = (
+                "this looks like a rename, and would leave history behind"
+                if is_rename
+                else "this would break what others rely on"
+            )
+            message = f"{harm}: fix it, or pass --allow-breaking"
             raise LakemillError(Reason.BREAKING_CHANGE, message, breaking)
         else:
             response.errors.extend(breaking)
         if project:
             async with self._database.connection() as connection:
                 if not request.one_off:
-                    outputs = versions.outputs(manifest)
+                    outputs = [*versions.outputs(manifest), *await _renamed_tables(connection, project, manifest)]
                     response.orphans.extend(await slots.owned(connection, project["id"], "", outputs))
                 response.warnings.extend(await older_rows.warnings(connection, project["id"], manifest))
         return response
@@ -142,6 +153,15 @@ class Applying:
         covered = await self._covered(request, planned.manifest)
         names, paths = {model.name for model in covered}, {model.path for model in covered}
         return [each for each in changes.breaking if each.model in names or each.path in paths]
+
+
+async def _renamed_tables(connection: Connection, project: Row, manifest: Manifest) -> list[Table]:
+    """Returns the tables that the next build takes over. They are no orphans."""
+    outputs = [output for model in manifest.models for output in model.step.outputs if output.HasField("renamed_from")]
+    records = await slots.records(connection, project["id"]) if outputs else []
+    built = {Table.of(record.target) for record in records}
+    found = (predecessor(output, records) for output in outputs if Table.of(output.target) not in built)
+    return [Table.of(record.target) for record in found if record]
 
 
 async def _store(

@@ -11,6 +11,12 @@ from lakemill.v1.workers_pb2 import BuildRecord
 LIKELY_RENAME = "likely_rename"
 
 
+def with_new_names(stored: Iterable[tuple[str, str]], output: Output) -> tuple[tuple[str, str], ...]:
+    """Returns a table's columns as they will be once its model's have been renamed."""
+    new_names = {fold(column.renamed_from): column.name for column in output.columns}
+    return tuple({new_names.get(fold(name), name): kind for name, kind in stored}.items())
+
+
 def names_of(steps: Iterable[Step]) -> list[BuildRecord]:
     """Returns as much of the records that these steps would leave as `predecessor` looks at."""
     owning = (step for step in steps if kind_of(step).owns_tables)

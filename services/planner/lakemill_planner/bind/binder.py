@@ -8,8 +8,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from lakemill.tables import Table, fold
+from lakemill.v1.step_pb2 import Output
 from lakemill_common import storage
 from lakemill_common.lake_settings import LakeSettings
+from lakemill_common.renames import with_new_names
 from lakemill_planner import kinds
 from lakemill_planner.bind.contracts import check_contract, contract_shape
 from lakemill_planner.bind.lake_shapes import LakeShapes
@@ -75,7 +77,16 @@ class Binder(contextlib.ExitStack):
         bound = self._remembered(node, node.queries(), self._node)
         if not node.is_check:
             self.shapes.update(zip(node.tables, bound.shapes, strict=True))
+        for output in node.step.outputs if node.kind.keeps_versions else ():
+            self._add_stored_columns(output)
         return bound
+
+    def _add_stored_columns(self, output: Output) -> None:
+        """A table of versions keeps its columns, in their order, so readers may name one that its query has lost."""
+        self._fetch({table := Table.of(output.target)})
+        if (shape := self.shapes[table]) and (stored := self._stored[table]) and not stored.is_view:
+            columns = {fold(column[0]): column for column in (*with_new_names(stored.shape, output), *shape)}
+            self.shapes[table] = tuple(columns.values())
 
     def bind_test(self, test: DataTest) -> Bound:
         return self._remembered(test, filter(None, [test.statement.query]), self._test)

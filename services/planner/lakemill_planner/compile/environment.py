@@ -38,6 +38,8 @@ class Environment:
         """Points the steps at the moved tables, in place. Their hashes say what they compute, and stay as they are."""
         fields: list[SqlField] = []
         for step in steps:
+            if kind_of(step).keeps_versions:
+                self._start_from_production(step)
             targets = [each.target for each in step.outputs if kind_of(step).owns_tables]
             if moved := self._move([*targets, *step.inputs]):
                 # New logic in what it reads from production is an edit too.
@@ -54,6 +56,15 @@ class Environment:
             if isinstance(parsed, ProjectError):
                 raise parsed
             field.replace(rewriting.redirected(field.sql, parsed, self._tables))
+
+    def _start_from_production(self, step: Step) -> None:
+        """Versions cannot be computed again, so an environment's table begins as a copy of the project's own."""
+        for output in (each for each in step.outputs if Table.of(each.target) in self._tables):
+            earlier = TableName(
+                schema=output.renamed_from.schema or output.target.schema, name=output.renamed_from.name
+            )
+            if built := [name for name in (output.target, earlier) if _key(name) in self._redirect.production]:
+                output.starts_from.CopyFrom(built[0])
 
     def _differs(self, step: Step) -> bool:
         built = (self._redirect.production.get(_key(output.target)) for output in step.outputs)

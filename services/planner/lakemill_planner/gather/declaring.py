@@ -33,6 +33,7 @@ def declare(file: File, renderer: Renderer) -> Declaration:
     defaults, overrides = project.defaults_for(*level, path=file.path), project.overrides_for(*level, path=file.path)
     declared.settings = settings = _settings(declared, declared.name, defaults, [*declared.layers, *overrides], project)
     rules.settle(declared)
+    kinds.by_name()[settings.get("materialized")].settle_place(settings, declared.report)
     outputs = {declared.name: settings}
     if declared.has_named_outputs:
         shared = Block({key: settings.given[key] for key in _SHARED_BY_OUTPUTS if key in settings.given}, place)

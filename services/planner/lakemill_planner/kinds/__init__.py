@@ -34,6 +34,8 @@ class KindRules:
     fields: Mapping[str, Reader] = {}
     # Those of them that show that a model of another materialization was meant to have this one.
     telling_fields: tuple[str, ...] = ()
+    # Those that are a mistake in any other model, unless the project may make up fields of its own.
+    exclusive_fields: tuple[str, ...] = ()
     file_kind = FileKind.MODEL
     # The section of the project file that holds its defaults.
     section = "models"
@@ -65,6 +67,9 @@ class KindRules:
         return None
 
     # These are asked of its materialization, in this order.
+
+    def settle_place(self, settings: Settings, report: Report) -> None:
+        """Turns its own ways of saying where a table is built into the usual fields."""
 
     def table_for(self, name: str, usual: Table, project: Project) -> Table:
         """Returns the table that `ref` gives for it."""

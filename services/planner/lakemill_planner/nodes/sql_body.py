@@ -39,7 +39,9 @@ def rendered(draft: Draft, *, incremental: bool = False) -> Planned:
     """dbt lays a table out as its contract does, and a reader's `select * ... union all` goes by position."""
     node, columns = draft.node, draft.node.settings.columns
     is_ordered = draft.conventions.orders_by_contract and node.kind.stores_rows and node.settings.enforce_contract
-    names = ", ".join(identifier(column.name) for column in columns.values()) if is_ordered else ""
+    # A table of versions has columns that its query lacks.
+    ordered = columns.values() if is_ordered and not node.kind.keeps_versions else ()
+    names = ", ".join(identifier(column.name) for column in ordered)
 
     def in_contract_order(sql: str) -> str:
         # The star keeps any other column, for the contract to refuse.

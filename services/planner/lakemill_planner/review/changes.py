@@ -22,6 +22,7 @@ from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.problems import NOWHERE, Place, Report
 from lakemill_planner.review.breaking import breaking_changes
 from lakemill_planner.review.models import built_tables, is_check
+from lakemill_planner.review.renames import Renames
 
 
 def compare(request: CompareRequest, lake: LakeShapes, changes: Changes) -> None:
@@ -50,7 +51,10 @@ def compare(request: CompareRequest, lake: LakeShapes, changes: Changes) -> None
         )
     if pairs:
         changes.downstream.extend(_downstream(request, pairs, changes.models))
-        _warn_of_leftovers(request, pairs, report)
+        renames = Renames(request, pairs)
+        renames.note_declared(report)
+        _warn_of_leftovers(request, pairs, set(renames.declared.values()), report)
+        changes.breaking.extend(renames.undeclared(lake))
         changes.breaking.extend(breaking_changes(request, [old for old, _ in pairs if old], lake))
     changes.warnings.extend(report.in_order())
 
@@ -131,8 +135,10 @@ def _downstream(
     ]
 
 
-def _warn_of_leftovers(request: CompareRequest, pairs: list[tuple[Model | None, Model | None]], report: Report) -> None:
-    kept = {table for _, new in pairs if new for table in built_tables(new)}
+def _warn_of_leftovers(
+    request: CompareRequest, pairs: list[tuple[Model | None, Model | None]], renamed: set[Table], report: Report
+) -> None:
+    kept = renamed | {table for _, new in pairs if new for table in built_tables(new)}
     for old, _ in pairs:
         if not old:
             continue

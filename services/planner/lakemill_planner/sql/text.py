@@ -94,5 +94,15 @@ def is_balanced(fragment: str) -> bool:
     return last == 0 and all(depth > 0 for depth in inside)
 
 
+def split_at_commas(fragment: str) -> list[str]:
+    """Splits a list of expressions, and leaves alone the commas within brackets, quotes and comments."""
+    depth, cuts = 0, [-1]
+    for start, word in tokens(fragment):
+        depth += (word in "([{") - (word in ")]}")
+        if word == "," and not depth:
+            cuts.append(start)
+    return [fragment[start + 1 : end] for start, end in itertools.pairwise([*cuts, len(fragment)])]
+
+
 def line_at(sql: str, position: int) -> int:
     return sql.count("\n", 0, position) + 1

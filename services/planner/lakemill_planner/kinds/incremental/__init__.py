@@ -103,12 +103,15 @@ class Rules(table.Rules):
             report.error("bad_incremental", message, node.statements[role].place, _QUERIES[role])
 
     def check_history(self, node: Node, table: Table, stored: Shape, shape: Shape, report: Report) -> None:
-        if refused := set(map(fold, column_rules.ColumnChange.between(stored, shape).refused(node.step.incremental))):
+        change = column_rules.ColumnChange.between(stored, shape)
+        if refused := set(map(fold, change.refused(node.step.incremental))):
             names = ", ".join(dict.fromkeys(fold(name) for name, _ in (*stored, *shape) if fold(name) in refused))
             message = f"{node.name} will fail on the rows in {table}, whose columns differ: {names}"
             first = "remove `full_refresh: false`, and " if node.step.incremental.keep_history else ""
             otherwise = "to keep its rows, set `on_schema_change: sync_all_columns`"
             hint = f"{first}build it with `--full-refresh --select {node.name}`; {otherwise}"
+            if change.added and change.removed:
+                hint = f"if a column was renamed, set `renamed_from` on it. Otherwise {hint}"
             report.warn("columns_changed", message, node.settings.place, hint)
 
 

@@ -18,7 +18,7 @@ from lakemill_planner.render.template import Call, Template
 
 _DEFINES_MODEL = re.compile(rb"(?:^|\r|\xef\xbb\xbf)def\s+model\s*\(|#\s*@(?:model|definite):", re.MULTILINE)
 _FIELDS = {"deterministic": values.flag, "env": values.texts}
-_ONLY_DESCRIBING = ("description", "tags", "owner", "layer", "compute_profile", "env")
+_ONLY_DESCRIBING = ("description", "tags", "owner", "layer", "compute_profile", "env", "renamed_from")
 
 
 class Rules(KindRules):
