@@ -98,6 +98,18 @@ def test_a_runner_killed_between_a_commit_and_its_report(cluster, mill):
     assert all(step["statements"] for step in steps)
 
 
+def test_a_resumed_run_renders_with_a_new_planner_and_the_time_of_its_first_attempt(cluster, mill):
+    counted = "{{ run_query('select max(n) from ' ~ ref('count2')).rows[0][0] }}"
+    mill.write({"asks.sql": f"select {counted} as n, '{{{{ run_started_at.strftime('%T.%f') }}}}' as started"})
+    with build_held_in_its_commit(cluster, mill) as build:
+        cluster.kill("planner")
+        cluster.kill_sessions("runner0")
+    cluster.start("planner")
+    run = assert_built_once(build, mill)
+    [(n, started)] = mill.query(f"from {mill.schema}.asks")
+    assert (run["attempt"], n, started.rstrip("0") in run["start_time"]) == (2, 2, True)
+
+
 def test_a_catalog_killed_between_a_commit_and_its_report(cluster, mill):
     with build_held_in_its_commit(cluster, mill) as build:
         cluster.kill("catalog0")
