@@ -157,14 +157,12 @@ class Binder(contextlib.ExitStack):
         if not (query := statement.query):
             return None
         tables = {table: (own or {}).get(table) or self.shapes.get(table) or () for table in query.tables}
-        if not query.deferral and (unknown := [table for table, shape in tables.items() if not shape]):
+        if unknown := [table for table, shape in tables.items() if not shape]:
             bound.unchecked = f"it reads {unknown[0]}, whose columns are not known"
             return None
         try:
             if query.unbindable:
                 return self._skip(statement, bound, query.unbindable, bound.report.note)
-            if not all(tables.values()):
-                return self._skip(statement, bound, f"its template {query.deferral}", bound.report.note)
             bench = self._bench(query)
             for alias, cause in bench.detached.items():
                 if any(fold(read.raw).strip('"').startswith(fold(alias)) for read in query.reads):
