@@ -53,6 +53,12 @@ def _source(
     return add_profile(read_source(Path(folder), _variables(variables, mapping)), **profile)
 
 
+def _selection(select: tuple[str, ...], exclude: tuple[str, ...], selector: str | None) -> Selection:
+    if selector is not None and select:
+        raise click.UsageError("give --selector or --select, not both. To join them: --select 'selector:NAME orders'")
+    return Selection(select=select if selector is None else [f"selector:{selector}"], exclude=exclude)
+
+
 def _settings(clear_cron: bool, enable: bool, disabled: bool, **given: Any) -> ProjectSettings:
     if enable and disabled:
         raise click.UsageError("give --enable or --disabled, not both")
@@ -90,11 +96,12 @@ same_project = click.option(
 
 selection = OptionGroup(
     "selection",
-    Selection,
+    _selection,
     _option(
         "--select -s", "Only these models: m, +m, m+, a folder, tag:t, source:s.", multiple=True, metavar="SELECTOR"
     ),
     _option("--exclude", "All but these models.", multiple=True, metavar="SELECTOR"),
+    _option("--selector", "Only the models of this selector in selectors.yml.", metavar="NAME"),
 )
 
 settings = OptionGroup(

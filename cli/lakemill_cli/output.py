@@ -14,7 +14,7 @@ from lakemill.jsonform import to_json
 from lakemill.v1.manifest_pb2 import Diagnostic
 from lakemill_cli.listing import Listing
 from lakemill_cli.text import safe_block
-from lakemill_cli.views.diagnostics import describe
+from lakemill_cli.views.diagnostics import described
 
 _COLOURS = {
     **dict.fromkeys(("built", "succeeded", "passed", "added", "identical"), "green"),
@@ -60,10 +60,10 @@ class Output:
     def warn(self, diagnostics: Iterable[Diagnostic]) -> None:
         fresh = list(diagnostics)
         self._warnings += fresh
-        self.note(*map(describe, fresh))
+        self.note(*described(fresh))
 
     def error(self, reason: str, message: str, diagnostics: Sequence[Diagnostic] = ()) -> None:
-        self.note(*map(describe, diagnostics), f"error: {message}")
+        self.note(*described(diagnostics), f"error: {message}")
         if self.format == "json" and not self.has_begun:
             self.json({"error": {"reason": reason, "message": message, "diagnostics": list(diagnostics)}})
 

@@ -53,3 +53,21 @@ def test_a_dbt_project_gives_the_same_tables_with_no_edit(mill, dbt, tmp_path, m
             assert actual[name] == expected[name], name
         assert actual != earlier
         earlier = actual
+
+
+def test_settings_seeds_selectors_and_row_order_are_dbts(mill, dbt, tmp_path, monkeypatch):
+    mill.write({"lakemill.yml": None})
+    mill.env |= ENV
+    for folder in (tmp_path / "under_dbt", mill.dir):
+        shutil.copytree(HERE / "projects/library", folder, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path / "under_dbt")
+    run = subprocess.run([dbt, "build"], env=os.environ | ENV | NO_TELEMETRY, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout
+    mill.build()
+
+    with duckdb.connect("books.duckdb", read_only=True) as connection:
+        expected = tables(connection, "books", "library")
+    actual = tables(mill.lake(), "lake", "library")
+    assert (sorted(actual), len(actual)) == (sorted(expected), 9)
+    for name in expected:
+        assert actual[name] == expected[name], name

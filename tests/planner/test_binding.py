@@ -63,15 +63,6 @@ def test_a_table_that_nothing_produces_in_a_written_schema_is_listed_with_its_re
     assert (warning.code, "read by a, b" in warning.text) == ("unproduced_table", True)
 
 
-def test_only_a_tables_own_final_order_by_is_noted(harness):
-    files = {
-        "a.sql": header(TABLE, sql="from raw.shops\norder by id"),
-        "b.sql": header(TABLE, sql="from raw.shops order by id limit 3"),
-        "c.sql": "from raw.shops order by id",
-    }
-    assert said(harness.manifest(files), Severity.SEVERITY_NOTE) == [Said("order_by", "a.sql", 4)]
-
-
 def test_a_plan_sees_each_change_of_a_source(harness):
     files = {"m.sql": "from moving.t", "n.sql": "from moving.v"}
     with harness.lake() as lake:

@@ -16,7 +16,7 @@ from lakemill_cli.agent import tools
 from lakemill_cli.app import App
 from lakemill_cli.refusal import RefusalError
 from lakemill_cli.text import safe_block
-from lakemill_cli.views.diagnostics import describe
+from lakemill_cli.views.diagnostics import described
 
 _INSTRUCTIONS = (
     "Lakemill builds folders of SQL models into tested tables in a DuckLake. A project is such a folder as it was "
@@ -45,7 +45,7 @@ def _served(app: App, tool: Callable[..., Iterable[str]]) -> Callable[..., str]:
             with contextlib.closing(app.connect()) as client:
                 return _shortened(tool(client, **arguments))
         except LakemillError as error:
-            raise ToolError(_shortened([error.message, *map(describe, error.diagnostics)])) from error
+            raise ToolError(_shortened([error.message, *described(error.diagnostics)])) from error
         except (RefusalError, OSError, ValueError) as error:
             raise ToolError(_shortened([str(error)])) from error
 

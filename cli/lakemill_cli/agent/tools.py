@@ -16,7 +16,7 @@ from lakemill_cli.listing import shown
 from lakemill_cli.profile import add_profile
 from lakemill_cli.text import counted
 from lakemill_cli.views import plans, projects, rows, runs
-from lakemill_cli.views.diagnostics import describe
+from lakemill_cli.views.diagnostics import described
 from lakemill_cli.views.lineage import Graph
 from lakemill_cli.watching import ENDED
 
@@ -43,7 +43,7 @@ def plan_directory(client: Client, directory: str) -> Iterator[str]:
     request = projects_pb2.ApplyProjectRequest(source=add_profile(read_source(Path(directory))), validate_only=True)
     response = client.with_wanted_env(client.projects.ApplyProject, request)
     yield f"{counted(len(response.errors), 'error')}; {plans.tally(response.changes)}"
-    yield from map(describe, (*response.errors, *response.warnings))
+    yield from described((*response.errors, *response.warnings))
     yield from plans.consequences(response)
     yield from plans.changed_models(response.changes).lines()
 
@@ -83,7 +83,7 @@ def show_run(client: Client, run_id: str) -> Iterable[str]:
 def trace_column(client: Client, column: str) -> Iterator[str]:
     """Shows the columns that feed `column` ("schema.table.column") and those that it feeds, across projects."""
     lineage = client.projects.GetLineage(projects_pb2.GetLineageRequest(column=column)).columns
-    yield from map(describe, lineage.warnings)
+    yield from described(lineage.warnings)
     yield from Graph.of_columns(lineage).tree()
 
 
@@ -126,7 +126,7 @@ def build_directory(client: Client, directory: str, environment: str = "") -> It
     request = CreateRunRequest(source=source, environment=environment)
     if not environment:
         applied = client.with_wanted_env(client.projects.ApplyProject, projects_pb2.ApplyProjectRequest(source=source))
-        yield from (plans.headline(applied), *map(describe, applied.warnings))
+        yield from (plans.headline(applied), *described(applied.warnings))
         request = CreateRunRequest(project=applied.project.id, version=applied.version.number)
     yield from _run(client, request)
 

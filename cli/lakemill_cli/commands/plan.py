@@ -8,7 +8,7 @@ from lakemill_cli import options
 from lakemill_cli.app import REFUSED, App, command
 from lakemill_cli.text import counted
 from lakemill_cli.views import plans, steps
-from lakemill_cli.views.diagnostics import describe
+from lakemill_cli.views.diagnostics import described
 
 
 @command()
@@ -22,7 +22,7 @@ def plan(app: App, source: ProjectSource, request: ApplyProjectRequest, settings
     app.out.result(response, plans.order(response), plans.plan(response))
     if not response.errors:
         return 0
-    app.out.note(*map(describe, response.errors), f"error: the project has {counted(len(response.errors), 'error')}")
+    app.out.note(*described(response.errors), f"error: the project has {counted(len(response.errors), 'error')}")
     return REFUSED
 
 

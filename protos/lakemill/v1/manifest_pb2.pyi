@@ -325,8 +325,9 @@ class Manifest(_message.Message):
     THREADS_FIELD_NUMBER: _builtins.int
     STOP_ON_STALE_SOURCE_FIELD_NUMBER: _builtins.int
     TARGET_FIELD_NUMBER: _builtins.int
+    SELECTORS_FIELD_NUMBER: _builtins.int
     hash: _builtins.str
-    """Covers `models`, `folder` and `attachments`."""
+    """Covers `models`, `folder`, `attachments` and `selectors`."""
     name: _builtins.str
     """From the project file, else the folder."""
     default_schema: _builtins.str
@@ -351,6 +352,10 @@ class Manifest(_message.Message):
     def target(self) -> Global___ProfileTarget:
         """Absent when the project has no profile."""
 
+    @_builtins.property
+    def selectors(self) -> _containers.RepeatedCompositeFieldContainer[Global___NamedSelector]:
+        """From selectors.yml, in its order."""
+
     def __init__(
         self,
         *,
@@ -365,10 +370,11 @@ class Manifest(_message.Message):
         threads: _builtins.int = ...,
         stop_on_stale_source: _builtins.bool = ...,
         target: Global___ProfileTarget | None = ...,
+        selectors: _abc.Iterable[Global___NamedSelector] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "default_schema", b"default_schema", "diagnostics", b"diagnostics", "folder", b"folder", "hash", b"hash", "models", b"models", "name", b"name", "stop_on_stale_source", b"stop_on_stale_source", "target", b"target", "threads", b"threads", "wanted_env", b"wanted_env"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "default_schema", b"default_schema", "diagnostics", b"diagnostics", "folder", b"folder", "hash", b"hash", "models", b"models", "name", b"name", "selectors", b"selectors", "stop_on_stale_source", b"stop_on_stale_source", "target", b"target", "threads", b"threads", "wanted_env", b"wanted_env"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -594,7 +600,7 @@ class Selection(_message.Message):
     EXCLUDE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def select(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Empty for everything."""
+        """Empty for everything or, if `exclude` is empty too, for the project's default selector."""
 
     @_builtins.property
     def exclude(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
@@ -611,6 +617,68 @@ class Selection(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Selection: _TypeAlias = Selection  # noqa: Y015
+
+@_typing.final
+class NamedSelector(_message.Message):
+    """A selection that the term `selector:NAME` stands for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    IS_DEFAULT_FIELD_NUMBER: _builtins.int
+    DEFINITION_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    is_default: _builtins.bool
+    @_builtins.property
+    def definition(self) -> Global___SelectorDefinition: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        is_default: _builtins.bool = ...,
+        definition: Global___SelectorDefinition | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["definition", b"definition"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["definition", b"definition", "is_default", b"is_default", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NamedSelector: _TypeAlias = NamedSelector  # noqa: Y015
+
+@_typing.final
+class SelectorDefinition(_message.Message):
+    """What `term` or `parts` match, less what any of `excluded` does."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TERM_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
+    INTERSECTS_FIELD_NUMBER: _builtins.int
+    EXCLUDED_FIELD_NUMBER: _builtins.int
+    term: _builtins.str
+    """As on the command line."""
+    intersects: _builtins.bool
+    """A model must match all the parts, and not just one."""
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___SelectorDefinition]: ...
+    @_builtins.property
+    def excluded(self) -> _containers.RepeatedCompositeFieldContainer[Global___SelectorDefinition]: ...
+    def __init__(
+        self,
+        *,
+        term: _builtins.str = ...,
+        parts: _abc.Iterable[Global___SelectorDefinition] | None = ...,
+        intersects: _builtins.bool = ...,
+        excluded: _abc.Iterable[Global___SelectorDefinition] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["excluded", b"excluded", "intersects", b"intersects", "parts", b"parts", "term", b"term"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SelectorDefinition: _TypeAlias = SelectorDefinition  # noqa: Y015
 
 @_typing.final
 class ColumnChange(_message.Message):

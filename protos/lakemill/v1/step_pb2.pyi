@@ -307,6 +307,8 @@ class Step(_message.Message):
     PLACED_HASH_FIELD_NUMBER: _builtins.int
     SOURCE_LINES_FIELD_NUMBER: _builtins.int
     DEFERRED_FIELD_NUMBER: _builtins.int
+    STORES_IN_ORDER_FIELD_NUMBER: _builtins.int
+    READS_IN_ORDER_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The model's name; "source:schema.table" for the checks of a source."""
     materialization: Global___Materialization.ValueType
@@ -328,6 +330,10 @@ class Step(_message.Message):
     """Steps with the same name here commit together or not at all, because a test of one runs with a later one."""
     placed_hash: _builtins.str
     """In an environment: covers `hash`, which of its tables lie there, and the logic of those that it reads in production."""
+    stores_in_order: _builtins.bool
+    """A build of the whole table stores the rows in the order that the body gives them."""
+    reads_in_order: _builtins.bool
+    """The step reads rows in their stored order, as with DuckDB's `preserve_insertion_order`."""
     @_builtins.property
     def outputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Output]:
         """One, except for a Python model with `outputs`, and none where there is no table."""
@@ -385,10 +391,12 @@ class Step(_message.Message):
         placed_hash: _builtins.str = ...,
         source_lines: _abc.Iterable[_builtins.int] | None = ...,
         deferred: _abc.Iterable[Global___Deferred] | None = ...,
+        stores_in_order: _builtins.bool = ...,
+        reads_in_order: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "freshness", b"freshness", "incremental", b"incremental", "python", b"python", "seed", b"seed", "sql", b"sql", "versioning", b"versioning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "freshness", b"freshness", "hash", b"hash", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "seed", b"seed", "source_lines", b"source_lines", "sql", b"sql", "tests", b"tests", "versioning", b"versioning", "volatility", b"volatility"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "freshness", b"freshness", "hash", b"hash", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "reads_in_order", b"reads_in_order", "seed", b"seed", "source_lines", b"source_lines", "sql", b"sql", "stores_in_order", b"stores_in_order", "tests", b"tests", "versioning", b"versioning", "volatility", b"volatility"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["sql", "seed", "python"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
@@ -542,6 +550,7 @@ class Seed(_message.Message):
     NULL_VALUES_FIELD_NUMBER: _builtins.int
     NARROW_TYPES_FIELD_NUMBER: _builtins.int
     DECIMAL_SEPARATOR_FIELD_NUMBER: _builtins.int
+    AS_DBT_FIELD_NUMBER: _builtins.int
     csv: _builtins.bytes
     delimiter: _builtins.str
     """Empty to detect."""
@@ -553,6 +562,8 @@ class Seed(_message.Message):
     """Whole numbers are INTEGER where they fit, as is a column with no values, and times of day stay text."""
     decimal_separator: _builtins.str
     """"." or ",". Empty to detect, refusing what is ambiguous."""
+    as_dbt: _builtins.bool
+    """Read as dbt-duckdb does. Then only `column_types`, `delimiter` and `null_values` count."""
     @_builtins.property
     def column_types(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -570,10 +581,11 @@ class Seed(_message.Message):
         null_values: _abc.Iterable[_builtins.str] | None = ...,
         narrow_types: _builtins.bool = ...,
         decimal_separator: _builtins.str = ...,
+        as_dbt: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column_types", b"column_types", "csv", b"csv", "date_format", b"date_format", "decimal_separator", b"decimal_separator", "delimiter", b"delimiter", "iso_dates_only", b"iso_dates_only", "narrow_types", b"narrow_types", "null_values", b"null_values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_dbt", b"as_dbt", "column_types", b"column_types", "csv", b"csv", "date_format", b"date_format", "decimal_separator", b"decimal_separator", "delimiter", b"delimiter", "iso_dates_only", b"iso_dates_only", "narrow_types", b"narrow_types", "null_values", b"null_values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -15,6 +15,7 @@ from lakemill_planner.graph import Graph
 from lakemill_planner.inlining import Inlined, Inliner
 from lakemill_planner.memo import Memo, digest
 from lakemill_planner.nodes.node import BODY, DataTest, Node
+from lakemill_planner.row_order import ordered_nodes
 from lakemill_planner.source_refs import ast_summary, source_refs
 from lakemill_planner.sql.vetting import Query
 
@@ -27,6 +28,7 @@ class Assembly:
         bodies = {node: node.statements.get(BODY) for node in graph.order if node.is_ephemeral}
         self._inliner = Inliner({node: body.query for node, body in bodies.items() if body and body.query})
         self._test_names: dict[str, int] = {}
+        self._ordered = ordered_nodes(graph)
 
     def models(self) -> list[Model]:
         return [self._remembered(node) for node in self._graph.order]
@@ -39,7 +41,8 @@ class Assembly:
         parents = tuple((parent.name, origin) for parent, origin in graph.parents[node].items())
         declared = tuple(self._declared_inputs(node))
         added = kinds.of_materialization(node).from_views(node, self._queries_behind(node)).SerializeToString()
-        key = (node, self._bound[node], parents, declared, added, *tests.items(), *self._inliner.needed_by(queries))
+        given = (self._bound[node], parents, declared, added, node in self._ordered)
+        key = (node, *given, *tests.items(), *self._inliner.needed_by(queries))
         if (model := self._memo.get(key)) is None:
             model = self._model(node, tests, added)
             self._memo.keep(key, model)
@@ -84,6 +87,7 @@ class Assembly:
         self._fill_step(model.step, node)
         model.step.MergeFromString(added)
         model.step.is_plain = bound.is_plain and not model.step.volatility
+        model.step.stores_in_order = node.kind.stores_rows and node in self._ordered
         model.step.after.extend(parent.name for parent in parents)
         for name, test in tests.items():
             if test.statement.query:

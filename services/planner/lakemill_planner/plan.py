@@ -15,7 +15,7 @@ from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.config.files import Contents, File, FileKind, contents_of
 from lakemill_planner.config.project import Project
 from lakemill_planner.gather.gathering import Gathering
-from lakemill_planner.loading import loader
+from lakemill_planner.loading import loader, properties
 from lakemill_planner.loading.targets import NoTargetError
 from lakemill_planner.memo import Memo, Memos, digest
 from lakemill_planner.nodes.node import Node
@@ -46,8 +46,8 @@ class Planning:
             report.add(error, NOWHERE)
         manifest.diagnostics.extend(report.in_order())
         manifest.wanted_env.extend(sorted(report.wanted_env))
-        attachments = (each.SerializeToString() for each in manifest.attachments)
-        manifest.hash = digest(manifest.folder, *attachments, *(model.content_hash for model in manifest.models))
+        shared = (each.SerializeToString() for listed in (manifest.attachments, manifest.selectors) for each in listed)
+        manifest.hash = digest(manifest.folder, *shared, *(model.content_hash for model in manifest.models))
 
     def gather(self, request: PlanRequest, attachments: Sequence[Attachment]) -> tuple[Gathering, list[Node]]:
         """Makes the nodes of a project that has been planned, for a run to replay their templates. Nothing is bound."""
@@ -67,6 +67,7 @@ class Planning:
         if project.profile_target.name:
             manifest.target.CopyFrom(project.profile_target)
         manifest.attachments.extend(project.attachments)
+        manifest.selectors.extend(project.selectors)
 
         gathering = Gathering(project, context, memo, report)
         nodes = gathering.nodes(files, self._settings, self._lake)
@@ -84,7 +85,7 @@ class Planning:
             manifest.models.extend(Assembly(graph, bound, memo).models())
 
     def _project(self, request: PlanRequest, contents: Contents, memo: Memo) -> tuple[Project, list[File], str]:
-        """Returns the project, its files, and a hash of what its models share, leaving out the property files."""
+        """Returns the project, its files, and a hash of what its nodes share, leaving out the properties of models."""
         project, files = loader.start(request, contents, self._settings)
         source = request.source
         shared = [file for file in files if file.kind in loader.SHARED_KINDS]
@@ -111,4 +112,6 @@ def _slot_of(source: ProjectSource) -> Hashable:
 
 
 def _is_shared(file: File) -> bool:
+    if file.kind is FileKind.PROPERTIES:
+        return properties.describes_tests(file)
     return file.kind is FileKind.MACROS or (file.kind is FileKind.DOCS and b"enddocs" in file.content)

@@ -2,32 +2,27 @@
 
 DuckDB's own guesses are not safe: it takes 01/02/2024 for the first of February without a word, and rounds a
 23-digit code to a DOUBLE. So DuckDB reads each value as text, and a column gets a type only if every value
-fits that type exactly.
+fits that type exactly. A dbt project's seeds are read by dbt's rules instead, in `dbt_seeds`.
 """
 
+import copy
+import re
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import duckdb
 
+from lakemill.errors import LakemillError
 from lakemill.tables import fold, identifier, literal
 from lakemill.v1.step_pb2 import Column, Seed
-from lakemill_common.csvfile import layout, spellings
-from lakemill_common.csvfile.options import CsvOptions, bad_file
+from lakemill_common.csvfile import dbt_seeds, layout, spellings
+from lakemill_common.csvfile.options import CsvOptions, Reading, bad_file
 from lakemill_common.storage import shape_of
 
-__all__ = ["CsvOptions", "Reading", "seed_columns", "select_csv", "select_seed"]
+__all__ = ["CsvOptions", "Reading", "examine_seed", "select_csv", "select_seed"]
 
 _SAMPLE_ROWS = 20_000
-
-
-@dataclass(frozen=True)
-class Reading:
-    """Holds a query of a file's rows, and what the user should know about how it was read."""
-
-    sql: str
-    warnings: list[str]
 
 
 def select_csv(path: Path, options: CsvOptions, *, trust_sample: bool = False) -> Reading:
@@ -64,12 +59,44 @@ def select_seed(seed: Seed, folder: Path) -> Reading:
     path = folder / "seed.csv"
     path.write_bytes(seed.csv)
     # Each of a seed's other fields is the option of the same name.
-    options = {field.name: value for field, value in seed.ListFields() if field.name != "csv"}
-    return select_csv(path, CsvOptions(**options))
+    options = {field.name: value for field, value in seed.ListFields() if field.name not in ("csv", "as_dbt")}
+    return (dbt_seeds.select if seed.as_dbt else select_csv)(path, CsvOptions(**options))
 
 
-def seed_columns(seed: Seed) -> tuple[list[Column], list[str]]:
-    """The columns that a seed will have, and the warnings of reading it."""
+class SeedFacts(NamedTuple):
+    """Holds what a plan learns by reading a seed."""
+
+    columns: list[Column]
+    warnings: list[str]
+    # Without `as_dbt` the seed would give another table, or none.
+    depends_on_reader: bool
+
+
+def examine_seed(seed: Seed) -> SeedFacts:
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
         reading = select_seed(seed, Path(folder))
-        return [Column(name=name, type=str(kind)) for name, kind in shape_of(connection, reading.sql)], reading.warnings
+        try:
+            shape = shape_of(connection, reading.sql)
+            differs = seed.as_dbt and _reads_otherwise(seed, reading, Path(folder), connection)
+        except duckdb.Error as error:
+            raise bad_file(_first_paragraphs(error)) from error
+        return SeedFacts([Column(name=name, type=str(kind)) for name, kind in shape], reading.warnings, differs)
+
+
+def _reads_otherwise(seed: Seed, reading: Reading, folder: Path, connection: duckdb.DuckDBPyConnection) -> bool:
+    connection.execute(f"SET TimeZone = 'UTC'; CREATE TABLE as_dbt AS {reading.sql}")
+    guessed = copy.copy(seed)
+    guessed.as_dbt = False
+    try:
+        connection.execute(f"CREATE TABLE guessed AS {select_seed(guessed, folder).sql}")
+    except (LakemillError, duckdb.Error):
+        return True
+    if shape_of(connection, "FROM as_dbt") != shape_of(connection, "FROM guessed"):
+        return True
+    odd_rows = "(FROM as_dbt EXCEPT ALL FROM guessed) UNION ALL (FROM guessed EXCEPT ALL FROM as_dbt) LIMIT 1"
+    return bool(connection.execute(odd_rows).fetchall())
+
+
+def _first_paragraphs(error: duckdb.Error) -> str:
+    """DuckDB goes on to advise options of its own reader, which a seed does not have."""
+    return re.split(r"\n\s*\nColumn \w+ is being|\nPossible ", str(error))[0].strip()

@@ -45,10 +45,8 @@ class Layout:
         """The rows as text, in columns c0, c1, …"""
         columns = [f"c{index}" for index in range(len(self.names))]
         types = ", ".join(f"{column}: 'VARCHAR'" for column in columns)
-        # A path is a glob to DuckDB.
-        pattern = re.sub(r"[\[*?]", r"[\g<0>]", str(path))
         return (
-            f"(FROM read_csv({literal(pattern)}, auto_detect = false, header = true, columns = {{{types}}}, "
+            f"(FROM read_csv({path_sql(path)}, auto_detect = false, header = true, columns = {{{types}}}, "
             f"delim = {literal(self.delimiter)}, quote = '\"', escape = '\"', hive_partitioning = false, "
             f"max_line_size = {MAX_ROW_BYTES}, buffer_size = {MAX_ROW_BYTES}) "
             f"WHERE coalesce({', '.join(columns)}) IS NOT NULL)"
@@ -57,7 +55,7 @@ class Layout:
     def tidy_rows_sql(self, path: Path) -> str:
         """The same from a copy in UTF-8, with one kind of line end and no empty rows."""
         copy = path.with_name("tidy.csv")
-        with _opened(path, self.encoding) as source, copy.open("w", encoding="utf-8", newline="") as target:
+        with opened(path, self.encoding) as source, copy.open("w", encoding="utf-8", newline="") as target:
             reader = csv.reader(source, delimiter=self.delimiter, skipinitialspace=self.space_after_delimiter)
             writer = csv.writer(target, delimiter=self.delimiter, quoting=csv.QUOTE_ALL, lineterminator="\n")
             for row in itertools.islice(reader, self.preamble, None):
@@ -66,29 +64,19 @@ class Layout:
                 if len(row) != (width := len(self.names)):
                     raise bad_file(f"line {reader.line_num} has {len(row)} fields, but the header has {width}")
                 writer.writerow(row)
-        self._refuse_open_quote(path)
+        refuse_open_quote(path, self.encoding, self.delimiter, skips_spaces=self.space_after_delimiter)
         return self.rows_sql(copy)
-
-    def _refuse_open_quote(self, path: Path) -> None:
-        # A quote that never closes would swallow the rest of the file into one value.
-        with _opened(path, self.encoding) as source:
-            lines = itertools.chain(source, ["\n", "end"])
-            reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self.space_after_delimiter)
-            *before, (_, last) = collections.deque(((reader.line_num, row) for row in reader), 2)
-        if last != ["end"]:
-            raise bad_file(f"a quote opens in the row at line {before[0][0] + 1 if before else 1} and never closes")
 
 
 def find(path: Path, options: CsvOptions) -> Layout:
-    with _opened(path, options.encoding) as file:
+    with opened(path, options.encoding) as file:
         lines = list(itertools.islice(file, _HEAD_LINES))
         delimiter = _delimiter(lines, options.delimiter)
         rows = list(csv.reader(lines, delimiter=delimiter))
         width = _width(rows)
         if not width:
             raise bad_file("the file is empty: it needs a header line at least")
-        if width > MAX_COLUMNS:
-            raise LakemillError(Reason.LIMIT_EXCEEDED, f"the file has over {MAX_COLUMNS:,} columns")
+        check_width(width)
         start = next((index for index, row in enumerate(rows) if _could_be_header(row, width)), 0)
         spaced = len(rows[start]) > 1 and all(cell.startswith(" ") for cell in rows[start][1:])
         header = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced))[start]
@@ -107,7 +95,7 @@ def find(path: Path, options: CsvOptions) -> Layout:
 
 
 @contextlib.contextmanager
-def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
+def opened(path: Path, encoding: str) -> Iterator[TextIO]:
     try:
         with path.open(encoding=encoding or "utf-8-sig", newline="") as file:
             yield file
@@ -118,11 +106,35 @@ def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
         raise bad_file(str(error)) from error
 
 
-def _delimiter(lines: list[str], given: str) -> str:
+def path_sql(path: Path) -> str:
+    """A path is a glob to DuckDB, so its special characters are escaped."""
+    return literal(re.sub(r"[\[*?]", r"[\g<0>]", str(path)))
+
+
+def check_width(width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise LakemillError(Reason.LIMIT_EXCEEDED, f"the file has over {MAX_COLUMNS:,} columns")
+
+
+def refuse_open_quote(path: Path, encoding: str, delimiter: str, *, skips_spaces: bool = False) -> None:
+    """A quote that never closes would swallow the rest of the file into one value."""
+    with opened(path, encoding) as source:
+        lines = itertools.chain(source, ["\n", "end"])
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=skips_spaces)
+        *before, (_, last) = collections.deque(((reader.line_num, row) for row in reader), 2)
+    if last != ["end"]:
+        raise bad_file(f"a quote opens in the row at line {before[0][0] + 1 if before else 1} and never closes")
+
+
+def checked_delimiter(given: str) -> str:
     given = "\t" if given in ("\\t", "tab") else given
     if len(given) > 1:
         raise bad_file(f"the delimiter must be one character, not {given!r}")
-    if given or (lines and (given := "".join(re.findall(r"^sep=(.)\s*$", lines[0])))):
+    return given
+
+
+def _delimiter(lines: list[str], given: str) -> str:
+    if (given := checked_delimiter(given)) or (lines and (given := "".join(re.findall(r"^sep=(.)\s*$", lines[0])))):
         return given
 
     def evenness(delimiter: str) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Defines the options for reading a CSV file, and the error for a file that cannot be read."""
+"""Defines the options for reading a CSV file, what a reading gives, and the error for a file that cannot be read."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +22,14 @@ class CsvOptions:
     narrow_types: bool = False
     # Columns to leave as text if the file has them, by folded name.
     text_columns: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Holds a query of a file's rows, and what the user should know about how it was read."""
+
+    sql: str
+    warnings: list[str]
 
 
 def bad_file(message: str) -> LakemillError:

@@ -2,12 +2,14 @@
 
 import fnmatch
 import functools
+import json
 import posixpath
+import re
 from collections.abc import Iterable, Iterator
 
 from lakemill.jsonform import word
 from lakemill.kinds import kind_of
-from lakemill.v1.manifest_pb2 import Model
+from lakemill.v1.manifest_pb2 import Manifest, Model, SelectorDefinition
 from lakemill.v1.step_pb2 import Materialization
 from lakemill_planner.compile import selectors
 from lakemill_planner.compile.lineage import Lineage
@@ -18,26 +20,51 @@ from lakemill_planner.problems import did_you_mean
 # The models that each word stands for.
 Index = dict[str, set[int]]
 
+_IN_PACKAGE = re.compile("dbt_packages/([^/]+)/")
+
 
 class Selector:
     """Finds the models that selectors match."""
 
-    def __init__(self, lineage: Lineage, project: str) -> None:
-        self._lineage, self._project = lineage, project
+    def __init__(self, lineage: Lineage, manifest: Manifest) -> None:
+        self._lineage, self._project = lineage, manifest.name
+        self._definitions = {each.name: each.definition for each in manifest.selectors}
+        self._defined: dict[str, set[int]] = {}
         self._indexes: dict[str, Index] = {}
 
-    def matching(self, texts: Iterable[str]) -> set[int]:
-        """Raises for a term that matches nothing, which is most often a typo."""
+    def matching(self, texts: Iterable[str], *, is_strict: bool = True) -> set[int]:
+        """If strict, it raises for a term that matches nothing, which is most often a typo."""
         found: set[int] = set()
         for group in selectors.parse(texts, (name for name in self._lineage.position if " " in name or "," in name)):
-            matches = [self._term(term) for term in group]
+            matches = [self._term(term, is_strict) for term in group]
             is_list = all(term.text.lower() in self._index("name") for term in group)
             found |= set.union(*matches) if is_list else set.intersection(*matches)
         return found
 
-    def _term(self, term: Term) -> set[int]:
+    def named(self, name: str) -> set[int]:
+        """Returns what a selector of selectors.yml matches."""
+        if name not in self._definitions:
+            hint = did_you_mean(name, self._definitions, "define it in selectors.yml")
+            raise selectors.bad(f"there is no selector named {name!r}: {hint}")
+        if name not in self._defined:
+            self._defined[name] = set()  # A selector that names itself gets nothing from that.
+            self._defined[name] = self._by_definition(self._definitions[name])
+        return set(self._defined[name])
+
+    def _by_definition(self, definition: SelectorDefinition) -> set[int]:
+        """As in dbt, a term may match nothing here, such as a tag that no model has yet."""
+        if definition.parts:
+            parts = list(map(self._by_definition, definition.parts))
+            found = set.intersection(*parts) if definition.intersects else set.union(*parts)
+        else:
+            found = self.matching(filter(None, [definition.term]), is_strict=False)
+        return found.difference(*map(self._by_definition, definition.excluded))
+
+    def _term(self, term: Term, is_strict: bool) -> set[int]:
         lineage = self._lineage
-        found = self._find(term)
+        found = self.named(term.value) if term.method == "selector" else self._find(term, is_strict)
+        if term.is_closed:
+            return reach(reach(found, lineage.children), lineage.parents)
         if term.method == "source":
             readers = found - lineage.checks
             found &= lineage.checks
@@ -47,12 +74,16 @@ class Selector:
         up = reach(found, lineage.parents, term.up) if term.up != 0 else found
         return up | reach(found, lineage.children, term.down) if term.down != 0 else up
 
-    def _find(self, term: Term) -> set[int]:
+    def _find(self, term: Term, is_strict: bool) -> set[int]:
         value = term.value.lower()
         if term.method == "path" or (not term.method and "/" in value):
             methods, value = ["path"], posixpath.normpath(value)
+        elif term.method == "fqn":
+            methods = ["name", "place"]
         else:
-            methods = [term.method] if term.method else ["name", "place", "path", "test"]
+            methods = [term.method] if term.method else ["name", "place", "path"]
+            # In selectors.yml, leaving out a test must not leave out the model that it gates.
+            methods += ["test"] * (is_strict and not term.method)
         is_pattern = any(char in value for char in "*?[")
         found: set[int] = set()
         for method in methods:
@@ -63,7 +94,7 @@ class Selector:
                 found |= {each for key in fnmatch.filter(index, value) for each in index[key]}
             if found and not is_pattern:
                 break
-        if not found:
+        if is_strict and not found:
             hint = did_you_mean(value, [key for method in methods[:2] for key in self._index(method)])
             raise selectors.bad(f"{term.text!r} matches nothing" + (hint and f": {hint}"))
         return found
@@ -100,7 +131,16 @@ class Selector:
                 return [key for name in (*named, *plain) for key in (name, name.partition(".")[0])]
             case "resource_type":
                 return ["source" if is_check else "seed" if kind_of(step).is_data else "model"]
-        return [word(Materialization, step.materialization)]
+            case "file":
+                return [name := posixpath.basename(model.path), posixpath.splitext(name)[0]]
+            case "package":
+                installed = _IN_PACKAGE.match(model.path)
+                return [installed[1]] if installed else [self._project, "this"]
+            case "config.materialized":
+                return [word(Materialization, step.materialization)]
+            case _ if method == "group" or method.startswith("config."):
+                return _settings(model, method.removeprefix("config."))
+        return ()
 
     def _places(self, model: Model) -> Iterator[str]:
         """`marts`, `marts.finance`, `marts.orders` and the like: by folder, and by the schema of its table."""
@@ -115,6 +155,14 @@ class Selector:
             )
 
 
+def _settings(model: Model, name: str) -> list[str]:
+    """Returns the values of a setting such as `schema` or `meta.team`, as text."""
+    value = json.loads(model.config_json or "{}")
+    for key in ("table_name" if name == "alias" else name).split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return [str(each) for each in (value if isinstance(value, list) else [value]) if each is not None]
+
+
 @functools.lru_cache(maxsize=4096)
 def _paths(folder: str) -> list[str]:
     parts = folder.split("/")
@@ -125,4 +173,5 @@ def _paths(folder: str) -> list[str]:
 def _folder_runs(folder: str, project: str) -> set[str]:
     parts = [part for part in folder.split("/") if part][:16]
     runs = {".".join(parts[start:end]) for end in range(len(parts) + 1) for start in range(end)}
-    return runs | {".".join([project, *parts[1:end]]) for end in range(1, len(parts) + 2)}
+    # The models' own folder may be several deep, as `src/models` is, so any run may follow the project's name.
+    return {project, *runs, *(f"{project}.{run}" for run in runs)}

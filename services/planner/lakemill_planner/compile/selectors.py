@@ -8,7 +8,20 @@ from lakemill.errors import LakemillError, Reason
 from lakemill_planner import limits
 from lakemill_planner.problems import did_you_mean
 
-METHODS = ("tag", "path", "source", "config.materialized", "resource_type")
+METHODS = (
+    "tag",
+    "path",
+    "file",
+    "fqn",
+    "package",
+    "group",
+    "source",
+    "config.materialized",
+    "resource_type",
+    "selector",
+)
+# dbt selects by these what is no step here, so in selectors.yml they match nothing.
+OTHER_METHODS = ("test_type", "test_name", "unit_test", "exposure", "metric", "semantic_model", "saved_query")
 
 _TERM = re.compile(r"(?:(\d{0,9})(\+))?([^+]+?)(?:(\+)(\d{0,9}))?", re.ASCII | re.DOTALL)
 
@@ -22,6 +35,8 @@ class Term(NamedTuple):
     # How many steps to follow. None for all.
     up: int | None
     down: int | None
+    # The ancestors of its descendants count too.
+    is_closed: bool
 
 
 def parse(selectors: Iterable[str], names_with_spaces: Iterable[str] = ()) -> list[list[Term]]:
@@ -43,15 +58,15 @@ def bad(message: str) -> LakemillError:
 
 
 def _term(text: str) -> Term:
-    if not (found := _TERM.fullmatch(text)):
+    if not (found := _TERM.fullmatch(text.removeprefix("@"))):
         raise bad(f"{text!r} is not a selector: write it like model, +model, model+2, tag:daily or path:models/marts")
     up, has_up, body, has_down, down = found.groups()
     method, colon, value = body.partition(":")
     if not colon or method == "test":
         method, value = "", body
-    elif method not in METHODS:
+    elif method not in (*METHODS, *OTHER_METHODS) and not method.startswith("config."):
         raise bad(f"{text!r} has no known method: {did_you_mean(method, METHODS, 'use ' + ', '.join(METHODS))}")
-    return Term(text, method, value, _steps(has_up, up), _steps(has_down, down))
+    return Term(text, method, value, _steps(has_up, up), _steps(has_down, down), text.startswith("@"))
 
 
 def _steps(sign: str | None, count: str) -> int | None:

@@ -45,9 +45,12 @@ def compile_snapshot(request: CompileRequest, snapshot: Snapshot) -> None:
 
 
 def _chosen(request: CompileRequest, lineage: Lineage, environment: Environment | None) -> set[int]:
-    selection, selector = request.selection, Selector(lineage, request.manifest.name)
+    selection, selector = request.selection, Selector(lineage, request.manifest)
     excluded = selector.matching(selection.exclude)
     chosen = (selector.matching(selection.select) if selection.select else set(range(len(lineage.models)))) - excluded
+    default = next((each.name for each in request.manifest.selectors if each.is_default), None)
+    if default is not None and not (selection.select or selection.exclude):
+        chosen = selector.named(default)
     builds = request.purpose in _BUILDS
     if not chosen and (selection.select or selection.exclude) and (builds or not _names_a_source(request)):
         hint = ": add a + to take what reads a source" if _names_a_source(request) else ""
@@ -62,7 +65,7 @@ def _chosen(request: CompileRequest, lineage: Lineage, environment: Environment 
 def _tests_gating_others(request: CompileRequest, lineage: Lineage, selected: set[int]) -> dict[int, list[Test]]:
     """The tests that read a selected model, by the unselected steps that they gate."""
     tables = {Table.of(output.target) for index in selected for output in lineage.models[index].step.outputs}
-    left_out = selected | Selector(lineage, request.manifest.name).matching(request.selection.exclude)
+    left_out = selected | Selector(lineage, request.manifest).matching(request.selection.exclude)
     others = ((index, model.step.tests) for index, model in enumerate(lineage.models) if index not in left_out)
     found = {
         index: [test for test in tests if not tables.isdisjoint(map(Table.of, test.inputs))] for index, tests in others

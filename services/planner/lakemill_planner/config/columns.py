@@ -6,7 +6,7 @@ from typing import Any
 from lakemill.tables import identifier
 from lakemill_planner.config import values
 from lakemill_planner.config.conventions import Conventions
-from lakemill_planner.config.yamltext import Block, as_block, refuse_unknown
+from lakemill_planner.config.yamltext import Block, as_block, as_data, refuse_unknown
 from lakemill_planner.problems import Place, ProjectError
 
 _COLUMN_FIELDS = (
@@ -113,5 +113,6 @@ def _test(column: str, entry: Any, place: Place) -> TestSpec:
     else:
         raise ProjectError("bad_test", "a test has one name", "indent its arguments under the name", block.place)
     plain = {key: each for key, each in options.items() if key not in ("arguments", "config")}
-    merged = options.with_values(plain | options.block("arguments") | options.block("config"))
+    given = plain | options.block("arguments") | options.block("config")
+    merged = options.with_values({key: as_data(each) for key, each in given.items()})
     return TestSpec(values.name(kind), values.text(merged.pop("column_name", column)), merged, block.place)

@@ -16,6 +16,14 @@ class Conventions(NamedTuple):
     defaults_by_package: bool = False
     # In a property file, a model's settings count only under `config`.
     settings_under_config: bool = False
+    # The project file, the profile and selectors.yml see only the variables of the command line.
+    root_files_lack_vars: bool = False
+    # In the project file, a key with a mapping under it and no `+` names a folder, even if it is `meta`.
+    mappings_need_plus: bool = False
+    # Only a source's own `schema` and `database`, and a table's own `identifier`, say where that table is.
+    sources_stay_put: bool = False
+    # `config.get` gives dbt's default for a setting that dbt has, even if that is none.
+    settings_have_defaults: bool = False
     # Defining a macro such as `create_table_as` changes how models are built.
     macros_change_building: bool = False
     # `target.name` comes from the profile, and not from the environment.
@@ -36,8 +44,12 @@ class Conventions(NamedTuple):
     tolerates_mistakes: bool = False
     # A table's columns stand in the order of its contract.
     orders_by_contract: bool = False
-    # Seeds get dbt-duckdb's types and NULLs, and a type for a column that a seed lacks is passed over.
+    # A step reads rows in their stored order, and a table keeps the order of an inner ORDER BY.
+    keeps_row_order: bool = False
+    # Seeds are read as dbt-duckdb reads them, and a type for a column that a seed lacks is passed over.
     dbt_seed_types: bool = False
+    # A declared test gets the defaults of its property file's folder, and not of its model's.
+    tests_go_by_property_file: bool = False
     # A test's arguments are pasted into SQL, so quotes in `values` come escaped, and `to` may name any table.
     test_arguments_are_sql: bool = False
 

@@ -13,6 +13,19 @@ COSMETIC = frozenset(
     {"docs", "persist_docs", "group", "access", "quoting", "quote_columns", "labels", "grants", "indexes"}
     | {"packages", "event_time", "on_configuration_change", "static_analysis", "freshness", "fast"}
 )
+# What a template reads of a setting that nothing has set.
+DEFAULTS: dict[str, Any] = {
+    **dict.fromkeys(("alias", "schema", "database", "group", "unique_key", "incremental_strategy", "full_refresh")),
+    **dict.fromkeys(("event_time", "batch_size", "begin", "concurrent_batches")),
+    **{name: {} for name in ("grants", "persist_docs", "quoting", "column_types")},
+    **{name: [] for name in ("packages", "pre_hook", "post_hook")},
+    "on_schema_change": "ignore",
+    "on_configuration_change": "apply",
+    "access": "protected",
+    "lookback": 1,
+    "docs": {"show": True, "node_color": None},
+    "contract": {"enforced": False, "alias_types": True},
+}
 # Other warehouses' hints on storage, which dbt-duckdb ignores too.
 STORAGE_HINTS = frozenset({"sort", "sort_type", "dist", "bind", "transient", "cluster_by", "partition_by", "unlogged"})
 _UNSUPPORTED = {

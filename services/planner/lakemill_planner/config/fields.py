@@ -1,5 +1,6 @@
 """Checks a model's settings, whether they come from its header, `config()`, properties or a folder."""
 
+import copy
 import json
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from lakemill.v1.step_pb2 import Materialization
 from lakemill_planner.config import dbt_fields, values
 from lakemill_planner.config.columns import ColumnSpec, TestSpec, column_specs, constraint_specs, test_specs
 from lakemill_planner.config.conventions import Conventions
-from lakemill_planner.config.yamltext import Block, as_block, refuse_unknown
+from lakemill_planner.config.yamltext import Block, as_block, as_data, refuse_unknown
 from lakemill_planner.problems import Place, ProjectError, Report, closest, did_you_mean
 
 # What `materialized` may say: the registry's name for each kind but the checks, which are no models.
@@ -32,6 +33,9 @@ _STRUCTURED = ("tests", "columns", "contract", "constraints", "outputs")
 _SYNONYMS = {"alias": "table_name", "data_tests": "tests"}
 _ADDING_UP = ("tags", "depends_on")
 _MERGING = ("meta", "column_types", "env")
+# As they are written, these too add up or merge from layer to layer.
+_WRITTEN_ADDING_UP = (*_ADDING_UP, "packages", "pre_hook", "post_hook")
+_WRITTEN_MERGING = (*_MERGING, "contract", "docs", "quoting", "grants")
 
 
 @dataclass
@@ -43,6 +47,8 @@ class Settings:
     places: dict[str, Place] = field(default_factory=dict)
     # The fields as the user wrote them, for `config.get`: there a `unique_key` of one column is not a list.
     written: dict[str, Any] = field(default_factory=dict)
+    # What `config.get` gives for the fields that nothing sets.
+    unset: Mapping[str, Any] = field(default_factory=dict)
     tests: list[TestSpec] = field(default_factory=list)
     columns: dict[str, ColumnSpec] = field(default_factory=dict)
     enforce_contract: bool = False
@@ -56,9 +62,13 @@ class Settings:
     def place_of(self, key: str) -> Place:
         return self.places.get(key, self.place)
 
+    def note_written(self, key: str, value: Any) -> None:
+        self.written[key] = _combined(key, self.written.get(key, self.unset.get(key)), as_data(value))
+
     def for_templates(self) -> dict[str, Any]:
         defaults = {"enabled": True, "tags": [], "meta": {}, "alias": self.get("table_name")}
-        return defaults | self.given | self.written
+        unset = {key: copy.copy(value) for key, value in self.unset.items()}
+        return unset | defaults | self.given | self.written
 
     def all_tests(self) -> list[TestSpec]:
         columns = self.columns.values()
@@ -83,14 +93,14 @@ class Fields:
 
         `own` holds the names of further fields, which the model's code reads.
         """
-        settings = Settings(place)
+        settings = Settings(place, unset=dbt_fields.DEFAULTS if self._conventions.settings_have_defaults else {})
         for layer in layers:
             for written in layer:
                 with report.catching(written, layer.place_of(written)):
                     if written in own and written not in self.names:
                         settings.given[written] = layer[written]
                     elif self._conventions.allows_unknown_fields and _is_made_up(written, layer[written]):
-                        settings.written[written] = layer[written]
+                        settings.note_written(written, layer[written])
                     else:
                         self._set(settings, layer, written, report)
         return settings
@@ -102,15 +112,18 @@ class Fields:
         settings.places[key] = place
         if key in _STRUCTURED:
             self._set_structured(settings, key, value, place)
+            if key == "contract" and value:
+                settings.note_written(key, value)
         elif key not in self._readers:
             self._set_unknown(settings, written, value, place, report)
+            settings.note_written(written, value)
         elif value is None:
             settings.given.pop(key, None)
             settings.written.pop(written, None)
         else:
             value = self._readers[key](value)
-            if key not in (*_ADDING_UP, *_MERGING, "materialized"):
-                settings.written[written] = layer[written]
+            if key not in (*_ADDING_UP, "materialized"):
+                settings.note_written(written, layer[written])
             if key in _ADDING_UP:
                 value = list(dict.fromkeys([*settings.get(key, ()), *value]))
             elif key in _MERGING:
@@ -141,6 +154,8 @@ class Fields:
 
     def _set_unknown(self, settings: Settings, key: str, value: Any, place: Place, report: Report) -> None:
         is_lenient = self._conventions.allows_unknown_fields
+        if key == "group":
+            settings.given[key] = values.text(value or "")
         if key in dbt_fields.COSMETIC or (is_lenient and key in dbt_fields.STORAGE_HINTS):
             return
         dbt_fields.refuse_unsupported(key, value)
@@ -151,6 +166,21 @@ class Fields:
             message = f"there is no field `{key}`, so it has no effect"
             report.warn("unknown_field", message, place, f"did you mean {match!r}?")
         settings.given[key] = json.loads(json.dumps(value, default=str, skipkeys=True))
+
+
+def overlaid(earlier: Mapping[str, Any], later: Block) -> Block:
+    """Makes one layer of two, before their fields are read."""
+    combined = {key: _combined(key, earlier.get(key), value) for key, value in later.items()}
+    return later.with_values({**earlier, **combined})
+
+
+def _combined(key: str, earlier: Any, later: Any) -> Any:
+    key = key.replace("-", "_")
+    if key in _WRITTEN_ADDING_UP and earlier and later is not None:
+        return [each for value in (earlier, later) for each in (value if isinstance(value, list) else [value])]
+    if key in _WRITTEN_MERGING and isinstance(earlier, dict) and isinstance(later, dict):
+        return later.with_values(earlier | later) if isinstance(later, Block) else earlier | later
+    return later
 
 
 def _is_made_up(key: str, value: Any) -> bool:

@@ -106,6 +106,10 @@ class Layout:
                 files.append(File(kind, path, contents[path], folders))
         return files
 
+    def folders_of(self, path: str) -> tuple[str, ...]:
+        """Returns the folders between a file and the root that it stands under."""
+        return self._role(posixpath.dirname(path))[1]
+
     def _role(self, folder: str) -> tuple[str, tuple[str, ...]]:
         parts = _parts(folder)
         if any(part.startswith(".") for part in parts):

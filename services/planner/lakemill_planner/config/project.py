@@ -6,18 +6,20 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lakemill.tables import Table, fold
-from lakemill.v1.manifest_pb2 import ProfileTarget
+from lakemill.v1.manifest_pb2 import NamedSelector, ProfileTarget
 from lakemill.v1.step_pb2 import Attachment, Freshness
 from lakemill_common.lake_settings import ALIAS
 from lakemill_planner.config.conventions import Conventions
 from lakemill_planner.config.fields import Fields, Settings
-from lakemill_planner.config.files import stem_of
+from lakemill_planner.config.files import Layout, stem_of
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.problems import Place, Report
 
 # The defaults of each level of a project file, keyed by its section and folders: ("models", "staging").
 Defaults = dict[tuple[str, ...], Block]
+
+_NO_LAYOUT = Layout({}, free=False)
 
 
 class Macro(NamedTuple):
@@ -62,6 +64,7 @@ class Package:
     # What its own project file sets, and what the root project's sets for it. The latter wins over all else.
     defaults: Defaults = field(default_factory=dict)
     overrides: Defaults = field(default_factory=dict)
+    layout: Layout = _NO_LAYOUT
 
 
 @dataclass(eq=False)
@@ -115,6 +118,10 @@ class Project:
     namesakes: frozenset[str] = frozenset()
     # The entries of property files that say `overrides`, by the package and the name of the source that they change.
     source_overrides: dict[tuple[str, str], Block] = field(default_factory=dict)
+    # What property files set for the tests that are written as queries, by their package and name.
+    test_properties: dict[tuple[Package | None, str], Block] = field(default_factory=dict)
+    selectors: list[NamedSelector] = field(default_factory=list)
+    layout: Layout = _NO_LAYOUT
     sources: dict[tuple[str, str], Source] = field(default_factory=dict)
     report: Report = field(default_factory=Report)
 
@@ -145,6 +152,11 @@ class Project:
 
     def version_in(self, path: str) -> ModelVersion | None:
         return self.versions.get((self.package_of(path), fold(stem_of(path)))) if self.versions else None
+
+    def folders_of(self, path: str) -> tuple[str, ...]:
+        """Returns ("staging",) for `src/models/staging/orders.sql`, where models stand in `src/models`."""
+        package = self.package_of(path)
+        return (package or self).layout.folders_of(path.removeprefix(package.folder if package else ""))
 
     def relation(self, source_name: str, table_name: str) -> Relation:
         """An undeclared source is the table of that name."""

@@ -12,6 +12,7 @@ from lakemill_planner.config.conventions import LAKEMILL, Conventions
 from lakemill_planner.problems import NOWHERE, Place, ProjectError, did_you_mean
 
 _LISTING_TEST = "accepted_values"
+_TYPED_TAGS = frozenset(f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null", "timestamp"))
 
 
 class Block(dict[str, Any]):
@@ -20,12 +21,16 @@ class Block(dict[str, Any]):
     def __init__(self, values: Any = (), place: Place = NOWHERE, lines: dict[str, int] | None = None) -> None:
         super().__init__(values)
         self.place, self._lines = place, lines or {}
+        # The keys that YAML reads as something other than text, by their text.
+        self.typed_keys: dict[str, Any] = {}
 
     def place_of(self, key: str) -> Place:
         return Place(self.place.path, self._lines.get(key, self.place.line))
 
     def with_values(self, values: Any) -> "Block":
-        return Block(values, self.place, self._lines)
+        block = Block(values, self.place, self._lines)
+        block.typed_keys = self.typed_keys
+        return block
 
     def block(self, key: str) -> "Block":
         """The mapping under a key, which may be absent."""
@@ -45,6 +50,14 @@ class Block(dict[str, Any]):
 
 def as_block(value: dict[Any, Any], place: Place) -> Block:
     return value if isinstance(value, Block) else Block({str(key): each for key, each in value.items()}, place)
+
+
+def as_data(value: Any) -> Any:
+    """Returns a value as templates get it, with keys of their own types: in `{1: one}` the key is a number."""
+    if isinstance(value, dict):
+        typed = value.typed_keys if isinstance(value, Block) else {}
+        return {typed.get(key, key): as_data(each) for key, each in value.items()}
+    return list(map(as_data, value)) if isinstance(value, list) else value
 
 
 def refuse_unknown(block: Block, known: Collection[str], owner: str) -> None:
@@ -71,7 +84,9 @@ class _DbtLoader(yaml.CSafeLoader):
         self.flatten_mapping(node)
         values = {key.value: self.construct_object(value, deep=True) for key, value in self.entries_of(node)}
         lines = {key.value: self.origin.line + key.start_mark.line for key, _ in node.value}
-        return Block(values, Place(self.origin.path, self.origin.line + node.start_mark.line), lines)
+        block = Block(values, Place(self.origin.path, self.origin.line + node.start_mark.line), lines)
+        block.typed_keys = {key.value: self.construct_object(key) for key, _ in node.value if key.tag in _TYPED_TAGS}
+        return block
 
     def entries_of(self, node: yaml.MappingNode) -> Iterable[tuple[yaml.Node, yaml.Node]]:
         return node.value  # type: ignore[no-any-return]

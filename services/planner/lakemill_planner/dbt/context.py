@@ -115,6 +115,7 @@ def _model(renderer: Renderer) -> _Missing:
     owner, path = (package or project).name, current.place.path.removeprefix(package.folder if package else "")
     full_name = current.report.model.removeprefix(f"{owner}." if package else "")
     name = version.name if version else full_name
+    folders = project.folders_of(current.place.path)
     parts: dict[str, Any] = {
         "name": name,
         "description": current.settings.get("description", ""),
@@ -127,8 +128,8 @@ def _model(renderer: Renderer) -> _Missing:
         "package_name": owner,
         "unique_id": f"model.{owner}.{full_name}",
         "original_file_path": path,
-        "path": path.partition("/")[2],
-        "fqn": [owner, *path.split("/")[1:-1], name, *([f"v{version.v}"] if version else [])],
+        "path": "/".join((*folders, path.rpartition("/")[2])),
+        "fqn": [owner, *folders, name, *([f"v{version.v}"] if version else [])],
         "config": current.settings,
         "tags": current.settings.get("tags", []),
         "meta": current.settings.get("meta", {}),

@@ -18,6 +18,7 @@ def model_node(declared: Declaration, renderer: Renderer) -> Node:
     step = Step(model=declared.name, materialization=MATERIALIZATIONS[built_as], path=file.path)
     step.compute_profile = settings.get("compute_profile", "")
     step.always_full_refresh = settings.get("full_refresh") is True
+    step.reads_in_order = renderer.project.conventions.keeps_row_order
     targets = {fold(each.name): (renderer.targets or {})[fold(each.name)] for each in declared.outputs}
     tables = [targets[fold(each.name)].table for each in declared.outputs]
     node = Node(declared.name, settings, step, Report(declared.name), tables, looked_up=targets)

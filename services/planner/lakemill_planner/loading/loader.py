@@ -14,14 +14,14 @@ from lakemill_planner.config.fields import Fields
 from lakemill_planner.config.files import Contents, File, FileKind, text_of
 from lakemill_planner.config.project import Project
 from lakemill_planner.dbt.context import template_names
-from lakemill_planner.loading import attachments, packages, profile, project_file, properties
+from lakemill_planner.loading import attachments, packages, profile, project_file, properties, selectors_file
 from lakemill_planner.loading.project_file import setting
 from lakemill_planner.loading.targets import TargetValues
 from lakemill_planner.problems import Place, ProjectError, unsupported
 from lakemill_planner.render.macros import find_macros, package_macros
 from lakemill_planner.render.renderer import Renderer
 
-ROOT_FILES = (*project_file.NAMES, PROFILES, *packages.DECLARING_FILES, packages.LOCK_FILE)
+ROOT_FILES = (*project_file.NAMES, PROFILES, selectors_file.PATH, *packages.DECLARING_FILES, packages.LOCK_FILE)
 SHARED_KINDS = (FileKind.MACROS, FileKind.DOCS, FileKind.PROPERTIES, FileKind.SNAPSHOT)
 
 
@@ -31,7 +31,8 @@ def start(request: PlanRequest, contents: Contents, settings: LakeSettings) -> t
     fields = Fields(kinds.field_readers(), conventions)
     project = Project(source.folder, dict(source.env), frozenset(source.unset_env), conventions, fields)
     project_file.read(contents, project)
-    project.vars = project_file.variables(project, source.vars)
+    variables = project_file.variables(project, source.vars)
+    project.vars = project_file.given_variables(project, source.vars) if conventions.root_files_lack_vars else variables
     project.target = TargetValues(type="duckdb")
     if not conventions.target_from_profile:
         project.target |= dict.fromkeys(("name", "target_name"), request.environment or "prod")
@@ -47,9 +48,13 @@ def start(request: PlanRequest, contents: Contents, settings: LakeSettings) -> t
     installed = packages.read(contents, source.vars, renderer)
     project.defaults = project_file.defaults_in(file, None, renderer)
     own = {path: content for path, content in contents.items() if not path.startswith(project.install_folder)}
+    project.layout = project_file.layout(own, renderer)
+    project.selectors = selectors_file.read(contents, renderer)
     # The project's own files come first, since its sources and docs win over a package's.
-    files = [*project_file.layout(own, renderer).sort(own), *installed]
+    files = [*project.layout.sort(own), *installed]
     project.namesakes = packages.namesakes(files, project)
+    _explain_unknown_vars(project)
+    project.vars = variables
     return project, files
 
 
@@ -68,6 +73,12 @@ def finish(project: Project, files: list[File]) -> None:
                 properties.read(file, renderer)
         except ProjectError as error:
             project.report.add(error, Place(file.path, 1))
+
+
+def _explain_unknown_vars(project: Project) -> None:
+    for each in project.report.diagnostics:
+        if each.code == "unknown_var" and project.conventions.root_files_lack_vars:
+            each.hint = "as in dbt, this file sees only the variables of --var and --vars: pass it, or give a default"
 
 
 def _read_macros(project: Project, file: File) -> None:

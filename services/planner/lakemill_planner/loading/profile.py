@@ -43,6 +43,8 @@ def read_profile(contents: Contents, asked: str, renderer: Renderer, settings: L
     attachments.read(output, renderer, settings)
     for key in ("settings", "config_options"):
         _check_settings(output.block(key), renderer)
+        if not setting(output.block(key), "preserve_insertion_order", values.flag, True, renderer):
+            project.conventions = project.conventions._replace(keeps_row_order=False)
 
 
 def _check_settings(block: Block, renderer: Renderer) -> None:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from lakemill_planner.config import dbt_fields, values, yamltext
 from lakemill_planner.config.conventions import DBT, LAKEMILL, Conventions
+from lakemill_planner.config.fields import overlaid
 from lakemill_planner.config.files import Contents, Layout, text_of
 from lakemill_planner.config.project import Defaults, Package, Project
 from lakemill_planner.config.yamltext import Block
@@ -84,14 +85,18 @@ def variables(project: Project, given: Mapping[str, str], package: Package | Non
     for file in (package.file, project.file) if package else (project.file,):
         declared = file.block("vars")
         merged |= {**declared, **(declared[name] if isinstance(declared.get(name), dict) else {})}
+    return {name: yamltext.as_data(value) for name, value in merged.items()} | given_variables(project, given)
+
+
+def given_variables(project: Project, given: Mapping[str, str]) -> dict[str, Any]:
     typed = {}
     for name, text in given.items():
         try:
             value = yamltext.load(text, Place(), project.conventions)
         except ProjectError:
             value = text
-        typed[name] = value if text.strip() else text
-    return merged | typed
+        typed[name] = yamltext.as_data(value) if text.strip() else text
+    return typed
 
 
 def layout(contents: Contents, renderer: Renderer) -> Layout:
@@ -121,12 +126,12 @@ def defaults_in(file: Block, package: Package | None, renderer: Renderer) -> Def
     name = package.name if package else file.get("name")
 
     def read_level(block: Block, folders: tuple[str, ...], *, is_top: bool = False) -> None:
-        below = [key for key, value in block.items() if _is_folder(key, value)]
+        below = [key for key, value in block.items() if _is_folder(key, value, project.conventions)]
         own = {key.removeprefix("+").strip(): key for key in block if key not in below}
         lines = {field: block.place_of(key).line for field, key in own.items()}
         level = Block({field: block[key] for field, key in own.items()}, block.place, lines)
         if level:
-            defaults[folders] = level.with_values(defaults.get(folders, Block()) | rendered(level, renderer))
+            defaults[folders] = overlaid(defaults.get(folders, {}), rendered(level, renderer))
         for key in below:
             if is_top and key == name:
                 read_level(block.block(key), folders)
@@ -138,10 +143,10 @@ def defaults_in(file: Block, package: Package | None, renderer: Renderer) -> Def
     return defaults
 
 
-def _is_folder(key: str, value: Any) -> bool:
+def _is_folder(key: str, value: Any, conventions: Conventions) -> bool:
     if key.startswith("+"):
         return False
-    if isinstance(value, dict) and any(str(each).startswith("+") for each in value):
+    if isinstance(value, dict) and (conventions.mappings_need_plus or any(each.startswith("+") for each in value)):
         return True
     return value is None or (isinstance(value, dict) and key.replace("-", "_") not in _MAPPINGS)
 

@@ -20,9 +20,11 @@ _OTHER_SECTIONS = (
 )
 # A folder also holds YAML that is none of Lakemill's business.
 _LOOKS_LIKE_PROPERTIES = re.compile(
-    rb"^(\xef\xbb\xbf)?[ {]{0,4}['\"]?(models?|seeds?|sources?|snapshots|unit_tests)['\"]?\s*:|^version\s*: *2\s*$|\0",
+    rb"^(\xef\xbb\xbf)?[ {]{0,4}['\"]?(models?|seeds?|sources?|snapshots|(unit|data)_tests)['\"]?\s*:"
+    rb"|^version\s*: *2\s*$|\0",
     re.MULTILINE | re.IGNORECASE,
 )
+_DESCRIBES_TESTS = re.compile(rb"^(\xef\xbb\xbf)?[ {]{0,2}['\"]?data_tests['\"]?\s*:", re.MULTILINE)
 _DOCS = re.compile(r"\{%-?\s*docs\s+(\w+)\s*-?%\}")
 _END_DOCS = re.compile(r"\{%-?\s*enddocs\s*-?%\}")
 _IGNORED = ("name", "config", "latest_version", "deprecation_date", "time_spine", "versions")
@@ -39,6 +41,11 @@ def read_docs(file: File, project: Project) -> None:
         project.docs[name] = project.docs.get(name, text) if package else text
 
 
+def describes_tests(file: File) -> bool:
+    """Whether a property file may have a `data_tests` section of its own."""
+    return b"data_tests" in file.content and bool(_DESCRIBES_TESTS.search(file.content))
+
+
 def read(file: File, renderer: Renderer) -> None:
     project = renderer.project
     if not _LOOKS_LIKE_PROPERTIES.search(file.content.replace(b"\r", b"\n")):
@@ -46,6 +53,9 @@ def read(file: File, renderer: Renderer) -> None:
     document = yamltext.load_block(text_of(file.path, file.content), Place(file.path, 1), project.conventions)
     _check_sections(document, renderer)
     stamp = digest(file.path, file.content)
+    for entry in document.named_blocks("data_tests"):
+        key = project.package_of(file.path), str(entry["name"])
+        project.test_properties[key] = project_file.rendered(entry.block("config"), renderer)
     for section in _SECTIONS:
         for entry in document.named_blocks(section):
             with project.report.catching(section, entry.place):

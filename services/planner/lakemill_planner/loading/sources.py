@@ -1,5 +1,6 @@
 """Reads the `sources` of a property file. A table takes what it does not set from its source."""
 
+import functools
 import re
 import string
 from typing import Any
@@ -8,11 +9,13 @@ from lakemill.tables import Table, fold, identifier, literal
 from lakemill.v1.step_pb2 import Freshness
 from lakemill_planner.config import values
 from lakemill_planner.config.dbt_fields import refuse_unsupported
+from lakemill_planner.config.fields import overlaid
 from lakemill_planner.config.files import File
 from lakemill_planner.config.project import Project, Source
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block, as_block, refuse_unknown
 from lakemill_planner.loading import project_file
+from lakemill_planner.loading.project_file import setting
 from lakemill_planner.problems import NOWHERE, ProjectError
 from lakemill_planner.render.renderer import Renderer
 
@@ -39,7 +42,7 @@ def read(source: Block, file: File, renderer: Renderer) -> None:
             project.defaults_for(*level, path=file.path),
             project.overrides_for(*level, path=file.path),
         )
-        options = {key: value for layer in (*defaults, shared, own, *overrides) for key, value in layer.items()}
+        options = functools.reduce(overlaid, (*defaults, shared, own, *overrides), Block())
         # The project's own sources are read first, and win over a package's of the same name.
         if not values.flag(options.get("enabled", True)) or (package and (source_name, name) in project.sources):
             continue
@@ -47,13 +50,15 @@ def read(source: Block, file: File, renderer: Renderer) -> None:
             options["freshness"] = shared["freshness"] | own["freshness"]
         if "loaded_at_field" in own:
             options["loaded_at_query"] = own.get("loaded_at_query")
-        refuse_unsupported("plugin", options.get("plugin"))
-        target = Table(values.name(options.get("schema") or source_name), values.name(own.get("identifier") or name))
-        relation = _relation(target, options, project)
-        described = {key: own[key] for key in _AS_FOR_MODELS if key in own}
+        schema, database, stored_name = options.get("schema"), options.get("database"), own.get("identifier")
+        if project.conventions.sources_stay_put:
+            schema, database = (setting(source, key, values.text, "", renderer) for key in ("schema", "database"))
+            stored_name = setting(table, "identifier", values.text, "", renderer)
+        target = Table(values.name(schema or source_name), values.name(stored_name or name))
+        relation = _relation(target, values.text(database or project.database), options, project)
+        described = {key: own[key] for key in _AS_FOR_MODELS if key in own} | {"tags": options.get("tags")}
         described["columns"] = with_descriptions(own.get("columns"), renderer)
-        layers = (source.with_values({"tags": shared.get("tags")}), table.with_values(described))
-        settings = project.fields.merge(layers, table.place, project.report)
+        settings = project.fields.merge([table.with_values(described)], table.place, project.report)
         names = (source_name, name)
         project.sources[names] = Source(names, target, relation, settings, _freshness(options, relation))
 
@@ -79,22 +84,24 @@ def _described(column: Block, renderer: Renderer) -> Block:
     return column.with_values(column | texts)
 
 
-def _options(entry: Block, renderer: Renderer) -> dict[str, Any]:
-    """dbt has moved these fields about: each may stand in the entry, in its `meta` or in its `config`."""
+def _options(entry: Block, renderer: Renderer) -> Block:
+    """dbt has moved these fields about: each may stand in the entry, or in its `config`."""
     if not renderer.project.conventions.allows_unknown_fields:
         refuse_unknown(entry, _FIELDS, "a source")
-    config = entry.block("config")
-    merged = {**entry.block("meta"), **config.block("meta"), **entry, **config}
+    merged = overlaid(entry, entry.block("config"))
     query = {"loaded_at_query": merged.pop("loaded_at_query")} if "loaded_at_query" in merged else {}
-    wanted = {key: value for key, value in merged.items() if key not in ("tables", "meta", "config")}
-    return project_file.rendered(entry.with_values(wanted), renderer) | query
+    wanted = {key: value for key, value in merged.items() if key not in ("tables", "config")}
+    return entry.with_values(project_file.rendered(entry.with_values(wanted), renderer) | query)
 
 
-def _relation(table: Table, options: dict[str, Any], project: Project) -> Relation:
-    database, sql = values.text(options.get("database") or project.database), ""
-    if location := options.get("external_location"):
-        known = {**options, "identifier": table.name, "schema": table.schema, "database": database}
-        sql = _filled(values.text(location), values.text(options.get("formatter", "newstyle")), known).strip()
+def _relation(table: Table, database: str, options: Block, project: Project) -> Relation:
+    """dbt-duckdb's own fields may stand in `meta` too. What stands there fills in a location, and moves no table."""
+    meta, sql = options.block("meta"), ""
+    known = {**meta, **options, "identifier": table.name, "schema": table.schema, "database": database}
+    known |= {key: meta[key] for key in ("name", "identifier", "schema", "database") if key in meta}
+    refuse_unsupported("plugin", known.get("plugin"))
+    if location := known.get("external_location"):
+        sql = _filled(values.text(location), values.text(known.get("formatter", "newstyle")), known).strip()
         sql = sql if "(" in sql or sql.startswith("'") else literal(sql)
     elif any(fold(each.alias) == fold(database) for each in project.attachments):
         sql = f"{identifier(database)}.{table.sql}"

@@ -45,6 +45,10 @@ def add_declared(
     node: Node, subject: str, settings: Settings, tested: Relation, folders: tuple[str, ...], renderer: Renderer
 ) -> None:
     for index, spec in enumerate(settings.all_tests()):
+        if renderer.project.conventions.tests_go_by_property_file:
+            # dbt leaves out the first folder alone, even where the models' own is `src/models`.
+            package = renderer.project.package_of(spec.place.path)
+            folders = tuple(spec.place.path.removeprefix(package.folder if package else "").split("/")[1:-1])
         recipe = functools.partial(_declared_rendering, spec, subject, tested, folders)
         arguments = functools.partial(_arguments_of, spec, folders, renderer)
         _add(node, planned(recipe, renderer, Report(node.name), arguments), f"{subject} {index}")
@@ -56,7 +60,7 @@ def add_written(node: Node, file: File, renderer: Renderer) -> None:
     with node.report.catching(file.stem, place):
         header, text = split_header(text_of(file.path, file.content), file.path, "--", project.fields.names)
         recipe = functools.partial(_written_rendering, file, header, text)
-        arguments = functools.partial(_defaults, renderer, (*file.folders, file.stem), file.path)
+        arguments = functools.partial(_written_defaults, file, renderer)
         _add(node, planned(recipe, renderer, Report(), lambda: (header, arguments())), file.path, text)
 
 
@@ -77,7 +81,7 @@ def _declared_rendering(
 
 
 def _written_rendering(file: File, header: Block, text: str, renderer: Renderer, report: Report) -> Rendering:
-    project, options = renderer.project, _defaults(renderer, (*file.folders, file.stem), file.path)
+    project, options = renderer.project, _written_defaults(file, renderer)
     rendering = _TestRendering(report, Place(file.path, 1), settings=options)
     with report.catching(file.stem, rendering.place):
         renderer.render(Template.of(text, eager=project.conventions.renders_comments), rendering)
@@ -118,6 +122,12 @@ def _add(node: Node, made: Planned, key: str, written: str = "") -> None:
 def _defaults(renderer: Renderer, folders: tuple[str, ...], path: str) -> dict[str, Any]:
     layers = renderer.project.defaults_for("tests", *folders, path=path)
     return {key: value for layer in layers for key, value in layer.items()} | _overrides(renderer, folders, path)
+
+
+def _written_defaults(file: File, renderer: Renderer) -> dict[str, Any]:
+    project, level = renderer.project, (*file.folders, file.stem)
+    properties = project.test_properties.get((project.package_of(file.path), file.stem), Block())
+    return _defaults(renderer, level, file.path) | properties | _overrides(renderer, level, file.path)
 
 
 def _overrides(renderer: Renderer, folders: tuple[str, ...], path: str) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+from lakemill_planner.problems import ProjectError
 from lakemill_planner.render import sandbox
 from lakemill_planner.render.namespaces import return_value
 from lakemill_planner.render.renderer import Renderer
@@ -19,16 +20,26 @@ class _Config:
         return self._renderer.config(fields, **keywords)
 
     def get(self, name: str, default: Any = None, **_options: Any) -> Any:
-        value = self._renderer.current.settings.get(name)
-        return default if value is None else value
+        value = self._renderer.current.settings.get(name, default)
+        return default if value is None and not self._renderer.project.conventions.settings_have_defaults else value
 
-    def meta_get(self, name: str, default: Any = None) -> Any:
+    def meta_get(self, name: str, default: Any = None, **_options: Any) -> Any:
         return self.get("meta", {}).get(name, default)
 
     def __getitem__(self, name: str) -> Any:
         return self._renderer.current.settings[name]
 
-    require, meta_require = get, meta_get
+    def require(self, name: str, **_options: Any) -> Any:
+        return self._required(name, self._renderer.current.settings)
+
+    def meta_require(self, name: str, **_options: Any) -> Any:
+        return self._required(name, self.get("meta", {}))
+
+    def _required(self, name: str, fields: dict[str, Any]) -> Any:
+        # The first pass is what finds the settings, so none is missing yet.
+        if name not in fields and self._renderer.targets is not None:
+            raise ProjectError("bad_template", f"the template requires `{name}`, which the model does not set")
+        return fields.get(name)
 
 
 def names(renderer: Renderer, more: Callable[[Renderer], dict[str, Any]]) -> dict[str, Any]:

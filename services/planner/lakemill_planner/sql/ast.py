@@ -64,6 +64,8 @@ class Parsed:
     samples: bool = False
     travels_in_time: bool = False
     ends_in_order_by: bool = False
+    # The query, or one within it, has an ORDER BY.
+    orders_somewhere: bool = False
     # Why the facts come from a stand-in of the query.
     degraded: str = ""
 
@@ -147,14 +149,17 @@ def _only_statement(sql: str, tree: Tree) -> Tree:
     raise ProjectError("not_one_query", message, "write exactly one SELECT", place)
 
 
+def _is_ordered(query: Tree) -> bool:
+    return any(each["type"] == "ORDER_MODIFIER" for each in query.get("modifiers", ()))
+
+
 class _Walk:
     def __init__(self, parsed: Parsed, position: Callable[[int], int]) -> None:
         self._parsed, self._position = parsed, position
 
     def over(self, root: Tree) -> Parsed:
         self._visit(root, _NO_NAMES)
-        modifiers = [each["type"] for each in root.get("modifiers", ())]
-        self._parsed.ends_in_order_by = modifiers == ["ORDER_MODIFIER"]
+        self._parsed.ends_in_order_by = _is_ordered(root)
         return self._parsed
 
     def _visit(self, node: Tree, ctes: frozenset[str]) -> None:
@@ -175,6 +180,7 @@ class _Walk:
 
     def _visit_clause(self, node: Tree, kind: object, ctes: frozenset[str]) -> None:
         parsed = self._parsed
+        parsed.orders_somewhere |= _is_ordered(node)
         parsed.samples |= bool(node.get("sample"))
         # A CTE sees those before it. It sees itself only in the second half of a recursive union.
         for entry in node.pop("cte_map", {}).get("map", ()):

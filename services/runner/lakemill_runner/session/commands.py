@@ -143,7 +143,7 @@ class Commands:
             threads=str(limits.threads),
             memory_limit=f"{limits.memory_bytes}B",
             max_temp_directory_size=f"{limits.spill_bytes}B",
-            preserve_insertion_order=str(limits.preserve_insertion_order).lower(),
+            preserve_insertion_order=str(limits.preserve_insertion_order or step.step.reads_in_order).lower(),
         )
 
     def _check_float_bounds(self) -> None:

@@ -65,7 +65,12 @@ def sql_rows(run: StepRun, incremental: bool) -> Iterator[list[str]]:
     if not (batch := incremental and run.step.incremental.sql):
         run.templates.fill("sql")
         run.templates.fill("incremental", "loads_sql")
-    yield [batch or run.step.sql]
+    yield [batch or (in_order(run.step.sql) if run.step.stores_in_order and not incremental else run.step.sql)]
+
+
+def in_order(sql: str) -> str:
+    """DuckLake writes from all threads at once, whatever the settings. Numbering the rows leaves the last stage one."""
+    return f"FROM (\n{sql}\n) QUALIFY row_number() OVER () > 0"
 
 
 def module_of(kind: Kind) -> ModuleType:

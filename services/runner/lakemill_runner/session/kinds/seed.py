@@ -3,10 +3,10 @@
 import contextlib
 
 from lakemill_common.csvfile import select_seed
-from lakemill_runner.session.kinds import StepRun, table
+from lakemill_runner.session.kinds import StepRun, in_order, table
 
 
 def write(run: StepRun) -> bool:
     reading = select_seed(run.step.seed, run.work.scratch)
     run.work.note(*reading.warnings)
-    return table.write(run, lambda *_: contextlib.nullcontext([reading.sql]))
+    return table.write(run, lambda *_: contextlib.nullcontext([in_order(reading.sql)]))

@@ -1,0 +1,119 @@
+"""Reads a dbt project's seed as dbt-duckdb does: line 1 is the header, and each value is cast to its column's type."""
+
+import csv
+import datetime
+import decimal
+import re
+from pathlib import Path
+
+from lakemill.tables import fold, identifier, literal
+from lakemill_common.csvfile import layout
+from lakemill_common.csvfile.options import CsvOptions, Reading, bad_file
+
+_NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.ASCII | re.IGNORECASE)
+_NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)", re.IGNORECASE)
+# All of a column's values must have one of these spellings.
+_MOMENTS = (
+    ("DATE", re.compile(r"(\d{4})-(\d\d?)-(\d\d?)", re.ASCII)),
+    ("TIMESTAMP", re.compile(r"(\d{4})-(\d\d?)-(\d\d?) +(\d\d?):(\d\d?):(\d\d?)", re.ASCII)),
+    (
+        "TIMESTAMP",
+        re.compile(r"(\d{4})-(\d\d)-(\d\d)T(\d\d):(\d\d)(?::(\d\d)(?:\.\d+)?(?:Z|[-+]\d\d(?::?\d\d)?)?)?", re.ASCII),
+    ),
+)
+# What a cast to each type drops from a value that matches.
+_LOSSES = {
+    "INTEGER": (re.compile(r"0\d.*"), "leading zeros"),
+    "BIGINT": (re.compile(r"0\d.*"), "leading zeros"),
+    "DOUBLE": (re.compile(r"0\d.*"), "leading zeros"),
+    "TIMESTAMP": (re.compile(r".*T.*[-+](?!00(:?00)?$).*"), "offset"),
+}
+
+
+def select(path: Path, options: CsvOptions) -> Reading:
+    delimiter = layout.checked_delimiter(options.delimiter) or ","
+    names, columns = _names_and_values(path, delimiter)
+    read_as, selected, warnings = [], [], []
+    for name, texts in zip(names, columns, strict=True):
+        value = identifier(name)
+        # A declared type is left to the reader, which like dbt's COPY also knows dates such as 31/01/2026.
+        read_as.append(f"{literal(name)}: {literal(options.column_types.get(name, 'VARCHAR'))}")
+        filled = {text.strip() for text in texts - {*options.null_values}} - {""}
+        if name not in options.column_types and (kind := _type_of(filled)) != "VARCHAR":
+            value = f"CAST(nullif(trim({value}), '') AS {kind})"
+            warnings += _losses(name, kind, filled)
+        selected.append(f"{value} AS {identifier(name)}")
+    nulls = ", ".join(map(literal, ("", *options.null_values)))
+    # Every row's width is checked by now, so the lax mode only lets line ends of several kinds through.
+    rows = (
+        f"read_csv({layout.path_sql(path)}, header = true, skip = 0, columns = {{{', '.join(read_as)}}}, "
+        f"delim = {literal(delimiter)}, quote = '\"', escape = '\"', comment = '', nullstr = [{nulls}], "
+        f"auto_detect = {bool(options.column_types)}, strict_mode = false, hive_partitioning = false, "
+        f"max_line_size = {layout.MAX_ROW_BYTES}, buffer_size = {layout.MAX_ROW_BYTES})"
+    )
+    return Reading(f"SELECT {', '.join(selected)} FROM {rows}", warnings)
+
+
+def column_names(header: list[str]) -> list[str]:
+    """A column with no name gets its letter, and a repeated name gets a number."""
+    names: dict[str, str] = {}
+    for index, written in enumerate(header):
+        name = stem = written or chr(ord("a") + index % 26) * (index // 26 + 1)
+        count = 1
+        while fold(name) in names:
+            name = f"{stem}_{(count := count + 1)}"
+        names[fold(name)] = name
+    return list(names.values())
+
+
+def _names_and_values(path: Path, delimiter: str) -> tuple[list[str], list[set[str]]]:
+    layout.refuse_open_quote(path, "", delimiter)
+    with layout.opened(path, "") as file:
+        reader = csv.reader(file, delimiter=delimiter)
+        if not (header := next(reader, [])):
+            raise bad_file("line 1 is empty: it must be the header")
+        layout.check_width(len(header))
+        columns: list[set[str]] = [set() for _ in header]
+        for row in filter(None, reader):
+            if len(row) != len(header):
+                hint = f"line 1 must be the header, and {delimiter!r} the `delimiter`"
+                found = f"line {reader.line_num} has {len(row)} fields, but the header has {len(header)}"
+                raise bad_file(f"{found}: {hint}")
+            for column, text in zip(columns, row, strict=True):
+                column.add(text)
+    return column_names(header), columns
+
+
+def _type_of(texts: set[str]) -> str:
+    """Returns dbt's type for these values. Where dbt's would make it fail, this is a wider one."""
+    finite = {text for text in texts if not _NOT_FINITE.fullmatch(text)}
+    if not texts or (finite and all(map(_NUMBER.fullmatch, finite))):
+        numbers = list(map(decimal.Decimal, finite))
+        if finite != texts or any(each != each.to_integral_value() for each in numbers):
+            return "DOUBLE"
+        for kind, bits in (("INTEGER", 31), ("BIGINT", 63)):
+            if all(-(2**bits) <= each < 2**bits for each in numbers):
+                return kind
+        return "DOUBLE" if any("e" in text.lower() for text in texts) else "VARCHAR"
+    for kind, pattern in _MOMENTS:
+        if all((found := pattern.fullmatch(text)) and _exists(found) for text in texts):
+            return kind
+    return "BOOLEAN" if all(text.lower() in ("true", "false") for text in texts) else "VARCHAR"
+
+
+def _exists(moment: re.Match[str]) -> bool:
+    numbers = [int(each or 0) for each in moment.groups()]
+    try:
+        datetime.date(*numbers[:3])
+        hour, minute, second = (*numbers[3:], 0, 0, 0)[:3]
+        datetime.time(hour, minute, second)
+    except ValueError:
+        return False
+    return True
+
+
+def _losses(name: str, kind: str, texts: set[str]) -> list[str]:
+    if kind not in _LOSSES or not (lossy := min(filter(_LOSSES[kind][0].fullmatch, texts), default="")):
+        return []
+    loss = f"column {identifier(name)} is {kind}, as in dbt, so {lossy!r} loses its {_LOSSES[kind][1]}"
+    return [f"{loss}. `column_types` can give it another type"]

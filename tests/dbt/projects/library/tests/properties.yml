@@ -1,0 +1,5 @@
+data_tests:
+  - name: switched_off
+    config: {enabled: false}
+  - name: only_warns
+    config: {severity: warn}

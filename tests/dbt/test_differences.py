@@ -1,0 +1,79 @@
+"""Holds what a comparison with dbt cannot show: errors, selectors by name, and what is planned again."""
+
+import pytest
+
+from tests.dbt.test_idioms import rows, write
+
+TABLE = "{{ config(materialized='table') }}"
+
+
+def test_selectors_are_chosen_by_name_and_the_default_gives_way(mill):
+    selectors = """selectors:
+      - {name: usual, default: true, definition: {method: fqn, value: b, parents: true, exclude: [test_type:singular]}}
+      - {name: around, definition: {method: file, value: b.sql, childrens_parents: true}}
+    """
+    models = {"a": "select 1", "b": "from {{ ref('a') }}", "c": "from {{ ref('b') }}, {{ ref('d') }}", "d": "select 2"}
+    write(mill, {"selectors.yml": selectors, "models/e.sql": "select 3"})
+    mill.write({f"models/{name}.sql": f"select 1 as id {sql}" if "{" in sql else sql for name, sql in models.items()})
+
+    def compiled(*options):
+        return "".join(sorted(step["model"] for step in mill.json("compile", *options)["steps"]))
+
+    assert (compiled(), compiled("--selector", "around"), compiled("--exclude", "a")) == ("ab", "abcd", "bcde")
+    assert "did you mean 'around'" in mill.cli("compile", "--selector", "round", exit=2).stderr
+    assert mill.build().keys() == {"a", "b"}
+    mill.write({"selectors.yml": selectors.replace("value: b,", "value: e,")})
+    assert mill.build().keys() == {"e"}
+
+
+def test_an_edit_of_a_singular_tests_properties_counts(mill):
+    properties = "data_tests: [{{name: t, config: {{severity: {}}}}}]"
+    files = {"models/a.sql": "select 1 as id", "tests/t.sql": "from {{ ref('a') }}"}
+    write(mill, files | {"tests/p.yml": properties.format("warn")})
+    mill.build()
+    mill.write({"tests/p.yml": properties.format("error")})
+    mill.cli("build", exit=1)
+
+
+def test_the_project_file_says_why_it_lacks_its_own_variable(mill):
+    write(mill, {"models/a.sql": "select 1 as id"}, "vars: {s: x}\nmodels: {+schema: \"{{ var('s') }}\"}")
+    assert "sees only the variables of --var" in mill.cli("plan", exit=2).stderr
+    assert mill.json("plan", "--vars", "s: y")["order"][0]["target"]["schema"] == f"{mill.schema}_y"
+
+
+def test_a_seed_is_lenient_only_where_dbt_would_fail(mill):
+    write(mill, {"seeds/s.csv": "big,gap,code\r\n3000000000, ,007\n1,2,8\r\n"})
+    assert "'007' loses its leading zeros" in mill.cli("build").stderr
+    assert rows(mill, "s") == [(1, 2, 8), (3000000000, None, 7)]
+
+
+@pytest.mark.parametrize(
+    ("seed", "message"),
+    [("Title\na,b\n1,2\n", "line 2 has 2 fields"), ("a\n1\nx\n", "Could not convert"), ('b\n"1\n', "never closes")],
+)
+def test_a_seed_that_dbt_cannot_read_fails_the_plan(mill, seed, message):
+    write(mill, {"seeds/s.csv": seed}, "seeds: {+column_types: {a: int}}")
+    assert message in mill.cli("plan", exit=2).stderr
+
+
+def test_a_final_order_by_orders_the_stored_rows_in_any_project(mill):
+    mill.write({"a.sql": f"{TABLE} select range as id from range(400000) order by id desc"})
+    mill.build()
+    assert mill.query(f"from {mill.schema}.a") == [(each,) for each in reversed(range(400_000))]
+
+
+@pytest.mark.parametrize("keeps_order", [True, False])
+def test_a_profile_can_turn_the_order_of_reads_off(mill, keeps_order):
+    files = {"models/a.sql": f"{TABLE} from (select 1 as id order by id)"}
+    write(mill, files, target=f"      settings: {{preserve_insertion_order: {keeps_order}}}")
+    [step] = mill.json("compile")["steps"]
+    assert (step["reads_in_order"], step["stores_in_order"]) == (keeps_order, keeps_order)
+
+
+def test_errors_of_one_cause_are_grouped(mill):
+    files = {f"models/m{each}.sql": f"select {{{{ var('gone') }}}}, {{{{ var('v{each}') }}}}" for each in range(40)}
+    write(mill, files | {f"models/e{each}.sql": f"select {{{{ env_var('UNSET_{each}') }}}}" for each in range(40)})
+    output = mill.cli("plan", exit=2).stderr
+    assert (output.count("'gone' is not set"), "and 36 more" in output) == (1, True)
+    assert (output.count("UNSET_"), "and 30 more of this kind" in output) == (10, True)
+    assert len(mill.json("plan", exit=2)["errors"]) == 120
