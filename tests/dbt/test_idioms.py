@@ -42,9 +42,9 @@ def test_a_template_reads_its_settings_as_they_were_written(mill):
 
 
 def test_what_a_template_cannot_know_is_refused_and_not_left_blank(mill):
-    write(mill, {"models/a.sql": "select '{{ model.raw_code }}'"})
+    write(mill, {"models/a.sql": "select '{{ model.checksum }}'"})
     output = mill.cli("plan", exit=2).stderr
-    assert "a.sql:1: `model.raw_code`" in output
+    assert "a.sql:1: `model.checksum`" in output
 
 
 def test_a_template_cannot_reach_the_planner_through_model(mill):

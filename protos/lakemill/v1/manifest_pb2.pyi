@@ -326,6 +326,7 @@ class Manifest(_message.Message):
     STOP_ON_STALE_SOURCE_FIELD_NUMBER: _builtins.int
     TARGET_FIELD_NUMBER: _builtins.int
     SELECTORS_FIELD_NUMBER: _builtins.int
+    PASSWORD_ENV_FIELD_NUMBER: _builtins.int
     hash: _builtins.str
     """Covers `models`, `folder`, `attachments` and `selectors`."""
     name: _builtins.str
@@ -356,6 +357,10 @@ class Manifest(_message.Message):
     def selectors(self) -> _containers.RepeatedCompositeFieldContainer[Global___NamedSelector]:
         """From selectors.yml, in its order."""
 
+    @_builtins.property
+    def password_env(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The environment variables that may hold a password which was left out of `attachments`. They are never stored."""
+
     def __init__(
         self,
         *,
@@ -371,10 +376,11 @@ class Manifest(_message.Message):
         stop_on_stale_source: _builtins.bool = ...,
         target: Global___ProfileTarget | None = ...,
         selectors: _abc.Iterable[Global___NamedSelector] | None = ...,
+        password_env: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "default_schema", b"default_schema", "diagnostics", b"diagnostics", "folder", b"folder", "hash", b"hash", "models", b"models", "name", b"name", "selectors", b"selectors", "stop_on_stale_source", b"stop_on_stale_source", "target", b"target", "threads", b"threads", "wanted_env", b"wanted_env"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "default_schema", b"default_schema", "diagnostics", b"diagnostics", "folder", b"folder", "hash", b"hash", "models", b"models", "name", b"name", "password_env", b"password_env", "selectors", b"selectors", "stop_on_stale_source", b"stop_on_stale_source", "target", b"target", "threads", b"threads", "wanted_env", b"wanted_env"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

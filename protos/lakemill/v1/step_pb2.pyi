@@ -719,6 +719,7 @@ class Incremental(_message.Message):
     MERGE_EXCLUDE_COLUMNS_FIELD_NUMBER: _builtins.int
     VOLATILE_COLUMNS_FIELD_NUMBER: _builtins.int
     WHOLE_LOADS_FIELD_NUMBER: _builtins.int
+    REPLACEABLE_SQL_FIELD_NUMBER: _builtins.int
     strategy: Global___Strategy.ValueType
     sql: _builtins.str
     """The model rendered with `is_incremental()` true. Empty when that changes nothing."""
@@ -735,6 +736,8 @@ class Incremental(_message.Message):
     """With `load_key`: the query gives each load whole, whenever it runs, so a load whose rows differ has changed.
     Otherwise a load is processed again only when it gains rows.
     """
+    replaceable_sql: _builtins.str
+    """With `incremental_predicates`: the `rowid` of each stored row that a row of the batch may replace."""
     @_builtins.property
     def unique_key(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -769,10 +772,11 @@ class Incremental(_message.Message):
         merge_exclude_columns: _abc.Iterable[_builtins.str] | None = ...,
         volatile_columns: _abc.Iterable[_builtins.str] | None = ...,
         whole_loads: _builtins.bool = ...,
+        replaceable_sql: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta_keys_sql", b"delta_keys_sql", "keep_history", b"keep_history", "load_key", b"load_key", "loads_sql", b"loads_sql", "lookback", b"lookback", "merge_exclude_columns", b"merge_exclude_columns", "merge_update_columns", b"merge_update_columns", "on_schema_change", b"on_schema_change", "partition_key", b"partition_key", "sql", b"sql", "strategy", b"strategy", "unique_key", b"unique_key", "volatile_columns", b"volatile_columns", "watermark", b"watermark", "whole_loads", b"whole_loads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta_keys_sql", b"delta_keys_sql", "keep_history", b"keep_history", "load_key", b"load_key", "loads_sql", b"loads_sql", "lookback", b"lookback", "merge_exclude_columns", b"merge_exclude_columns", "merge_update_columns", b"merge_update_columns", "on_schema_change", b"on_schema_change", "partition_key", b"partition_key", "replaceable_sql", b"replaceable_sql", "sql", b"sql", "strategy", b"strategy", "unique_key", b"unique_key", "volatile_columns", b"volatile_columns", "watermark", b"watermark", "whole_loads", b"whole_loads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -67,6 +67,7 @@ class Planning:
         if project.profile_target.name:
             manifest.target.CopyFrom(project.profile_target)
         manifest.attachments.extend(project.attachments)
+        manifest.password_env.extend(sorted(project.password_env))
         manifest.selectors.extend(project.selectors)
 
         gathering = Gathering(project, context, memo, report)

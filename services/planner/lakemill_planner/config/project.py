@@ -99,6 +99,8 @@ class Project:
     threads: int = 0
     stop_on_stale_source: bool = False
     attachments: list[Attachment] = field(default_factory=list)
+    # The environment variables that gave a password, which was left out of its attachment.
+    password_env: set[str] = field(default_factory=set)
     vars: dict[str, Any] = field(default_factory=dict)
     # What the paths of the installed packages start with.
     install_folder: str = "dbt_packages/"

@@ -8,7 +8,6 @@ from typing import Any
 from lakemill.tables import Table, fold, identifier, literal
 from lakemill_common.lake_settings import ALIAS
 from lakemill_planner.config.relation import Relation
-from lakemill_planner.dbt import standard
 from lakemill_planner.dbt.columns import Column
 from lakemill_planner.dbt.results import Statements
 from lakemill_planner.render.adapter import Described
@@ -44,7 +43,6 @@ class DbtAdapter:
 
     def macros(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _MACROS} | {
-            **standard.macros(self._statements),
             "load_cached_relation": self.load_relation,
             "get_or_create_relation": self._get_or_create_relation,
             "make_temp_relation": _suffixed("__dbt_tmp"),

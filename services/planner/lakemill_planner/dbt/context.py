@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from inspect import isfunction
+from types import MappingProxyType
 from typing import Any
 
 from lakemill_planner.config.dbt_fields import PACKAGE_HINT
-from lakemill_planner.dbt import crossdb, helpers, invocation
+from lakemill_planner.dbt import crossdb, helpers, invocation, standard
 from lakemill_planner.dbt.adapter import DbtAdapter
+from lakemill_planner.dbt.resources import OwnModel
 from lakemill_planner.dbt.results import Statements
 from lakemill_planner.problems import unsupported
 from lakemill_planner.render import context
@@ -76,64 +78,36 @@ def _dbt_names(renderer: Renderer) -> dict[str, Any]:
     defaults: dict[str, Any] = crossdb.MACROS | {each.__name__: each for each in own}
     statements = Statements(renderer)
     lake, of_the_run = DbtAdapter(renderer, statements), invocation.names(renderer)
-    defaults |= statements.names() | lake.macros() | {key: each for key, each in of_the_run.items() if isfunction(each)}
+    defaults |= statements.names() | lake.macros() | standard.macros(statements)
+    defaults |= {key: each for key, each in of_the_run.items() if isfunction(each)}
     if project.float_is_double:
         defaults["type_float"] = lambda: "DOUBLE"
     # A project overrides `dbt.x` by defining `duckdb__x` or `default__x`.
     dispatched = {name: namespaces.dispatch(name, BUILT_IN, defaults) for name in defaults}
 
+    # A macro that wraps one of dbt's calls the original by such a name.
+    prefixed = {f"{prefix}__{name}": each for prefix in ("default", "duckdb") for name, each in defaults.items()}
+
     def dispatch(macro_name: str, macro_namespace: str | None = None, **_options: Any) -> Any:
         return namespaces.dispatch(macro_name, macro_namespace, defaults)
-
-    def log(msg: Any, info: bool = False) -> str:
-        renderer.inquiry.printed += [renderer.as_sql(msg)] if info else []
-        return ""
 
     adapter = lake.methods() | {"dispatch": dispatch}
     return {
         **of_the_run,
         **dispatched,
+        **prefixed,
         **helpers.context_free(),
-        "log": log,
-        "print": lambda msg: log(msg, info=True),
+        **helpers.names(renderer),
+        "context": MappingProxyType(namespaces.names),
         "api": {name: adapter[name] for name in ("Column", "Relation")},
         "graph": Lazy(lambda: renderer.inquiry.graph()),
-        "dbt": _Missing(renderer, "dbt", PACKAGE_HINT, **dispatched),
+        "dbt": _Missing(
+            renderer, "dbt", PACKAGE_HINT, **dispatched, **prefixed, is_incremental=renderer.is_incremental
+        ),
         "adapter": _Missing(renderer, "adapter", _ADAPTER_HINT, **adapter),
         "target": project.target,
         "project_name": project.name,
-        "model": Lazy(lambda: _model(renderer)),
+        "model": Lazy(lambda: OwnModel(renderer)),
         "database": project.database,
         "doc": doc,
     }
-
-
-def _model(renderer: Renderer) -> _Missing:
-    """A part that is not here is refused, since it would print as nothing."""
-    current, project = renderer.current, renderer.project
-    package, version = project.package_of(current.place.path), project.version_in(current.place.path)
-    owner, path = (package or project).name, current.place.path.removeprefix(package.folder if package else "")
-    full_name = current.report.model.removeprefix(f"{owner}." if package else "")
-    name = version.name if version else full_name
-    folders = project.folders_of(current.place.path)
-    parts: dict[str, Any] = {
-        "name": name,
-        "description": current.settings.get("description", ""),
-        "version": version and version.v,
-        "latest_version": version and version.latest,
-        "alias": current.this.identifier if current.this else name,
-        "schema": current.this.schema if current.this else project.default_schema,
-        "database": project.database,
-        "resource_type": "seed" if path.lower().endswith(".csv") else "model",
-        "package_name": owner,
-        "unique_id": f"model.{owner}.{full_name}",
-        "original_file_path": path,
-        "path": "/".join((*folders, path.rpartition("/")[2])),
-        "fqn": [owner, *folders, name, *([f"v{version.v}"] if version else [])],
-        "config": current.settings,
-        "tags": current.settings.get("tags", []),
-        "meta": current.settings.get("meta", {}),
-    }
-    hint = "keep the value under the model's `meta`, and read it with config.meta_get()"
-    model: _Missing = _Missing(renderer, "model", hint, **parts, get=lambda key, default=None: model[key])
-    return model

@@ -11,7 +11,6 @@ from typing import Any
 import pytz
 
 from lakemill.v1.rendering_pb2 import RunFacts
-from lakemill_planner.dbt import helpers
 from lakemill_planner.render.inquiry import READS_THE_CLOCK, READS_THE_RUN
 from lakemill_planner.render.renderer import Renderer
 from lakemill_planner.render.sandbox import Lazy
@@ -68,7 +67,7 @@ def names(renderer: Renderer) -> dict[str, Any]:
         models = set(run(READS_THE_RUN).models)
         return (key for key, node in renderer.inquiry.graph()["nodes"].items() if node["name"] in models)
 
-    return helpers.names(renderer) | {
+    return {
         "run_started_at": Lazy(started),
         "invocation_id": Lazy(lambda: str(uuid.uuid5(uuid.NAMESPACE_OID, run(READS_THE_CLOCK).id))),
         "invocation_args_dict": Lazy(arguments),

@@ -28,7 +28,15 @@ def read(block: Block, renderer: Renderer, settings: LakeSettings) -> None:
             written = as_block(values.mapping(entry), place)
             rendering = Rendering(project.report, written.place, is_snippet=True, blanks_secrets=True)
             wanted = {key: renderer.value(written.get(key), rendering) for key in ("path", "alias", "type")}
-            project.attachments.append(_attachment(written.with_values(wanted), project, settings))
+            project.attachments.append(attachment := _attachment(written.with_values(wanted), project, settings))
+            if attachment.type == "postgres":
+                project.password_env |= _left_out(project.env, f"{written['path']} {wanted['path']}", attachment)
+
+
+def _left_out(env: dict[str, str], path: str, attachment: Attachment) -> set[str]:
+    """Names the variables that went into the path, as it was written or rendered, but not into what is kept of it."""
+    given = (name for name, value in env.items() if name in path or value in path)
+    return {name for name in given if env[name] not in attachment.location}
 
 
 def _attachment(entry: Block, project: Project, settings: LakeSettings) -> Attachment:

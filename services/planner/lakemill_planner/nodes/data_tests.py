@@ -14,6 +14,7 @@ from lakemill_planner.config.files import File, text_of
 from lakemill_planner.config.header import split_header
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block, refuse_unknown
+from lakemill_planner.memo import digest
 from lakemill_planner.nodes.builtin_tests import BUILT_IN, Term
 from lakemill_planner.nodes.node import DataTest, Node, Statement
 from lakemill_planner.problems import BadValueError, Place, ProjectError, Report, did_you_mean
@@ -44,14 +45,16 @@ class _TestRendering(Rendering):
 def add_declared(
     node: Node, subject: str, settings: Settings, tested: Relation, folders: tuple[str, ...], renderer: Renderer
 ) -> None:
-    for index, spec in enumerate(settings.all_tests()):
+    for spec in settings.all_tests():
         if renderer.project.conventions.tests_go_by_property_file:
             # dbt leaves out the first folder alone, even where the models' own is `src/models`.
             package = renderer.project.package_of(spec.place.path)
             folders = tuple(spec.place.path.removeprefix(package.folder if package else "").split("/")[1:-1])
         recipe = functools.partial(_declared_rendering, spec, subject, tested, folders)
         arguments = functools.partial(_arguments_of, spec, folders, renderer)
-        _add(node, planned(recipe, renderer, Report(node.name), arguments), f"{subject} {index}")
+        # Build records go by this key, so it must not change when another test is added.
+        key = digest(subject, spec.kind, spec.column, repr(spec.options))
+        _add(node, planned(recipe, renderer, Report(node.name), arguments), key)
 
 
 def add_written(node: Node, file: File, renderer: Renderer) -> None:
