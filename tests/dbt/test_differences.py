@@ -13,13 +13,14 @@ def test_selectors_are_chosen_by_name_and_the_default_gives_way(mill):
       - {name: around, definition: {method: file, value: b.sql, childrens_parents: true}}
     """
     models = {"a": "select 1", "b": "from {{ ref('a') }}", "c": "from {{ ref('b') }}, {{ ref('d') }}", "d": "select 2"}
-    write(mill, {"selectors.yml": selectors, "models/e.sql": "select 3"})
+    write(mill, {"selectors.yml": selectors, "models/e.sql": "{{ config(group='odd') }} select 3"})
     mill.write({f"models/{name}.sql": f"select 1 as id {sql}" if "{" in sql else sql for name, sql in models.items()})
 
     def compiled(*options):
         return "".join(sorted(step["model"] for step in mill.json("compile", *options)["steps"]))
 
     assert (compiled(), compiled("--selector", "around"), compiled("--exclude", "a")) == ("ab", "abcd", "bcde")
+    assert compiled("--select", "group:odd") == "e"
     assert "did you mean 'around'" in mill.cli("compile", "--selector", "round", exit=2).stderr
     assert mill.build().keys() == {"a", "b"}
     mill.write({"selectors.yml": selectors.replace("value: b,", "value: e,")})

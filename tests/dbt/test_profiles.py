@@ -39,6 +39,15 @@ def test_a_target_is_kept_until_another_is_given_and_a_one_off_leaves_it(mill):
     assert "did you mean 'live'" in mill.cli("plan", "-t", "life", exit=2).stderr
 
 
+def test_a_run_renders_a_deferred_model_with_the_stored_target(mill):
+    project(mill, "{{ env_var('T') }}", place="conf/profiles.yml")
+    asking = "{% if execute %}{{ run_query('select 7').columns[0][0] }}{% endif %}"
+    mill.write({"models/a.sql": f"{NAMED}, {asking} as n"})
+    mill.cli("apply", "--profiles-dir", "conf", env={"T": "live"})
+    mill.cli("run", mill.name, "--wait")
+    assert mill.query(f"from {mill.schema}_live.a") == [("live", "None", 7)]
+
+
 def test_the_default_target_may_be_a_template(mill):
     project(mill, "{{ env_var('T') }}")
     assert "T is not set" in mill.cli("plan", exit=2).stderr

@@ -45,6 +45,7 @@ def node(project: Project, kind: str, name: str, path: str, settings: Mapping[st
     owner, own_path = (package.name, path.removeprefix(package.folder)) if package else (project.name, path)
     full_name = name.removeprefix(f"{owner}." if package else "")
     name = version.name if version else full_name
+    folders = project.folders_of(path)
     is_stored = settings.get("materialized") != "ephemeral"
     return {
         "name": name,
@@ -52,8 +53,8 @@ def node(project: Project, kind: str, name: str, path: str, settings: Mapping[st
         "package_name": owner,
         "unique_id": f"{kind}.{owner}.{full_name}",
         "original_file_path": own_path,
-        "path": own_path.partition("/")[2],
-        "fqn": [owner, *own_path.split("/")[1:-1], name, *([f"v{version.v}"] if version else [])],
+        "path": "/".join((*folders, own_path.rpartition("/")[2])),
+        "fqn": [owner, *folders, name, *([f"v{version.v}"] if version else [])],
         "database": project.database,
         "schema": table.schema,
         "alias": table.identifier,

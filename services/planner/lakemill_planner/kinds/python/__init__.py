@@ -62,6 +62,8 @@ class Rules(KindRules):
                 node.add(f"{function}:{name}", ("python", f"{function}s", name), draft.render(query, place))
         _check_variables(draft, facts)
         config = {key: value for key, value in settings.given.items() if key not in _ONLY_DESCRIBING}
+        if "group" not in draft.declared.own_fields:
+            config.pop("group", None)  # It only serves to select models, unless the code reads it.
         code.source, code.named_outputs = draft.declared.text, bool(settings.outputs)
         code.config_json = json.dumps(config, default=str, sort_keys=True)
         code.env.update(settings.get("env", {}))
