@@ -1,0 +1,5 @@
+name: market
+profile: market
+models:
+  market:
+    +materialized: table
