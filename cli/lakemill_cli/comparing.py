@@ -79,9 +79,10 @@ def against_production(
 
 
 def natural_keys(steps: Iterable[Step]) -> dict[Table, Sequence[str]]:
-    """Returns the columns that identify each table's rows: its `unique_key`, else those of a `unique` test."""
+    """Returns the columns that identify each table's rows: its key or version id, else those of a `unique` test."""
     return {
         Table.of(step.outputs[0].target): step.incremental.unique_key
+        or ([step.versioning.columns.scd_id] if step.HasField("versioning") else ())
         or next((test.columns for test in step.tests if test.kind == "unique"), ())
         for step in steps
         if len(step.outputs) == 1

@@ -90,7 +90,7 @@ def rollback(app: App, run_id: str, wait: bool) -> int:
 @command()
 @click.argument("project")
 @click.option("--dry-run", is_flag=True, help="List what would go, and drop nothing.")
-@click.option("--drop-history", is_flag=True, help="Also drop the tables of incremental models, with their older rows.")
+@click.option("--drop-history", is_flag=True, help="Also drop the history of incremental models and snapshots.")
 @options.waiting
 def prune(app: App, project: str, dry_run: bool, drop_history: bool, wait: bool) -> int:
     """Drop the tables that PROJECT built for models that it no longer has. 'plan' lists them."""

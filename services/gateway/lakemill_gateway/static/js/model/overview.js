@@ -31,7 +31,7 @@ export const SourceOverview = ({ node, result }) => html`
   <${Neighbours} title="Read by" nodes=${node.children} />`;
 
 function Definition({ model: { path, owner, tags, step } }) {
-  const { strategy, unique_key, partition_key, watermark, load_key } = step.incremental ?? {};
+  const { strategy, unique_key, partition_key, watermark, load_key } = step.incremental ?? step.versioning ?? {};
   return html`
     <${Facts} facts=${[
       ["File", path],
