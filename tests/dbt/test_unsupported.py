@@ -13,7 +13,7 @@ def test_all_that_would_change_rows_is_listed_with_file_and_line(mill):
         "dbt_project.yml": PROJECT + "on-run-start: ['set x = 1']\nmodels:\n  shop:\n    +post-hook: delete from t\n",
         "profiles.yml": "shop:\n  target: dev\n  outputs:\n    dev:\n      type: duckdb\n"
         "      settings: {TimeZone: Asia/Tokyo}\n",
-        "snapshots/history.sql": "{% snapshot history %} select 1 {% endsnapshot %}",
+        "snapshots/history.sql": "{% snapshot history %} {{ config(strategy='mine') }} select 1 {% endsnapshot %}",
         "models/c.sql": "{{ config(materialized='external') }} select 1",
         "models/d.sql": "\n{{ config(materialized='my_own', incremental_predicates=['x']) }} select 1 as id",
         "models/p.yml": "models:\n  - name: d\n    columns:\n      - name: id\n"

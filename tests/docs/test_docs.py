@@ -40,7 +40,16 @@ def blocks(page):
 
 
 @pytest.mark.parametrize(
-    "page", ["quickstart", "changing-models", "incremental-models", "tests-and-contracts", "templates", "python-models"]
+    "page",
+    [
+        "quickstart",
+        "changing-models",
+        "incremental-models",
+        "snapshots",
+        "tests-and-contracts",
+        "templates",
+        "python-models",
+    ],
 )
 def test_a_walkthrough_prints_what_its_page_shows(shell, page):
     for language, text in blocks(f"docs/{page}.md"):

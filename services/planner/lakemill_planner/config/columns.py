@@ -1,6 +1,6 @@
 """Reads declared columns and tests, in the header's short forms and in dbt's long ones."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from lakemill.tables import identifier
@@ -11,7 +11,7 @@ from lakemill_planner.problems import Place, ProjectError
 
 _COLUMN_FIELDS = (
     *("name", "type", "data_type", "description", "tests", "data_tests", "constraints"),
-    *("quote", "meta", "tags", "config", "policy_tags", "granularity"),
+    *("quote", "meta", "tags", "config", "policy_tags", "granularity", "renamed_from"),
 )
 
 
@@ -38,11 +38,13 @@ class ColumnSpec:
     tests: list[TestSpec] = field(default_factory=list)
     # The tests that its `constraints` come to, which hold only under an enforced contract.
     constraints: list[TestSpec] = field(default_factory=list)
+    renamed_from: str = ""
 
     def over(self, earlier: "ColumnSpec") -> "ColumnSpec":
         kind, description = self.type or earlier.type, self.description or earlier.description
         tests, constraints = earlier.tests + self.tests, earlier.constraints + self.constraints
-        return replace(self, type=kind, description=description, tests=tests, constraints=constraints)
+        old = self.renamed_from or earlier.renamed_from
+        return ColumnSpec(self.name, self.place, kind, description, tests, constraints, old)
 
 
 def test_specs(value: Any, place: Place) -> list[TestSpec]:
@@ -90,7 +92,8 @@ def _column(written: Any, entry: Block, conventions: Conventions) -> ColumnSpec:
     description = values.text(entry.get("description") or "").strip()
     tests = [test for key in ("tests", "data_tests") for test in _tests_of(tested, entry.get(key), entry.place_of(key))]
     constraints = constraint_specs(entry.get("constraints"), tested, entry.place)
-    return ColumnSpec(name, entry.place, kind, description, tests, constraints)
+    old = entry.get("renamed_from") or entry.block("config").get("renamed_from")
+    return ColumnSpec(name, entry.place, kind, description, tests, constraints, values.column(old) if old else "")
 
 
 def _tests_of(column: str, value: Any, place: Place) -> list[TestSpec]:

@@ -7,7 +7,16 @@ from lakemill_planner.problems import unsupported
 
 PACKAGE_HINT = "write a macro of your own under macros/, and call that"
 # The settings whose value may be a mapping.
-MAPPINGS = ("persist_docs", "quoting", "grants", "docs", "labels", "pre_hook", "post_hook")
+MAPPINGS = (
+    "persist_docs",
+    "quoting",
+    "grants",
+    "docs",
+    "labels",
+    "pre_hook",
+    "post_hook",
+    "snapshot_meta_column_names",
+)
 
 COSMETIC = frozenset(
     {"docs", "persist_docs", "group", "access", "quoting", "quote_columns", "labels", "grants", "indexes"}
@@ -48,7 +57,6 @@ _SPELLINGS = {
 }
 _UNSUPPORTED_VALUES = {
     ("materialized", "external"): "use `table`, and export it with `lakemill query`",
-    ("materialized", "snapshot"): "keep history in an incremental model",
     ("materialized", "materialized_view"): "use `table`",
     ("materialized", "table_function"): "use a view or a macro",
     ("incremental_strategy", "microbatch"): "use `insert_overwrite` with a `watermark`",
@@ -57,6 +65,7 @@ _UNSUPPORTED_VALUES = {
 # dbt calls these by itself, so a project that defines one changes what is written or tested.
 BUILDING_MACRO = re.compile(
     r"(default__|duckdb__)?(get_incremental_(default|append|merge|delete_insert)_sql|get_(delete_insert_)?merge_sql"
+    r"|snapshot_(get_time|hash_arguments|merge_sql|staging_table|(timestamp|check)_strategy)|build_snapshot_table"
     r"|create_(table|view)_as|get_create_(table|view)_as_sql|create_csv_table|load_csv_rows|get_where_subquery)"
     r"|(default|duckdb)__test_(unique|not_null|accepted_values|relationships)"
 )

@@ -21,7 +21,7 @@ MATERIALIZATIONS = {
 }
 # The fields of every model. Each kind's module adds its own.
 _READERS: dict[str, values.Reader] = {
-    **dict.fromkeys(("name", "schema_name", "schema", "table_name", "database"), values.name),
+    **dict.fromkeys(("name", "schema_name", "schema", "table_name", "database", "renamed_from"), values.name),
     **dict.fromkeys(("compute_profile", "description", "owner"), values.text),
     **dict.fromkeys(("tags", "depends_on"), values.names),
     "enabled": values.flag,

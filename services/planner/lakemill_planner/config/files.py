@@ -37,10 +37,12 @@ class File(NamedTuple):
     content: bytes
     # The folders below the models' or seeds' own, which folder defaults go by.
     folders: tuple[str, ...]
+    # Set where the content is only the part of the file that defines this model.
+    name: str = ""
 
     @property
     def stem(self) -> str:
-        return stem_of(self.path)
+        return self.name or stem_of(self.path)
 
 
 def stem_of(path: str) -> str:
@@ -125,7 +127,7 @@ class Layout:
             role, below = name, parts[depth:]
         if self.free and role in ("models", "other"):
             for depth, part in enumerate(below):
-                if part in ("seeds", "macros", "tests"):
+                if part in ("seeds", "macros", "tests") or (part, role) == ("snapshots", "other"):
                     role, below = part, below[depth + 1 :]
                     break
         return ("macros" if role == "tests" and below[:1] == ("generic",) else role), below

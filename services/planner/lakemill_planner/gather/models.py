@@ -1,14 +1,14 @@
 """Makes the node of a declared model. Every table's name is known by now, so its SQL and tests can be rendered."""
 
-from lakemill.tables import fold
-from lakemill.v1.step_pb2 import Column, Output, Step
+from lakemill.tables import Table, fold
+from lakemill.v1.step_pb2 import Column, Output, Step, TableName
 from lakemill_planner import kinds
 from lakemill_planner.config.fields import MATERIALIZATIONS, Settings
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.nodes import data_tests
 from lakemill_planner.nodes.draft import Declaration, DeclaredOutput, Draft
 from lakemill_planner.nodes.node import Node
-from lakemill_planner.problems import Report
+from lakemill_planner.problems import Report, did_you_mean
 from lakemill_planner.render.renderer import Renderer
 
 
@@ -26,6 +26,7 @@ def model_node(declared: Declaration, renderer: Renderer) -> Node:
     kinds.by_file_kind()[file.kind].add_body(draft)
     kinds.by_name()[built_as].configure(draft)
     _warn_of_idle_fields(settings, built_as, node.report)
+    _refuse_foreign_fields(draft, built_as)
     for output, table in zip(declared.outputs, tables, strict=True):
         if not node.is_ephemeral:
             step.outputs.append(_output(output, draft))
@@ -42,13 +43,34 @@ def _warn_of_idle_fields(settings: Settings, built_as: str, report: Report) -> N
                 report.warn("idle_field", message, settings.place_of(key), f"set `materialized: {name}`")
 
 
+def _refuse_foreign_fields(draft: Draft, built_as: str) -> None:
+    settings, report = draft.node.settings, draft.node.report
+    for name, rules in () if draft.conventions.allows_unknown_fields else kinds.by_name().items():
+        for key in rules.exclusive_fields:
+            if name != built_as and key in settings.given and key not in draft.declared.own_fields:
+                others = draft.renderer.project.fields.names.difference(rules.exclusive_fields)
+                hint = did_you_mean(key, others, f"set `materialized: {name}`, or remove it")
+                report.error("unknown_field", f"`{key}` is a field of a {name}", settings.place_of(key), hint)
+
+
+def _earlier_name(written: str, table: Table, draft: Draft) -> TableName:
+    """Each target of a dbt profile has schemas of its own, and must not take another's table unasked."""
+    schema, _, name = written.rpartition(".")
+    usual = table.schema if draft.conventions.target_from_profile else ""
+    return TableName(schema=schema.strip('"') or usual, name=name.strip('"'))
+
+
 def _output(declared: DeclaredOutput, draft: Draft) -> Output:
     settings, report = declared.settings, draft.node.report
     output = Output(name=declared.name, target=declared.table.message, enforce_contract=settings.enforce_contract)
     output.description = settings.get("description", "").strip()
+    if old := settings.get("renamed_from"):
+        output.renamed_from.CopyFrom(_earlier_name(old, declared.table, draft))
     for column in settings.columns.values():
         kind = draft.type_named(column.type, column.place) if column.type and settings.enforce_contract else ""
-        output.columns.append(Column(name=column.name, type=kind, description=column.description))
+        output.columns.append(
+            Column(name=column.name, type=kind, description=column.description, renamed_from=column.renamed_from)
+        )
         if settings.enforce_contract and not column.type:
             message = f"the contract gives no type for {column.name!r}"
             report.error("bad_contract", message, column.place, "set its `data_type`")

@@ -1,7 +1,6 @@
 """Reads all that the models share, in the order in which each part needs the last."""
 
 import posixpath
-import re
 
 from lakemill.profiles import PROFILES
 from lakemill.tables import slug_of
@@ -14,7 +13,7 @@ from lakemill_planner.config.fields import Fields
 from lakemill_planner.config.files import Contents, File, FileKind, text_of
 from lakemill_planner.config.project import Project
 from lakemill_planner.dbt.context import template_names
-from lakemill_planner.loading import attachments, packages, profile, project_file, properties, selectors_file
+from lakemill_planner.loading import attachments, packages, profile, project_file, properties, selectors_file, snapshots
 from lakemill_planner.loading.project_file import setting
 from lakemill_planner.loading.targets import TargetValues
 from lakemill_planner.problems import Place, ProjectError, unsupported
@@ -22,7 +21,7 @@ from lakemill_planner.render.macros import find_macros, package_macros
 from lakemill_planner.render.renderer import Renderer
 
 ROOT_FILES = (*project_file.NAMES, PROFILES, selectors_file.PATH, *packages.DECLARING_FILES, packages.LOCK_FILE)
-SHARED_KINDS = (FileKind.MACROS, FileKind.DOCS, FileKind.PROPERTIES, FileKind.SNAPSHOT)
+SHARED_KINDS = (FileKind.MACROS, FileKind.DOCS, FileKind.PROPERTIES)
 
 
 def start(request: PlanRequest, contents: Contents, settings: LakeSettings) -> tuple[Project, list[File]]:
@@ -51,7 +50,7 @@ def start(request: PlanRequest, contents: Contents, settings: LakeSettings) -> t
     project.layout = project_file.layout(own, renderer)
     project.selectors = selectors_file.read(contents, renderer)
     # The project's own files come first, since its sources and docs win over a package's.
-    files = [*project.layout.sort(own), *installed]
+    files = list(snapshots.split([*project.layout.sort(own), *installed], conventions))
     project.namesakes = packages.namesakes(files, project)
     _explain_unknown_vars(project)
     project.vars = variables
@@ -67,8 +66,6 @@ def finish(project: Project, files: list[File]) -> None:
                 _read_macros(project, file)
             elif file.kind is FileKind.DOCS:
                 properties.read_docs(file, project)
-            elif file.kind is FileKind.SNAPSHOT:
-                _refuse_snapshot(file)
             elif file.path not in ROOT_FILES:
                 properties.read(file, renderer)
         except ProjectError as error:
@@ -93,9 +90,3 @@ def _read_macros(project: Project, file: File) -> None:
             error = unsupported(f"replacing dbt's macro `{macro.name}`", "remove it, and do its work in the models")
             project.report.add(error, macro.place)
         macros[macro.name] = macro
-
-
-def _refuse_snapshot(file: File) -> None:
-    if found := re.search(rb"\{%-?\s*snapshot\b", file.content):
-        place = Place(file.path, file.content.count(b"\n", 0, found.start()) + 1)
-        raise unsupported("a snapshot", "keep history in an incremental model", place)

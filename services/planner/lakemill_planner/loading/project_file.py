@@ -25,7 +25,7 @@ _PATH_KEYS = {
     "analyses": ("analysis-paths",),
     "docs": ("docs-paths",),
 }
-_SECTIONS = ("models", "seeds", "sources", "tests", "data_tests")
+_SECTIONS = ("models", "seeds", "snapshots", "sources", "tests", "data_tests")
 # Without a `+`, any other key that has a mapping under it names a folder.
 _MAPPINGS = ("meta", "column_types", "env", "contract", "columns", "tests", *dbt_fields.MAPPINGS)
 _HOOKS = ("on-run-start", "on-run-end")
@@ -34,7 +34,7 @@ _KEYS = (
     *(key for keys in _PATH_KEYS.values() for key in keys),
     # dbt's, which change nothing here.
     *("version", "config-version", "require-dbt-version", "target-path", "log-path", "clean-targets", "asset-paths"),
-    *("packages-install-path", "quoting", "query-comment", "dispatch", "flags", "snapshots", "description"),
+    *("packages-install-path", "quoting", "query-comment", "dispatch", "flags", "description"),
 )
 # These are rendered with the model or the test, if at all. So is each field that holds a query, named `*_sql`.
 _RENDERED_LATER = ("tests", "data_tests", "columns", "pre_hook", "post_hook", "sql_header")

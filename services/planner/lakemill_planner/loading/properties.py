@@ -10,13 +10,13 @@ from lakemill_planner.config.project import Project
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.loading import project_file, sources, versions
 from lakemill_planner.memo import digest
-from lakemill_planner.problems import Place, closest, unsupported
+from lakemill_planner.problems import Place, closest
 from lakemill_planner.render.renderer import Renderer
 
-_SECTIONS = ("models", "seeds", "sources")
+_SECTIONS = ("models", "seeds", "snapshots", "sources")
 _OTHER_SECTIONS = (
     *("version", "macros", "analyses", "exposures", "metrics", "groups", "semantic_models", "saved_queries"),
-    *("snapshots", "unit_tests", "data_tests", "anchors", "functions"),
+    *("unit_tests", "data_tests", "anchors", "functions"),
 )
 # A folder also holds YAML that is none of Lakemill's business.
 _LOOKS_LIKE_PROPERTIES = re.compile(
@@ -27,7 +27,7 @@ _LOOKS_LIKE_PROPERTIES = re.compile(
 _DESCRIBES_TESTS = re.compile(rb"^(\xef\xbb\xbf)?[ {]{0,2}['\"]?data_tests['\"]?\s*:", re.MULTILINE)
 _DOCS = re.compile(r"\{%-?\s*docs\s+(\w+)\s*-?%\}")
 _END_DOCS = re.compile(r"\{%-?\s*enddocs\s*-?%\}")
-_IGNORED = ("name", "config", "latest_version", "deprecation_date", "time_spine", "versions")
+_IGNORED = ("name", "config", "latest_version", "deprecation_date", "time_spine", "versions", "relation")
 # All that dbt reads beside an entry's `config`.
 _OUTSIDE_CONFIG = frozenset({"description", "columns", "tests", "data_tests", "constraints", "meta", "tags"})
 
@@ -91,9 +91,6 @@ def _check_sections(document: Block, renderer: Renderer) -> None:
         if match := closest(key, _SECTIONS, cutoff=0.8):
             hint = f"did you mean {match!r}?"
             report.error("unknown_field", f"there is no section `{key}`", document.place_of(key), hint)
-    for entry in document.named_blocks("snapshots"):
-        if "relation" in entry:
-            report.add(unsupported("a snapshot", "keep history in an incremental model"), entry.place)
     if document.get("unit_tests"):
         report.warn("unit_tests_skipped", "unit tests are not run", document.place_of("unit_tests"))
 

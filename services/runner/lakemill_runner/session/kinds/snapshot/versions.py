@@ -128,9 +128,11 @@ class Versions:
         at = f"lakemill_updated_at::{self._time_type}"
         is_in_order = (
             f"lakemill_is_given AND (lakemill_last_start IS NULL OR {at} > lakemill_last_start) "
-            f"AND (lakemill_last_end IS NULL OR {at} >= lakemill_last_end)"
+            f"AND (lakemill_last_end IS NULL OR {at} >= lakemill_last_end) "
+            f"AND ({at} IS NOT NULL OR NOT lakemill_is_stored)"
         )
-        latest = f"greatest({self._now}, lakemill_last_start, lakemill_last_end)"
+        undated = "error('a row has changed, but its `updated_at` is NULL, so nothing says when')"
+        latest = f"coalesce(greatest({self._now}, lakemill_last_start, lakemill_last_end), {undated})"
         self._work.stage(
             _CHANGES,
             f"SELECT keyed.*, if({is_in_order}, {at}, {latest}) AS lakemill_start, "
