@@ -11,7 +11,12 @@ from lakemill_cli.listing import Listing, shown
 from lakemill_cli.text import counted, duration, safe_line
 
 # The headings of the queries beside a step's body. Any other goes by its field's name.
-_TITLES = {"sql": "when incremental", "delta_keys_sql": "changed keys", "loads_sql": "finished loads"}
+_TITLES = {
+    "sql": "when incremental",
+    "delta_keys_sql": "changed keys",
+    "loads_sql": "finished loads",
+    "replaceable_sql": "rows that may be replaced",
+}
 
 
 def compiled(steps: Iterable[Step]) -> Listing:

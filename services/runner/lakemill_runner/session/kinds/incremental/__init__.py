@@ -16,7 +16,7 @@ from lakemill_runner.session.data_tests import Written
 from lakemill_runner.session.kinds import Rows, StepRun, sql_rows
 from lakemill_runner.session.kinds.incremental import columns
 from lakemill_runner.session.kinds.incremental.batches import BATCH, Batch, NewRows
-from lakemill_runner.session.kinds.incremental.keys import column_list
+from lakemill_runner.session.kinds.incremental.keys import Keys, column_list
 from lakemill_runner.session.kinds.incremental.loads import Loads
 from lakemill_runner.session.kinds.incremental.staging import Staging
 
@@ -76,7 +76,8 @@ class _Build:
         new = NewRows(self._work, self._config, self._target, stored.sql, stored.sql, names, left_behind, self._loads)
         if new.narrow():
             self._write(new, batch := self._strategy.batch(new))
-            if not made:
+            # Predicates leave stored rows beside new ones of the same key.
+            if not made and not self._config.replaceable_sql:
                 key = list(self._config.unique_key)
                 self._record_proven_tests(BATCH, by_key=any(keys.columns == key for keys in batch.replaces))
         if self._loads:
@@ -99,7 +100,7 @@ class _Build:
         if self._loads and key and (rivals := self._loads.rivals(BATCH, new.model)):
             self._refuse_keys(rivals)
         if batch.kept:
-            staging.keep_stored_values(batch.kept, key)
+            staging.keep_stored_values(batch.kept, Keys(BATCH, key, config.replaceable_sql))
         # A merge that keeps a row's first load id no longer knows which load last gave the row.
         if new.superseded and fold(config.load_key) not in map(fold, batch.kept):
             staging.replace_loads(new.superseded, key if self._one_row_per_key else [])

@@ -15,7 +15,7 @@ def has_one_row_per_key(config: Incremental) -> bool:
 
 def batch(new: NewRows) -> Batch:
     if not new.config.delta_keys_sql:
-        return Batch(new.sql, [Keys(BATCH, list(new.config.unique_key))])
+        return Batch(new.sql, [Keys(BATCH, list(new.config.unique_key), new.config.replaceable_sql)])
     keys = _changed_keys(new)
     return Batch(keys.matching(new.work, f"(\n{new.model}\n)"), [keys])
 

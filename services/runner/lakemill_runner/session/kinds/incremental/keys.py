@@ -13,10 +13,13 @@ class Keys:
 
     table: str
     columns: list[str]
+    # A query of the `rowid` of the only stored rows that can have them. Empty if any can.
+    within: str = ""
 
     def pairs(self, work: UnitOfWork, rows: str) -> str:
         """The condition that joins the alias `rows` to this table, under the alias `keyed`."""
-        return self.pairs_with(work, (f"{rows}.{identifier(name)}" for name in self.columns))
+        same_key = self.pairs_with(work, (f"{rows}.{identifier(name)}" for name in self.columns))
+        return f"{same_key} AND {rows}.rowid IN (\n{self.within}\n)" if self.within else same_key
 
     def pairs_with(self, work: UnitOfWork, values: Iterable[str]) -> str:
         """The same for a key that is given as SQL, with an expression for each of the columns."""

@@ -15,4 +15,4 @@ def batch(new: NewRows) -> Batch:
     updated = set(map(fold, config.merge_update_columns or new.columns)) - set(map(fold, config.merge_exclude_columns))
     updated |= set(map(fold, config.unique_key))
     kept = [name for name in new.columns if fold(name) not in updated] + new.left_behind
-    return Batch(new.sql, [Keys(BATCH, list(config.unique_key))], kept)
+    return Batch(new.sql, [Keys(BATCH, list(config.unique_key), config.replaceable_sql)], kept)

@@ -19,14 +19,14 @@ class Staging:
         self._replaces = list(batch.replaces)
         self._rows = work.stage(BATCH, batch.sql)
 
-    def keep_stored_values(self, kept: Iterable[str], key: list[str]) -> None:
+    def keep_stored_values(self, kept: Iterable[str], keys: Keys) -> None:
         """Gives each row that is already stored its stored values in these columns."""
         staged = {fold(name) for name, _ in self._work.shape(f"FROM {BATCH}")}
         for name, kind in self._work.shape(f"FROM {self._target}"):
             if fold(name) not in staged:
                 self._work.run(f"ALTER TABLE {BATCH} ADD COLUMN {identifier(name)} {kind}")
         values = ", ".join(f"{name} = stored.{name}" for name in map(identifier, kept))
-        same_key = Keys(BATCH, key).pairs(self._work, "stored")
+        same_key = keys.pairs(self._work, "stored")
         self._work.write(f"UPDATE {BATCH} AS keyed SET {values} FROM {self._target} AS stored WHERE {same_key}")
 
     def replace_loads(self, loads: Keys, key: list[str]) -> None:
