@@ -21,6 +21,7 @@ _TEST_STATUS = {pb.VERDICT_PASSED: "pass", pb.VERDICT_WARNED: "warn", pb.VERDICT
 
 def render(run: pb.Run, run_plan: Snapshot) -> str:
     seeds = {step.model for step in run_plan.steps if kind_of(step).is_data}
+    packages = {step.model: step.package for step in run_plan.steps}
     document = {
         "metadata": {
             "dbt_schema_version": _SCHEMA,
@@ -30,15 +31,20 @@ def render(run: pb.Run, run_plan: Snapshot) -> str:
             "invocation_started_at": run.create_time.ToJsonString(),
             "env": {},
         },
-        "results": [result for step in run.steps for result in _results(run, step, step.model in seeds)],
+        "results": [
+            result
+            for step in run.steps
+            for result in _results(run, step, step.model in seeds, packages.get(step.model, ""))
+        ],
         "elapsed_time": seconds(run) or 0.0,
         "args": {"which": word(pb.RunKind, run.kind), "select": list(run.selection.select)},
     }
     return json.dumps(document)
 
 
-def _results(run: pb.Run, step: pb.StepResult, is_seed: bool) -> Iterator[dict[str, Any]]:
-    package, started = run.project.replace("-", "_"), step.start_time.ToDatetime(UTC)
+def _results(run: pb.Run, step: pb.StepResult, is_seed: bool, package: str) -> Iterator[dict[str, Any]]:
+    name = step.model.removeprefix(f"{package}.") if package else step.model
+    package, started = package or run.project.replace("-", "_"), step.start_time.ToDatetime(UTC)
     ended = started + timedelta(seconds=step.seconds)
     timing = {"name": "execute", "started_at": _time(started), "completed_at": _time(ended)}
     common = {
@@ -51,7 +57,7 @@ def _results(run: pb.Run, step: pb.StepResult, is_seed: bool) -> Iterator[dict[s
     if run.kind != pb.RUN_KIND_TEST and not (kind.is_check or kind.is_inlined):
         yield {
             **common,
-            "unique_id": f"{'seed' if is_seed else 'model'}.{package}.{step.model}",
+            "unique_id": f"{'seed' if is_seed else 'model'}.{package}.{name}",
             "status": _STEP_STATUS.get(step.state, "skipped"),
             "execution_time": step.seconds,
             "message": why(step),

@@ -152,6 +152,26 @@ SEVERITY_WARN: Severity.ValueType  # 2
 SEVERITY_NOTE: Severity.ValueType  # 3
 Global___Severity: _TypeAlias = Severity  # noqa: Y015
 
+class _VersionStanding:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _VersionStandingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_VersionStanding.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    VERSION_STANDING_UNSPECIFIED: _VersionStanding.ValueType  # 0
+    VERSION_STANDING_OLD: _VersionStanding.ValueType  # 1
+    VERSION_STANDING_LATEST: _VersionStanding.ValueType  # 2
+    VERSION_STANDING_PRERELEASE: _VersionStanding.ValueType  # 3
+
+class VersionStanding(_VersionStanding, metaclass=_VersionStandingEnumTypeWrapper):
+    """How a version of a model compares with the one that an unpinned `ref` means."""
+
+VERSION_STANDING_UNSPECIFIED: VersionStanding.ValueType  # 0
+VERSION_STANDING_OLD: VersionStanding.ValueType  # 1
+VERSION_STANDING_LATEST: VersionStanding.ValueType  # 2
+VERSION_STANDING_PRERELEASE: VersionStanding.ValueType  # 3
+Global___VersionStanding: _TypeAlias = VersionStanding  # noqa: Y015
+
 @_typing.final
 class TableName(_message.Message):
     """A table or view of the lake. Names match without regard to ASCII case, as in DuckDB."""
@@ -301,6 +321,8 @@ class Step(_message.Message):
     FRESHNESS_FIELD_NUMBER: _builtins.int
     COMPUTE_PROFILE_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
+    PACKAGE_FIELD_NUMBER: _builtins.int
+    VERSION_STANDING_FIELD_NUMBER: _builtins.int
     IS_PLAIN_FIELD_NUMBER: _builtins.int
     ALWAYS_FULL_REFRESH_FIELD_NUMBER: _builtins.int
     COMMIT_WITH_FIELD_NUMBER: _builtins.int
@@ -322,6 +344,10 @@ class Step(_message.Message):
     """Empty for the default profile."""
     path: _builtins.str
     """The model's file, for messages."""
+    package: _builtins.str
+    """The dbt package that its file belongs to. Empty for the project's own."""
+    version_standing: Global___VersionStanding.ValueType
+    """Set if it is one of a model's `versions`. Its name then ends in ".v" and the version."""
     is_plain: _builtins.bool
     """When it was planned, `sql` read only the lake, and no column needed a cast or a check to be stored."""
     always_full_refresh: _builtins.bool
@@ -385,6 +411,8 @@ class Step(_message.Message):
         freshness: Global___Freshness | None = ...,
         compute_profile: _builtins.str = ...,
         path: _builtins.str = ...,
+        package: _builtins.str = ...,
+        version_standing: Global___VersionStanding.ValueType = ...,
         is_plain: _builtins.bool = ...,
         always_full_refresh: _builtins.bool = ...,
         commit_with: _builtins.str = ...,
@@ -396,7 +424,7 @@ class Step(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "freshness", b"freshness", "incremental", b"incremental", "python", b"python", "seed", b"seed", "sql", b"sql", "versioning", b"versioning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "freshness", b"freshness", "hash", b"hash", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "reads_in_order", b"reads_in_order", "seed", b"seed", "source_lines", b"source_lines", "sql", b"sql", "stores_in_order", b"stores_in_order", "tests", b"tests", "versioning", b"versioning", "volatility", b"volatility"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "freshness", b"freshness", "hash", b"hash", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "package", b"package", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "reads_in_order", b"reads_in_order", "seed", b"seed", "source_lines", b"source_lines", "sql", b"sql", "stores_in_order", b"stores_in_order", "tests", b"tests", "version_standing", b"version_standing", "versioning", b"versioning", "volatility", b"volatility"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["sql", "seed", "python"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015

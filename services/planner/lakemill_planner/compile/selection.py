@@ -4,13 +4,12 @@ import fnmatch
 import functools
 import json
 import posixpath
-import re
 from collections.abc import Iterable, Iterator
 
 from lakemill.jsonform import word
 from lakemill.kinds import kind_of
 from lakemill.v1.manifest_pb2 import Manifest, Model, SelectorDefinition
-from lakemill.v1.step_pb2 import Materialization
+from lakemill.v1.step_pb2 import Materialization, VersionStanding
 from lakemill_planner.compile import selectors
 from lakemill_planner.compile.lineage import Lineage
 from lakemill_planner.compile.selectors import Term
@@ -19,8 +18,6 @@ from lakemill_planner.problems import did_you_mean
 
 # The models that each word stands for.
 Index = dict[str, set[int]]
-
-_IN_PACKAGE = re.compile("dbt_packages/([^/]+)/")
 
 
 class Selector:
@@ -112,7 +109,7 @@ class Selector:
         is_check = kind_of(step).is_check
         match method:
             case "name":
-                return [model.name, *(output.name for output in step.outputs)]
+                return [*_names(model), *(output.name for output in step.outputs)]
             case "place":
                 return () if is_check else self._places(model)
             case "path":
@@ -134,8 +131,9 @@ class Selector:
             case "file":
                 return [name := posixpath.basename(model.path), posixpath.splitext(name)[0]]
             case "package":
-                installed = _IN_PACKAGE.match(model.path)
-                return [installed[1]] if installed else [self._project, "this"]
+                return [step.package] if step.package else [self._project, "this"]
+            case "version":
+                return [word(VersionStanding, model.step.version_standing) if model.step.version_standing else "none"]
             case "config.materialized":
                 return [word(Materialization, step.materialization)]
             case _ if method == "group" or method.startswith("config."):
@@ -144,15 +142,24 @@ class Selector:
 
     def _places(self, model: Model) -> Iterator[str]:
         """`marts`, `marts.finance`, `marts.orders` and the like: by folder, and by the schema of its table."""
-        runs = _folder_runs(posixpath.dirname(model.path), self._project)
+        runs = _folder_runs(posixpath.dirname(model.path), model.step.package or self._project)
         yield from runs
-        yield from (f"{run}.{model.name}" for run in runs)
+        yield from (f"{run}.{name}" for run in runs for name in _names(model))
         for output in model.step.outputs:
             yield from (
                 output.target.schema,
                 f"{output.target.schema}.{output.target.name}",
                 f"{output.target.schema}.{output.name}",
             )
+
+
+def _names(model: Model) -> list[str]:
+    """As in dbt, `orders` also means each of its versions, and a package's model of that name."""
+    names = [model.name, model.name.removeprefix(f"{model.step.package}.")] if model.step.package else [model.name]
+    if model.step.version_standing:
+        unversioned, _, version = names[-1].rpartition(".v")
+        names += (unversioned, f"{unversioned}_v{version}")
+    return names
 
 
 def _settings(model: Model, name: str) -> list[str]:

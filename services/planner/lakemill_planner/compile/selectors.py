@@ -14,6 +14,7 @@ METHODS = (
     "file",
     "fqn",
     "package",
+    "version",
     "group",
     "source",
     "config.materialized",

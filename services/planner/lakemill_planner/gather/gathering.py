@@ -174,6 +174,12 @@ class Gathering:
         return [tuple(sources) for sources in by_table.values()]
 
     def _node(self, subject: Subject) -> Node:
+        node = self._node_of(subject)
+        if package := self._project.package_of(node.step.path):
+            node.step.package = package.name
+        return node
+
+    def _node_of(self, subject: Subject) -> Node:
         if isinstance(subject, Declaration):
             return model_node(subject, self.renderer)
         if isinstance(subject, File):

@@ -1,7 +1,15 @@
 """Makes the node of a declared model. Every table's name is known by now, so its SQL and tests can be rendered."""
 
 from lakemill.tables import Table, fold
-from lakemill.v1.step_pb2 import Column, Output, Step, TableName
+from lakemill.v1.step_pb2 import (
+    VERSION_STANDING_LATEST,
+    VERSION_STANDING_OLD,
+    VERSION_STANDING_PRERELEASE,
+    Column,
+    Output,
+    Step,
+    TableName,
+)
 from lakemill_planner import kinds
 from lakemill_planner.config.fields import MATERIALIZATIONS, Settings
 from lakemill_planner.config.relation import Relation
@@ -22,6 +30,9 @@ def model_node(declared: Declaration, renderer: Renderer) -> Node:
     targets = {fold(each.name): (renderer.targets or {})[fold(each.name)] for each in declared.outputs}
     tables = [targets[fold(each.name)].table for each in declared.outputs]
     node = Node(declared.name, settings, step, Report(declared.name), tables, looked_up=targets)
+    if version := renderer.project.version_in(file.path):
+        other = VERSION_STANDING_PRERELEASE if version.is_prerelease else VERSION_STANDING_OLD
+        step.version_standing = VERSION_STANDING_LATEST if version.is_latest else other
     draft = Draft(declared, node, renderer)
     kinds.by_file_kind()[file.kind].add_body(draft)
     kinds.by_name()[built_as].configure(draft)

@@ -1,0 +1,1 @@
+select 'replaced' as state

@@ -1,0 +1,4 @@
+market:
+  target: dev
+  outputs:
+    dev: {type: duckdb, path: square.duckdb, schema: market}

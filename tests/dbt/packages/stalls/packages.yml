@@ -1,0 +1,3 @@
+packages:
+  - package: acme/tools
+    version: "<2.0.0"

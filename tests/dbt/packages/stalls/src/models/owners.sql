@@ -1,0 +1,1 @@
+select 'stalls' as kept_by

@@ -1,0 +1,1 @@
+select 'original' as state

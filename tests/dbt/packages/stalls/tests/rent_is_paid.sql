@@ -1,0 +1,1 @@
+select * from {{ ref('rent') }} where rent < {{ var('fee') }}
