@@ -46,6 +46,11 @@ class Kind(NamedTuple):
         return self.owns_tables and not self.stores_rows
 
     @property
+    def is_refreshable(self) -> bool:
+        """Whether its table holds just what its query gives, so that it can be kept up from what changed."""
+        return self.stores_rows and not (self.holds_history or self.is_data or self.runs_code)
+
+    @property
     def resource_type(self) -> str:
         """What dbt calls such a node."""
         return "source" if self.is_check else "seed" if self.is_data else "snapshot" if self.keeps_versions else "model"

@@ -33,7 +33,10 @@ CALLERS_OF_THE_CATALOG = {
     **{name: {"editor", "admin"} for name in ("CreateRun", "CancelRun", "RetryRun", "RollbackRun")},
     **{name: {"editor", "admin"} for name in ("DropEnvironment", "Load")},
     **{name: {"admin"} for name in ("CreateToken", "ListTokens", "RevokeToken", "GetAttachSql", "Maintain")},
-    **{name: {"service"} for name in ("Heartbeat", "ClaimRun", "ReportRun", "RenderTemplate", "ListChanges")},
+    **{
+        name: {"service"}
+        for name in ("Heartbeat", "ClaimRun", "ReportRun", "RenderTemplate", "GetRefreshRecipe", "ListChanges")
+    },
 }
 
 

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from lakemill.v1 import refresh_pb2 as _refresh_pb2
 from lakemill.v1 import step_pb2 as _step_pb2
 import builtins as _builtins
 import sys
@@ -314,6 +315,27 @@ Global___Diagnostics: _TypeAlias = Diagnostics  # noqa: Y015
 class Manifest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class RefreshOutlooksEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _refresh_pb2.RefreshOutlook: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _refresh_pb2.RefreshOutlook | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     HASH_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     DEFAULT_SCHEMA_FIELD_NUMBER: _builtins.int
@@ -324,6 +346,7 @@ class Manifest(_message.Message):
     WANTED_ENV_FIELD_NUMBER: _builtins.int
     THREADS_FIELD_NUMBER: _builtins.int
     STOP_ON_STALE_SOURCE_FIELD_NUMBER: _builtins.int
+    REFRESH_OUTLOOKS_FIELD_NUMBER: _builtins.int
     TARGET_FIELD_NUMBER: _builtins.int
     SELECTORS_FIELD_NUMBER: _builtins.int
     PASSWORD_ENV_FIELD_NUMBER: _builtins.int
@@ -350,6 +373,10 @@ class Manifest(_message.Message):
         """Environment variables that templates read and that the request did not speak of."""
 
     @_builtins.property
+    def refresh_outlooks(self) -> _containers.MessageMap[_builtins.str, _refresh_pb2.RefreshOutlook]:
+        """By model, for as many tables as the request asked."""
+
+    @_builtins.property
     def target(self) -> Global___ProfileTarget:
         """Absent when the project has no profile."""
 
@@ -374,13 +401,14 @@ class Manifest(_message.Message):
         wanted_env: _abc.Iterable[_builtins.str] | None = ...,
         threads: _builtins.int = ...,
         stop_on_stale_source: _builtins.bool = ...,
+        refresh_outlooks: _abc.Mapping[_builtins.str, _refresh_pb2.RefreshOutlook] | None = ...,
         target: Global___ProfileTarget | None = ...,
         selectors: _abc.Iterable[Global___NamedSelector] | None = ...,
         password_env: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "default_schema", b"default_schema", "diagnostics", b"diagnostics", "folder", b"folder", "hash", b"hash", "models", b"models", "name", b"name", "password_env", b"password_env", "selectors", b"selectors", "stop_on_stale_source", b"stop_on_stale_source", "target", b"target", "threads", b"threads", "wanted_env", b"wanted_env"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "default_schema", b"default_schema", "diagnostics", b"diagnostics", "folder", b"folder", "hash", b"hash", "models", b"models", "name", b"name", "password_env", b"password_env", "refresh_outlooks", b"refresh_outlooks", "selectors", b"selectors", "stop_on_stale_source", b"stop_on_stale_source", "target", b"target", "threads", b"threads", "wanted_env", b"wanted_env"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -139,9 +139,12 @@ class CompileRequest(_message.Message):
     PURPOSE_FIELD_NUMBER: _builtins.int
     COMPUTE_PROFILE_FIELD_NUMBER: _builtins.int
     REDIRECT_FIELD_NUMBER: _builtins.int
+    VERIFIES_REFRESH_FIELD_NUMBER: _builtins.int
     purpose: Global___Purpose.ValueType
     compute_profile: _builtins.str
     """For steps that name none."""
+    verifies_refresh: _builtins.bool
+    """For tests: also take the tables that have none, if they can be refreshed."""
     @_builtins.property
     def manifest(self) -> _manifest_pb2.Manifest: ...
     @_builtins.property
@@ -158,10 +161,11 @@ class CompileRequest(_message.Message):
         purpose: Global___Purpose.ValueType = ...,
         compute_profile: _builtins.str = ...,
         redirect: Global___Redirect | None = ...,
+        verifies_refresh: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["manifest", b"manifest", "redirect", b"redirect", "selection", b"selection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["compute_profile", b"compute_profile", "manifest", b"manifest", "purpose", b"purpose", "redirect", b"redirect", "selection", b"selection"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compute_profile", b"compute_profile", "manifest", b"manifest", "purpose", b"purpose", "redirect", b"redirect", "selection", b"selection", "verifies_refresh", b"verifies_refresh"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -50,6 +50,11 @@ class PlannerServiceStub(object):
                 request_serializer=lakemill_dot_v1_dot_planner__pb2.RenderRequest.SerializeToString,
                 response_deserializer=lakemill_dot_v1_dot_planner__pb2.RenderResponse.FromString,
                 _registered_method=True)
+        self.PlanRefresh = channel.unary_unary(
+                '/lakemill.v1.PlannerService/PlanRefresh',
+                request_serializer=lakemill_dot_v1_dot_planner__pb2.PlanRefreshRequest.SerializeToString,
+                response_deserializer=lakemill_dot_v1_dot_planner__pb2.PlanRefreshResponse.FromString,
+                _registered_method=True)
         self.Compare = channel.unary_unary(
                 '/lakemill.v1.PlannerService/Compare',
                 request_serializer=lakemill_dot_v1_dot_planner__pb2.CompareRequest.SerializeToString,
@@ -97,6 +102,13 @@ class PlannerServiceServicer(object):
 
     def Render(self, request, context):
         """Renders a deferred template, as far as the answers go. Faults of the template come back in the response.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PlanRefresh(self, request, context):
+        """Works out how a table can be refreshed. A query that cannot be comes back with its obstacle, not as an error.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -154,6 +166,11 @@ def add_PlannerServiceServicer_to_server(servicer, server):
                     servicer.Render,
                     request_deserializer=lakemill_dot_v1_dot_planner__pb2.RenderRequest.FromString,
                     response_serializer=lakemill_dot_v1_dot_planner__pb2.RenderResponse.SerializeToString,
+            ),
+            'PlanRefresh': grpc.unary_unary_rpc_method_handler(
+                    servicer.PlanRefresh,
+                    request_deserializer=lakemill_dot_v1_dot_planner__pb2.PlanRefreshRequest.FromString,
+                    response_serializer=lakemill_dot_v1_dot_planner__pb2.PlanRefreshResponse.SerializeToString,
             ),
             'Compare': grpc.unary_unary_rpc_method_handler(
                     servicer.Compare,
@@ -263,6 +280,33 @@ class PlannerService(object):
             '/lakemill.v1.PlannerService/Render',
             lakemill_dot_v1_dot_planner__pb2.RenderRequest.SerializeToString,
             lakemill_dot_v1_dot_planner__pb2.RenderResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PlanRefresh(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/lakemill.v1.PlannerService/PlanRefresh',
+            lakemill_dot_v1_dot_planner__pb2.PlanRefreshRequest.SerializeToString,
+            lakemill_dot_v1_dot_planner__pb2.PlanRefreshResponse.FromString,
             options,
             channel_credentials,
             insecure,

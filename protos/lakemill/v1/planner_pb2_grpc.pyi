@@ -39,6 +39,8 @@ class PlannerServiceStub:
     """Turns a manifest into the steps of a run. Fails with BAD_SELECTOR when a selector matches nothing."""
     Render: _grpc.UnaryUnaryMultiCallable[_planner_pb2.RenderRequest, _planner_pb2.RenderResponse]
     """Renders a deferred template, as far as the answers go. Faults of the template come back in the response."""
+    PlanRefresh: _grpc.UnaryUnaryMultiCallable[_planner_pb2.PlanRefreshRequest, _planner_pb2.PlanRefreshResponse]
+    """Works out how a table can be refreshed. A query that cannot be comes back with its obstacle, not as an error."""
     Compare: _grpc.UnaryUnaryMultiCallable[_planner_pb2.CompareRequest, _planner_pb2.CompareResponse]
     """Says what changed between two manifests, and whom that breaks."""
     VetQuery: _grpc.UnaryUnaryMultiCallable[_planner_pb2.VetQueryRequest, _planner_pb2.VetQueryResponse]
@@ -61,6 +63,8 @@ class PlannerServiceAsyncStub(PlannerServiceStub):
     """Turns a manifest into the steps of a run. Fails with BAD_SELECTOR when a selector matches nothing."""
     Render: _aio.UnaryUnaryMultiCallable[_planner_pb2.RenderRequest, _planner_pb2.RenderResponse]  # type: ignore[assignment]
     """Renders a deferred template, as far as the answers go. Faults of the template come back in the response."""
+    PlanRefresh: _aio.UnaryUnaryMultiCallable[_planner_pb2.PlanRefreshRequest, _planner_pb2.PlanRefreshResponse]  # type: ignore[assignment]
+    """Works out how a table can be refreshed. A query that cannot be comes back with its obstacle, not as an error."""
     Compare: _aio.UnaryUnaryMultiCallable[_planner_pb2.CompareRequest, _planner_pb2.CompareResponse]  # type: ignore[assignment]
     """Says what changed between two manifests, and whom that breaks."""
     VetQuery: _aio.UnaryUnaryMultiCallable[_planner_pb2.VetQueryRequest, _planner_pb2.VetQueryResponse]  # type: ignore[assignment]
@@ -98,6 +102,14 @@ class PlannerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_planner_pb2.RenderResponse, _abc.Awaitable[_planner_pb2.RenderResponse]]:
         """Renders a deferred template, as far as the answers go. Faults of the template come back in the response."""
+
+    @_abc_1.abstractmethod
+    def PlanRefresh(
+        self,
+        request: _planner_pb2.PlanRefreshRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_planner_pb2.PlanRefreshResponse, _abc.Awaitable[_planner_pb2.PlanRefreshResponse]]:
+        """Works out how a table can be refreshed. A query that cannot be comes back with its obstacle, not as an error."""
 
     @_abc_1.abstractmethod
     def Compare(

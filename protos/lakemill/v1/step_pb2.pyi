@@ -50,6 +50,28 @@ MATERIALIZATION_SNAPSHOT: Materialization.ValueType  # 6
 """Keeps every version of each row of its query: a slowly changing dimension of type 2."""
 Global___Materialization: _TypeAlias = Materialization  # noqa: Y015
 
+class _RefreshMode:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _RefreshModeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RefreshMode.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    REFRESH_MODE_UNSPECIFIED: _RefreshMode.ValueType  # 0
+    """Where that is safe, and likely to be cheaper than a rebuild."""
+    REFRESH_MODE_FULL: _RefreshMode.ValueType  # 1
+    REFRESH_MODE_INCREMENTAL: _RefreshMode.ValueType  # 2
+    """Wherever it is safe. A plan fails if it never is."""
+
+class RefreshMode(_RefreshMode, metaclass=_RefreshModeEnumTypeWrapper):
+    """Whether a table is brought up to date from what changed in its inputs."""
+
+REFRESH_MODE_UNSPECIFIED: RefreshMode.ValueType  # 0
+"""Where that is safe, and likely to be cheaper than a rebuild."""
+REFRESH_MODE_FULL: RefreshMode.ValueType  # 1
+REFRESH_MODE_INCREMENTAL: RefreshMode.ValueType  # 2
+"""Wherever it is safe. A plan fails if it never is."""
+Global___RefreshMode: _TypeAlias = RefreshMode  # noqa: Y015
+
 class _Strategy:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -329,6 +351,7 @@ class Step(_message.Message):
     PLACED_HASH_FIELD_NUMBER: _builtins.int
     SOURCE_LINES_FIELD_NUMBER: _builtins.int
     DEFERRED_FIELD_NUMBER: _builtins.int
+    REFRESH_MODE_FIELD_NUMBER: _builtins.int
     STORES_IN_ORDER_FIELD_NUMBER: _builtins.int
     READS_IN_ORDER_FIELD_NUMBER: _builtins.int
     model: _builtins.str
@@ -356,6 +379,7 @@ class Step(_message.Message):
     """Steps with the same name here commit together or not at all, because a test of one runs with a later one."""
     placed_hash: _builtins.str
     """In an environment: covers `hash`, which of its tables lie there, and the logic of those that it reads in production."""
+    refresh_mode: Global___RefreshMode.ValueType
     stores_in_order: _builtins.bool
     """A build of the whole table stores the rows in the order that the body gives them."""
     reads_in_order: _builtins.bool
@@ -419,12 +443,13 @@ class Step(_message.Message):
         placed_hash: _builtins.str = ...,
         source_lines: _abc.Iterable[_builtins.int] | None = ...,
         deferred: _abc.Iterable[Global___Deferred] | None = ...,
+        refresh_mode: Global___RefreshMode.ValueType = ...,
         stores_in_order: _builtins.bool = ...,
         reads_in_order: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "freshness", b"freshness", "incremental", b"incremental", "python", b"python", "seed", b"seed", "sql", b"sql", "versioning", b"versioning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "freshness", b"freshness", "hash", b"hash", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "package", b"package", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "reads_in_order", b"reads_in_order", "seed", b"seed", "source_lines", b"source_lines", "sql", b"sql", "stores_in_order", b"stores_in_order", "tests", b"tests", "version_standing", b"version_standing", "versioning", b"versioning", "volatility", b"volatility"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "freshness", b"freshness", "hash", b"hash", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "package", b"package", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "reads_in_order", b"reads_in_order", "refresh_mode", b"refresh_mode", "seed", b"seed", "source_lines", b"source_lines", "sql", b"sql", "stores_in_order", b"stores_in_order", "tests", b"tests", "version_standing", b"version_standing", "versioning", b"versioning", "volatility", b"volatility"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["sql", "seed", "python"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015

@@ -55,6 +55,11 @@ class WorkerServiceStub(object):
                 request_serializer=lakemill_dot_v1_dot_workers__pb2.RenderTemplateRequest.SerializeToString,
                 response_deserializer=lakemill_dot_v1_dot_workers__pb2.RenderTemplateResponse.FromString,
                 _registered_method=True)
+        self.GetRefreshRecipe = channel.unary_unary(
+                '/lakemill.v1.WorkerService/GetRefreshRecipe',
+                request_serializer=lakemill_dot_v1_dot_workers__pb2.GetRefreshRecipeRequest.SerializeToString,
+                response_deserializer=lakemill_dot_v1_dot_workers__pb2.GetRefreshRecipeResponse.FromString,
+                _registered_method=True)
 
 
 class WorkerServiceServicer(object):
@@ -89,6 +94,13 @@ class WorkerServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetRefreshRecipe(self, request, context):
+        """Has the planner work out how a table can be refreshed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_WorkerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -111,6 +123,11 @@ def add_WorkerServiceServicer_to_server(servicer, server):
                     servicer.RenderTemplate,
                     request_deserializer=lakemill_dot_v1_dot_workers__pb2.RenderTemplateRequest.FromString,
                     response_serializer=lakemill_dot_v1_dot_workers__pb2.RenderTemplateResponse.SerializeToString,
+            ),
+            'GetRefreshRecipe': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetRefreshRecipe,
+                    request_deserializer=lakemill_dot_v1_dot_workers__pb2.GetRefreshRecipeRequest.FromString,
+                    response_serializer=lakemill_dot_v1_dot_workers__pb2.GetRefreshRecipeResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -222,6 +239,33 @@ class WorkerService(object):
             '/lakemill.v1.WorkerService/RenderTemplate',
             lakemill_dot_v1_dot_workers__pb2.RenderTemplateRequest.SerializeToString,
             lakemill_dot_v1_dot_workers__pb2.RenderTemplateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetRefreshRecipe(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/lakemill.v1.WorkerService/GetRefreshRecipe',
+            lakemill_dot_v1_dot_workers__pb2.GetRefreshRecipeRequest.SerializeToString,
+            lakemill_dot_v1_dot_workers__pb2.GetRefreshRecipeResponse.FromString,
             options,
             channel_credentials,
             insecure,

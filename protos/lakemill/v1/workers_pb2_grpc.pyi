@@ -41,6 +41,8 @@ class WorkerServiceStub:
     """Records progress, all of it or none. Safe to repeat. Fails with LEASE_LOST for a stale attempt."""
     RenderTemplate: _grpc.UnaryUnaryMultiCallable[_workers_pb2.RenderTemplateRequest, _workers_pb2.RenderTemplateResponse]
     """Has a planner render a deferred template of the run. Fails with LEASE_LOST for a stale attempt."""
+    GetRefreshRecipe: _grpc.UnaryUnaryMultiCallable[_workers_pb2.GetRefreshRecipeRequest, _workers_pb2.GetRefreshRecipeResponse]
+    """Has the planner work out how a table can be refreshed."""
 
 @_typing.type_check_only
 class WorkerServiceAsyncStub(WorkerServiceStub):
@@ -55,6 +57,8 @@ class WorkerServiceAsyncStub(WorkerServiceStub):
     """Records progress, all of it or none. Safe to repeat. Fails with LEASE_LOST for a stale attempt."""
     RenderTemplate: _aio.UnaryUnaryMultiCallable[_workers_pb2.RenderTemplateRequest, _workers_pb2.RenderTemplateResponse]  # type: ignore[assignment]
     """Has a planner render a deferred template of the run. Fails with LEASE_LOST for a stale attempt."""
+    GetRefreshRecipe: _aio.UnaryUnaryMultiCallable[_workers_pb2.GetRefreshRecipeRequest, _workers_pb2.GetRefreshRecipeResponse]  # type: ignore[assignment]
+    """Has the planner work out how a table can be refreshed."""
 
 class WorkerServiceServicer(metaclass=_abc_1.ABCMeta):
     """The catalog as runners see it. Only the service identity may call it."""
@@ -90,5 +94,13 @@ class WorkerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_workers_pb2.RenderTemplateResponse, _abc.Awaitable[_workers_pb2.RenderTemplateResponse]]:
         """Has a planner render a deferred template of the run. Fails with LEASE_LOST for a stale attempt."""
+
+    @_abc_1.abstractmethod
+    def GetRefreshRecipe(
+        self,
+        request: _workers_pb2.GetRefreshRecipeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_workers_pb2.GetRefreshRecipeResponse, _abc.Awaitable[_workers_pb2.GetRefreshRecipeResponse]]:
+        """Has the planner work out how a table can be refreshed."""
 
 def add_WorkerServiceServicer_to_server(servicer: WorkerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

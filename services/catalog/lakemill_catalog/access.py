@@ -26,7 +26,7 @@ _EDITING = (
     "DropEnvironment Load"
 )
 _ADMINISTERING = "CreateToken ListTokens RevokeToken GetAttachSql Maintain"
-_WORKING = "Heartbeat ClaimRun ReportRun RenderTemplate ListChanges"
+_WORKING = "Heartbeat ClaimRun ReportRun RenderTemplate GetRefreshRecipe ListChanges"
 # A method that is not named here is closed to everyone.
 _METHODS = {
     ROLE_VIEWER: {*_READING.split()},

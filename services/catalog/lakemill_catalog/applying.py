@@ -23,6 +23,8 @@ from lakemill_common.renames import LIKELY_RENAME, predecessor
 
 # These advise a prune, which goes by the current version and not by a one-off.
 _PRUNING_ADVICE = ("orphaned_table", "default_schema_changed")
+# For so many tables a plan says unasked whether they can be refreshed. Each takes a few milliseconds.
+_REFRESH_OUTLOOKS = 100
 
 
 class Applying:
@@ -55,7 +57,8 @@ class Applying:
                 return earlier
             schemas = await projects.default_schemas(connection)
         schema = request.default_schema if request.HasField("default_schema") else None
-        planned = await self._planner.plan_folder(request.source, request.name, schema, request.clear_vars)
+        outlooks = (2**31 - 1 if request.explain_refresh else _REFRESH_OUTLOOKS) if request.validate_only else 0
+        planned = await self._planner.plan_folder(request.source, request.name, schema, request.clear_vars, outlooks)
         manifest, project = planned.manifest, planned.project
         errors = planning.errors_of(manifest)
         if not request.validate_only:
@@ -68,7 +71,7 @@ class Applying:
         columns = await self._check.columns(request.settings, project)
         response = await self._review(request, planned)
         if request.validate_only:
-            response.order.extend(map(_planned, manifest.models))
+            response.order.extend(_planned(model, manifest) for model in manifest.models)
             return response
         if schema is not None and not request.one_off:
             columns["default_schema"] = schema
@@ -236,7 +239,7 @@ def _version(project: Row, draft: Draft, request: ApplyProjectRequest, reviewed:
     return version
 
 
-def _planned(model: manifest_pb2.Model) -> PlannedModel:
+def _planned(model: manifest_pb2.Model, manifest: Manifest) -> PlannedModel:
     step = model.step
     return PlannedModel(
         model=model.name,
@@ -245,6 +248,7 @@ def _planned(model: manifest_pb2.Model) -> PlannedModel:
         parents=dict.fromkeys(edge.parent for edge in model.parents),
         test_count=len(step.tests),
         unchecked=model.unchecked,
+        refresh=manifest.refresh_outlooks.get(model.name),
     )
 
 

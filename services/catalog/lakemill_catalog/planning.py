@@ -81,10 +81,12 @@ class Planning:
                 package.ClearField("files")
 
     async def plan_folder(
-        self, source: ProjectSource, name: str, default_schema: str | None, clear_vars: bool = False
+        self, source: ProjectSource, name: str, default_schema: str | None, clear_vars: bool = False, outlooks: int = 0
     ) -> PlannedFolder:
         """Plans a folder for production, with the default schema, variables and target that its project has kept."""
-        request = planner.PlanRequest(source=source, name=name, default_schema=default_schema or "")
+        request = planner.PlanRequest(
+            source=source, name=name, default_schema=default_schema or "", refresh_outlooks=outlooks
+        )
 
         async def take_kept(connection: Connection, project: Row | None) -> bool:
             """Completes the request from the project's current version, and returns whether that changed it."""
@@ -121,9 +123,14 @@ class Planning:
         purpose: planner.Purpose.ValueType,
         profile: str,
         redirect: planner.Redirect | None = None,
+        verifies_refresh: bool = False,
     ) -> Snapshot:
         request = planner.CompileRequest(
-            selection=selection, purpose=purpose, compute_profile=profile, redirect=redirect
+            selection=selection,
+            purpose=purpose,
+            compute_profile=profile,
+            redirect=redirect,
+            verifies_refresh=verifies_refresh,
         )
         key = (manifest.hash, manifest.stop_on_stale_source, request.SerializeToString(deterministic=True))
 

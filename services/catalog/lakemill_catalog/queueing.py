@@ -236,7 +236,14 @@ class Queue:
         """Returns the run plan, and fills in the profile and the default options of `run`."""
         redirect = await self._redirect(project, run.environment, everything) if run.environment else None
         purpose = _PURPOSES[run.kind]
-        run_plan = await self._planner.compile(manifest, run.selection, purpose, project["compute_profile"], redirect)
+        run_plan = await self._planner.compile(
+            manifest,
+            run.selection,
+            purpose,
+            project["compute_profile"],
+            redirect,
+            run.options.verify_refresh and run.kind == runs_pb2.RUN_KIND_TEST,
+        )
         profiles = list(dict.fromkeys(step.compute_profile or DEFAULT_PROFILE for step in run_plan.steps))
         run.compute_profile = profiles[0] if profiles and DEFAULT_PROFILE not in profiles else DEFAULT_PROFILE
         options = run.options

@@ -13,6 +13,7 @@ from lakemill.tables import Table
 from lakemill.v1.runs_pb2 import RunOptions
 from lakemill.v1.step_pb2 import Deferred, Step, Test
 from lakemill.v1.workers_pb2 import BuildRecord
+from lakemill_common.refreshing import refresh_obstacle
 
 
 class Action(enum.Enum):
@@ -22,6 +23,8 @@ class Action(enum.Enum):
     TEST = enum.auto()
     REBUILD = enum.auto()
     INCREMENT = enum.auto()
+    # Bring its table up to date from what changed in its inputs, or rebuild it if the session finds that it must.
+    REFRESH = enum.auto()
 
 
 class Cause(enum.Enum):
@@ -87,6 +90,10 @@ class Evidence:
         """Says why an unedited step may no longer give the rows that it stored."""
         return None
 
+    def only_inputs_changed(self, step: Step, record: BuildRecord) -> bool:
+        """Whether the table is as its last build left it, and the changes since then can still be read."""
+        return False
+
     def change_to_answers(self, step: Step, template: Deferred, record: BuildRecord) -> Reason | None:
         """Says why a deferred template may no longer give the SQL that it last gave."""
         return None
@@ -102,6 +109,9 @@ def decide(
     kind, lake, options = kind_of(step), lake or Evidence(), options or RunOptions()
     for record in () if kind.is_check else records:
         if reason := _reason_to_build(step, record, lake, options):
+            may_refresh = reason.cause is Cause.INPUT_CHANGED and not refresh_obstacle(step)
+            if may_refresh and record and lake.only_inputs_changed(step, record):
+                return Decision(Action.REFRESH, reason, step.tests)
             keeps_rows = kind.holds_history and not (options.full_refresh and refresh_drops_history(step))
             return Decision(Action.INCREMENT if keeps_rows else Action.REBUILD, reason, step.tests)
     known = records[0] if records and all(records) and not options.force else None

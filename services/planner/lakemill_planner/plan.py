@@ -20,6 +20,7 @@ from lakemill_planner.loading.targets import NoTargetError
 from lakemill_planner.memo import Memo, Memos, digest
 from lakemill_planner.nodes.node import Node
 from lakemill_planner.problems import NOWHERE, ProjectError, Report
+from lakemill_planner.refresh.explaining import explain
 
 
 class Planning:
@@ -84,6 +85,8 @@ class Planning:
         project_checks.on_changed_columns(bound, self._lake, report)
         with tracer.start_as_current_span("planner.assemble", attributes={"models": len(graph.order)}):
             manifest.models.extend(Assembly(graph, bound, memo).models())
+        if not report.failed:
+            explain(manifest, binder.shapes, request.refresh_outlooks, report)
 
     def _project(self, request: PlanRequest, contents: Contents, memo: Memo) -> tuple[Project, list[File], str]:
         """Returns the project, its files, and a hash of what its nodes share, leaving out the properties of models."""

@@ -9,6 +9,7 @@ from lakemill_planner import limits, queries
 from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.compile.snapshot import compile_snapshot
 from lakemill_planner.plan import Planning
+from lakemill_planner.refresh.recipes import recipe_for
 from lakemill_planner.replaying import Replayers
 from lakemill_planner.review import column_lineage, contracts
 from lakemill_planner.review.changes import compare
@@ -44,6 +45,9 @@ class Planner:
         return (
             api.RenderResponse(rendered=replayer.render(request)) if replayer else api.RenderResponse(needs_plan=True)
         )
+
+    def PlanRefresh(self, request: api.PlanRefreshRequest) -> api.PlanRefreshResponse:
+        return api.PlanRefreshResponse(recipe=recipe_for(request.question))
 
     def Compare(self, request: api.CompareRequest) -> api.CompareResponse:
         response = api.CompareResponse()

@@ -4,8 +4,10 @@ import hashlib
 
 from lakemill.tables import RESERVED_PREFIX, Table
 from lakemill.v1.session_pb2 import Epoch
+from lakemill_common.refreshing import MAX_FOLDS
 
 FAILURES_SCHEMA = f"{RESERVED_PREFIX}_failures"
+_STATE = "state_"
 
 
 def fence_table(epoch: Epoch) -> Table:
@@ -23,8 +25,26 @@ def epoch_of(schema: str, name: str) -> Epoch | None:
 
 def loads_table(target: Table) -> Table:
     """The load ids that a model has processed."""
-    return Table(RESERVED_PREFIX, "loads_" + hashlib.sha256(repr(target.key).encode()).hexdigest()[:20])
+    return Table(RESERVED_PREFIX, f"loads_{_digest(target)}")
+
+
+def state_table(target: Table, number: int) -> Table:
+    """The stored aggregates from which a table is refreshed."""
+    return Table(RESERVED_PREFIX, f"{_STATE}{_digest(target)}_{number}")
+
+
+def state_tables(target: Table) -> list[Table]:
+    """All that a table may have."""
+    return [state_table(target, number) for number in range(MAX_FOLDS)]
+
+
+def is_state(table: Table) -> bool:
+    return table.schema == RESERVED_PREFIX and table.name.startswith(_STATE)
 
 
 def failures_prefix(project: str, environment: str) -> str:
     return f"{project}__{environment}__" if environment else f"{project}__"
+
+
+def _digest(target: Table) -> str:
+    return hashlib.sha256(repr(target.key).encode()).hexdigest()[:20]

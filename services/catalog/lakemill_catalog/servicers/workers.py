@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from lakemill.v1 import workers_pb2 as pb
+from lakemill.v1.planner_pb2 import PlanRefreshRequest
 from lakemill.v1.workers_pb2_grpc import WorkerServiceServicer
 from lakemill_catalog import assignments, rendering, reports, run_leases, runners, runs, signals
 from lakemill_catalog.config import CatalogSettings
@@ -65,3 +66,9 @@ class WorkerService(WorkerServiceServicer):
 
     async def RenderTemplate(self, request: pb.RenderTemplateRequest, context: Context) -> pb.RenderTemplateResponse:
         return pb.RenderTemplateResponse(rendered=await rendering.render(self._database, self._planner, request))
+
+    async def GetRefreshRecipe(
+        self, request: pb.GetRefreshRecipeRequest, context: Context
+    ) -> pb.GetRefreshRecipeResponse:
+        answer = await (await self._planner.stub()).PlanRefresh(PlanRefreshRequest(question=request.question))
+        return pb.GetRefreshRecipeResponse(recipe=answer.recipe)

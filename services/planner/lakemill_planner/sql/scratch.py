@@ -24,6 +24,12 @@ def rows(sql: str) -> list[tuple[Any, ...]]:
         return cursor.execute(sql).fetchall()
 
 
+def shape(sql: str) -> list[tuple[str, str]]:
+    """Binds a query that reads no table, and returns the name and the type of each column."""
+    with _cursor() as cursor:
+        return [(name, str(kind)) for name, kind, *_ in cursor.sql(sql).description]
+
+
 @functools.lru_cache(maxsize=1024)
 def type_named(text: str) -> DuckDBPyType:
     """Raises ValueError."""

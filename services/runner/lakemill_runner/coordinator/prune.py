@@ -11,7 +11,7 @@ from lakemill_runner.coordinator.execution import records
 from lakemill_runner.coordinator.execution.lake_view import LakeView
 from lakemill_runner.coordinator.results import stage, started
 from lakemill_runner.coordinator.sessions.handles import Session
-from lakemill_runner.names import FAILURES_SCHEMA, failures_prefix, loads_table
+from lakemill_runner.names import FAILURES_SCHEMA, failures_prefix, loads_table, state_tables
 
 
 async def prune(context: RunContext, session: Session) -> None:
@@ -32,7 +32,7 @@ async def prune(context: RunContext, session: Session) -> None:
         elif run.options.dry_run:
             _leave(context, result, runs.STEP_STATE_UNCHANGED, "would be dropped")
         else:
-            objects = [left.pop(each) for each in (table, loads_table(table)) if each in left]
+            objects = [left.pop(each) for each in (table, loads_table(table), *state_tables(table)) if each in left]
             await stage(context, session, result, "dropped", drop=Drop(objects=objects))
             commit.steps.append(result.model)
             commit.earlier.extend(records.earlier(context.records[table], BuildRecord()))

@@ -9,9 +9,17 @@ from collections.abc import Iterable
 import grpc
 
 from lakemill.errors import LakemillError, Reason
+from lakemill.v1.refresh_pb2 import RefreshQuestion, RefreshRecipe
 from lakemill.v1.rendering_pb2 import Rendered, Replay
 from lakemill.v1.runs_pb2 import StepResult
-from lakemill.v1.workers_pb2 import BuildRecord, Lease, RenderTemplateRequest, ReportRunRequest, ReportRunResponse
+from lakemill.v1.workers_pb2 import (
+    BuildRecord,
+    GetRefreshRecipeRequest,
+    Lease,
+    RenderTemplateRequest,
+    ReportRunRequest,
+    ReportRunResponse,
+)
 from lakemill.v1.workers_pb2_grpc import WorkerServiceStub
 
 # Often enough for live progress, and seldom enough to cost a run of small models next to nothing.
@@ -84,6 +92,13 @@ class Reporter:
                 if error.reason == Reason.LEASE_LOST or time.monotonic() > deadline:
                     raise error from raised
                 await asyncio.sleep(_BATCH_SECONDS)
+
+    async def refresh_recipe(self, question: RefreshQuestion) -> RefreshRecipe | None:
+        """Returns nothing if the planner is away, since the table can always be rebuilt instead."""
+        try:
+            return (await self._catalog.GetRefreshRecipe(GetRefreshRecipeRequest(question=question), timeout=60)).recipe
+        except grpc.RpcError:
+            return None
 
     def _seal(self) -> None:
         report, self.next = self.next, ReportRunRequest()

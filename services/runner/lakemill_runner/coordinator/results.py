@@ -34,6 +34,8 @@ def fill_in(result: runs.StepResult, outcome: StepOutcome) -> None:
     result.notes.extend(outcome.notes)
     result.tests.extend(outcome.tests)
     result.statements.extend(outcome.statements)
+    if outcome.HasField("refresh"):
+        result.refresh.CopyFrom(outcome.refresh)
     if outcome.HasField("rows"):
         result.rows = outcome.rows
 

@@ -26,7 +26,7 @@ _MAX_BITS = 2**29
 
 @dataclass(frozen=True)
 class Written:
-    """What an incremental build has proven about its table, which its tests need not check again."""
+    """What an incremental build or a refresh has proven about its table, which its tests need not check again."""
 
     # A table of the new rows, when all the other rows are as they were.
     batch: str | None
@@ -76,6 +76,10 @@ class DataTests:
             return table.sql
         if test.kind == "unique" and written.replaced_by and written.replaced_by <= _folded(test.columns):
             return None if written.key_checked else written.batch or table.sql
+        if test.kind == "unique" and written.batch and len(test.columns) == 1:
+            # Only a value that a new row has can have become a repeated one.
+            column = identifier(test.columns[0])
+            return f"(FROM {table.sql} WHERE {column} IN (SELECT {column} FROM {written.batch}))"
         return (test.scan.row_by_row and written.batch) or table.sql
 
     def _is_unique_by_bitmap(self, test: Test, rows: str) -> bool:

@@ -6,7 +6,7 @@ import duckdb
 
 from lakemill.tables import RESERVED_PREFIX, Table, identifier
 from lakemill.v1.session_pb2 import FAULT_KIND_REPLAY, Compact, Drop, Restore, Sweep
-from lakemill_runner.names import epoch_of, fence_table, loads_table
+from lakemill_runner.names import epoch_of, fence_table, is_state, loads_table, state_tables
 from lakemill_runner.session import ducklake
 from lakemill_runner.session.diagnosis import diagnose
 from lakemill_runner.session.ducklake import compaction, unused_files
@@ -30,6 +30,9 @@ def restore(work: UnitOfWork, request: Restore) -> None:
             work.outcome.rows += rows if table == target else 0
         comment, column_comments = lake.comments(old, snapshot)
         work.comment(table, old.is_view, comment or None, column_comments)
+    # The next build is a full one, and makes them again.
+    for state in lake.find(state_tables(target), lake.current_snapshot()).values():
+        work.drop(state)
     work.outcome.wrote = target in before
 
 
@@ -55,10 +58,12 @@ def sweep(work: UnitOfWork, request: Sweep) -> None:
     keep_from = compaction.oldest_needed(lake, request.retention_seconds)
     if known.HasField("keep_after_snapshot"):
         keep_from = min(keep_from, known.keep_after_snapshot)
+    states = {state for table in owned for state in state_tables(table)}
     for each in lake.own_tables(lake.current_snapshot()):
-        epoch = epoch_of(each.schema, each.name)
+        epoch, table = epoch_of(each.schema, each.name), Table(each.schema, each.name)
+        is_orphan = epoch.slot not in known.slots if epoch else is_state(table) and table not in states
         # A young one may belong to a slot that is newer than the list.
-        if epoch and epoch.slot not in known.slots and each.created <= keep_from:
+        if is_orphan and each.created <= keep_from:
             work.drop(each)
     for statement in compaction.expire_sql(lake, before=keep_from):
         work.note(f"expired {len(work.run(statement))} snapshots")

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 
 from lakemill.kinds import kind_of
 from lakemill.tables import Table
+from lakemill.v1.refresh_pb2 import REFRESH_WAY_REPLACE
 from lakemill.v1.runs_pb2 import VERDICT_FAILED, StepResult
 from lakemill.v1.step_pb2 import Step
 from lakemill.v1.workers_pb2 import BuildRecord
+from lakemill_runner.coordinator.execution import refreshing
 from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
 
 # More sessions slow small models down, so others join in only once a step has run this long.
@@ -57,7 +59,7 @@ class Group:
             self._changes += 1
             self._metadata_bytes += _STEP_BYTES + staged.metadata_bytes
         if staged.wrote:
-            self.lake.note_write(staged.step, staged.result.rows)
+            self.lake.note_write(staged.step, staged.result.rows, staged.result.refresh.way == REFRESH_WAY_REPLACE)
 
     def must_commit_before(self, step: Step, snapshot_needed: int, seconds_last_time: float, is_old: bool) -> bool:
         # The step would not see a parent that another executor built, or would write what an earlier step has read.
@@ -72,6 +74,7 @@ class Group:
             or bool(step.commit_with)
             # A table's age may be that of its last commit.
             or step.HasField("freshness")
+            or refreshing.needs_commit_first(step, self.lake)
             or (bool(self.replaying) and step.model not in self.replaying)
             or (self.is_shared and next(reversed(self.staged.values())).result.seconds > SLOW_SECONDS)
             or self._expected_seconds(step, seconds_last_time) > (SLOW_SECONDS if self.is_shared else _LONG_SECONDS)

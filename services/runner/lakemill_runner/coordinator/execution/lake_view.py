@@ -45,6 +45,7 @@ class LakeView(Evidence):
         self.renamed: dict[Table, Table] = {}
         self._complete_after = state.complete_after
         self._histories: dict[Table, History] = {}
+        self._written: set[Table] = set()
 
     def loss(self, record: BuildRecord) -> Reason | None:
         if not record.write_snapshot:
@@ -61,6 +62,9 @@ class LakeView(Evidence):
             return change
         change = self.change_since(step, record, [record.target])
         return change and change._replace(cause=Cause.OUTPUT_CHANGED)
+
+    def only_inputs_changed(self, step: Step, record: BuildRecord) -> bool:
+        return not self.change_since(step, record, [record.target])
 
     def change_to_answers(self, step: Step, template: Deferred, record: BuildRecord) -> Reason | None:
         # The last build had no use for this template, as a first build has none for that of a batch.
@@ -100,10 +104,12 @@ class LakeView(Evidence):
                     return Reason(Cause.INPUT_CHANGED, changed)
         return None
 
-    def note_write(self, step: Step, rows: int) -> None:
+    def note_write(self, step: Step, rows: int, in_place: bool = False) -> None:
+        """`in_place` says that the table has kept other rows than those."""
         is_view = kind_of(step).is_view
-        is_small = self.reads_little(step) if is_view else rows < _SMALL_ROWS and not self._keeps_much(step)
+        is_small = self.reads_little(step) if is_view else rows < _SMALL_ROWS and not self._keeps_much(step, in_place)
         for table in targets_of(step):
+            self._written.add(table)
             self._histories[table] = History(None, ((_UNCOMMITTED, table),), self._own_history(table).bytes, is_small)
 
     def note_rename(self, old: Table, new: Table) -> None:
@@ -155,6 +161,10 @@ class LakeView(Evidence):
     def has(self, table: Table) -> bool:
         return table in self.objects or self._is_known(table)
 
+    def wrote(self, table: Table) -> bool:
+        """Whether the open transaction has written this very table or view."""
+        return table in self._written
+
     def was_read(self, table: Table) -> bool:
         return table in self._histories
 
@@ -170,10 +180,10 @@ class LakeView(Evidence):
     def _is_known(self, table: Table) -> bool:
         return self.was_read(table) and not self._histories[table].doubt
 
-    def _keeps_much(self, step: Step) -> bool:
+    def _keeps_much(self, step: Step, in_place: bool = False) -> bool:
         """A model that holds history also reads the rows that it has."""
         stored = (self._own_history(table).bytes for table in targets_of(step))
-        return kind_of(step).holds_history and sum(stored) >= _SMALL_BYTES
+        return (in_place or kind_of(step).holds_history) and sum(stored) >= _SMALL_BYTES
 
     def _own_history(self, table: Table) -> History:
         found = self.objects.get(table)

@@ -12,7 +12,14 @@ from lakemill.kinds import kind_of
 from lakemill.step_sql import tables_read
 from lakemill.tables import Table
 from lakemill.v1 import runs_pb2 as runs
-from lakemill.v1.session_pb2 import FAULT_KIND_CRASHED, FAULT_KIND_KILLED, FAULT_KIND_MEMORY, FAULT_KIND_REPLAY, Fault
+from lakemill.v1.session_pb2 import (
+    FAULT_KIND_CRASHED,
+    FAULT_KIND_KILLED,
+    FAULT_KIND_MEMORY,
+    FAULT_KIND_REFRESH,
+    FAULT_KIND_REPLAY,
+    Fault,
+)
 from lakemill.v1.step_pb2 import Attachment, Step
 from lakemill_common.serving import wait_at_most
 from lakemill_runner.coordinator import results
@@ -52,6 +59,8 @@ class Progress:
         self._max_threads: dict[str, int] = {}
         self._notes: dict[str, list[str]] = defaultdict(list)
         self._tries_at_one_thread: dict[str, int] = defaultdict(int)
+        # The steps whose refresh failed.
+        self._to_rebuild: set[str] = set()
         self._running_since: dict[str, float] = {}
         self._changed = asyncio.Event()
 
@@ -80,6 +89,9 @@ class Progress:
         task.notes[:0] = self._notes.get(model, ())
         if task.request:
             task.request.max_threads = self._max_threads.get(model, 0)
+            if model in self._to_rebuild and task.request.HasField("refresh"):
+                task.request.ClearField("refresh")
+                task.no_refresh = "its refresh failed"
         self._running_since[model] = time.monotonic()
         try:
             yield
@@ -100,6 +112,11 @@ class Progress:
     def may_retry(self, step: Step, fault: Fault) -> bool:
         """Whether the step gets another try. After running out of memory it has fewer threads, which need less."""
         threads = fault.limits.threads
+        if fault.kind in (FAULT_KIND_REFRESH, FAULT_KIND_CRASHED):
+            self._to_rebuild.add(step.model)
+        if fault.kind == FAULT_KIND_REFRESH:
+            self._notes[step.model].append(f"rebuilt, because its refresh failed: {fault.message.splitlines()[0]}")
+            return True
         # DuckDB can crash when Postgres goes away. Python that crashes would only do so again.
         if fault.kind not in _TRIES_AT_ONE_THREAD or (fault.kind == FAULT_KIND_CRASHED and kind_of(step).runs_code):
             return False

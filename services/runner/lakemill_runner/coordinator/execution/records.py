@@ -1,11 +1,13 @@
 """The build records that a step leaves when it succeeds, and those that a rollback leaves."""
 
+import copy
 import hashlib
 from collections.abc import Iterable, Sequence
 
 from lakemill.kinds import kind_of
 from lakemill.step_sql import template_key, templates_of
 from lakemill.tables import Table
+from lakemill.v1.refresh_pb2 import RefreshRecord
 from lakemill.v1.rendering_pb2 import Reads
 from lakemill.v1.runs_pb2 import VERDICT_PASSED, StepResult
 from lakemill.v1.session_pb2 import StepOutcome
@@ -50,6 +52,7 @@ def after_step(
                 inputs=inputs,
                 volatility=volatility,
                 reads=reads,
+                refresh=_refresh(outcome, before),
                 seconds=result.seconds if outcome.wrote else before.seconds,
             )
         )
@@ -92,6 +95,17 @@ def _reads(step: Step, outcome: StepOutcome, before: BuildRecord) -> dict[str, R
     was_built = outcome.wrote or any(template_key(each) in outcome.reads for each in step.deferred)
     kept = map(template_key, templates_of(step)[len(step.deferred) if was_built else 0 :])
     return {key: before.reads[key] for key in kept if key in before.reads} | dict(outcome.reads)
+
+
+def _refresh(outcome: StepOutcome, before: BuildRecord) -> RefreshRecord | None:
+    if outcome.HasField("refresh_record"):
+        return outcome.refresh_record
+    if outcome.wrote or not before.HasField("refresh"):
+        return None
+    # The step was only checked, and found its inputs as they were at the start of this transaction.
+    kept = copy.deepcopy(before.refresh)
+    kept.ClearField("written_with")
+    return kept
 
 
 def _logic_of_rows(step: Step, logic: str, outcome: StepOutcome, before: BuildRecord) -> str:

@@ -10,9 +10,11 @@ from lakemill.jsonform import word
 from lakemill.kinds import kind_of
 from lakemill.tables import Table
 from lakemill.v1 import runs_pb2 as runs
+from lakemill.v1.refresh_pb2 import REFRESH_WAY_REBUILD, RefreshQuestion, RefreshReport
 from lakemill.v1.session_pb2 import FAULT_KIND_USER, Fault, LeaseSessionRequest, LeaseSessionResponse, StepOutcome
 from lakemill.v1.step_pb2 import Step
 from lakemill.v1.workers_pb2 import BuildRecord
+from lakemill_common.changes import Cause
 from lakemill_common.history import has_older_rows
 from lakemill_common.telemetry import meter, tracer
 from lakemill_runner.coordinator import results
@@ -58,6 +60,11 @@ async def carry_out(task: Task, transaction: Transaction, lake: LakeView) -> Sta
     context.reporter.steps([copy.deepcopy(result)])
     with tracer.start_as_current_span("step", record_exception=False) as span:
         response = await _ask(LeaseSessionRequest(run_step=task.request), transaction)
+        if response.outcome.HasField("refresh_question"):
+            await _answer(task, response.outcome.refresh_question, context)
+            response = await _ask(LeaseSessionRequest(run_step=task.request), transaction)
+        if task.no_refresh and task.reason and task.reason.cause is Cause.INPUT_CHANGED:
+            result.refresh.CopyFrom(RefreshReport(way=REFRESH_WAY_REBUILD, detail=task.no_refresh))
         results.fill_in(result, outcome := response.outcome)
         spoils_group = response.HasField("fault") or task.request.build or task.request.comment
         if step.HasField("freshness") and not response.HasField("fault"):
@@ -94,6 +101,15 @@ def _record(
     if kind_of(step).holds_history and has_older_rows(step, logic, lake.records_of(step)[0]):
         result.notes.append(_OLDER_ROWS)
     return made
+
+
+async def _answer(task: Task, question: RefreshQuestion, context: RunContext) -> None:
+    assert task.request
+    if recipe := await context.reporter.refresh_recipe(question):
+        task.request.refresh.recipe.CopyFrom(recipe)
+    else:
+        task.request.ClearField("refresh")
+        task.no_refresh = "the planner did not answer"
 
 
 async def _ask(request: LeaseSessionRequest, transaction: Transaction) -> LeaseSessionResponse:

@@ -13,6 +13,7 @@ from lakemill.v1.workers_pb2 import Assignment
 from lakemill_common.changes import TEMPLATE_CAUSES, Action, Decision, Reason, decide, placed_hash
 from lakemill_common.history import has_older_rows, logic_hash, threat_to_history
 from lakemill_common.renames import predecessor
+from lakemill_runner.coordinator.execution import refreshing
 from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
 from lakemill_runner.coordinator.execution.records import comments_hash
 from lakemill_runner.faults import refusal
@@ -30,6 +31,8 @@ class Task:
     # It is absent when the step needs no session.
     request: RunStep | None = None
     notes: list[str] = field(default_factory=list)
+    # Why a table whose inputs changed is not refreshed, if that is known before it runs.
+    no_refresh: str = ""
 
 
 def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collection[Table]) -> Task:
@@ -44,7 +47,8 @@ def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collecti
     # In an environment a seed differs only by an edit, so there it counts as logic.
     task = Task(step, logic_hash(step, lake.logic_of, seeds_count=bool(run.environment)), decision.reason)
     comment = builds and kind.owns_tables and _needs_comments(step, lake)
-    if not (decision.reason or decision.tests or comment or step.HasField("freshness")):
+    verify = run.options.verify_refresh and not builds and _can_verify(task, lake)
+    if not (decision.reason or decision.tests or comment or verify or step.HasField("freshness")):
         return task
     task.request = request = RunStep(
         step=step,
@@ -55,6 +59,8 @@ def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collecti
         failures_prefix=failures_prefix(run.project, run.environment),
         reads_little=bool(decision.reason) and lake.reads_little(step),
         reads_only_lake=lake.reads_only_lake(step),
+        states=refreshing.stored_states(step, lake),
+        verify_refresh=verify,
     )
     if len(tests := [test for test in decision.tests if _can_run(test, task, lake)]) < len(step.tests):
         request.step.ClearField("tests")
@@ -65,6 +71,8 @@ def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collecti
         request.stored_sql_hash = records[0].reads.get(f"{step.model}/sql", Reads()).sql_hash
     if decision.action is Action.INCREMENT:
         _plan_increment(task, request, lake, assignment)
+    elif decision.reason and kind.is_refreshable:
+        _plan_refresh(task, request, decision.action is Action.REFRESH, lake, assignment)
     _plan_moves(step, request, lake)
     return task
 
@@ -127,6 +135,29 @@ def _can_run(test: Test, task: Task, lake: LakeView) -> bool:
     if missing := [table for table in others if not lake.has(table)]:
         task.notes.append(f"the test {test.name} did not run, since {missing[0]} has not been built")
     return not missing
+
+
+def _can_verify(task: Task, lake: LakeView) -> bool:
+    step = task.step
+    record = lake.records_of(step)[0] if kind_of(step).is_refreshable else None
+    if not (record and record.refresh.signature):
+        return False
+    if reason := decide(step, [record], lake).reason:
+        raise refusal(f"it cannot be compared with a rebuild, since {reason}: run `lakemill build` first")
+    return True
+
+
+def _plan_refresh(task: Task, request: RunStep, may_refresh: bool, lake: LakeView, assignment: Assignment) -> None:
+    step, [record] = task.step, lake.records_of(task.step)
+    try:
+        request.refresh.CopyFrom(refreshing.task(step, lake, may_refresh, assignment.snapshot.steps))
+    except refreshing.NoRefreshError as error:
+        task.no_refresh = str(error)
+        return
+    if record and request.refresh.HasField("record"):
+        request.proven_tests.extend(record.passed_tests)
+    else:
+        task.no_refresh = "the table or an input was also written by others"
 
 
 def _plan_increment(task: Task, request: RunStep, lake: LakeView, assignment: Assignment) -> None:

@@ -1,0 +1,61 @@
+"""Says at plan time whether each table could be refreshed, and holds `refresh_mode: incremental` to its word."""
+
+import itertools
+from collections.abc import Mapping
+
+from lakemill.kinds import kind_of
+from lakemill.tables import Table
+from lakemill.v1.manifest_pb2 import Manifest
+from lakemill.v1.refresh_pb2 import RefreshOutlook, RefreshQuestion
+from lakemill.v1.step_pb2 import REFRESH_MODE_INCREMENTAL, Step
+from lakemill_common.refreshing import STORED_IN_ORDER, refresh_obstacle
+from lakemill_planner.problems import Place, Report
+from lakemill_planner.refresh.recipes import recipe_for
+
+Shapes = Mapping[Table, tuple[tuple[str, str], ...] | None]
+
+
+def explain(manifest: Manifest, shapes: Shapes, most: int, report: Report) -> None:
+    """Gives the manifest an outlook for its first `most` tables. Each costs a few times what planning it did."""
+    tables = [model.step for model in manifest.models if kind_of(model.step).is_refreshable]
+    required = [step for step in tables if step.refresh_mode == REFRESH_MODE_INCREMENTAL]
+    if not (most or required):
+        return
+    steps = (model.step for model in manifest.models if kind_of(model.step).is_view)
+    views = {Table.of(step.outputs[0].target): step for step in steps}
+    for step in itertools.islice(tables, most):
+        manifest.refresh_outlooks[step.model].CopyFrom(_outlook(step, views, shapes))
+    for step in required:
+        if obstacle := _outlook(step, views, shapes).obstacle:
+            hint = "rewrite that part, or set `refresh_mode: auto`"
+            report.error("cannot_refresh", f"{step.model} cannot be refreshed: {obstacle}", Place(step.path), hint)
+
+
+def _outlook(step: Step, views: Mapping[Table, Step], shapes: Shapes) -> RefreshOutlook:
+    """It is empty if that cannot be told before the run."""
+    if obstacle := refresh_obstacle(step):
+        return RefreshOutlook(obstacle=obstacle)
+    question, waiting, seen = RefreshQuestion(sql=step.sql), list(step.inputs), set()
+    for name in waiting:
+        if (table := Table.of(name)) in seen:
+            continue
+        seen.add(table)
+        source, view, shape = question.inputs.add(name=name), views.get(table), shapes.get(table)
+        if view and view.volatility:
+            return RefreshOutlook(obstacle=f"it reads the view {table}, which {view.volatility}")
+        if not shape:
+            return RefreshOutlook()
+        if view:
+            source.view_sql = view.sql
+            waiting += view.inputs
+        for column, kind in () if view else shape:
+            source.columns.add(name=column, type=kind)
+    recipe = recipe_for(question)
+    replacements = [] if step.stores_in_order else recipe.replacements
+    if not (replacements or recipe.foldings):
+        return RefreshOutlook(obstacle=recipe.obstacle or STORED_IN_ORDER)
+    outlook = RefreshOutlook(key=replacements[0].key if replacements else "", folds=bool(recipe.foldings))
+    traced = {tie.term.scan for each in replacements for tie in each.ties}
+    untraced = (Table.of(scan.table.name) for number, scan in enumerate(recipe.scans) if number not in traced)
+    outlook.rebuilt_after.extend(table.message for table in dict.fromkeys(untraced) if not outlook.folds)
+    return outlook

@@ -1,0 +1,162 @@
+"""Decides how a table is brought up to date, does it, and records what the next run must know."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+import duckdb
+
+from lakemill.kinds import kind_of
+from lakemill.tables import Table
+from lakemill.v1 import refresh_pb2 as pb
+from lakemill.v1.session_pb2 import FAULT_KIND_REFRESH, FAULT_KIND_TRANSIENT, RunStep
+from lakemill.v1.step_pb2 import REFRESH_MODE_INCREMENTAL
+from lakemill_common.refreshing import STORED_IN_ORDER
+from lakemill_runner.faults import FaultError
+from lakemill_runner.names import state_table
+from lakemill_runner.session.diagnosis import diagnose
+from lakemill_runner.session.kinds import StepRun, table
+from lakemill_runner.session.refresh import folding, limits, replacing
+from lakemill_runner.session.refresh.changes import Changes
+from lakemill_runner.session.refresh.choosing import Chooser
+from lakemill_runner.session.refresh.inputs import Inputs
+from lakemill_runner.session.refresh.job import Job
+from lakemill_runner.session.refresh.slices import Slicer
+from lakemill_runner.session.refresh.workspace import DeclinedError, Workspace
+from lakemill_runner.session.unit_of_work import UnitOfWork
+
+
+def has_recipe(work: UnitOfWork, space: Workspace, request: RunStep) -> bool:
+    """Puts the step's recipe into its request. If the session has none, it puts the question into the outcome."""
+    task = request.refresh
+    with _falling_back():
+        question = Inputs(work, space, task).question(request.step.sql)
+    key = question.SerializeToString(deterministic=True)
+    if task.HasField("recipe"):
+        space.recipes[key] = pb.RefreshRecipe.FromString(task.recipe.SerializeToString())
+    elif key in space.recipes:
+        task.recipe.CopyFrom(space.recipes[key])
+    else:
+        work.outcome.refresh_question.CopyFrom(question)
+    return task.HasField("recipe")
+
+
+def write(run: StepRun, space: Workspace) -> bool:
+    """Refreshes the table, or else builds it so that the next run can. Says whether it replaced the table."""
+    task, outcome, planned = run.request.refresh, run.work.outcome, run.step.sql
+    run.templates.fill("sql")
+    if run.step.sql != planned:
+        outcome.refresh.CopyFrom(pb.RefreshReport(way=pb.REFRESH_WAY_REBUILD, detail="its template gave other SQL"))
+        return table.write(run)
+    if run.step.stores_in_order:
+        task.recipe.ClearField("replacements")
+        task.recipe.obstacle = "" if task.recipe.foldings else task.recipe.obstacle or STORED_IN_ORDER
+    inputs, is_eager = Inputs(run.work, space, task), run.step.refresh_mode == REFRESH_MODE_INCREMENTAL
+    job = Job(run, task.recipe, inputs, limits.Limits(is_eager), Chooser(inputs, task.recipe))
+    with _falling_back():
+        replaced = _attempt(job)
+    if replaced is None:
+        started, replaced = time.perf_counter(), table.write(run)
+        outcome.refresh_record.rebuild_seconds = time.perf_counter() - started
+    outcome.refresh_record.signature = task.recipe.signature
+    outcome.refresh_record.written_with.extend(each.name for each in task.sources if each.is_written)
+    return replaced
+
+
+def finish(run: StepRun, space: Workspace, replaced: bool) -> None:
+    """After a build of any kind: drops the states that it did not keep up, and tells later steps how it wrote."""
+    outcome, step = run.work.outcome, run.step
+    kept = {
+        state_table(target, number) for target in run.targets for number in range(len(outcome.refresh_record.states))
+    }
+    for state in run.request.states:
+        if Table(state.schema, state.name) not in kept:
+            run.work.drop(state)
+            outcome.annotated = True
+    for target in run.targets:
+        space.forget(target)
+        if replaced and kind_of(step).is_view:
+            space.views[target] = step.sql
+
+
+def _attempt(job: Job) -> bool | None:
+    """Returns nothing if the table is still to be built, as any other is."""
+    outcome = job.run.work.outcome
+    try:
+        if job.run.request.refresh.HasField("record"):
+            return _refresh(job)
+    except DeclinedError as declined:
+        outcome.refresh.CopyFrom(pb.RefreshReport(way=pb.REFRESH_WAY_REBUILD, detail=str(declined)))
+    if outcome.refresh_record.slow_refreshes < limits.SLOW_REFRESHES and (number := job.chooser.folding()) is not None:
+        with contextlib.suppress(DeclinedError):
+            started = time.perf_counter()
+            folding.build(job, number)
+            outcome.refresh_record.rebuild_seconds = time.perf_counter() - started
+            return True
+    return None
+
+
+def _refresh(job: Job) -> bool:
+    """Raises DeclinedError."""
+    before, outcome = job.run.request.refresh.record, job.run.work.outcome
+    changes, record, started = Changes(job.inputs, job.limits), outcome.refresh_record, time.perf_counter()
+    record.slow_refreshes = 0 if job.limits.is_eager else before.slow_refreshes
+    _require_promise(job, changes)
+    changed = {number: rows for number, scan in enumerate(job.recipe.scans) if (rows := changes.of(scan))}
+    slicer, replaced = Slicer(job.inputs, job.recipe, changed), False
+    if not changed:
+        record.CopyFrom(before)
+        record.ClearField("written_with")
+        outcome.refresh.way = pb.REFRESH_WAY_NONE
+        return False
+    if job.recipe.obstacle:
+        raise DeclinedError(job.recipe.obstacle)
+    try:
+        if not before.states:
+            raise DeclinedError("its groups are too many to keep")
+        replaced = folding.fold(job, slicer, changed)
+    except DeclinedError as declined:
+        if not job.recipe.replacements:
+            raise
+        try:
+            replacing.replace(job, slicer, changed)
+        except DeclinedError as again:
+            raise (declined if before.states else again) from None
+    outcome.refresh.rows_read = slicer.rows_read
+    is_slow = time.perf_counter() - started - changes.shared_seconds > before.rebuild_seconds
+    record.rebuild_seconds = before.rebuild_seconds
+    record.slow_refreshes = before.slow_refreshes + 1 if is_slow and not job.limits.is_eager else 0
+    return replaced
+
+
+def _require_promise(job: Job, changes: Changes) -> None:
+    """Raises DeclinedError if it is plain, before any change is read, that the table will be rebuilt."""
+    before, recipe, record = job.run.request.refresh.record, job.recipe, job.run.work.outcome.refresh_record
+    if not recipe.signature:
+        raise DeclinedError(recipe.obstacle)
+    if before.signature != recipe.signature:
+        record.slow_refreshes = 0
+        known = "a view or a column that it reads is not what it was"
+        raise DeclinedError(known if before.signature else "its last build prepared no refresh")
+    touched = set(filter(changes.is_touched, (Table.of(scan.table.name) for scan in recipe.scans)))
+    if recipe.obstacle and any(map(changes.has_other_count, touched)):
+        raise DeclinedError(recipe.obstacle)
+    if job.limits.is_eager:
+        return
+    if before.slow_refreshes >= limits.SLOW_REFRESHES:
+        record.slow_refreshes = (before.slow_refreshes + 1) % (limits.SLOW_REFRESHES + limits.REBUILDS_BEFORE_RETRY)
+        raise DeclinedError("its last refreshes took longer than a rebuild")
+    if before.rebuild_seconds < limits.QUICK_SECONDS and not all(map(changes.is_at_hand, touched)):
+        raise DeclinedError("a rebuild is quicker than finding what changed")
+
+
+@contextlib.contextmanager
+def _falling_back() -> Iterator[None]:
+    """An error has aborted the transaction, so it is for the runner to try the step again with a rebuild."""
+    try:
+        yield
+    except duckdb.Error as error:
+        if (fault := diagnose(error)).kind == FAULT_KIND_TRANSIENT:
+            raise
+        fault.kind = FAULT_KIND_REFRESH
+        raise FaultError(fault) from error

@@ -1,0 +1,157 @@
+"""Keeps a state for each of a query's aggregates, adds changes to it, and makes the table from it."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from lakemill.tables import Table
+from lakemill.v1 import refresh_pb2 as pb
+from lakemill_common.refreshing import state_name
+from lakemill_runner.names import state_table
+from lakemill_runner.session.refresh.job import Job
+from lakemill_runner.session.refresh.slices import Slicer, over
+from lakemill_runner.session.refresh.workspace import DeclinedError, Rows
+
+# In the query that adds up a state, each row says which of these it comes from.
+_SIDE = "_lakemill_side"
+_STORED, _NEW, _OLD = 0, 1, -1
+
+
+class State(NamedTuple):
+    """The state of one fold, in a temporary table."""
+
+    rows: Rows
+    checksum: str
+
+
+def build(job: Job, number: int) -> None:
+    """Builds the table in full by way of its states, and keeps those if they are small. Raises DeclinedError."""
+    recipe, folding, shape = job.recipe, job.recipe.foldings[number], job.run.work.shape(job.run.step.sql)
+    if [str(kind) for _, kind in shape] != [column.type for column in recipe.columns]:
+        raise DeclinedError("its columns are not those that were planned")
+    states = [_state(job, fold, job.inputs.stage(over(fold.sql, recipe.scans, {}))) for fold in folding.folds]
+    _write_table(job, folding, states, [name for name, _ in shape])
+    if _are_small(job, folding, states):
+        _keep(job, number, states, ())
+
+
+def fold(job: Job, slicer: Slicer, changed: Collection[int]) -> bool:
+    """Says whether it replaced the table. Raises DeclinedError."""
+    record, work = job.run.request.refresh.record, job.run.work
+    folding, states = job.recipe.foldings[record.folding], []
+    for number, (each, checksum) in enumerate(zip(folding.folds, record.states, strict=True)):
+        state = _stored(job, each, state_table(job.target, number), checksum)
+        if beneath := [scan for scan in changed if scan in each.scans]:
+            state = _added_up(job, each, state, list(_partial_results(job, slicer, each, beneath)))
+        states.append(state)
+    is_folded = {scan for each in folding.folds for scan in each.scans}.issuperset(changed)
+    replaces = not is_folded or [state.checksum for state in states] != list(record.states)
+    if replaces:
+        work.outcome.refresh.rows_deleted = work.value(f"SELECT count(*) FROM {job.target.sql}")
+        _write_table(job, folding, states, [name for name, _ in work.columns_of(job.target)])
+    if _are_small(job, folding, states):
+        _keep(job, record.folding, states, record.states)
+    work.outcome.refresh.way = pb.REFRESH_WAY_FOLD
+    return replaces
+
+
+def _stored(job: Job, fold: pb.Fold, table: Table, checksum: str) -> State:
+    is_there = any(Table(each.schema, each.name) == table for each in job.run.request.states)
+    if is_there and [name for name, _ in job.run.work.columns_of(table)] == [each.name for each in fold.columns]:
+        state = _state(job, fold, job.inputs.stage(f"FROM {table.sql}"))
+        if state.checksum == checksum:
+            return state
+    raise DeclinedError(f"its state in {table} changed outside the project")
+
+
+def _partial_results(job: Job, slicer: Slicer, fold: pb.Fold, changed: list[int]) -> Iterator[str]:
+    """Yields a query for what the changed slices give now, and one for what they gave."""
+    scans = job.recipe.scans
+    groups = [each.name for each in fold.columns if each.role == pb.STATE_ROLE_GROUP]
+    for part in fold.parts:
+        slicing = job.slicing(part.slicings, fold.scans, changed)
+        keys = None if slicing.HasField("changed_rows_of") else job.changed_keys(slicer, slicing)
+        slices, columns = slicer.slices(slicing, keys, with_old=True), ", ".join([*groups, *part.columns])
+        new, old = ({scan: getattr(each, version) for scan, each in slices.items()} for version in ("new", "old"))
+        yield f"SELECT {columns}, {_NEW} AS {_SIDE} FROM ({over(fold.sql, scans, new)})"
+        # Every row beneath the aggregate comes from a row of one of these.
+        roots = [tie.term.scan for tie in slicing.ties if not tie.origins] or [slicing.changed_rows_of]
+        if any(slices[scan].old_count for scan in roots):
+            if any(job.run.work.run(f"{over(check, scans, old)} LIMIT 1") for check in fold.tie_checks):
+                raise DeclinedError("a window beneath its aggregate has rows that its ORDER BY does not tell apart")
+            yield f"SELECT {columns}, {_OLD} AS {_SIDE} FROM ({over(fold.sql, scans, old)})"
+
+
+def _added_up(job: Job, fold: pb.Fold, stored: State, partial_results: list[str]) -> State:
+    [count] = (each.name for each in fold.columns if each.role == pb.STATE_ROLE_ROWS)
+    groups = [each.name for each in fold.columns if each.role == pb.STATE_ROLE_GROUP]
+    # How many of a group's stored rows lie outside the slices.
+    kept = f"coalesce(sum(CASE {_SIDE} WHEN {_STORED} THEN {count} WHEN {_OLD} THEN -{count} END), 0)"
+    combined = [_combined(column, kept) for column in fold.columns]
+    values = (
+        f"CAST({value} AS {each.type}) AS new{each.name}"
+        for each, (value, _) in zip(fold.columns, combined, strict=True)
+    )
+    doubts = " OR ".join([f"{kept} < 0", *(f"({kept} > 0 AND {doubt})" for _, doubt in combined if doubt)])
+    sides = "\nUNION ALL BY NAME ".join([f"SELECT *, {_STORED} AS {_SIDE} FROM {stored.rows.name}", *partial_results])
+    added = job.inputs.stage(
+        f"SELECT {', '.join(values)}, {doubts} AS is_lost FROM (\n{sides}\n) GROUP BY {', '.join(groups) or '()'}"
+    )
+    if job.run.work.run(f"SELECT 1 FROM {added.name} WHERE is_lost LIMIT 1"):
+        raise DeclinedError("a group lost its least or greatest value, or a part of a floating-point sum")
+    # An aggregate with no GROUP BY has its row even when it has nothing to aggregate.
+    columns = ", ".join(f"new{each.name} AS {each.name}" for each in fold.columns)
+    return _state(
+        job, fold, job.inputs.stage(f"SELECT {columns} FROM {added.name} WHERE new{count} > 0 OR {not groups}")
+    )
+
+
+def _combined(column: pb.StateColumn, kept: str) -> tuple[str, str]:
+    """Returns a column's new value, and the condition under which that cannot be known without the other rows."""
+    name = column.name
+    if column.role == pb.STATE_ROLE_GROUP:
+        return name, ""
+    if column.role in (pb.STATE_ROLE_ROWS, pb.STATE_ROLE_SUM):
+        return f"coalesce(sum(CASE {_SIDE} WHEN {_OLD} THEN -{name} ELSE {name} END), 0)", ""
+    function = {pb.STATE_ROLE_FLOAT_SUM: "sum", pb.STATE_ROLE_MIN: "min", pb.STATE_ROLE_MAX: "max"}[column.role]
+    stored, new, old = (f"{function}({name}) FILTER ({_SIDE} = {side})" for side in (_STORED, _NEW, _OLD))
+    value = f"CASE WHEN {kept} = 0 THEN {new} ELSE {function}({name}) FILTER ({_SIDE} <> {_OLD}) END"
+    # Subtracting is not exact: 1e18 + 1 - 1e18 is 0, and an infinity never leaves.
+    if column.role == pb.STATE_ROLE_FLOAT_SUM:
+        return value, f"{old} IS NOT NULL"
+    reaches = "<=" if column.role == pb.STATE_ROLE_MIN else ">="
+    return value, f"{old} {reaches} {stored} AND NOT coalesce({new} {reaches} {old}, false)"
+
+
+def _state(job: Job, fold: pb.Fold, rows: Rows) -> State:
+    # A sum of no values is NULL when it is first computed, and 0 once it has been added to.
+    values = (f"coalesce({each.name}, 0)" if each.role == pb.STATE_ROLE_SUM else each.name for each in fold.columns)
+    # An equal checksum leaves the table unwritten, so it must be one that no two states have by more than chance.
+    checksum, beyond = f"sum(md5_number_lower(row({', '.join(values)})::VARCHAR))", " OR ".join(fold.limits) or "false"
+    [(hashes, is_inexact)] = job.run.work.run(f"SELECT {checksum}, bool_or({beyond}) FROM {rows.name}")
+    if is_inexact:
+        raise DeclinedError("a sum is too large for its average to be computed exactly from it")
+    return State(rows, f"{rows.count}:{hashes}")
+
+
+def _write_table(job: Job, folding: pb.Folding, states: Sequence[State], names: Sequence[str]) -> None:
+    sources = {state_name(number): state.rows.name for number, state in enumerate(states)}
+    sql = job.storable(over(folding.sql, job.recipe.scans, {}, sources), names)
+    outcome = job.run.work.outcome
+    outcome.rows = job.run.work.create_table(job.target, sql, job.run.targets[job.target])
+    outcome.wrote = outcome.full = True
+
+
+def _are_small(job: Job, folding: pb.Folding, states: Sequence[State]) -> bool:
+    most = (job.limits.state_rows(job.chooser.rows(each.scans)) for each in folding.folds)
+    return all(state.rows.count <= limit for state, limit in zip(states, most, strict=True))
+
+
+def _keep(job: Job, folding: int, states: Sequence[State], stored: Sequence[str]) -> None:
+    work = job.run.work
+    for number, state in enumerate(states):
+        if not stored or stored[number] != state.checksum:
+            work.create_table(state_table(job.target, number), f"FROM {state.rows.name}")
+            work.note_columns(work.shape(f"FROM {state.rows.name}"))
+            work.outcome.annotated = True
+    work.outcome.refresh_record.folding = folding
+    work.outcome.refresh_record.states.extend(state.checksum for state in states)

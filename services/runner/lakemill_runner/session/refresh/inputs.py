@@ -1,0 +1,64 @@
+"""The tables and views that a step reads, as the open transaction sees them."""
+
+import math
+from collections.abc import Collection
+
+from lakemill.tables import Table, identifier
+from lakemill.v1.refresh_pb2 import RefreshInput, RefreshQuestion, RefreshSource, RefreshTask
+from lakemill.v1.session_pb2 import LakeObject
+from lakemill.v1.step_pb2 import Column
+from lakemill_runner.session.refresh.workspace import Rows, Workspace
+from lakemill_runner.session.unit_of_work import UnitOfWork
+
+SAMPLE_ROWS = 50_000
+
+
+class Inputs:
+    """Answers questions about one step's inputs, and asks the lake each of them only once."""
+
+    def __init__(self, work: UnitOfWork, space: Workspace, task: RefreshTask) -> None:
+        self.work, self.space, self.snapshot = work, space, task.snapshot
+        self.sources = {Table.of(source.name): source for source in task.sources}
+
+    def question(self, sql: str) -> RefreshQuestion:
+        return RefreshQuestion(sql=sql, inputs=[self._described(*each) for each in self.sources.items()])
+
+    def stage(self, sql: str) -> Rows:
+        return self.space.stage(self.work, sql)
+
+    def count(self, table: Table) -> int:
+        return self.space.once(table, "count", lambda: int(self.work.value(f"SELECT count(*) FROM {table.sql}")))
+
+    def distinct(self, table: Table, expressions: Collection[str], *, sampled: bool = False) -> dict[str, int]:
+        """Estimates how many values each expression has. An estimate stands until the table has doubled or halved."""
+        size = int(math.log2(self.count(table) + 1))
+        known = self.space.lasting.setdefault(("distinct", table, size, sampled), {})
+        if missing := [each for each in dict.fromkeys(expressions) if each not in known]:
+            values = ", ".join(f"TRY({each}) AS v{number}" for number, each in enumerate(missing))
+            rows = f"SELECT {values} FROM {table.sql}{f' LIMIT {SAMPLE_ROWS}' * sampled}"
+            [counts] = self.work.run(f"SELECT approx_count_distinct(COLUMNS(*)) FROM ({rows})")
+            known.update(zip(missing, counts, strict=True))
+        return {each: max(known[each], 1) for each in expressions}
+
+    def _described(self, table: Table, source: RefreshSource) -> RefreshInput:
+        if source.is_view:
+            return RefreshInput(name=source.name, view_sql=self._view_sql(table, source))
+
+        def columns() -> list[Column]:
+            return [Column(name=name, type=str(kind)) for name, kind in self.work.columns_of(table)]
+
+        return RefreshInput(name=source.name, columns=self.space.once(table, "columns", columns))
+
+    def _view_sql(self, view: Table, source: RefreshSource) -> str:
+        if source.is_written:
+            return self.space.views.get(view, "")
+        if (key := ("view", view, source.created)) not in self.space.lasting:
+            found = LakeObject(schema=source.name.schema, name=source.name.name)
+            # A project's views name no columns before their AS.
+            self.space.lasting[key] = self.work.lake.view_sql(found, self.snapshot).removeprefix("AS ")
+        return str(self.space.lasting[key])
+
+
+def listed(columns: Collection[str]) -> str:
+    """A SELECT list of these columns. A query that reads none still counts rows."""
+    return ", ".join(map(identifier, columns)) or "true AS _lakemill_row"

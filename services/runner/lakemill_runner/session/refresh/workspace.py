@@ -1,0 +1,75 @@
+"""What the refreshes of one session share: temporary tables for a transaction, and recipes and estimates for longer."""
+
+import itertools
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from lakemill.tables import Table
+from lakemill.v1.refresh_pb2 import RefreshRecipe
+from lakemill_runner.session.unit_of_work import UnitOfWork
+
+Fact = TypeVar("Fact")
+
+# A project has one recipe for each large table, and a few estimates.
+_MAX_LASTING_FACTS = 5_000
+
+
+class DeclinedError(Exception):
+    """Says why a table is rebuilt. Nothing of the lake has been written when it is raised."""
+
+
+class Rows(NamedTuple):
+    """A temporary table."""
+
+    name: str
+    count: int  # type: ignore[assignment]
+
+
+class Workspace:
+    """Keeps what one refresh has read or found out for the next."""
+
+    def __init__(self) -> None:
+        self.recipes: dict[bytes, RefreshRecipe] = {}
+        # Facts that no write makes wrong.
+        self.lasting: dict[Hashable, Any] = {}
+        # The query of each view that the open transaction has created.
+        self.views: dict[Table, str] = {}
+        # The rows that it has inserted into a table and deleted from it by a refresh, each with its sign.
+        self.refreshed: dict[Table, Rows] = {}
+        # By the table that they are about, if any.
+        self._passing: dict[Table | None, dict[Hashable, Any]] = {}
+        self._staged: list[str] = []
+        self._files: list[Path] = []
+        self._numbers = itertools.count()
+
+    def stage(self, work: UnitOfWork, sql: str) -> Rows:
+        """The table, like a file, lasts until the transaction ends."""
+        self._staged.append(name := f"temp._lakemill_rows_{next(self._numbers)}")
+        return Rows(name, work.write(f"CREATE TEMP TABLE {name} AS\n{sql}"))
+
+    def new_file(self, work: UnitOfWork) -> Path:
+        self._files.append(path := work.scratch / f"past_{next(self._numbers)}.parquet")
+        return path
+
+    def about(self, table: Table | None) -> dict[Hashable, Any]:
+        """What is known of a table until the transaction ends or writes it."""
+        return self._passing.setdefault(table, {})
+
+    def once(self, table: Table | None, key: Hashable, find: Callable[[], Fact]) -> Fact:
+        if key not in (known := self.about(table)):
+            known[key] = find()
+        return known[key]  # type: ignore[no-any-return]
+
+    def forget(self, table: Table) -> None:
+        self._passing.pop(table, None)
+
+    def end_transaction(self, work: UnitOfWork) -> None:
+        # A rollback has already taken them.
+        if self._staged:
+            work.lake.connection.execute(";".join(f"DROP TABLE IF EXISTS {name}" for name in self._staged))
+        for path in self._files:
+            path.unlink(missing_ok=True)
+        self._staged, self._files, self._passing, self.views, self.refreshed = [], [], {}, {}, {}
+        if len(self.lasting) + len(self.recipes) > _MAX_LASTING_FACTS:
+            self.lasting, self.recipes = {}, {}
