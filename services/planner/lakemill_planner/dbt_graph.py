@@ -49,7 +49,7 @@ def dbt_graph(project: Project, nodes: list[Node]) -> dict[str, dict[str, Resour
 
 def _model(project: Project, node: Node) -> Resource:
     path, table = node.step.path, Relation(project.database, node.tables[0].schema, node.tables[0].name)
-    found = resources.node(project, resources.kind_of_file(path), node.name, path, node.settings.for_templates(), table)
+    found = resources.node(project, node.kind.resource_type, node.name, path, node.settings.for_templates(), table)
     if node.kind.is_data:
         found["config"]["materialized"] = "seed"
     code = body.written if (body := node.statements.get(BODY)) else node.step.python.source

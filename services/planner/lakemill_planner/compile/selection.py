@@ -127,7 +127,7 @@ class Selector:
                 ]
                 return [key for name in (*named, *plain) for key in (name, name.partition(".")[0])]
             case "resource_type":
-                return ["source" if is_check else "seed" if kind_of(step).is_data else "model"]
+                return [kind_of(step).resource_type]
             case "file":
                 return [name := posixpath.basename(model.path), posixpath.splitext(name)[0]]
             case "package":

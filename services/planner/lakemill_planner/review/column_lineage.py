@@ -24,6 +24,7 @@ from lakemill.v1.manifest_pb2 import (
 )
 from lakemill.v1.planner_pb2 import TraceColumnRequest
 from lakemill.v1.step_pb2 import Output
+from lakemill_common.versioning import first_versions
 from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.problems import Place, Report, did_you_mean
 from lakemill_planner.review.column_flow import ColumnFlows
@@ -138,7 +139,10 @@ class _Tracing(contextlib.ExitStack):
 
 def _row_queries(model: Model) -> list[str]:
     """Lists the queries that give the model's rows: that of a full build, and that of a batch."""
-    return [each.sql for each in sql_fields(model.step) if each.path in (("sql",), ("incremental", "sql"))]
+    queries = [each.sql for each in sql_fields(model.step) if each.path in (("sql",), ("incremental", "sql"))]
+    if kind_of(model.step).keeps_versions:
+        return [first_versions(model.step.versioning, sql) for sql in queries]
+    return queries
 
 
 def _named(origin: Origin, folder: str) -> ColumnName:
