@@ -923,6 +923,34 @@ class Test(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
+    class Unit(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        TAGS_FIELD_NUMBER: _builtins.int
+        ERROR_FIELD_NUMBER: _builtins.int
+        SEEDS_FIELD_NUMBER: _builtins.int
+        error: _builtins.str
+        """Why it does not fit its model. It then has no `sql`, and fails."""
+        @_builtins.property
+        def tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        @_builtins.property
+        def seeds(self) -> _containers.RepeatedCompositeFieldContainer[Global___TableName]:
+            """The seeds whose rows stand in `sql`."""
+
+        def __init__(
+            self,
+            *,
+            tags: _abc.Iterable[_builtins.str] | None = ...,
+            error: _builtins.str = ...,
+            seeds: _abc.Iterable[Global___TableName] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "seeds", b"seeds", "tags", b"tags"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
     class Scan(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -966,10 +994,11 @@ class Test(_message.Message):
     DEFERRED_FIELD_NUMBER: _builtins.int
     FAILURES_COLUMN_FIELD_NUMBER: _builtins.int
     STORE_FAILURES_FIELD_NUMBER: _builtins.int
+    UNIT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """Unique in the project."""
+    """Unique in the project, or for a unit test in its step."""
     kind: _builtins.str
-    """"not_null", "unique", "accepted_values", "relationships", "sql", or a custom test's name."""
+    """"not_null", "unique", "accepted_values", "relationships", "sql", "unit", or a custom test's name."""
     severity: Global___Severity.ValueType
     hash: _builtins.str
     """Covers the query and the thresholds."""
@@ -1001,6 +1030,10 @@ class Test(_message.Message):
 
     @_builtins.property
     def deferred(self) -> Global___Deferred: ...
+    @_builtins.property
+    def unit(self) -> Global___Test.Unit:
+        """Set for a unit test. It runs before its model, and its `sql` reads no table and gives the rows that differ."""
+
     def __init__(
         self,
         *,
@@ -1022,10 +1055,11 @@ class Test(_message.Message):
         deferred: Global___Deferred | None = ...,
         failures_column: _builtins.str = ...,
         store_failures: _builtins.bool | None = ...,
+        unit: Global___Test.Unit | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_store_failures", b"_store_failures", "deferred", b"deferred", "scan", b"scan", "store_failures", b"store_failures"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_store_failures", b"_store_failures", "deferred", b"deferred", "scan", b"scan", "store_failures", b"store_failures", "unit", b"unit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_store_failures", b"_store_failures", "columns", b"columns", "declared_by", b"declared_by", "deferred", b"deferred", "error_if", b"error_if", "failures_column", b"failures_column", "hash", b"hash", "inputs", b"inputs", "kind", b"kind", "line", b"line", "name", b"name", "path", b"path", "placed_hash", b"placed_hash", "scan", b"scan", "severity", b"severity", "sql", b"sql", "store_failures", b"store_failures", "volatility", b"volatility", "warn_if", b"warn_if"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_store_failures", b"_store_failures", "columns", b"columns", "declared_by", b"declared_by", "deferred", b"deferred", "error_if", b"error_if", "failures_column", b"failures_column", "hash", b"hash", "inputs", b"inputs", "kind", b"kind", "line", b"line", "name", b"name", "path", b"path", "placed_hash", b"placed_hash", "scan", b"scan", "severity", b"severity", "sql", b"sql", "store_failures", b"store_failures", "unit", b"unit", "volatility", b"volatility", "warn_if", b"warn_if"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__store_failures: _TypeAlias = _typing.Literal["store_failures"]  # noqa: Y015
     _WhichOneofArgType__store_failures: _TypeAlias = _typing.Literal["_store_failures", b"_store_failures"]  # noqa: Y015
