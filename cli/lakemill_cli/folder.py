@@ -70,7 +70,7 @@ class _Walk:
     def __init__(self, root: Path, packages: Iterable[Path] = ()) -> None:
         self._root = root
         paths = _path_settings(root)
-        self._seed_folders = tuple(paths.get("seed-paths", ()))
+        self._csv_folders = (*paths.get("seed-paths", ()), *(f"{top}fixtures/" for top in paths.get("test-paths", ())))
         # These folders are dbt's output only in a dbt project. Elsewhere they may hold models.
         outputs = ["target/", "logs/"] if (root / "dbt_project.yml").exists() else []
         self._skipped = {*outputs, *paths.get("target-path", ()), install_folder(root)}
@@ -103,8 +103,9 @@ class _Walk:
 
     def _is_wanted(self, path: str) -> bool:
         lowered = path.lower()
-        is_seed = lowered.endswith(".csv") and ("/seeds/" in f"/{lowered}" or path.startswith(self._seed_folders))
-        return (is_seed or lowered.endswith(_CODE)) and not self._is_ignored(path)
+        is_usual = "/seeds/" in f"/{lowered}" or "/tests/fixtures/" in f"/{lowered}"
+        holds_rows = lowered.endswith(".csv") and (is_usual or path.startswith(self._csv_folders))
+        return (holds_rows or lowered.endswith(_CODE)) and not self._is_ignored(path)
 
 
 class _PackageWalk(_Walk):

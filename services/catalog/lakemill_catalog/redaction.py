@@ -24,7 +24,9 @@ class Redactor:
             open_tests = {
                 test.name
                 for test in step.tests
-                if test.inputs and not (test.volatility or test.deferred.cause) and _open(test.inputs)
+                if (test.inputs or test.HasField("unit"))
+                and not (test.volatility or test.deferred.cause)
+                and _open([*test.inputs, *test.unit.seeds])
             }
             for test in result.tests:
                 if test.name not in open_tests:
@@ -45,15 +47,18 @@ class Redactor:
         return (self._steps or {}).get(model, Step())
 
     def _is_open(self, step: Step) -> bool:
-        read = [*step.inputs, *(name for test in step.tests for name in test.inputs)]
+        read = [*step.inputs, *(name for test in step.tests for name in (*test.inputs, *test.unit.seeds))]
         # Python, volatile and deferred steps may read what no list of inputs shows.
         lists_all_reads = bool(step.outputs) and not (step.volatility or kind_of(step).runs_code or is_deferred(step))
         return lists_all_reads and _open([*(output.target for output in step.outputs), *read])
 
 
 def hide_seeds(steps: Iterable[Step]) -> None:
-    """Empties the seeds whose tables the caller may not read."""
+    """Empties the seeds whose tables the caller may not read, and the unit tests that hold their rows."""
     for step in steps:
+        for test in step.tests:
+            if not _open(test.unit.seeds):
+                test.ClearField("sql")
         if kind_of(step).is_data and not _open([step.outputs[0].target]):
             step.seed.ClearField("csv")
 

@@ -15,3 +15,6 @@ YAML_DEPTH = 64
 # The values in one document, once its aliases are expanded.
 YAML_VALUES = 1_000_000
 SELECTOR_TERMS = 10_000
+FIXTURE_ROWS = 10_000
+# The longest chain of models that one unit test runs.
+UNIT_TEST_DEPTH = 100
