@@ -124,3 +124,13 @@ def test_the_projects_naming_macro_sees_its_own_variables_for_a_packages_model(h
     macro = "{% macro generate_schema_name(custom, node) %}{{ var('area') }}_{{ node.package_name }}{% endmacro %}"
     files = NAMESAKES | {"dbt_project.yml": "name: shop\nvars: {shop: {area: north}}", "macros/m.sql": macro}
     assert harness.models(files)["days"].step.outputs[0].target.schema == "north_tools"
+
+
+def test_a_packages_files_are_read_by_dbts_rules_in_a_lakemill_project(harness):
+    files = TOOLS | {
+        "dbt_packages/tools/models/m.sql": "{{ config(made_up=1, name='other') }} select 1{{ nothing }} as id",
+        "dbt_packages/tools/models/p.yml": "models: [{name: absent}, {name: m, columns: [{name: id, unknown: 1}]}]",
+    }
+    assert duckdb.sql(harness.models(files)["m"].step.sql).fetchall() == [(1,)]
+    own = {path.removeprefix("dbt_packages/tools/"): text for path, text in files.items() if "/models/" in path}
+    assert {each.code for each in harness.errors(own)} >= {"unknown_field", "undefined_name"}

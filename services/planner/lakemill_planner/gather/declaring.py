@@ -4,6 +4,7 @@ from lakemill.tables import fold, is_reserved
 from lakemill_planner import kinds
 from lakemill_planner.config.fields import Settings
 from lakemill_planner.config.files import File
+from lakemill_planner.config.owners import conventions_at, fields_at
 from lakemill_planner.config.project import Project
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.dbt import naming
@@ -22,7 +23,7 @@ def declare(file: File, renderer: Renderer) -> Declaration:
         rules.read(declared, renderer)
     except ProjectError as error:
         declared.report.add(error, place)
-    if not project.conventions.names_models_by_file:
+    if not conventions_at(project, file.path).names_models_by_file:
         name = next((layer["name"] for layer in reversed(declared.layers) if isinstance(layer.get("name"), str)), "")
         declared.name = declared.report.model = name.strip() or file.stem
     # What is stamped here is that the file is a version, or is none.
@@ -56,7 +57,8 @@ def _settings(declared: Declaration, name: str, defaults: list[Block], own: list
         package = project.package_of(declared.file.path)
         properties = [layer for layer in properties if project.package_of(layer.place.path) is package]
     layers = (*defaults, *properties, *own)
-    return project.fields.merge(layers, declared.settings.place, declared.report, declared.own_fields)
+    fields = fields_at(project, declared.file.path, kinds.field_readers)
+    return fields.merge(layers, declared.settings.place, declared.report, declared.own_fields)
 
 
 def _output(name: str, settings: Settings, declared: Declaration, renderer: Renderer) -> DeclaredOutput:

@@ -9,6 +9,7 @@ from lakemill_common.telemetry import tracer
 from lakemill_planner import kinds
 from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.config.files import File, FileKind
+from lakemill_planner.config.owners import conventions_at
 from lakemill_planner.config.project import Project, Source
 from lakemill_planner.dbt.context import template_names
 from lakemill_planner.gather.declaring import declare, level_of
@@ -136,10 +137,12 @@ class Gathering:
     def _check_properties(self, declarations: list[Declaration]) -> None:
         """Tests that are declared for a mistyped name would never run."""
         known = {fold(name) for each in declarations for name in (each.name, *(output.name for output in each.outputs))}
-        say = self._report.warn if self._project.conventions.tolerates_mistakes else self._report.error
         for index, name in enumerate(sorted(self._project.properties.keys() - known)):
             hint = did_you_mean(name, known if index < _SUGGESTIONS else (), "remove the entry")
-            say("unknown_model", f"there is no model named {name!r}", self._project.properties[name][0].place, hint)
+            place = self._project.properties[name][0].place
+            is_tolerated = conventions_at(self._project, place.path).tolerates_mistakes
+            say = self._report.warn if is_tolerated else self._report.error
+            say("unknown_model", f"there is no model named {name!r}", place, hint)
 
     def _scope_of(self, declarations: list[Declaration], settings: LakeSettings, lake: LakeShapes) -> Scope:
         project = self._project

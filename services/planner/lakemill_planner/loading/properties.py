@@ -1,11 +1,13 @@
 """Reads property files, which hold descriptions, tests, contracts and sources in dbt's format."""
 
+import functools
 import re
 from typing import Any
 
 from lakemill.tables import fold
 from lakemill_planner.config import values, yamltext
 from lakemill_planner.config.files import File, text_of
+from lakemill_planner.config.owners import conventions_at
 from lakemill_planner.config.project import Project
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.loading import project_file, sources, versions
@@ -30,6 +32,8 @@ _END_DOCS = re.compile(r"\{%-?\s*enddocs\s*-?%\}")
 _IGNORED = ("name", "config", "latest_version", "deprecation_date", "time_spine", "versions", "relation")
 # All that dbt reads beside an entry's `config`.
 _OUTSIDE_CONFIG = frozenset({"description", "columns", "tests", "data_tests", "constraints", "meta", "tags"})
+# A package changes far less often than the project that installs it.
+_load_once = functools.lru_cache(maxsize=512)(yamltext.load_block)
 
 
 def read_docs(file: File, project: Project) -> None:
@@ -50,7 +54,8 @@ def read(file: File, renderer: Renderer) -> None:
     project = renderer.project
     if not _LOOKS_LIKE_PROPERTIES.search(file.content.replace(b"\r", b"\n")):
         return
-    document = yamltext.load_block(text_of(file.path, file.content), Place(file.path, 1), project.conventions)
+    load = _load_once if project.package_of(file.path) else yamltext.load_block
+    document = load(text_of(file.path, file.content), Place(file.path, 1), conventions_at(project, file.path))
     _check_sections(document, renderer)
     stamp = digest(file.path, file.content)
     for entry in document.named_blocks("data_tests"):
@@ -97,8 +102,9 @@ def _check_sections(document: Block, renderer: Renderer) -> None:
 
 def _layers(entry: Block, renderer: Renderer) -> list[Block]:
     """The entry's own fields, then those under `config`."""
+    conventions = conventions_at(renderer.project, entry.place.path)
     own: dict[str, Any] = {key: value for key, value in entry.items() if key not in _IGNORED}
-    for key in sorted(own.keys() - _OUTSIDE_CONFIG) if renderer.project.conventions.settings_under_config else ():
+    for key in sorted(own.keys() - _OUTSIDE_CONFIG) if conventions.settings_under_config else ():
         del own[key]
         if key in renderer.project.fields.names and key != "owner":
             message = f"`{key}` has no effect here, as in dbt"

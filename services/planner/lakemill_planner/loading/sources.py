@@ -7,10 +7,12 @@ from typing import Any
 
 from lakemill.tables import Table, fold, identifier, literal
 from lakemill.v1.step_pb2 import Freshness
+from lakemill_planner import kinds
 from lakemill_planner.config import values
 from lakemill_planner.config.dbt_fields import refuse_unsupported
 from lakemill_planner.config.fields import overlaid
 from lakemill_planner.config.files import File
+from lakemill_planner.config.owners import conventions_at, fields_at
 from lakemill_planner.config.project import Project, Source
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block, as_block, refuse_unknown
@@ -51,14 +53,16 @@ def read(source: Block, file: File, renderer: Renderer) -> None:
         if "loaded_at_field" in own:
             options["loaded_at_query"] = own.get("loaded_at_query")
         schema, database, stored_name = options.get("schema"), options.get("database"), own.get("identifier")
-        if project.conventions.sources_stay_put:
+        if conventions_at(project, file.path).sources_stay_put:
             schema, database = (setting(source, key, values.text, "", renderer) for key in ("schema", "database"))
             stored_name = setting(table, "identifier", values.text, "", renderer)
         target = Table(values.name(schema or source_name), values.name(stored_name or name))
         relation = _relation(target, values.text(database or project.database), options, project)
         described = {key: own[key] for key in _AS_FOR_MODELS if key in own} | {"tags": options.get("tags")}
         described["columns"] = with_descriptions(own.get("columns"), renderer)
-        settings = project.fields.merge([table.with_values(described)], table.place, project.report)
+        settings = fields_at(project, file.path, kinds.field_readers).merge(
+            [table.with_values(described)], table.place, project.report
+        )
         names = (source_name, name)
         project.sources[names] = Source(names, target, relation, settings, _freshness(options, relation))
 
@@ -86,7 +90,7 @@ def _described(column: Block, renderer: Renderer) -> Block:
 
 def _options(entry: Block, renderer: Renderer) -> Block:
     """dbt has moved these fields about: each may stand in the entry, or in its `config`."""
-    if not renderer.project.conventions.allows_unknown_fields:
+    if not conventions_at(renderer.project, entry.place.path).allows_unknown_fields:
         refuse_unknown(entry, _FIELDS, "a source")
     merged = overlaid(entry, entry.block("config"))
     query = {"loaded_at_query": merged.pop("loaded_at_query")} if "loaded_at_query" in merged else {}

@@ -12,6 +12,7 @@ from lakemill_planner.config.columns import TestSpec
 from lakemill_planner.config.fields import Settings
 from lakemill_planner.config.files import File, text_of
 from lakemill_planner.config.header import split_header
+from lakemill_planner.config.owners import conventions_at
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block, refuse_unknown
 from lakemill_planner.memo import digest
@@ -46,7 +47,7 @@ def add_declared(
     node: Node, subject: str, settings: Settings, tested: Relation, folders: tuple[str, ...], renderer: Renderer
 ) -> None:
     for spec in settings.all_tests():
-        if renderer.project.conventions.tests_go_by_property_file:
+        if conventions_at(renderer.project, spec.place.path).tests_go_by_property_file:
             # dbt leaves out the first folder alone, even where the models' own is `src/models`.
             package = renderer.project.package_of(spec.place.path)
             folders = tuple(spec.place.path.removeprefix(package.folder if package else "").split("/")[1:-1])
@@ -87,9 +88,9 @@ def _written_rendering(file: File, header: Block, text: str, renderer: Renderer,
     project, options = renderer.project, _written_defaults(file, renderer)
     rendering = _TestRendering(report, Place(file.path, 1), settings=options)
     with report.catching(file.stem, rendering.place):
-        renderer.render(Template.of(text, eager=project.conventions.renders_comments), rendering)
+        renderer.render(Template.of(text, eager=conventions_at(project, file.path).renders_comments), rendering)
         for layer in (header, *rendering.config):
-            if not project.conventions.allows_unknown_fields:
+            if not conventions_at(project, file.path).allows_unknown_fields:
                 refuse_unknown(layer, _SETTINGS, "a test")
             options |= layer
         options |= _overrides(renderer, (*file.folders, file.stem), file.path)
@@ -142,7 +143,7 @@ def _overrides(renderer: Renderer, folders: tuple[str, ...], path: str) -> dict[
 def _rendered(options: dict[str, Any], rendering: Rendering, renderer: Renderer) -> dict[str, Any]:
     def with_braces(key: str, value: Any) -> Any:
         is_name = key == "to" and isinstance(value, str) and re.fullmatch(r"[\w -]+", value)
-        if is_name and not renderer.project.conventions.test_arguments_are_sql:
+        if is_name and not conventions_at(renderer.project, rendering.place.path).test_arguments_are_sql:
             value = f"ref({value!r})"
         return f"{{{{ {value.strip()} }}}}" if isinstance(value, str) and _BARE_CALL.fullmatch(value) else value
 
@@ -173,7 +174,8 @@ def _declared(spec: TestSpec, options: dict[str, Any], rendering: Rendering, ren
         if (package := kind.rpartition(".")[0]) and package not in project.packages:
             hint = f"list the package {package!r} in packages.yml, and run `lakemill deps`"
         raise ProjectError("unknown_test", f"there is no test named {kind!r}", hint)
-    if project.conventions.test_arguments_are_sql and isinstance(listed := arguments.get("values"), list):
+    is_sql = conventions_at(project, spec.place.path).test_arguments_are_sql
+    if is_sql and isinstance(listed := arguments.get("values"), list):
         # dbt does not escape them, so its users do.
         arguments["values"] = [each.replace("''", "'") if isinstance(each, str) else each for each in listed]
     return test, _built_in(test, spec, arguments, str(rows), where, tested)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from lakemill.tables import Table
 from lakemill_planner.config.fields import Settings
 from lakemill_planner.config.files import File
+from lakemill_planner.config.owners import conventions_at
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.nodes.node import Node
@@ -53,7 +54,7 @@ class Draft:
 
     def __init__(self, declared: Declaration, node: Node, renderer: Renderer) -> None:
         self.declared, self.node, self.renderer = declared, node, renderer
-        self.conventions = renderer.project.conventions
+        self.conventions = conventions_at(renderer.project, declared.file.path)
         self.this = Relation(renderer.project.database, node.tables[0].schema, node.tables[0].name)
         self.asks_if_incremental = False
 

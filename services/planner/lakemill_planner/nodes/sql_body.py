@@ -3,6 +3,7 @@
 from lakemill.tables import identifier
 from lakemill_planner.config.files import text_of
 from lakemill_planner.config.header import split_header
+from lakemill_planner.config.owners import conventions_at
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.nodes.draft import Declaration, Draft
@@ -18,7 +19,7 @@ def read(declared: Declaration, renderer: Renderer) -> None:
     file, project = declared.file, renderer.project
     header, declared.text = split_header(text_of(file.path, file.content), file.path, "--", project.fields.names)
     declared.layers.append(header)
-    declared.body = template = Template.of(declared.text, eager=project.conventions.renders_comments)
+    declared.body = template = Template.of(declared.text, eager=conventions_at(project, file.path).renders_comments)
     if template.pieces is not None:
         calls = (each for each in template.pieces if isinstance(each, Call) and each.function == "config")
         declared.layers += [Block(call.keywords, Place(file.path, call.line)) for call in calls]

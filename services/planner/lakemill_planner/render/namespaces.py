@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from lakemill_planner.config.conventions import DBT
+from lakemill_planner.config.owners import conventions_at
 from lakemill_planner.config.project import Macro, Package, Project
 from lakemill_planner.problems import ProjectError, did_you_mean
 from lakemill_planner.render import sandbox
@@ -56,12 +56,12 @@ class Namespaces:
         self.names = collections.ChainMap(dict[str, Any](), self.shared)
         self.by_package = {name: Namespace(name) for name in (*project.packages, project.name)}
         self.root = self.by_package[project.name]
-        self.root.update({name: self._function(macro, self.names, None) for name, macro in project.macros.items()})
+        self.root.update({name: self._function(macro, self.names) for name, macro in project.macros.items()})
         for package in project.packages.values():
             own = self.by_package[package.name]
             # A package's generic test may call the macros beside it by their bare names.
             visible = collections.ChainMap(self.names, dict[str, Any]())
-            own.update({name: self._function(macro, visible, package) for name, macro in package.macros.items()})
+            own.update({name: self._function(macro, visible) for name, macro in package.macros.items()})
             visible.maps[1].update(own)
 
     @contextlib.contextmanager
@@ -116,9 +116,8 @@ class Namespaces:
         """The packages whose macros a template can call by their bare names."""
         return [*([package.name] if package else []), self._project.name]
 
-    def _function(self, macro: Macro, names: Any, package: Package | None) -> Function:
-        # A package is written for dbt, whatever the project that installs it is written for.
-        conventions = DBT if package else self._project.conventions
+    def _function(self, macro: Macro, names: Any) -> Function:
+        conventions = conventions_at(self._project, macro.place.path)
         compiled = functools.cache(lambda: sandbox.macro(macro.text, macro.place.path, ENTRY, names, conventions))
 
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -15,6 +15,7 @@ from typing import Any
 from lakemill.tables import Table, fold
 from lakemill_planner import limits
 from lakemill_planner.config.columns import ColumnSpec
+from lakemill_planner.config.owners import conventions_at
 from lakemill_planner.config.project import Package, Project
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block
@@ -159,7 +160,9 @@ class Renderer:
         try:
             with self.namespaces.inside(self.package):
                 names: Any = self.namespaces.names.new_child(extra) if extra else self.namespaces.names
-                return sandbox.run(template.text, path, names, deadline, self.project.conventions)
+                return sandbox.run(
+                    template.text, path, names, deadline, conventions_at(self.project, self.current.place.path)
+                )
         finally:
             self._seconds_left -= time.monotonic() - started
 

@@ -9,6 +9,7 @@ from lakemill.v1.step_pb2 import Incremental, SchemaChange, Step, Strategy
 from lakemill_common import column_rules, storage
 from lakemill_planner.config import values
 from lakemill_planner.config.fields import Settings
+from lakemill_planner.config.owners import conventions_at
 from lakemill_planner.config.project import Project
 from lakemill_planner.kinds import table
 from lakemill_planner.kinds.incremental.strategy import Refusal, StrategyRules
@@ -52,7 +53,8 @@ class Rules(table.Rules):
     fields, telling_fields = _FIELDS, _BATCH_FIELDS
 
     def built_as(self, settings: Settings, project: Project) -> str:
-        return "table" if project.conventions.full_refresh_always and settings.get("full_refresh") else "incremental"
+        conventions = conventions_at(project, settings.place.path)
+        return "table" if conventions.full_refresh_always and settings.get("full_refresh") else "incremental"
 
     def configure(self, draft: Draft) -> None:
         node, settings = draft.node, draft.node.settings
