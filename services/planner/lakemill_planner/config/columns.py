@@ -9,6 +9,7 @@ from lakemill_planner.config.conventions import Conventions
 from lakemill_planner.config.yamltext import Block, as_block, as_data, refuse_unknown
 from lakemill_planner.problems import Place, ProjectError
 
+_LABELS = ("meta", "tags")
 _COLUMN_FIELDS = (
     *("name", "type", "data_type", "description", "tests", "data_tests", "constraints"),
     *("quote", "meta", "tags", "config", "policy_tags", "granularity", "renamed_from"),
@@ -39,12 +40,16 @@ class ColumnSpec:
     # The tests that its `constraints` come to, which hold only under an enforced contract.
     constraints: list[TestSpec] = field(default_factory=list)
     renamed_from: str = ""
+    # Its `meta` and `tags` as they were written. Only templates read them.
+    labels: dict[str, Any] = field(default_factory=dict)
 
     def over(self, earlier: "ColumnSpec") -> "ColumnSpec":
         kind, description = self.type or earlier.type, self.description or earlier.description
         tests, constraints = earlier.tests + self.tests, earlier.constraints + self.constraints
         old = self.renamed_from or earlier.renamed_from
-        return ColumnSpec(self.name, self.place, kind, description, tests, constraints, old)
+        return ColumnSpec(
+            self.name, self.place, kind, description, tests, constraints, old, earlier.labels | self.labels
+        )
 
 
 def test_specs(value: Any, place: Place) -> list[TestSpec]:
@@ -93,7 +98,9 @@ def _column(written: Any, entry: Block, conventions: Conventions) -> ColumnSpec:
     tests = [test for key in ("tests", "data_tests") for test in _tests_of(tested, entry.get(key), entry.place_of(key))]
     constraints = constraint_specs(entry.get("constraints"), tested, entry.place)
     old = entry.get("renamed_from") or entry.block("config").get("renamed_from")
-    return ColumnSpec(name, entry.place, kind, description, tests, constraints, values.column(old) if old else "")
+    labels = {key: as_data(each[key]) for each in (entry, entry.block("config")) for key in _LABELS if each.get(key)}
+    renamed_from = values.column(old) if old else ""
+    return ColumnSpec(name, entry.place, kind, description, tests, constraints, renamed_from, labels)
 
 
 def _tests_of(column: str, value: Any, place: Place) -> list[TestSpec]:

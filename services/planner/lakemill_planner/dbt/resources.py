@@ -1,5 +1,6 @@
 """Describes models, seeds, tests and sources as dbt does in `model` and `graph`."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -89,7 +90,9 @@ def source(project: Project, declared: Source) -> Resource:
 
 
 def columns(declared: Iterable[ColumnSpec]) -> dict[str, Resource]:
-    return {
-        each.name: {"name": each.name, "description": each.description, "data_type": each.type or None}
-        for each in declared
-    }
+    def described(column: ColumnSpec) -> Resource:
+        labels = {"meta": {}, "tags": [], **copy.deepcopy(column.labels)}
+        own = {"name": column.name, "description": column.description, "data_type": column.type or None}
+        return {**own, **labels, "config": labels}
+
+    return {column.name: described(column) for column in declared}

@@ -104,13 +104,14 @@ def _variables(text: str, known: Iterable[str]) -> Iterable[str]:
 def _fingerprint(text: str, env: set[str], rendering: Rendering, renderer: Renderer) -> str:
     project, words = renderer.project, set(_WORD.findall(text))
     settings = {key: value for key, value in rendering.settings.items() if key != "description"}
+    columns = [(each.name, each.type, each.description, each.labels) for each in rendering.columns]
     parts = {
         "this": (rendering.this, rendering.incremental),
         "env_var": sorted((name, project.env.get(name)) for name in env),
         "ref": sorted(map(repr, rendering.refs.values())),
         "source": sorted(map(repr, rendering.sources.values())),
         "config": sorted((key, repr(value)) for key, value in settings.items() if key in words),
-        "model": (rendering.columns, rendering.settings) if _DESCRIBES_ITSELF.search(text) else "",
+        "model": (columns, rendering.settings) if _DESCRIBES_ITSELF.search(text) else "",
         "target": _target_parts(text, project),
         "graph": renderer.files_hash() if _GRAPH.search(text) else "",
     }

@@ -6,7 +6,7 @@
 {% do facts.append(diff_of_two_dicts({'K': ['a', 'B'], 'm': []}, {'k': ['b']})) %}
 {% if execute %}
   {% do facts.extend([adapter.get_relation(this.database, this.schema, 'nothing'), 'model.market.typed' in selected_resources]) %}
-  {% do facts.extend([model.depends_on.nodes, model.columns.fact.description, model.unique_id]) %}
+  {% do facts.extend([model.depends_on.nodes, model.columns.fact.description, model.columns.fact.config.meta, model.unique_id]) %}
   {% for node in graph.nodes.values() | rejectattr('resource_type', 'eq', 'test') | sort(attribute='name') %}
     {% do facts.append([node.unique_id, node.config.materialized, node.schema, node.alias, node.fqn, node.tags, node.depends_on.get('nodes', []) | sort]) %}
   {% endfor %}
