@@ -19,6 +19,7 @@ _SECTIONS = {
         "apply": ("plan", "Store a folder as a version."),
         "test": ("build", "Run the tests against what is built."),
         "freshness": ("build", "Check how old the sources are."),
+        "run-operation": ("operations", "Run one macro of a folder."),
         "ci": ("ci", "Build and test the changes in a throwaway environment."),
     },
     "Runs": {
@@ -90,7 +91,7 @@ class _LazyGroup(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(name.ljust(10), summary) for name, (_, summary) in commands.items()])
+                formatter.write_dl([(name.ljust(13), summary) for name, (_, summary) in commands.items()])
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

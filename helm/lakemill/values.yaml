@@ -23,11 +23,22 @@ postgres:
   # Key: ca.crt. Empty to trust the public authorities.
   caSecret: ""
 
+duckdb:
+  # The extensions that projects may use, such as spatial and excel. Install each one's wheel in the image, or name a
+  # repository below.
+  allowedExtensions: []
+  # `core` for DuckDB's own, or the URL of a mirror. The planner and the runners must be able to reach it.
+  extensionRepository: ""
+  # The settings that projects may change. Empty for those that only change what a query means, such as TimeZone.
+  allowedSettings: []
+
 lake:
   # Required: s3://BUCKET/PREFIX.
   data: ""
   # Folders, URL prefixes and databases that models and queries may read.
   allowedLocations: []
+  # Folders and s3:// prefixes that exports may write to.
+  exportLocations: []
   s3:
     # Keys: key-id, secret, and perhaps session-token.
     secret: lakemill-s3

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from lakemill.v1.step_pb2 import (
     MATERIALIZATION_EPHEMERAL,
+    MATERIALIZATION_HOOK_TABLE,
     MATERIALIZATION_INCREMENTAL,
+    MATERIALIZATION_OPERATION,
     MATERIALIZATION_SNAPSHOT,
     MATERIALIZATION_SOURCE,
     MATERIALIZATION_TABLE,
@@ -39,6 +41,8 @@ class Kind(NamedTuple):
     is_data: bool = False
     # It runs users' code, which needs a process to itself, and is never replayed with other steps.
     runs_code: bool = False
+    # It belongs to hooks and to no model: a step that only runs some, or a table that they have made.
+    is_hook: bool = False
 
     @property
     def is_view(self) -> bool:
@@ -53,6 +57,8 @@ class Kind(NamedTuple):
     @property
     def resource_type(self) -> str:
         """What dbt calls such a node."""
+        if self.is_hook:
+            return "operation"
         return "source" if self.is_check else "seed" if self.is_data else "snapshot" if self.keeps_versions else "model"
 
 
@@ -65,6 +71,10 @@ _BY_MATERIALIZATION = {
     ),
     MATERIALIZATION_EPHEMERAL: Kind("ephemeral", is_inlined=True),
     MATERIALIZATION_SOURCE: Kind("source_check", is_check=True),
+    MATERIALIZATION_OPERATION: Kind("operation", is_hook=True),
+    MATERIALIZATION_HOOK_TABLE: Kind(
+        "hook_table", owns_tables=True, stores_rows=True, holds_history=True, is_hook=True
+    ),
 }
 # These take their rows from something other than SQL, and store them as their materialization does.
 _BY_BODY = {"seed": Kind("seed", is_data=True), "python": Kind("python", runs_code=True)}

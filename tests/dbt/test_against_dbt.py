@@ -29,7 +29,13 @@ def tables(connection, database, prefix):
 
 @pytest.mark.parametrize(
     ("project", "database", "count"),
-    [("bakery", "ovens", 12), ("weather", "stations", 6), ("harbour", "port", 4), ("market", "stalls", 7)],
+    [
+        ("bakery", "ovens", 12),
+        ("weather", "stations", 6),
+        ("harbour", "port", 4),
+        ("market", "stalls", 7),
+        ("ferry", "crossings", 5),
+    ],
 )
 def test_a_dbt_project_gives_the_same_tables_with_no_edit(mill, dbt, tmp_path, monkeypatch, project, database, count):
     theirs, earlier = tmp_path / "under_dbt", {}

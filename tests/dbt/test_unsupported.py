@@ -10,9 +10,9 @@ def plan(mill, files, exit):  # noqa: A002
 
 def test_all_that_would_change_rows_is_listed_with_file_and_line(mill):
     files = {
-        "dbt_project.yml": PROJECT + "on-run-start: ['set x = 1']\nmodels:\n  shop:\n    +post-hook: delete from t\n",
+        "dbt_project.yml": PROJECT + "on-run-start: ['set x = 1']\nmodels:\n  shop:\n    +post-hook: call f()\n",
         "profiles.yml": "shop:\n  target: dev\n  outputs:\n    dev:\n      type: duckdb\n"
-        "      settings: {TimeZone: Asia/Tokyo}\n",
+        "      settings: {search_path: other}\n",
         "snapshots/history.sql": "{% snapshot history %} {{ config(strategy='mine') }} select 1 {% endsnapshot %}",
         "models/c.sql": "{{ config(materialized='external') }} select 1",
         "models/d.sql": "\n{{ config(materialized='my_own', incremental_predicates=['x']) }} select 1 as id",
@@ -21,7 +21,7 @@ def test_all_that_would_change_rows_is_listed_with_file_and_line(mill):
     }
     output = plan(mill, files, exit=2).stderr
     for place, what in [
-        *(("dbt_project.yml:3", "on-run-start"), ("dbt_project.yml:6", "post-hook"), ("profiles.yml:6", "TimeZone")),
+        *(("dbt_project.yml:3", "`x`"), ("dbt_project.yml:6", "CALL"), ("profiles.yml:6", "search_path")),
         *(("snapshots/history.sql:1", "snapshot"),),
         *(("models/c.sql:1", "external"), ("models/d.sql:2", "my_own")),
         *(("models/d.sql:2", "incremental_predicates"), ("models/p.yml:5", "dbt_utils.at_least_one")),

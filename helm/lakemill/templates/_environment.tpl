@@ -57,7 +57,11 @@
 {{- include "lakemill.secretVariable" (list "LAKEMILL_S3_SECRET" $s3.secret "secret") }}
 {{- include "lakemill.secretVariable" (list "LAKEMILL_S3_SESSION_TOKEN" $s3.secret "session-token" true) }}
 {{- include "lakemill.variables" (dict
+  "LAKEMILL_ALLOWED_EXTENSIONS" (join "," .Values.duckdb.allowedExtensions)
   "LAKEMILL_ALLOWED_LOCATIONS" (join "," .Values.lake.allowedLocations)
+  "LAKEMILL_ALLOWED_SETTINGS" (join "," .Values.duckdb.allowedSettings)
+  "LAKEMILL_EXPORT_LOCATIONS" (join "," .Values.lake.exportLocations)
+  "LAKEMILL_EXTENSION_REPOSITORY" .Values.duckdb.extensionRepository
   "LAKEMILL_LAKE_DATA" (required "set lake.data to s3://BUCKET/PREFIX" .Values.lake.data)
   "LAKEMILL_S3_CA" (empty $s3.caSecret | ternary "" "/etc/lakemill/s3/ca.crt")
   "LAKEMILL_S3_ENDPOINT" $s3.endpoint

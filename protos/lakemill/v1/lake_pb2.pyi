@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from lakemill.v1 import hooks_pb2 as _hooks_pb2
 from lakemill.v1 import step_pb2 as _step_pb2
 import builtins as _builtins
 import sys
@@ -75,6 +76,7 @@ class QueryRequest(_message.Message):
     LIMIT_FIELD_NUMBER: _builtins.int
     FOLDER_FIELD_NUMBER: _builtins.int
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    SETUP_FIELD_NUMBER: _builtins.int
     sql: _builtins.str
     format: Global___RowFormat.ValueType
     limit: _builtins.int
@@ -85,6 +87,10 @@ class QueryRequest(_message.Message):
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.Attachment]:
         """The databases that views may read. The catalog sets this."""
 
+    @_builtins.property
+    def setup(self) -> _hooks_pb2.Setup:
+        """The extensions and settings of the projects that built what it reads. The catalog sets this."""
+
     def __init__(
         self,
         *,
@@ -93,10 +99,11 @@ class QueryRequest(_message.Message):
         limit: _builtins.int = ...,
         folder: _builtins.str = ...,
         attachments: _abc.Iterable[_step_pb2.Attachment] | None = ...,
+        setup: _hooks_pb2.Setup | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["setup", b"setup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "folder", b"folder", "format", b"format", "limit", b"limit", "sql", b"sql"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "folder", b"folder", "format", b"format", "limit", b"limit", "setup", b"setup", "sql", b"sql"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from lakemill.v1 import hooks_pb2 as _hooks_pb2
 from lakemill.v1 import refresh_pb2 as _refresh_pb2
 from lakemill.v1 import step_pb2 as _step_pb2
 import builtins as _builtins
@@ -346,6 +347,9 @@ class Manifest(_message.Message):
     WANTED_ENV_FIELD_NUMBER: _builtins.int
     THREADS_FIELD_NUMBER: _builtins.int
     STOP_ON_STALE_SOURCE_FIELD_NUMBER: _builtins.int
+    SETUP_FIELD_NUMBER: _builtins.int
+    RUN_HOOKS_FIELD_NUMBER: _builtins.int
+    OPERATION_FIELD_NUMBER: _builtins.int
     REFRESH_OUTLOOKS_FIELD_NUMBER: _builtins.int
     TARGET_FIELD_NUMBER: _builtins.int
     SELECTORS_FIELD_NUMBER: _builtins.int
@@ -371,6 +375,16 @@ class Manifest(_message.Message):
     @_builtins.property
     def wanted_env(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Environment variables that templates read and that the request did not speak of."""
+
+    @_builtins.property
+    def setup(self) -> _hooks_pb2.Setup: ...
+    @_builtins.property
+    def run_hooks(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.Step]:
+        """The steps of `on-run-start` and `on-run-end`, for those that do more than define things."""
+
+    @_builtins.property
+    def operation(self) -> _step_pb2.Step:
+        """Set if the plan was asked for an operation. A run of this manifest has no other step."""
 
     @_builtins.property
     def refresh_outlooks(self) -> _containers.MessageMap[_builtins.str, _refresh_pb2.RefreshOutlook]:
@@ -401,14 +415,17 @@ class Manifest(_message.Message):
         wanted_env: _abc.Iterable[_builtins.str] | None = ...,
         threads: _builtins.int = ...,
         stop_on_stale_source: _builtins.bool = ...,
+        setup: _hooks_pb2.Setup | None = ...,
+        run_hooks: _abc.Iterable[_step_pb2.Step] | None = ...,
+        operation: _step_pb2.Step | None = ...,
         refresh_outlooks: _abc.Mapping[_builtins.str, _refresh_pb2.RefreshOutlook] | None = ...,
         target: Global___ProfileTarget | None = ...,
         selectors: _abc.Iterable[Global___NamedSelector] | None = ...,
         password_env: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["operation", b"operation", "setup", b"setup", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "default_schema", b"default_schema", "diagnostics", b"diagnostics", "folder", b"folder", "hash", b"hash", "models", b"models", "name", b"name", "password_env", b"password_env", "refresh_outlooks", b"refresh_outlooks", "selectors", b"selectors", "stop_on_stale_source", b"stop_on_stale_source", "target", b"target", "threads", b"threads", "wanted_env", b"wanted_env"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "default_schema", b"default_schema", "diagnostics", b"diagnostics", "folder", b"folder", "hash", b"hash", "models", b"models", "name", b"name", "operation", b"operation", "password_env", b"password_env", "refresh_outlooks", b"refresh_outlooks", "run_hooks", b"run_hooks", "selectors", b"selectors", "setup", b"setup", "stop_on_stale_source", b"stop_on_stale_source", "target", b"target", "threads", b"threads", "wanted_env", b"wanted_env"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

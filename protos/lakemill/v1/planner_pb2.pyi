@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from lakemill.v1 import hooks_pb2 as _hooks_pb2
 from lakemill.v1 import manifest_pb2 as _manifest_pb2
 from lakemill.v1 import refresh_pb2 as _refresh_pb2
 from lakemill.v1 import rendering_pb2 as _rendering_pb2
@@ -75,6 +76,7 @@ class PlanRequest(_message.Message):
     DEFAULT_SCHEMA_FIELD_NUMBER: _builtins.int
     STORED_DEFAULT_SCHEMAS_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    OPERATION_FIELD_NUMBER: _builtins.int
     REFRESH_OUTLOOKS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The project's name, when the user gave one."""
@@ -92,6 +94,8 @@ class PlanRequest(_message.Message):
         `default_schema` is empty: its name is known only once its files are read.
         """
 
+    @_builtins.property
+    def operation(self) -> _hooks_pb2.Operation: ...
     def __init__(
         self,
         *,
@@ -100,11 +104,12 @@ class PlanRequest(_message.Message):
         default_schema: _builtins.str = ...,
         stored_default_schemas: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         environment: _builtins.str = ...,
+        operation: _hooks_pb2.Operation | None = ...,
         refresh_outlooks: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["operation", b"operation", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_schema", b"default_schema", "environment", b"environment", "name", b"name", "refresh_outlooks", b"refresh_outlooks", "source", b"source", "stored_default_schemas", b"stored_default_schemas"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_schema", b"default_schema", "environment", b"environment", "name", b"name", "operation", b"operation", "refresh_outlooks", b"refresh_outlooks", "source", b"source", "stored_default_schemas", b"stored_default_schemas"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -421,6 +426,7 @@ class VetQueryResponse(_message.Message):
     SQL_FIELD_NUMBER: _builtins.int
     TABLES_FIELD_NUMBER: _builtins.int
     READS_MORE_FIELD_NUMBER: _builtins.int
+    EXTENSIONS_FIELD_NUMBER: _builtins.int
     sql: _builtins.str
     """The query without a closing semicolon."""
     reads_more: _builtins.bool
@@ -429,16 +435,21 @@ class VetQueryResponse(_message.Message):
     def tables(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
         """The lake tables and views that it names."""
 
+    @_builtins.property
+    def extensions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The extensions whose functions it calls."""
+
     def __init__(
         self,
         *,
         sql: _builtins.str = ...,
         tables: _abc.Iterable[_step_pb2.TableName] | None = ...,
         reads_more: _builtins.bool = ...,
+        extensions: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reads_more", b"reads_more", "sql", b"sql", "tables", b"tables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["extensions", b"extensions", "reads_more", b"reads_more", "sql", b"sql", "tables", b"tables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,6 +10,8 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from lakemill.v1 import hooks_pb2 as _hooks_pb2
+from lakemill.v1 import runs_pb2 as _runs_pb2
 from lakemill.v1 import step_pb2 as _step_pb2
 import builtins as _builtins
 import sys
@@ -108,23 +110,29 @@ class Question(_message.Message):
     HASH_FIELD_NUMBER: _builtins.int
     TABLE_FIELD_NUMBER: _builtins.int
     SQL_FIELD_NUMBER: _builtins.int
+    HOOK_FIELD_NUMBER: _builtins.int
     hash: _builtins.str
     """Lets a later replay see that the template still asks the same."""
     sql: _builtins.str
     @_builtins.property
     def table(self) -> _step_pb2.TableName: ...
+    @_builtins.property
+    def hook(self) -> _hooks_pb2.Hook:
+        """What a hook runs with `run_query`, apart from queries. It has an empty answer."""
+
     def __init__(
         self,
         *,
         hash: _builtins.str = ...,
         table: _step_pb2.TableName | None = ...,
         sql: _builtins.str = ...,
+        hook: _hooks_pb2.Hook | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["sql", b"sql", "subject", b"subject", "table", b"table"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["hook", b"hook", "sql", b"sql", "subject", b"subject", "table", b"table"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hash", b"hash", "sql", b"sql", "subject", b"subject", "table", b"table"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hash", b"hash", "hook", b"hook", "sql", b"sql", "subject", b"subject", "table", b"table"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_subject: _TypeAlias = _typing.Literal["table", "sql"]  # noqa: Y015
+    _WhichOneofReturnType_subject: _TypeAlias = _typing.Literal["table", "sql", "hook"]  # noqa: Y015
     _WhichOneofArgType_subject: _TypeAlias = _typing.Literal["subject", b"subject"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_subject) -> _WhichOneofReturnType_subject | None: ...
 
@@ -218,6 +226,7 @@ class RunFacts(_message.Message):
     STORE_FAILURES_FIELD_NUMBER: _builtins.int
     COMMAND_FIELD_NUMBER: _builtins.int
     MODELS_FIELD_NUMBER: _builtins.int
+    RESULTS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     full_refresh: _builtins.bool
     store_failures: _builtins.bool
@@ -229,6 +238,10 @@ class RunFacts(_message.Message):
     def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The models of its steps."""
 
+    @_builtins.property
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[_runs_pb2.StepResult]:
+        """For `on-run-end`: the steps that have ended."""
+
     def __init__(
         self,
         *,
@@ -238,10 +251,11 @@ class RunFacts(_message.Message):
         store_failures: _builtins.bool = ...,
         command: _builtins.str = ...,
         models: _abc.Iterable[_builtins.str] | None = ...,
+        results: _abc.Iterable[_runs_pb2.StepResult] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "full_refresh", b"full_refresh", "id", b"id", "models", b"models", "start_time", b"start_time", "store_failures", b"store_failures"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "full_refresh", b"full_refresh", "id", b"id", "models", b"models", "results", b"results", "start_time", b"start_time", "store_failures", b"store_failures"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from lakemill.v1 import hooks_pb2 as _hooks_pb2
 from lakemill.v1 import manifest_pb2 as _manifest_pb2
 from lakemill.v1 import refresh_pb2 as _refresh_pb2
 from lakemill.v1 import step_pb2 as _step_pb2
@@ -557,6 +558,7 @@ class CreateRunRequest(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     FRESH_ENVIRONMENT_FIELD_NUMBER: _builtins.int
     SAME_PROJECT_FIELD_NUMBER: _builtins.int
+    OPERATION_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     """A slug or an id. With `source`, it overrides the name in the files."""
     kind: Global___RunKind.ValueType
@@ -582,6 +584,10 @@ class CreateRunRequest(_message.Message):
         With no files and no folder, it only brings the environment variables that a stored version asks for.
         """
 
+    @_builtins.property
+    def operation(self) -> _hooks_pb2.Operation:
+        """Run this macro of `source` in production, and no model."""
+
     def __init__(
         self,
         *,
@@ -596,10 +602,11 @@ class CreateRunRequest(_message.Message):
         version: _builtins.int = ...,
         fresh_environment: _builtins.bool = ...,
         same_project: _builtins.bool = ...,
+        operation: _hooks_pb2.Operation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "selection", b"selection", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["operation", b"operation", "options", b"options", "selection", b"selection", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_everything", b"build_everything", "environment", b"environment", "fresh_environment", b"fresh_environment", "kind", b"kind", "options", b"options", "project", b"project", "request_id", b"request_id", "same_project", b"same_project", "selection", b"selection", "source", b"source", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_everything", b"build_everything", "environment", b"environment", "fresh_environment", b"fresh_environment", "kind", b"kind", "operation", b"operation", "options", b"options", "project", b"project", "request_id", b"request_id", "same_project", b"same_project", "selection", b"selection", "source", b"source", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

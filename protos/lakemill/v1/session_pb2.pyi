@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from lakemill.v1 import hooks_pb2 as _hooks_pb2
 from lakemill.v1 import lake_pb2 as _lake_pb2
 from lakemill.v1 import refresh_pb2 as _refresh_pb2
 from lakemill.v1 import rendering_pb2 as _rendering_pb2
@@ -91,6 +92,7 @@ class LeaseSessionRequest(_message.Message):
     LIST_CHANGES_FIELD_NUMBER: _builtins.int
     LOOK_BACK_FIELD_NUMBER: _builtins.int
     RENDERED_FIELD_NUMBER: _builtins.int
+    EXPORT_FIELD_NUMBER: _builtins.int
     LIMITS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def open(self) -> Global___OpenSession: ...
@@ -139,6 +141,10 @@ class LeaseSessionRequest(_message.Message):
         """The reply to a response with `replay`. The step that asked goes on, and gives the next response."""
 
     @_builtins.property
+    def export(self) -> Global___WriteExports:
+        """It needs no `begin`, and answers with an outcome."""
+
+    @_builtins.property
     def limits(self) -> _workers_pb2.ComputeProfile:
         """The session's share of its runner, which the runner that owns it sets on each command."""
 
@@ -161,13 +167,14 @@ class LeaseSessionRequest(_message.Message):
         list_changes: _lake_pb2.ListChangesRequest | None = ...,
         look_back: Global___LookBack | None = ...,
         rendered: _rendering_pb2.Rendered | None = ...,
+        export: Global___WriteExports | None = ...,
         limits: _workers_pb2.ComputeProfile | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "fence", b"fence", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "look_back", b"look_back", "open", b"open", "query", b"query", "rendered", b"rendered", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "export", b"export", "fence", b"fence", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "look_back", b"look_back", "open", b"open", "query", b"query", "rendered", b"rendered", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "fence", b"fence", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "look_back", b"look_back", "open", b"open", "query", b"query", "rendered", b"rendered", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "export", b"export", "fence", b"fence", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "look_back", b"look_back", "open", b"open", "query", b"query", "rendered", b"rendered", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_command: _TypeAlias = _typing.Literal["open", "fence", "begin", "run_step", "restore", "drop", "commit", "abandon", "compact", "sweep", "query", "load", "diff", "list_changes", "look_back", "rendered"]  # noqa: Y015
+    _WhichOneofReturnType_command: _TypeAlias = _typing.Literal["open", "fence", "begin", "run_step", "restore", "drop", "commit", "abandon", "compact", "sweep", "query", "load", "diff", "list_changes", "look_back", "rendered", "export"]  # noqa: Y015
     _WhichOneofArgType_command: _TypeAlias = _typing.Literal["command", b"command"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_command) -> _WhichOneofReturnType_command | None: ...
 
@@ -287,12 +294,15 @@ class OpenSession(_message.Message):
     PYTHON_FIELD_NUMBER: _builtins.int
     FOLDER_FIELD_NUMBER: _builtins.int
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    SETUP_FIELD_NUMBER: _builtins.int
     profile: _builtins.str
     python: _builtins.bool
     """It will run users' Python, and is never used again."""
     folder: _builtins.str
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.Attachment]: ...
+    @_builtins.property
+    def setup(self) -> _hooks_pb2.Setup: ...
     def __init__(
         self,
         *,
@@ -300,10 +310,11 @@ class OpenSession(_message.Message):
         python: _builtins.bool = ...,
         folder: _builtins.str = ...,
         attachments: _abc.Iterable[_step_pb2.Attachment] | None = ...,
+        setup: _hooks_pb2.Setup | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["setup", b"setup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "folder", b"folder", "profile", b"profile", "python", b"python"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "folder", b"folder", "profile", b"profile", "python", b"python", "setup", b"setup"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -489,6 +500,7 @@ class RunStep(_message.Message):
     IS_INTACT_FIELD_NUMBER: _builtins.int
     MOVES_FIELD_NUMBER: _builtins.int
     STORED_SQL_HASH_FIELD_NUMBER: _builtins.int
+    HOOK_TABLES_FIELD_NUMBER: _builtins.int
     build: _builtins.bool
     """False to check what is there."""
     full_refresh: _builtins.bool
@@ -533,6 +545,10 @@ class RunStep(_message.Message):
     def moves(self) -> _containers.RepeatedCompositeFieldContainer[Global___Move]:
         """The tables that `renamed_from` names, which give way before the model runs. `existing` has them under their new names."""
 
+    @_builtins.property
+    def hook_tables(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
+        """What hooks of this slot have made, and so the step's hooks may write."""
+
     def __init__(
         self,
         *,
@@ -552,10 +568,11 @@ class RunStep(_message.Message):
         is_intact: _builtins.bool = ...,
         moves: _abc.Iterable[Global___Move] | None = ...,
         stored_sql_hash: _builtins.str = ...,
+        hook_tables: _abc.Iterable[_step_pb2.TableName] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["refresh", b"refresh", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "comment", b"comment", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "is_intact", b"is_intact", "max_threads", b"max_threads", "moves", b"moves", "proven_tests", b"proven_tests", "reads_little", b"reads_little", "reads_only_lake", b"reads_only_lake", "refresh", b"refresh", "states", b"states", "step", b"step", "stored_sql_hash", b"stored_sql_hash", "verify_refresh", b"verify_refresh"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "comment", b"comment", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "hook_tables", b"hook_tables", "is_intact", b"is_intact", "max_threads", b"max_threads", "moves", b"moves", "proven_tests", b"proven_tests", "reads_little", b"reads_little", "reads_only_lake", b"reads_only_lake", "refresh", b"refresh", "states", b"states", "step", b"step", "stored_sql_hash", b"stored_sql_hash", "verify_refresh", b"verify_refresh"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -629,6 +646,8 @@ class StepOutcome(_message.Message):
     REFRESH_FIELD_NUMBER: _builtins.int
     REFRESH_RECORD_FIELD_NUMBER: _builtins.int
     READS_FIELD_NUMBER: _builtins.int
+    HOOK_WRITES_FIELD_NUMBER: _builtins.int
+    EXPORTS_FIELD_NUMBER: _builtins.int
     wrote: _builtins.bool
     """It changed the rows, the columns or the definition of an output."""
     full: _builtins.bool
@@ -664,6 +683,14 @@ class StepOutcome(_message.Message):
     def reads(self) -> _containers.MessageMap[_builtins.str, _rendering_pb2.Reads]:
         """What each deferred template that was used depended on, as in `BuildRecord.reads`."""
 
+    @_builtins.property
+    def hook_writes(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
+        """What its hooks wrote, apart from its outputs."""
+
+    @_builtins.property
+    def exports(self) -> _containers.RepeatedCompositeFieldContainer[_hooks_pb2.Export]:
+        """What is to be written once it has committed."""
+
     def __init__(
         self,
         *,
@@ -682,16 +709,41 @@ class StepOutcome(_message.Message):
         refresh: _refresh_pb2.RefreshReport | None = ...,
         refresh_record: _refresh_pb2.RefreshRecord | None = ...,
         reads: _abc.Mapping[_builtins.str, _rendering_pb2.Reads] | None = ...,
+        hook_writes: _abc.Iterable[_step_pb2.TableName] | None = ...,
+        exports: _abc.Iterable[_hooks_pb2.Export] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "loaded_time", b"loaded_time", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "annotated", b"annotated", "failures", b"failures", "full", b"full", "loaded_time", b"loaded_time", "metadata_bytes", b"metadata_bytes", "notes", b"notes", "printed", b"printed", "reads", b"reads", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "annotated", b"annotated", "exports", b"exports", "failures", b"failures", "full", b"full", "hook_writes", b"hook_writes", "loaded_time", b"loaded_time", "metadata_bytes", b"metadata_bytes", "notes", b"notes", "printed", b"printed", "reads", b"reads", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rows: _TypeAlias = _typing.Literal["rows"]  # noqa: Y015
     _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rows) -> _WhichOneofReturnType__rows | None: ...
 
 Global___StepOutcome: _TypeAlias = StepOutcome  # noqa: Y015
+
+@_typing.final
+class WriteExports(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EXPORTS_FIELD_NUMBER: _builtins.int
+    SNAPSHOT_FIELD_NUMBER: _builtins.int
+    snapshot: _builtins.int
+    @_builtins.property
+    def exports(self) -> _containers.RepeatedCompositeFieldContainer[_hooks_pb2.Export]: ...
+    def __init__(
+        self,
+        *,
+        exports: _abc.Iterable[_hooks_pb2.Export] | None = ...,
+        snapshot: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exports", b"exports", "snapshot", b"snapshot"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WriteExports: _TypeAlias = WriteExports  # noqa: Y015
 
 @_typing.final
 class Restore(_message.Message):

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from lakemill.v1 import hooks_pb2 as _hooks_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -35,6 +36,10 @@ class _MaterializationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Mater
     """A table that the project only checks. Its step writes nothing."""
     MATERIALIZATION_SNAPSHOT: _Materialization.ValueType  # 6
     """Keeps every version of each row of its query: a slowly changing dimension of type 2."""
+    MATERIALIZATION_OPERATION: _Materialization.ValueType  # 10
+    """A step that only runs hooks: a project's own, or the macro of `run-operation`. It has no outputs."""
+    MATERIALIZATION_HOOK_TABLE: _Materialization.ValueType  # 11
+    """In a build record: a table or view that hooks have made."""
 
 class Materialization(_Materialization, metaclass=_MaterializationEnumTypeWrapper): ...
 
@@ -48,6 +53,10 @@ MATERIALIZATION_SOURCE: Materialization.ValueType  # 5
 """A table that the project only checks. Its step writes nothing."""
 MATERIALIZATION_SNAPSHOT: Materialization.ValueType  # 6
 """Keeps every version of each row of its query: a slowly changing dimension of type 2."""
+MATERIALIZATION_OPERATION: Materialization.ValueType  # 10
+"""A step that only runs hooks: a project's own, or the macro of `run-operation`. It has no outputs."""
+MATERIALIZATION_HOOK_TABLE: Materialization.ValueType  # 11
+"""In a build record: a table or view that hooks have made."""
 Global___Materialization: _TypeAlias = Materialization  # noqa: Y015
 
 class _RefreshMode:
@@ -260,6 +269,7 @@ class Snapshot(_message.Message):
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_TABLES_FIELD_NUMBER: _builtins.int
     SOURCE_HASH_FIELD_NUMBER: _builtins.int
+    SETUP_FIELD_NUMBER: _builtins.int
     hash: _builtins.str
     """The definition hash: it covers everything else in this message."""
     folder: _builtins.str
@@ -274,6 +284,8 @@ class Snapshot(_message.Message):
     def environment_tables(self) -> _containers.RepeatedCompositeFieldContainer[Global___TableName]:
         """In an environment: the tables that belong there, whether their models are selected or not."""
 
+    @_builtins.property
+    def setup(self) -> _hooks_pb2.Setup: ...
     def __init__(
         self,
         *,
@@ -283,10 +295,11 @@ class Snapshot(_message.Message):
         attachments: _abc.Iterable[Global___Attachment] | None = ...,
         environment_tables: _abc.Iterable[Global___TableName] | None = ...,
         source_hash: _builtins.str = ...,
+        setup: _hooks_pb2.Setup | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["setup", b"setup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "environment_tables", b"environment_tables", "folder", b"folder", "hash", b"hash", "source_hash", b"source_hash", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "environment_tables", b"environment_tables", "folder", b"folder", "hash", b"hash", "setup", b"setup", "source_hash", b"source_hash", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -351,6 +364,7 @@ class Step(_message.Message):
     PLACED_HASH_FIELD_NUMBER: _builtins.int
     SOURCE_LINES_FIELD_NUMBER: _builtins.int
     DEFERRED_FIELD_NUMBER: _builtins.int
+    HOOKS_FIELD_NUMBER: _builtins.int
     REFRESH_MODE_FIELD_NUMBER: _builtins.int
     STORES_IN_ORDER_FIELD_NUMBER: _builtins.int
     READS_IN_ORDER_FIELD_NUMBER: _builtins.int
@@ -416,6 +430,10 @@ class Step(_message.Message):
     def deferred(self) -> _containers.RepeatedCompositeFieldContainer[Global___Deferred]:
         """The templates of the step that the run renders, or may have to. Those of its tests stand with the tests."""
 
+    @_builtins.property
+    def hooks(self) -> _containers.RepeatedCompositeFieldContainer[_hooks_pb2.Hook]:
+        """In the order in which they run, whenever the step is built."""
+
     def __init__(
         self,
         *,
@@ -443,13 +461,14 @@ class Step(_message.Message):
         placed_hash: _builtins.str = ...,
         source_lines: _abc.Iterable[_builtins.int] | None = ...,
         deferred: _abc.Iterable[Global___Deferred] | None = ...,
+        hooks: _abc.Iterable[_hooks_pb2.Hook] | None = ...,
         refresh_mode: Global___RefreshMode.ValueType = ...,
         stores_in_order: _builtins.bool = ...,
         reads_in_order: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "freshness", b"freshness", "incremental", b"incremental", "python", b"python", "seed", b"seed", "sql", b"sql", "versioning", b"versioning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "freshness", b"freshness", "hash", b"hash", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "package", b"package", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "reads_in_order", b"reads_in_order", "refresh_mode", b"refresh_mode", "seed", b"seed", "source_lines", b"source_lines", "sql", b"sql", "stores_in_order", b"stores_in_order", "tests", b"tests", "version_standing", b"version_standing", "versioning", b"versioning", "volatility", b"volatility"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "freshness", b"freshness", "hash", b"hash", "hooks", b"hooks", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "package", b"package", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "reads_in_order", b"reads_in_order", "refresh_mode", b"refresh_mode", "seed", b"seed", "source_lines", b"source_lines", "sql", b"sql", "stores_in_order", b"stores_in_order", "tests", b"tests", "version_standing", b"version_standing", "versioning", b"versioning", "volatility", b"volatility"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["sql", "seed", "python"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from lakemill.v1 import hooks_pb2 as _hooks_pb2
 from lakemill.v1 import refresh_pb2 as _refresh_pb2
 from lakemill.v1 import rendering_pb2 as _rendering_pb2
 from lakemill.v1 import runs_pb2 as _runs_pb2
@@ -444,6 +445,8 @@ class BuildRecord(_message.Message):
     RESTORED_SNAPSHOT_FIELD_NUMBER: _builtins.int
     REFRESH_FIELD_NUMBER: _builtins.int
     READS_FIELD_NUMBER: _builtins.int
+    SETUP_FIELD_NUMBER: _builtins.int
+    DUE_EXPORTS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     materialization: _step_pb2.Materialization.ValueType
     hash: _builtins.str
@@ -497,6 +500,14 @@ class BuildRecord(_message.Message):
     def reads(self) -> _containers.MessageMap[_builtins.str, _rendering_pb2.Reads]:
         """What the deferred templates of its step and tests depended on, by `lakemill.step_sql.template_key`."""
 
+    @_builtins.property
+    def setup(self) -> _hooks_pb2.Setup:
+        """The settings that it was built with, and for a view the extensions too. `query` reads it with the same."""
+
+    @_builtins.property
+    def due_exports(self) -> _containers.RepeatedCompositeFieldContainer[_hooks_pb2.Export]:
+        """The exports of its step that have not been done since its commit."""
+
     def __init__(
         self,
         *,
@@ -522,10 +533,12 @@ class BuildRecord(_message.Message):
         restored_snapshot: _builtins.int = ...,
         refresh: _refresh_pb2.RefreshRecord | None = ...,
         reads: _abc.Mapping[_builtins.str, _rendering_pb2.Reads] | None = ...,
+        setup: _hooks_pb2.Setup | None = ...,
+        due_exports: _abc.Iterable[_hooks_pb2.Export] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["refresh", b"refresh", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["refresh", b"refresh", "setup", b"setup", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "attachments", b"attachments", "comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "earlier_full_build_hash", b"earlier_full_build_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "logic_hash", b"logic_hash", "materialization", b"materialization", "may_drop_history", b"may_drop_history", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "reads", b"reads", "refresh", b"refresh", "restored_snapshot", b"restored_snapshot", "seconds", b"seconds", "target", b"target", "volatility", b"volatility", "warned_tests", b"warned_tests", "write_snapshot", b"write_snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "attachments", b"attachments", "comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "due_exports", b"due_exports", "earlier_full_build_hash", b"earlier_full_build_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "logic_hash", b"logic_hash", "materialization", b"materialization", "may_drop_history", b"may_drop_history", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "reads", b"reads", "refresh", b"refresh", "restored_snapshot", b"restored_snapshot", "seconds", b"seconds", "setup", b"setup", "target", b"target", "volatility", b"volatility", "warned_tests", b"warned_tests", "write_snapshot", b"write_snapshot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

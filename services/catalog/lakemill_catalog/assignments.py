@@ -1,5 +1,6 @@
 """Gathers what a runner needs for one attempt, as things stand when it starts."""
 
+from lakemill.hooks import hook_tables
 from lakemill.jsonform import number
 from lakemill.kinds import kind_of
 from lakemill.step_sql import tables_read
@@ -40,6 +41,9 @@ async def _add_slot(connection: Connection, assignment: Assignment, run: Row, sl
     if adopting := set(slot["adopt"]):
         assignment.adopt_snapshot = slot["adopt_snapshot"]
         assignment.adopt.extend(output.target for step in steps if step.model in adopting for output in step.outputs)
+        assignment.adopt.extend(
+            table.message for table in hook_tables(step for step in steps if step.model in adopting)
+        )
     if run["kind"] == "prune":
         project = await projects.get(connection, project_id)
         kept = map(Table.of, assignment.keep)

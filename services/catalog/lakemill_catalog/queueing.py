@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Sequence
 
 from lakemill.errors import LakemillError, Reason
+from lakemill.hooks import RUN_END, RUN_START
 from lakemill.jsonform import word
 from lakemill.kinds import kind_of
 from lakemill.step_sql import templates_of
@@ -56,7 +57,12 @@ class Queue:
         if kind not in (*_PURPOSES, runs_pb2.RUN_KIND_PRUNE) or (kind not in _PURPOSES and environment):
             raise LakemillError(Reason.INVALID_ARGUMENT, "a run of that kind has a call of its own")
         from_folder = bool(request.source.files or request.source.folder)
-        if from_folder and kind in (runs_pb2.RUN_KIND_BUILD, runs_pb2.RUN_KIND_PRUNE) and not environment:
+        if request.HasField("operation"):
+            if not (request.operation.macro and from_folder and kind == runs_pb2.RUN_KIND_BUILD) or environment:
+                raise LakemillError(
+                    Reason.INVALID_ARGUMENT, "an operation needs a macro and a folder, and no environment"
+                )
+        elif from_folder and kind in (runs_pb2.RUN_KIND_BUILD, runs_pb2.RUN_KIND_PRUNE) and not environment:
             raise LakemillError(Reason.INVALID_ARGUMENT, "production runs only what was applied: name an environment")
         response = CreateRunResponse()
         run = Run(
@@ -104,6 +110,9 @@ class Queue:
                 await slots.ensure(connection, project, origin["environment"])
                 if not await _is_repeated(connection, request_id):
                     await retrying.refuse_if_overtaken(connection, origin, left)
+            # As in any run, the project's own hooks come before and after what is left.
+            planned = (step.model for step in (await run_plans.of_run(connection, origin)).steps)
+            left += [name for name in planned if name in (RUN_START, RUN_END) and name not in left]
             again.run.origin_run_id = run_id
             return await self.add(connection, project, again, request_id, only_models=left)
 
@@ -217,6 +226,9 @@ class Queue:
                 asked.environment = environment
                 manifest = await self._planner.plan(asked)
                 planning.refuse(planning.errors_of(manifest))
+        if request.HasField("operation"):
+            asked.operation.CopyFrom(request.operation)
+            planning.refuse(planning.errors_of(manifest := await self._planner.plan(asked)))
         await self._check.require_profiles(model.step.compute_profile for model in manifest.models)
         response.warnings.extend(planning.warnings_of(manifest))
         response.target = manifest.target.name

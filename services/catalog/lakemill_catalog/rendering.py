@@ -1,6 +1,7 @@
 """This module keeps what a run's deferred templates are rendered from, and has a planner render them."""
 
 from lakemill.errors import LakemillError, Reason
+from lakemill.hooks import RUN_END
 from lakemill.jsonform import word
 from lakemill.v1.manifest_pb2 import Manifest, ProjectSource, SourceFile
 from lakemill.v1.planner_pb2 import PlanRequest, RenderRequest
@@ -16,6 +17,8 @@ from lakemill_catalog.run_plans import Origin
 async def origin_of(connection: Connection, project: Row, run: Run, manifest: Manifest, sent: PlanRequest) -> Origin:
     """`sent` is the plan of the folder that came with the request. For a version it holds at most variables."""
     request = PlanRequest(name=project["name"], default_schema=manifest.default_schema, environment=run.environment)
+    if sent.HasField("operation"):
+        request.operation.CopyFrom(sent.operation)
     if not run.version:
         # No more is kept of a folder than a version would keep.
         draft = versions.Draft.of(manifest, sent.source, "")
@@ -37,6 +40,8 @@ async def render(database: Database, planner: Planning, asked: RenderTemplateReq
         if run["attempt"] != asked.lease.attempt or run["state"] != "running":
             raise LakemillError(Reason.LEASE_LOST, f"attempt {asked.lease.attempt} no longer holds run {run['id']}")
         request = await _request(connection, run)
+        if asked.replay.template.model == RUN_END:
+            request.run.results.extend(await runs.all_steps(connection, run))
     request.replay.CopyFrom(asked.replay)
     stub = await planner.stub()
     if (response := await stub.Render(request)).needs_plan:

@@ -117,7 +117,7 @@ async def owned(
 async def allow_adoption(connection: Connection, project: Row, manifest: Manifest, snapshot: int) -> None:
     await refuse_others_tables(connection, keys(versions.outputs(manifest)))
     slot = await ensure(connection, project)
-    names = [model.name for model in manifest.models]
+    names = [*(model.name for model in manifest.models), *(step.model for step in manifest.run_hooks)]
     await connection.execute(
         "update slots set adopt = $2, adopt_snapshot = $3 where id = $1", slot["id"], names, snapshot
     )

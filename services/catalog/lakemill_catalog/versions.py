@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from lakemill.errors import LakemillError, Reason
+from lakemill.hooks import hook_tables
 from lakemill.kinds import kind_of
 from lakemill.profiles import PROFILES
 from lakemill.step_sql import templates_of
@@ -190,7 +191,8 @@ def remember(project_id: str, number: int, stored: Manifest) -> None:
 
 def outputs(of: Manifest) -> list[Table]:
     built = (model.step for model in of.models if kind_of(model.step).owns_tables)
-    return [Table.of(output.target) for step in built for output in step.outputs]
+    by_hooks = hook_tables([*of.run_hooks, *(model.step for model in of.models)])
+    return [*(Table.of(output.target) for step in built for output in step.outputs), *by_hooks]
 
 
 def sources(of: Manifest) -> list[Table]:

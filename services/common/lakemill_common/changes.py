@@ -8,6 +8,7 @@ import enum
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lakemill.hooks import has_working_hooks
 from lakemill.kinds import kind_of
 from lakemill.tables import Table
 from lakemill.v1.runs_pb2 import RunOptions
@@ -35,6 +36,7 @@ class Cause(enum.Enum):
     REPLACED = "{table} was replaced outside the project"
     FULL_REFRESH = "--full-refresh"
     FORCE = "--force"
+    HOOK = "it is never skipped"
     DEFINITION_CHANGED = "its definition changed"
     ROLLED_BACK = "it was rolled back"
     VOLATILE = "it {detail}"
@@ -107,6 +109,8 @@ def decide(
 ) -> Decision:
     """`records` has an entry for each of the step's outputs."""
     kind, lake, options = kind_of(step), lake or Evidence(), options or RunOptions()
+    if kind.is_hook:
+        return Decision(Action.REBUILD, Reason(Cause.HOOK), ())
     for record in () if kind.is_check else records:
         if reason := _reason_to_build(step, record, lake, options):
             may_refresh = reason.cause is Cause.INPUT_CHANGED and not refresh_obstacle(step)
@@ -139,6 +143,7 @@ def _reason_to_build(step: Step, record: BuildRecord | None, lake: Evidence, opt
         return Reason(Cause.FULL_REFRESH if options.full_refresh else Cause.FORCE)
     if record.hash != placed_hash(step):
         return Reason(Cause.DEFINITION_CHANGED if record.hash else Cause.ROLLED_BACK)
-    if kind_of(step).stores_rows and (change := lake.change_to_rows(step, record)):
+    # A view is never stale, but what its hooks made of its rows may be.
+    if (kind_of(step).stores_rows or has_working_hooks(step)) and (change := lake.change_to_rows(step, record)):
         return change
     return next(filter(None, (lake.change_to_answers(step, each, record) for each in step.deferred)), None)

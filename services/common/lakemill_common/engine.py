@@ -7,9 +7,11 @@ import duckdb
 from lakemill.errors import LakemillError, Reason
 from lakemill.tables import identifier, literal
 from lakemill.v1.step_pb2 import Attachment
+from lakemill_common import extensions
 from lakemill_common.lake_settings import LakeSettings
+from lakemill_common.session_setup import DEFAULTS
 
-# What a session sets for each step. Models are single queries, and cannot set anything.
+# What a session sets for each step. A project can change only the settings that the operator lists.
 _ADJUSTABLE: tuple[str, ...] = (
     "threads",
     "memory_limit",
@@ -45,6 +47,12 @@ def connect(settings: LakeSettings) -> duckdb.DuckDBPyConnection:
     return connection
 
 
+def load_extensions(connection: duckdb.DuckDBPyConnection, names: Iterable[str], settings: LakeSettings) -> None:
+    """It must come before `confine`, and cannot be undone. Raises ExtensionError."""
+    for name in names:
+        connection.execute(f"LOAD {literal(extensions.file_of(name, settings.engine))}")
+
+
 def attach_database(connection: duckdb.DuckDBPyConnection, attachment: Attachment, settings: LakeSettings) -> None:
     """Read-only. It must come before `confine`, after which DuckDB refuses to attach Postgres."""
     if not settings.local_files and attachment.location not in settings.allowed_locations:
@@ -66,8 +74,10 @@ def attach_database(connection: duckdb.DuckDBPyConnection, attachment: Attachmen
 def confine(connection: duckdb.DuckDBPyConnection, settings: LakeSettings, scratch: Iterable[str] = ()) -> None:
     """The second line of defence. The planner's check of each query is the first, and closes the rest."""
     places = [settings.data, *settings.allowed_locations, *scratch, *(["/"] if settings.local_files else [])]
+    places += settings.export_locations
+    configs = (*_ADJUSTABLE, *DEFAULTS, *settings.engine.settings)
     # A listed location may be a single file.
-    lists = {"allowed_directories": places, "allowed_paths": settings.allowed_locations, "allowed_configs": _ADJUSTABLE}
+    lists = {"allowed_directories": places, "allowed_paths": settings.allowed_locations, "allowed_configs": configs}
     for name, allowed in lists.items():
         connection.execute(f"SET {name} = [{', '.join(map(literal, allowed))}]")
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lakemill.tables import identifier, literal
 from lakemill_common import credentials, settings
+from lakemill_common.engine_options import EngineOptions
 from lakemill_common.settings import SettingsError
 
 # What every session calls the lake.
@@ -29,6 +30,9 @@ class LakeSettings:
     s3: dict[str, str] = field(default_factory=dict, repr=False)
     # Certificates to trust for S3 and https:// locations, in place of the public ones.
     storage_ca: str = ""
+    # Folders and s3:// prefixes that exports may write to.
+    export_locations: tuple[str, ...] = ()
+    engine: EngineOptions = field(default_factory=EngineOptions)
 
     @classmethod
     def from_env(cls) -> "LakeSettings":
@@ -38,19 +42,23 @@ class LakeSettings:
             raise SettingsError("LAKEMILL_LAKE_URL: in the password, write @ as %40 and / as %2F")
         if "://" in data and not data.startswith("s3://"):
             raise SettingsError("LAKEMILL_LAKE_DATA must be a folder or start with s3://")
-        allowed = settings.items("ALLOWED_LOCATIONS")
+        allowed, exported = settings.items("ALLOWED_LOCATIONS"), settings.items("EXPORT_LOCATIONS")
         return cls(
             url=url,
             data=(data if "://" in data else str(Path(data).absolute())).rstrip("/") + "/",
             local_files=settings.flag("LOCAL_FILES"),
             allowed_locations=allowed,
-            s3=_s3_options() if any(place.startswith("s3://") for place in (data, *allowed)) else {},
+            s3=_s3_options() if any(place.startswith("s3://") for place in (data, *allowed, *exported)) else {},
+            export_locations=exported,
+            engine=EngineOptions.from_env(settings.flag("LOCAL_FILES")),
             storage_ca=settings.text("S3_CA"),
         )
 
     @property
     def uses_network(self) -> bool:
-        return any(re.match("(s3|https?)://", place) for place in (self.data, *self.allowed_locations))
+        return any(
+            re.match("(s3|https?)://", place) for place in (self.data, *self.allowed_locations, *self.export_locations)
+        )
 
     def load_sql(self) -> list[str]:
         names = ("postgres_scanner", "ducklake", *(["httpfs"] if self.uses_network else []))

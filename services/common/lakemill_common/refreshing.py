@@ -1,5 +1,6 @@
 """What the planner and the sessions agree on about refreshing a table from what changed."""
 
+from lakemill.hooks import has_working_hooks
 from lakemill.kinds import kind_of
 from lakemill.v1.step_pb2 import REFRESH_MODE_FULL, Step
 
@@ -16,6 +17,8 @@ def refresh_obstacle(step: Step) -> str:
         return "it sets `refresh_mode: full`"
     if any(template.cause for template in step.deferred):
         return "its template is rendered by the run"
+    if has_working_hooks(step):
+        return "it has hooks"
     if step.volatility:
         return f"it {step.volatility}"
     return "" if step.inputs else "it reads no table"

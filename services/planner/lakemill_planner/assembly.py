@@ -12,6 +12,7 @@ from lakemill.v1.step_pb2 import Deferred, Step
 from lakemill_planner import kinds
 from lakemill_planner.bind.binder import Bound
 from lakemill_planner.graph import Graph
+from lakemill_planner.hook_assembly import add_hooks
 from lakemill_planner.inlining import Inlined, Inliner
 from lakemill_planner.memo import Memo, digest
 from lakemill_planner.nodes.node import BODY, DataTest, Node
@@ -92,6 +93,7 @@ class Assembly:
         for name, test in tests.items():
             if test.statement.query:
                 self._add_test(model.step, name, test, test.statement.query)
+        add_hooks(model.step, node)
         if len(bound.shapes) == 1 and not node.is_check:
             described = {name: column.description for name, column in settings.columns.items()}
             for name, kind in bound.shapes[0] or ():

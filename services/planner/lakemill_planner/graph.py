@@ -27,6 +27,8 @@ class Graph:
         self.producers = {table: node for node in models for table in node.tables}
         self.parents: dict[Node, Parents] = {node: self._lineage(node) for node in models}
         self.tests: dict[Node, list[DataTest]] = defaultdict(list)
+        # What hooks create, which is known once they are vetted.
+        self.hook_tables: set[Table] = set()
 
         reading = {test: self._models_read(test, node) for node in nodes for test in node.tests}
         ordered = self._ordered(models, reading)

@@ -8,7 +8,7 @@ from lakemill.v1.planner_pb2 import PlanRequest
 from lakemill.v1.step_pb2 import Attachment
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_common.telemetry import tracer
-from lakemill_planner import project_checks, second_pass
+from lakemill_planner import hook_assembly, project_checks, second_pass
 from lakemill_planner.assembly import Assembly
 from lakemill_planner.bind.binder import Binder
 from lakemill_planner.bind.lake_shapes import LakeShapes
@@ -48,7 +48,9 @@ class Planning:
         manifest.diagnostics.extend(report.in_order())
         manifest.wanted_env.extend(sorted(report.wanted_env))
         shared = (each.SerializeToString() for listed in (manifest.attachments, manifest.selectors) for each in listed)
-        manifest.hash = digest(manifest.folder, *shared, *(model.content_hash for model in manifest.models))
+        around = (manifest.setup, *manifest.run_hooks, manifest.operation)
+        hooks = filter(None, (each.SerializeToString(deterministic=True) for each in around))
+        manifest.hash = digest(*hooks, manifest.folder, *shared, *(model.content_hash for model in manifest.models))
 
     def gather(self, request: PlanRequest, attachments: Sequence[Attachment]) -> tuple[Gathering, list[Node]]:
         """Makes the nodes of a project that has been planned, for a run to replay their templates. Nothing is bound."""
@@ -56,7 +58,7 @@ class Planning:
         project, files, context = self._project(request, contents_of(request.source), memo)
         # What is stored of the files may lack a secret that the attachments were read with.
         gathering = Gathering(replace(project, attachments=list(attachments)), context, memo, Report())
-        return gathering, gathering.nodes(files, self._settings, self._lake)
+        return gathering, gathering.nodes(files, self._settings, self._lake, request.operation)
 
     def _fill(self, manifest: Manifest, request: PlanRequest, contents: Contents, memo: Memo, report: Report) -> None:
         with tracer.start_as_current_span("planner.config", attributes={"files": len(contents)}):
@@ -72,7 +74,8 @@ class Planning:
         manifest.selectors.extend(project.selectors)
 
         gathering = Gathering(project, context, memo, report)
-        nodes = gathering.nodes(files, self._settings, self._lake)
+        nodes = gathering.nodes(files, self._settings, self._lake, request.operation)
+        report.include(*(node.report for node in gathering.run_nodes))
         if report.wanted_env or any(node.report.wanted_env for node in nodes):
             report.include(*(node.report for node in nodes))
             return
@@ -84,6 +87,7 @@ class Planning:
         project_checks.on_models(graph, bound, report)
         project_checks.on_changed_columns(bound, self._lake, report)
         with tracer.start_as_current_span("planner.assemble", attributes={"models": len(graph.order)}):
+            hook_assembly.add_to_manifest(manifest, gathering.scope.definitions, gathering.run_nodes, graph, report)
             manifest.models.extend(Assembly(graph, bound, memo).models())
         if not report.failed:
             explain(manifest, binder.shapes, request.refresh_outlooks, report)

@@ -24,7 +24,7 @@ def on_outside_tables(graph: Graph, found: Shapes, project: Project, lake: LakeS
     for node in graph.order:
         for statement in (*node.statements.values(), *(test.statement for test in graph.tests.get(node, ()))):
             for table in statement.query.tables if statement.query else ():
-                if table not in graph.producers:
+                if table not in graph.producers and table not in graph.hook_tables:
                     readers[table].setdefault(node, statement)
     written = {fold(table.schema) for table, node in graph.producers.items() if not node.is_ephemeral}
     missing = [table for table in readers if table not in found]

@@ -4,7 +4,9 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from lakemill.hooks import HOOKS, place_in_environment, target_of
 from lakemill.tables import Table, fold
+from lakemill.v1.hooks_pb2 import Hook
 from lakemill.v1.planner_pb2 import PlanRequest, RenderRequest
 from lakemill.v1.rendering_pb2 import Answer, Question, Rendered, RunFacts
 from lakemill.v1.step_pb2 import SEVERITY_ERROR, Attachment, TableName
@@ -12,14 +14,18 @@ from lakemill_common import answer_rows
 from lakemill_planner.assembly import set_sql
 from lakemill_planner.dbt_graph import dbt_graph
 from lakemill_planner.gather.gathering import Gathering
+from lakemill_planner.hook_assembly import read_by
 from lakemill_planner.inlining import Inlined, Inliner
 from lakemill_planner.memo import digest
+from lakemill_planner.nodes import hooks
 from lakemill_planner.nodes.node import BODY, Node, Statement
 from lakemill_planner.problems import Place, ProjectError, Report
 from lakemill_planner.render import deferring
 from lakemill_planner.render.adapter import Described, ShapeQuestion
 from lakemill_planner.render.inquiry import READS_THE_RUN, Inquiry, Rows, Unanswered
-from lakemill_planner.sql import ast, rewriting, vetting
+from lakemill_planner.render.renderer import Rendering
+from lakemill_planner.sql import ast, hook_syntax, rewriting, vetting
+from lakemill_planner.sql.hook_vetting import Vetted
 from lakemill_planner.sql.vetting import Query
 
 # Each holds a project's nodes, most of which the memo of its last plan holds too.
@@ -56,17 +62,19 @@ class Replayer:
         self.gathering = gathering
         self.ephemeral = {node.tables[0]: node for node in nodes if node.is_ephemeral}
         self.nodes = {node.name: node for node in nodes}
+        self._with_hooks = self.nodes | {node.name: node for node in gathering.run_nodes}
         self.producers = {table: node for node in nodes if not node.is_check for table in node.tables}
         # A renderer works on one template at a time.
         self._lock = threading.Lock()
 
     def render(self, request: RenderRequest) -> Rendered:
         template = request.replay.template
-        if not (node := self.nodes.get(template.model)) or not (statement := node.template_at(tuple(template.path))):
+        node = self._with_hooks.get(template.model)
+        if not node or not (statement := node.template_at(tuple(template.path))):
             return Rendered(error=f"the stored files no longer give {template.model} as it was planned: apply again")
         with self._lock:
             self.gathering.renderer.renew_time()
-            return _Replay(self, request, node).rendered(statement)
+            return (_HookReplay if template.path[0] == HOOKS else _Replay)(self, request, node).rendered(statement)
 
 
 class _Replay(Inquiry):
@@ -78,6 +86,7 @@ class _Replay(Inquiry):
         super().__init__()
         self._project, self._request, self._node = project, request, node
         self._answers = iter(request.replay.answers)
+        self._scope = node.scope or project.gathering.scope
         self._report, self._result = Report(node.name), Rendered()
         placed = map(Table.of, request.environment_tables)
         self._moved = {Table(each.schema.removeprefix(request.schema_prefix), each.name): each for each in placed}
@@ -145,17 +154,21 @@ class _Replay(Inquiry):
             self._result.step.tests.add(sql=sql)
         reads.inputs.extend(map(self._placed, inlined.tables))
         reads.volatility = inlined.volatility
-        for asked in map(self._vetted, dict.fromkeys(self._queries)):
-            reads.asked.extend(map(self._placed, asked.tables))
-            reads.asked_volatility = reads.asked_volatility or (
-                asked.volatility and f"runs a query that {asked.volatility}"
-            )
+        self._note_queries()
         if statement.path[:1] in (("sql",), ("incremental",)):
             self._check_order(statement, map(Table.of, (*reads.inputs, *reads.asked)))
         own = [self._placed(table) for table in self._node.tables]
         is_replaced = statement is self._node.statements.get(BODY) and not self._node.kind.holds_history
         if is_replaced and any(each in own for each in (*reads.asked, *reads.missing)):
             reads.asked_volatility = "asks about its own table"
+
+    def _note_queries(self) -> None:
+        reads = self._result.reads
+        for asked in map(self._vetted, dict.fromkeys(self._queries)):
+            reads.asked.extend(map(self._placed, asked.tables))
+            reads.asked_volatility = reads.asked_volatility or (
+                asked.volatility and f"runs a query that {asked.volatility}"
+            )
 
     def _check_order(self, statement: Statement, read: Iterable[Table]) -> None:
         """Nothing has made the run wait for a model that the plan did not see the template read."""
@@ -175,8 +188,16 @@ class _Replay(Inquiry):
     def _query_of(self, statement: Statement) -> Query:
         if not statement.planned:
             return self._parsed(statement.text)
-        before = statement.planned.rendering.refs
-        rendering = deferring.follow(statement.planned.recipe, self._project.gathering.renderer, self._report, self)
+        rendering = self._follow(statement.planned)
+        try:
+            return self._parsed(rendering.sql)
+        except ProjectError as error:
+            error.place = Statement(rendering.sql, statement.place, statement.written).locate(error.place.line)
+            raise
+
+    def _follow(self, planned: deferring.Planned) -> Rendering:
+        before = planned.rendering.refs
+        rendering = deferring.follow(planned.recipe, self._project.gathering.renderer, self._report, self)
         if wanted := self._report.wanted_env:
             hint = "write its name as a plain string in env_var(), so that it is sent with the project"
             raise ProjectError("unknown_env_var", f"the plan did not see that {min(wanted)} is read", hint)
@@ -187,11 +208,7 @@ class _Replay(Inquiry):
             each.model for name, each in rendering.refs.items() if name not in before and self._is_late(name)
         ]:
             raise ProjectError("unknown_ref", f"the plan did not see the ref to {unseen[0]!r}", _depends_on(unseen[0]))
-        try:
-            return self._parsed(rendering.sql)
-        except ProjectError as error:
-            error.place = Statement(rendering.sql, statement.place, statement.written).locate(error.place.line)
-            raise
+        return rendering
 
     def _is_late(self, name: str) -> bool:
         return name not in self._node.looked_up and not any(name in each.looked_up for each in self._inlined)
@@ -205,7 +222,7 @@ class _Replay(Inquiry):
             raise
 
     def _parsed(self, sql: str) -> Query:
-        return vetting.vet_text(sql, self._project.gathering.scope)
+        return vetting.vet_text(sql, self._scope)
 
     def _inline(self, query: Query) -> Inlined:
         self._meet(query.tables)
@@ -234,6 +251,48 @@ class _Replay(Inquiry):
 
     def _redirected(self, sql: str) -> str:
         return rewriting.redirected(sql, ast.parse(sql), self._moved) if self._moved else sql
+
+
+class _HookReplay(_Replay):
+    """Renders a hook. What it runs with `run_query` is carried out at once, so that its queries see the effect."""
+
+    def __init__(self, project: Replayer, request: RenderRequest, node: Node) -> None:
+        super().__init__(project, request, node)
+        self._hook = node.hooks[int(request.replay.template.path[1])]
+        self._statements: list[Vetted] = []
+
+    def query(self, sql: str) -> Rows:
+        if hook_syntax.is_query(sql):
+            return super().query(sql)
+        hook = self._script(sql)
+        if not self._next_answer(sql):
+            self._result.question.hook.CopyFrom(hook)
+            raise Unanswered
+        return Rows((), [])
+
+    def _finish(self, statement: Statement) -> None:
+        self._result.step.hooks.append(self._script(self._follow(self._hook.planned).sql))
+        hooks.check_exports(self._statements, self._hook, self._node.hooks, self._node.tables)
+        reads = self._result.reads
+        inputs, reads.volatility = read_by(self._statements, self._node.tables)
+        reads.inputs.extend(map(self._placed, inputs))
+        self._note_queries()
+        # A hook that only keeps a log is no reason to build its model again.
+        if not any(hooks.decides_rows(each, self._node.tables) for each in self._statements):
+            reads.Clear()
+
+    def _script(self, sql: str) -> Hook:
+        shared, hook = self._project.gathering.scope, Hook()
+        self._scope, statements = hooks.vet_rendered(sql, self._hook, self._scope, shared)
+        self._statements += statements
+        hook.statements.extend(each.statement for each in statements)
+        if prefix := self._request.schema_prefix:
+            targets = filter(None, map(target_of, hook.statements))
+            self._moved |= {table: Table(prefix + table.schema, table.name) for table in targets}
+            place_in_environment(hook.statements, prefix)
+            for each in hook.statements:
+                each.sql = each.sql and self._redirected(each.sql)
+        return hook
 
 
 def _columns(answer: Answer) -> tuple[tuple[str, str], ...]:

@@ -10,6 +10,7 @@ The new rendering may have other edges, so the graph is then walked again.
 from lakemill_planner.bind.binder import Binder, Bound
 from lakemill_planner.gather.gathering import Gathering
 from lakemill_planner.graph import Graph
+from lakemill_planner.nodes.hooks import created_by
 from lakemill_planner.nodes.node import Node
 from lakemill_planner.problems import ProjectError, Report
 from lakemill_planner.render.adapter import Answers
@@ -28,6 +29,10 @@ def run(nodes: list[Node], gathering: Gathering, binder: Binder, report: Report)
     for _ in range(_WALKS):
         graph = Graph(nodes, graph_report := Report())
         binder.shapes.clear()
+        # What the lake has under the name of a hook's table need not be what the hook is going to make.
+        made = created_by(hook for node in (*gathering.run_nodes, *nodes) for hook in node.hooks)
+        graph.hook_tables.update(table for table in made if table not in graph.producers)
+        binder.shapes |= dict.fromkeys(graph.hook_tables)
         binder.look_up(nodes, graph.producers)
         latest, bound = {node: node for node in nodes}, {}
         for node in graph.order:

@@ -9,7 +9,7 @@ from lakemill.v1 import lake_pb2 as pb
 from lakemill.v1.lake_pb2_grpc import LakeServiceServicer
 from lakemill.v1.planner_pb2 import VetQueryRequest
 from lakemill.v1.step_pb2 import TableName
-from lakemill_catalog import attachments, ownership, slots, versions
+from lakemill_catalog import attachments, ownership, query_setup, slots, versions
 from lakemill_catalog.access import caller
 from lakemill_catalog.database import Database
 from lakemill_catalog.planning import Planning
@@ -37,6 +37,9 @@ class LakeService(LakeServiceServicer):
         )
         async with self._database.connection() as connection:
             forwarded.attachments.extend(await attachments.for_query(connection, map(Table.of, vetted.tables)))
+            forwarded.setup.CopyFrom(
+                await query_setup.of(connection, [*map(Table.of, vetted.tables)], vetted.extensions)
+            )
         stream = (await self._lakes.pick()).Query(forwarded)
         try:
             async for part in stream:

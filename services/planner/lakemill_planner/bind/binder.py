@@ -18,6 +18,7 @@ from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.bind.workbench import UnreachableError, Workbench
 from lakemill_planner.config.project import Project
 from lakemill_planner.memo import Memo
+from lakemill_planner.nodes.hooks import alters
 from lakemill_planner.nodes.node import BODY, DataTest, Node, Statement
 from lakemill_planner.problems import ProjectError, Report
 from lakemill_planner.render.adapter import Described, Shape, ShapeQuestion
@@ -47,7 +48,7 @@ class Binder(contextlib.ExitStack):
     def __init__(self, project: Project, settings: LakeSettings, lake: LakeShapes, memo: Memo) -> None:
         super().__init__()
         self._project, self._settings, self._lake, self._memo = project, settings, lake, memo
-        self._benches: dict[bool, Workbench] = {}
+        self._benches: dict[tuple[bool, frozenset[str]], Workbench] = {}
         # The lake's tables that templates asked about, as they are now.
         self._stored: dict[Table, Described | None] = {}
         self._producers: Mapping[Table, Node] = {}
@@ -114,6 +115,9 @@ class Binder(contextlib.ExitStack):
     def _node(self, node: Node) -> Bound:
         bound, body, rules = Bound(Report(node.name)), kinds.of_body(node), kinds.of_materialization(node)
         shape = self._body(node, bound) or body.columns(node, self._memo, bound.report)
+        if alters(node.hooks, node.tables):
+            shape, bound.unchecked = None, "a hook changes its columns"
+            bound.report.note("unchecked", f"what reads this went unchecked: {bound.unchecked}", node.settings.place)
         if shape:
             check_contract(node, shape, bound.report)
         # A contract tells the columns even where binding cannot.
@@ -167,7 +171,7 @@ class Binder(contextlib.ExitStack):
             for alias, cause in bench.detached.items():
                 if any(fold(read.raw).strip('"').startswith(fold(alias)) for read in query.reads):
                     raise UnreachableError(f"the database {alias} cannot be opened: {cause}")
-            return bench.bind(f"FROM ({query.sql}\n)" if bound.needs_wrapping else query.sql, tables)
+            return bench.bind(f"FROM ({query.sql}\n)" if bound.needs_wrapping else query.sql, tables, query.definitions)
         except UnreachableError as error:
             return self._skip(statement, bound, str(error), bound.report.warn)
         except ProjectError as error:
@@ -185,12 +189,16 @@ class Binder(contextlib.ExitStack):
         say("unchecked", f"this and what reads it went unchecked: {why}", statement.place)
 
     def _bench(self, query: Query) -> Workbench:
-        outside = bool(query.files or query.reads_unseen)
-        if outside not in self._benches:
+        outside = bool(query.files or query.reads_unseen or query.extensions)
+        if (key := (outside, query.extensions)) not in self._benches:
             settings, folder, attachments = self._settings, self._project.folder, self._project.attachments
-            bench = Workbench.open(settings, folder, attachments) if outside else Workbench.closed(settings)
-            self._benches[outside] = self.enter_context(bench.in_use())
-        return self._benches[outside]
+            bench = (
+                Workbench.open(settings, folder, attachments, query.extensions)
+                if outside
+                else Workbench.closed(settings)
+            )
+            self._benches[key] = self.enter_context(bench.in_use())
+        return self._benches[key]
 
 
 def _stamps(patterns: list[str]) -> list[Hashable]:

@@ -11,10 +11,12 @@ from lakemill.tables import Table, fold, identifier, literal
 from lakemill.v1.step_pb2 import Attachment
 from lakemill_common import engine, storage
 from lakemill_common.lake_settings import ALIAS, LakeSettings
+from lakemill_common.session_setup import SessionSettings, SqlMacros
 from lakemill_planner import limits
 from lakemill_planner.problems import Place, ProjectError
 from lakemill_planner.render.adapter import Shape
 from lakemill_planner.sql import scratch
+from lakemill_planner.sql.definitions import Definitions
 from lakemill_planner.sql.text import Offsets, line_at
 
 _EXPLAINING = "DESCRIBE "
@@ -32,6 +34,7 @@ class Workbench:
         self._connection, self._settings = connection, settings
         self._copies: dict[Table, Shape] = {}
         self._schemas: set[str] = set()
+        self._session_settings = SessionSettings(connection)
         # Why each attachment that failed did so.
         self.detached: dict[str, str] = {}
         connection.execute(f"ATTACH ':memory:' AS {ALIAS}; USE {ALIAS}; SET errors_as_json = true")
@@ -42,8 +45,11 @@ class Workbench:
         return cls(scratch.connect(), settings)
 
     @classmethod
-    def open(cls, settings: LakeSettings, folder: str, attachments: Iterable[Attachment]) -> "Workbench":
+    def open(
+        cls, settings: LakeSettings, folder: str, attachments: Iterable[Attachment], extensions: Iterable[str] = ()
+    ) -> "Workbench":
         connection = engine.connect(settings)
+        engine.load_extensions(connection, extensions, settings)
         bench = cls(connection, settings)
         if settings.local_files:
             connection.execute(f"SET file_search_path = {literal(folder)}")
@@ -65,10 +71,13 @@ class Workbench:
             watchdog.cancel()
             self._connection.close()
 
-    def bind(self, sql: str, tables: Mapping[Table, Shape]) -> storage.Shape:
+    def bind(self, sql: str, tables: Mapping[Table, Shape], definitions: Definitions | None = None) -> storage.Shape:
         """An error's place holds only the line within the query."""
         self._copy(tables)
         try:
+            if definitions:
+                self._session_settings.apply(definitions.settings)
+                SqlMacros(definitions.stored.values()).define(sql, self._connection.execute)
             return storage.shape_of(self._connection, sql)
         except duckdb.InterruptException:
             raise ProjectError("limit_exceeded", f"checking the project took over {limits.BIND_SECONDS:g} s") from None

@@ -1,14 +1,17 @@
 """An environment builds what differs from production, and all downstream of it, in schemas of its own."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from lakemill.hooks import hook_tables, place_in_environment, statements_of
 from lakemill.kinds import kind_of
 from lakemill.step_sql import SqlField, sql_fields, templates_of
 from lakemill.tables import Table, fold
+from lakemill.v1.hooks_pb2 import Setup
 from lakemill.v1.planner_pb2 import Redirect
 from lakemill.v1.step_pb2 import Step, TableName
 from lakemill.v1.workers_pb2 import BuildRecord
 from lakemill_common.changes import Action, decide
+from lakemill_planner.compile.hooks import with_creators
 from lakemill_planner.compile.lineage import Lineage
 from lakemill_planner.edges import reach, reversed_edges
 from lakemill_planner.memo import digest
@@ -19,16 +22,19 @@ from lakemill_planner.sql import ast, rewriting
 class Environment:
     """The steps of a project that differ from production, and the tables that they get in an environment."""
 
-    def __init__(self, redirect: Redirect, lineage: Lineage) -> None:
+    def __init__(self, redirect: Redirect, lineage: Lineage, run_hooks: Sequence[Step] = ()) -> None:
         self._redirect = redirect
         steps = [model.step for model in lineage.models]
         differing = {index for index, step in enumerate(steps) if self._differs(step)}
         # New checks of a source change no row, so nothing moves for their sake.
         self.moved = reach(differing - lineage.checks - lineage.ephemeral, reversed_edges(lineage.after))
+        while (more := with_creators(self.moved, steps, run_hooks)) != self.moved:
+            self.moved = reach(more, reversed_edges(lineage.after))
         # Production has no record of an ephemeral model, so its tests always run.
         self.differing = self.moved | (differing & lineage.checks) | lineage.ephemeral
         targets = (Table.of(output.target) for index in self.moved for output in steps[index].outputs)
-        self._tables = {table: Table(redirect.schema_prefix + table.schema, table.name) for table in targets}
+        moved = (*targets, *hook_tables([*run_hooks, *(steps[index] for index in sorted(self.moved))]))
+        self._tables = {table: Table(redirect.schema_prefix + table.schema, table.name) for table in moved}
 
     @property
     def tables(self) -> list[TableName]:
@@ -51,6 +57,7 @@ class Environment:
                 if moved := self._move([*test.inputs, *([test.scan.table] if test.HasField("scan") else [])]):
                     test.placed_hash = digest(test.hash, *moved)
             self._move(shape.table for template in templates_of(step) for shape in template.shapes)
+            place_in_environment(statements_of(step), self._redirect.schema_prefix)
             fields += sql_fields(step)
         for field, parsed in zip(fields, ast.parse_each([field.sql for field in fields]), strict=True):
             if isinstance(parsed, ProjectError):
@@ -65,6 +72,10 @@ class Environment:
             )
             if built := [name for name in (output.target, earlier) if _key(name) in self._redirect.production]:
                 output.starts_from.CopyFrom(built[0])
+
+    def redirect_macros(self, setup: Setup) -> None:
+        for overload in (each for macro in setup.macros for each in macro.overloads):
+            overload.sql = rewriting.redirected(overload.sql, ast.parse(overload.sql), self._tables)
 
     def _differs(self, step: Step) -> bool:
         built = (self._redirect.production.get(_key(output.target)) for output in step.outputs)

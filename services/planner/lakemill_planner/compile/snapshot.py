@@ -9,6 +9,7 @@ from lakemill.v1.step_pb2 import Snapshot, Step, Test
 from lakemill_planner.commit_units import CommitUnits
 from lakemill_planner.compile import selectors
 from lakemill_planner.compile.environment import Environment
+from lakemill_planner.compile.hooks import add_run_hooks
 from lakemill_planner.compile.lineage import Lineage
 from lakemill_planner.compile.selection import Selector
 from lakemill_planner.edges import reach
@@ -19,12 +20,14 @@ _BUILDS = (Purpose.PURPOSE_BUILD, Purpose.PURPOSE_UNSPECIFIED)
 
 def compile_snapshot(request: CompileRequest, snapshot: Snapshot) -> None:
     manifest, lineage = request.manifest, Lineage(request.manifest)
-    environment = Environment(request.redirect, lineage) if request.HasField("redirect") else None
+    environment = Environment(request.redirect, lineage, manifest.run_hooks) if request.HasField("redirect") else None
     selected = _chosen(request, lineage, environment)
     borrowed = _tests_gating_others(request, lineage, selected) if request.purpose == Purpose.PURPOSE_TEST else {}
     chosen = sorted(index for index in selected | borrowed.keys() if _has_work(index, request, lineage))
     snapshot.folder = manifest.folder
     snapshot.attachments.extend(manifest.attachments)
+    if manifest.HasField("setup"):
+        snapshot.setup.CopyFrom(manifest.setup)
     snapshot.steps.extend(lineage.models[index].step for index in chosen)
     after = _nearest_ancestors(lineage, set(chosen)) if len(chosen) < len(lineage.models) else None
     for index, step in zip(chosen, snapshot.steps, strict=True):
@@ -38,8 +41,13 @@ def compile_snapshot(request: CompileRequest, snapshot: Snapshot) -> None:
         _adopt_declared_tests(snapshot.steps, lineage)
         _unite_commits(snapshot.steps)
         _spare_built_tables(snapshot.steps, lineage)
+        add_run_hooks(snapshot, manifest.run_hooks)
+    if manifest.HasField("operation"):
+        del snapshot.steps[:]
+        snapshot.steps.append(manifest.operation)
     if environment:
         environment.redirect(snapshot.steps)
+        environment.redirect_macros(snapshot.setup)
         snapshot.environment_tables.extend(environment.tables)
     snapshot.hash = digest(snapshot.SerializeToString(deterministic=True))
 

@@ -38,8 +38,6 @@ DEFAULTS: dict[str, Any] = {
 # Other warehouses' hints on storage, which dbt-duckdb ignores too.
 STORAGE_HINTS = frozenset({"sort", "sort_type", "dist", "bind", "transient", "cluster_by", "partition_by", "unlogged"})
 _UNSUPPORTED = {
-    **dict.fromkeys(("pre_hook", "post_hook"), "move its work into a model, or run it outside Lakemill"),
-    "sql_header": "a model is one query: move the header's work into it, or into a macro",
     **dict.fromkeys(("incremental_predicates", "predicates"), "remove it: keys are matched in the whole table"),
     **dict.fromkeys(
         ("merge_clauses", "merge_update_condition", "merge_insert_condition", "merge_on_using_columns"),

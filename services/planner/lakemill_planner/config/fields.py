@@ -9,15 +9,18 @@ from typing import Any
 from lakemill.kinds import materialized_as
 from lakemill.tables import fold
 from lakemill.v1.step_pb2 import Materialization
-from lakemill_planner.config import dbt_fields, values
+from lakemill_planner.config import dbt_fields, hooks, values
 from lakemill_planner.config.columns import ColumnSpec, TestSpec, column_specs, constraint_specs, test_specs
 from lakemill_planner.config.conventions import Conventions
+from lakemill_planner.config.hooks import HookText
 from lakemill_planner.config.yamltext import Block, as_block, as_data, refuse_unknown
 from lakemill_planner.problems import Place, ProjectError, Report, closest, did_you_mean
 
 # What `materialized` may say: the registry's name for each kind but the checks, which are no models.
 MATERIALIZATIONS = {
-    kind.name: each for each in Materialization.values() if (kind := materialized_as(each)).name and not kind.is_check
+    kind.name: each
+    for each in Materialization.values()
+    if (kind := materialized_as(each)).name and not (kind.is_check or kind.is_hook)
 }
 # The fields of every model. Each kind's module adds its own.
 _READERS: dict[str, values.Reader] = {
@@ -29,7 +32,7 @@ _READERS: dict[str, values.Reader] = {
     "layer": values.one_of("staging", "curated"),
     "materialized": values.one_of(*MATERIALIZATIONS),
 }
-_STRUCTURED = ("tests", "columns", "contract", "constraints", "outputs")
+_STRUCTURED = ("tests", "columns", "contract", "constraints", "outputs", *hooks.FIELDS)
 _SYNONYMS = {"alias": "table_name", "data_tests": "tests"}
 _ADDING_UP = ("tags", "depends_on")
 _MERGING = ("meta", "column_types", "env")
@@ -55,6 +58,8 @@ class Settings:
     constraints: list[TestSpec] = field(default_factory=list)
     # A Python model's tables, each with the fields written under it.
     outputs: dict[str, Block] = field(default_factory=dict)
+    # By their field. Those of all layers add up, the nearest last.
+    hooks: dict[str, list[HookText]] = field(default_factory=dict)
 
     def get(self, key: str, default: Any = None) -> Any:
         return self.given.get(key, default)
@@ -137,6 +142,8 @@ class Fields:
             return
         if key == "tests":
             settings.tests += test_specs(value, place)
+        elif key in hooks.FIELDS:
+            settings.hooks[key] = [*settings.hooks.get(key, ()), *hooks.hook_texts(value, place)]
         elif key == "constraints":
             settings.constraints += constraint_specs(value, "", place)
         elif key == "columns":

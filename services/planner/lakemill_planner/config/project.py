@@ -1,7 +1,7 @@
 """Defines what a project's models share: its settings, variables, macros, properties and sources."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -99,6 +99,9 @@ class Project:
     threads: int = 0
     stop_on_stale_source: bool = False
     attachments: list[Attachment] = field(default_factory=list)
+    # DuckDB's extensions, each with its functions and whether they are stable, and DuckDB's settings.
+    extensions: dict[str, Mapping[str, bool]] = field(default_factory=dict)
+    engine_settings: dict[str, str] = field(default_factory=dict)
     # The environment variables that gave a password, which was left out of its attachment.
     password_env: set[str] = field(default_factory=set)
     vars: dict[str, Any] = field(default_factory=dict)

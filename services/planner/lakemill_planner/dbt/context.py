@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import Any
 
 from lakemill_planner.config.dbt_fields import PACKAGE_HINT
-from lakemill_planner.dbt import crossdb, helpers, invocation, standard
+from lakemill_planner.dbt import crossdb, helpers, hooks, invocation, standard
 from lakemill_planner.dbt.adapter import DbtAdapter
 from lakemill_planner.dbt.resources import OwnModel
 from lakemill_planner.dbt.results import Statements
@@ -94,6 +94,7 @@ def _dbt_names(renderer: Renderer) -> dict[str, Any]:
     adapter = lake.methods() | {"dispatch": dispatch}
     return {
         **of_the_run,
+        **hooks.names(renderer),
         **dispatched,
         **prefixed,
         **helpers.context_free(),

@@ -3,7 +3,9 @@
 import functools
 from collections.abc import Hashable
 
+from lakemill.hooks import RUN_START
 from lakemill.tables import Table, fold
+from lakemill.v1.hooks_pb2 import Operation
 from lakemill_common.lake_settings import ALIAS, LakeSettings
 from lakemill_common.telemetry import tracer
 from lakemill_planner import kinds
@@ -13,21 +15,24 @@ from lakemill_planner.config.owners import conventions_at
 from lakemill_planner.config.project import Project, Source
 from lakemill_planner.dbt.context import template_names
 from lakemill_planner.gather.declaring import declare, level_of
+from lakemill_planner.gather.hooks import RunHooks, run_hooks, run_hooks_node
 from lakemill_planner.gather.models import model_node
 from lakemill_planner.gather.namesakes import told_apart
 from lakemill_planner.kinds.source_check import source_node, sql_test_node
 from lakemill_planner.memo import Memo, digest
 from lakemill_planner.nodes.draft import Declaration
+from lakemill_planner.nodes.hooks import shared_scope
 from lakemill_planner.nodes.node import Node, vet_all
 from lakemill_planner.problems import Report, did_you_mean
 from lakemill_planner.render.adapter import Adapter
 from lakemill_planner.render.references import Target
 from lakemill_planner.render.renderer import Renderer
+from lakemill_planner.sql.definitions import Definitions
 from lakemill_planner.sql.vetting import Scope
 from lakemill_planner.sql.volatility import is_built_in
 
-# What a node is made from: a model, an SQL test, or the sources that name one table.
-Subject = Declaration | File | tuple[Source, ...]
+# What a node is made from: a model, an SQL test, a project's own hooks, or the sources that name one table.
+Subject = Declaration | File | RunHooks | tuple[Source, ...]
 
 _SUGGESTIONS = 50
 
@@ -41,7 +46,7 @@ class Gathering:
         self.renderer = Renderer(project, template_names)
         self._subjects: dict[Node, Subject] = {}
 
-    def nodes(self, files: list[File], settings: LakeSettings, lake: LakeShapes) -> list[Node]:
+    def nodes(self, files: list[File], settings: LakeSettings, lake: LakeShapes, operation: Operation) -> list[Node]:
         """Renders each node with no adapter, and parses all their SQL in one batch. Their reports stay with them."""
         with tracer.start_as_current_span("planner.render"):
             rules, logic = kinds.by_file_kind(), (file for file in files if file.kind is not FileKind.SEED)
@@ -56,13 +61,28 @@ class Gathering:
             self._node_context = digest(self._context, *scope.bare_names, "", *sorted(scope.shadowed))
             tests, fresh = (file for file in files if file.kind is FileKind.TEST), []
             subjects: list[Subject] = [*declarations, *tests, *self._checked_sources()]
+            subjects += run_hooks(self._project, operation, self._report)
             for subject in subjects:
                 if not ((node := self._memo.get((self._node_context, subject))) and self._is_current(node)):
                     fresh.append(node := self._node(subject))
                 self._subjects[node] = subject
+            fresh += self._share_definitions(fresh)
         with tracer.start_as_current_span("planner.parse", attributes={"nodes": len(fresh)}):
             self._parse(fresh)
-        return list(self._subjects)
+        # The nodes of the project's own hooks, and of an operation, are no part of the graph.
+        self.run_nodes = [node for node, subject in self._subjects.items() if isinstance(subject, RunHooks)]
+        return [node for node in self._subjects if node not in self.run_nodes]
+
+    def _share_definitions(self, fresh: list[Node]) -> list[Node]:
+        """Adds to the scope what hooks define, and makes anew the nodes that were vetted with other things."""
+        first = [hook for node in self._subjects if node.name == RUN_START for hook in node.hooks]
+        models = (node for node, subject in self._subjects.items() if isinstance(subject, Declaration))
+        self.scope = shared_scope(self.scope, first, (hook for node in models for hook in node.hooks))
+        stamp, current = self.scope.definitions.stamp, set(fresh)
+        stale = (node for node in self._subjects if node not in current and node.shared.stamp != stamp)
+        remade = {node: self._node(self._subjects[node]) for node in stale}
+        self._subjects = {remade.get(node, node): subject for node, subject in self._subjects.items()}
+        return list(remade.values())
 
     def render_again(self, node: Node, adapter: Adapter) -> Node:
         """Makes a node anew, with an adapter to answer its templates."""
@@ -155,6 +175,7 @@ class Gathering:
             attached=frozenset(fold(each.alias) for each in project.attachments),
             database=project.database,
             shadowed=frozenset(filter(is_built_in, lake.macros())),
+            definitions=Definitions(project.extensions, project.engine_settings),
         )
 
     def _bare_elsewhere(self, declarations: list[Declaration], lake: LakeShapes) -> list[Table]:
@@ -185,6 +206,8 @@ class Gathering:
     def _node_of(self, subject: Subject) -> Node:
         if isinstance(subject, Declaration):
             return model_node(subject, self.renderer)
+        if isinstance(subject, RunHooks):
+            return run_hooks_node(subject, self.renderer)
         if isinstance(subject, File):
             return sql_test_node(subject, self.renderer)
         return source_node(subject, self.renderer)

@@ -13,6 +13,7 @@ from lakemill.v1.step_pb2 import (
 from lakemill_planner import kinds
 from lakemill_planner.config.fields import MATERIALIZATIONS, Settings
 from lakemill_planner.config.relation import Relation
+from lakemill_planner.gather import hooks
 from lakemill_planner.nodes import data_tests
 from lakemill_planner.nodes.draft import Declaration, DeclaredOutput, Draft
 from lakemill_planner.nodes.node import Node
@@ -36,6 +37,7 @@ def model_node(declared: Declaration, renderer: Renderer) -> Node:
     draft = Draft(declared, node, renderer)
     kinds.by_file_kind()[file.kind].add_body(draft)
     kinds.by_name()[built_as].configure(draft)
+    hooks.add_to_model(draft)
     _warn_of_idle_fields(settings, built_as, node.report)
     _refuse_foreign_fields(draft, built_as)
     for output, table in zip(declared.outputs, tables, strict=True):

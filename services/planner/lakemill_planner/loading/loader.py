@@ -13,7 +13,16 @@ from lakemill_planner.config.fields import Fields
 from lakemill_planner.config.files import Contents, File, FileKind, text_of
 from lakemill_planner.config.project import Project
 from lakemill_planner.dbt.context import template_names
-from lakemill_planner.loading import attachments, packages, profile, project_file, properties, selectors_file, snapshots
+from lakemill_planner.loading import (
+    attachments,
+    engine_setup,
+    packages,
+    profile,
+    project_file,
+    properties,
+    selectors_file,
+    snapshots,
+)
 from lakemill_planner.loading.project_file import setting
 from lakemill_planner.loading.targets import TargetValues
 from lakemill_planner.problems import Place, ProjectError, unsupported
@@ -44,6 +53,8 @@ def start(request: PlanRequest, contents: Contents, settings: LakeSettings) -> t
     project.target.update(schema=project.default_schema, database=project.database, threads=project.threads or 1)
     project.stop_on_stale_source = setting(file, "stop_on_stale_source", values.flag, False, renderer)
     attachments.read(file, renderer, settings)
+    if not conventions.target_from_profile:
+        engine_setup.read(file, renderer, settings)
     installed = packages.read(contents, source.vars, renderer)
     project.defaults = project_file.defaults_in(file, None, renderer)
     own = {path: content for path, content in contents.items() if not path.startswith(project.install_folder)}

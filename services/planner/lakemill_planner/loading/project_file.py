@@ -4,13 +4,14 @@ import posixpath
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from lakemill.hooks import RUN_END, RUN_START
 from lakemill_planner.config import dbt_fields, values, yamltext
 from lakemill_planner.config.conventions import DBT, LAKEMILL, Conventions
 from lakemill_planner.config.fields import overlaid
 from lakemill_planner.config.files import Contents, Layout, text_of
 from lakemill_planner.config.project import Defaults, Package, Project
 from lakemill_planner.config.yamltext import Block
-from lakemill_planner.problems import Place, ProjectError, Report, did_you_mean, unsupported
+from lakemill_planner.problems import Place, ProjectError, Report, did_you_mean
 from lakemill_planner.render.renderer import Renderer, Rendering
 
 T = TypeVar("T")
@@ -28,9 +29,20 @@ _PATH_KEYS = {
 _SECTIONS = ("models", "seeds", "snapshots", "sources", "tests", "data_tests")
 # Without a `+`, any other key that has a mapping under it names a folder.
 _MAPPINGS = ("meta", "column_types", "env", "contract", "columns", "tests", *dbt_fields.MAPPINGS)
-_HOOKS = ("on-run-start", "on-run-end")
 _KEYS = (
-    *("name", "default_schema", "threads", "attach", "stop_on_stale_source", "vars", "profile", *_SECTIONS, *_HOOKS),
+    *(
+        "name",
+        "default_schema",
+        "threads",
+        "attach",
+        "stop_on_stale_source",
+        "vars",
+        "profile",
+        *_SECTIONS,
+        RUN_START,
+        RUN_END,
+    ),
+    *("extensions", "settings"),
     *(key for keys in _PATH_KEYS.values() for key in keys),
     # dbt's, which change nothing here.
     *("version", "config-version", "require-dbt-version", "target-path", "log-path", "clean-targets", "asset-paths"),
@@ -50,9 +62,7 @@ def read(contents: Contents, project: Project) -> None:
         project.file = yamltext.load_block(text_of(path, contents[path]), Place(path, 1), project.conventions)
     for key in project.file:
         place = project.file.place_of(key)
-        if key in _HOOKS and project.file[key]:
-            project.report.add(unsupported(f"`{key}`", "run its statements outside Lakemill"), place)
-        elif key not in _KEYS and not project.conventions.allows_unknown_fields:
+        if key not in _KEYS and not project.conventions.allows_unknown_fields:
             hint = did_you_mean(key, _KEYS, "defaults for models go under `models`")
             project.report.error("unknown_field", f"there is no field `{key}`", place, hint)
 

@@ -7,17 +7,20 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from lakemill.hooks import HOOKS
 from lakemill.kinds import Kind, kind_of
 from lakemill.tables import Table
 from lakemill.v1.step_pb2 import Column, Deferred, Step, TableShape, Test
 from lakemill_planner.config.fields import Settings
 from lakemill_planner.config.relation import Relation
+from lakemill_planner.nodes.hooks import NodeHook, vet_hooks
 from lakemill_planner.problems import Place, ProjectError, Report
 from lakemill_planner.render.adapter import Answers
 from lakemill_planner.render.deferring import Planned
 from lakemill_planner.render.references import Target
 from lakemill_planner.render.renderer import Rendering
 from lakemill_planner.sql import ast, vetting
+from lakemill_planner.sql.definitions import Definitions
 from lakemill_planner.sql.vetting import Query, Scope
 
 # The role of the statement that gives a model's rows. Its kind names the roles of any others.
@@ -107,6 +110,10 @@ class Node:
     fingerprint: str = ""
     # It narrows its own rows under is_incremental().
     filters_itself: bool = False
+    hooks: list[NodeHook] = field(default_factory=list)
+    # What the project defined for every model when this one was vetted, and its scope if its own hooks add to that.
+    shared: Definitions = field(default_factory=Definitions)
+    scope: Scope | None = None
 
     @property
     def kind(self) -> Kind:
@@ -135,6 +142,9 @@ class Node:
 
     def template_at(self, path: tuple[str, ...]) -> Statement | None:
         """Finds the statement that a `Deferred` names."""
+        if path[0] == HOOKS:
+            hook = next((each for index, each in enumerate(self.hooks) if str(index) == path[1]), None)
+            return Statement("", hook.place, planned=hook.planned) if hook else None
         tests = (each.statement for each in self.tests if tuple(each.template.path) == path)
         return next((each for each in self.statements.values() if each.path == path), None) or next(tests, None)
 
@@ -144,22 +154,28 @@ class Node:
 
 def vet_all(nodes: Iterable[Node], scope: Scope) -> None:
     """Gives each statement its query, or its node an error."""
-    waiting: list[tuple[Statement, Report]] = []
+    waiting: list[tuple[Statement, Report, Scope]] = []
     for node in nodes:
+        node.shared = scope.definitions
+        node.scope = vet_hooks(node.hooks, node.tables, scope, node.report) if node.hooks else None
         for statement in (*node.statements.values(), *(each.statement for each in node.tests)):
+            # A test may run without its model's hooks.
+            own = node.scope if node.scope and statement.path else scope
             if statement.planned and statement.planned.is_sketch:
-                statement.query = _sketched(statement.planned, node, scope)
+                statement.query = _sketched(statement.planned, node, own)
                 continue
             try:
                 statement.text = vetting.prepared(statement.text)
-                waiting.append((statement, node.report))
+                waiting.append((statement, node.report, own))
             except ProjectError as error:
                 node.report.add(error, statement.place)
-    for (statement, report), parsed in zip(waiting, ast.parse_each([each.text for each, _ in waiting]), strict=True):
+    for (statement, report, own), parsed in zip(
+        waiting, ast.parse_each([each[0].text for each in waiting]), strict=True
+    ):
         try:
             if isinstance(parsed, ProjectError):
                 raise parsed
-            statement.query = vetting.vet(statement.text, parsed, scope)
+            statement.query = vetting.vet(statement.text, parsed, own)
             if statement.planned:
                 _note_template(statement.query, statement.planned)
         except ProjectError as error:

@@ -21,7 +21,17 @@ from lakemill_planner.problems import Place, ProjectError, did_you_mean
 _deadline = contextvars.ContextVar[float]("deadline")
 _known_names = contextvars.ContextVar[Iterable[str]]("known_names")
 # The names whose values may be `Lazy`.
-_LAZY_NAMES = ("run_started_at", "invocation_id", "invocation_args_dict", "selected_resources", "graph", "model")
+_LAZY_NAMES = (
+    "run_started_at",
+    "invocation_id",
+    "invocation_args_dict",
+    "selected_resources",
+    "graph",
+    "model",
+    "results",
+    "schemas",
+    "database_schemas",
+)
 # The rest of agate reads and writes files, or leads to other libraries.
 _OPEN_IN_AGATE = frozenset(
     {"rows", "columns", "column_names", "column_types", "row_names", "name", "data_type", "index", "count"}

@@ -1,5 +1,6 @@
 """Decides what a query may reach. DuckDB's own settings leave the metadata database and the lake's files open."""
 
+import dataclasses
 import os
 import posixpath
 import re
@@ -12,13 +13,14 @@ from lakemill_planner.sql.ast import Call
 # Table functions, by what they read. Any other is refused.
 PURE_FUNCTIONS = frozenset(
     {"range", "generate_series", "unnest", "repeat", "repeat_row", "json_each", "json_tree"}
-    | {"pg_timezone_names", "icu_calendar_names", "duckdb_keywords"}
+    | {"pg_timezone_names", "icu_calendar_names", "duckdb_keywords", "st_drivers"}
 )
 FILE_FUNCTIONS = frozenset(
     {"read_csv", "read_csv_auto", "sniff_csv", "read_text", "read_blob", "glob"}
     | {"read_parquet", "parquet_scan", "parquet_metadata", "parquet_schema", "parquet_file_metadata"}
     | {"read_json", "read_json_auto", "read_json_objects", "read_json_objects_auto"}
     | {"read_ndjson", "read_ndjson_auto", "read_ndjson_objects"}
+    | {"read_xlsx", "st_read", "st_read_meta", "st_readosm", "st_readshp"}
 )
 CATALOG_FUNCTIONS = frozenset({"duckdb_schemas", "duckdb_tables", "duckdb_views", "duckdb_columns"})
 HISTORY_FUNCTIONS = frozenset(
@@ -108,6 +110,9 @@ def is_url(path: str) -> bool:
 
 def open_path(path: str, folder: str, settings: LakeSettings) -> str:
     """The path as a step names it: absolute, so that a view over it works from any directory."""
+    # GDAL, which the spatial extension reads with, takes such a path for a URL or an archive.
+    if path.startswith("/vsi"):
+        raise refusal(f"the path {path!r}", "name a file")
     if settings.local_files and not is_url(path):
         path = path if path.startswith("~") else posixpath.join(folder, path.removeprefix("./"))
         if _real(path).startswith(_real(settings.data) + "/"):
@@ -125,6 +130,23 @@ def open_path(path: str, folder: str, settings: LakeSettings) -> str:
     if real.startswith(data) or data.startswith(real):
         raise refusal(f"the path {path!r}, which reaches the lake's own files,", "read its tables instead")
     return path
+
+
+def export_path(path: str, folder: str, settings: LakeSettings) -> str:
+    """Checks where an export goes, as `open_path` checks what a query reads."""
+    hint = "have a folder or an s3:// prefix listed in LAKEMILL_EXPORT_LOCATIONS, and write the path in full"
+    try:
+        opened = open_path(path, folder, dataclasses.replace(settings, allowed_locations=settings.export_locations))
+    except ProjectError:
+        opened = ""
+    if not opened or (is_url(opened) and not opened.startswith("s3://")):
+        raise refusal(
+            f"exporting to {path!r}", "choose another place" if settings.local_files and not is_url(path) else hint
+        )
+    real, data = (_real(os.path.expanduser(each)).rstrip("/") + "/" for each in (opened, settings.data))  # noqa: PTH111
+    if data.startswith(real) or real.startswith(data):
+        raise refusal(f"exporting to {path!r}, which reaches the lake's own files,", "choose another place")
+    return opened
 
 
 def _real(path: str) -> str:

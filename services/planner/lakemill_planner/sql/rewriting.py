@@ -21,13 +21,18 @@ def inlined_name(model: str) -> str:
 
 def reading_ctes(sql: str, ctes: Mapping[Table, str]) -> str:
     """The query with each of those tables read from the CTE of the given name."""
+    return reading_from(sql, {table: identifier(name) for table, name in ctes.items()})
+
+
+def reading_from(sql: str, sources: Mapping[Table, str]) -> str:
+    """The query with each of those tables replaced by the given SQL, under the table's name."""
     parsed = ast.parse(sql)
     edits = [
-        Edit(name.start, end, identifier(ctes[table]) + ("" if name.has_alias else f" AS {identifier(table.name)}"))
+        Edit(name.start, end, sources[table] + ("" if name.has_alias else f" AS {identifier(table.name)}"))
         for name, table, end in _lake_tables(sql, parsed)
-        if table in ctes
+        if table in sources
     ]
-    return edited(sql, [*edits, *column_edits(sql, parsed, {table: identifier(table.name) for table in ctes})])
+    return edited(sql, [*edits, *column_edits(sql, parsed, {table: identifier(table.name) for table in sources})])
 
 
 def with_ctes(sql: str, ctes: Mapping[str, str]) -> str:

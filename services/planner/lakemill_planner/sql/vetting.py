@@ -1,10 +1,10 @@
 """Vets all the SQL that users write: models, tests, their further queries and ad hoc queries."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from lakemill.tables import Table, fold, literal
+from lakemill.tables import Table, fold, identifier, literal
 from lakemill.v1.manifest_pb2 import SourceKind
 from lakemill.v1.step_pb2 import TableShape
 from lakemill_common.lake_settings import ALIAS, LakeSettings
@@ -13,6 +13,7 @@ from lakemill_planner.memo import digest
 from lakemill_planner.problems import Place, ProjectError
 from lakemill_planner.sql import ast, policy
 from lakemill_planner.sql.ast import Call, Name, Parsed
+from lakemill_planner.sql.definitions import Definitions, Macro, extension
 from lakemill_planner.sql.rewriting import column_edits
 from lakemill_planner.sql.text import Edit, edited, end_of_name, line_at, tidy
 from lakemill_planner.sql.volatility import volatility
@@ -32,6 +33,7 @@ class Scope:
     attached: frozenset[str] = frozenset()
     # Built-in functions whose names a macro of the lake has taken.
     shadowed: frozenset[str] = frozenset()
+    definitions: Definitions = field(default_factory=Definitions)
     # What the project itself calls the lake.
     database: str = ALIAS
 
@@ -68,6 +70,17 @@ class Query:
     deferral: str = ""
     # What its template was told of tables. It holds only while they are so.
     shapes: list[TableShape] = field(default_factory=list)
+    # What it was vetted with, the macros of those that it calls, and the extensions that it needs.
+    definitions: Definitions = field(default_factory=Definitions)
+    macros: list[Macro] = field(default_factory=list)
+    extensions: frozenset[str] = frozenset()
+    # It reads a temporary table or a variable, which a hook has made for the one step.
+    reads_session: bool = False
+
+    def need(self, name: str, scope: Scope) -> None:
+        """Adds an extension that DuckDB would load by itself, so that a project need not list it."""
+        extension(name, scope.settings.engine)
+        self.extensions |= {name}
 
 
 def prepared(text: str) -> str:
@@ -81,6 +94,8 @@ def prepared(text: str) -> str:
 
 def vet(sql: str, parsed: Parsed, scope: Scope) -> Query:
     """An error's place holds only the line within the query."""
+    if (named := scope.definitions.with_stored_names(sql, parsed, scope.lake_names)) != sql:
+        sql, parsed = named, ast.parse(named)
     return _Vetting(sql, parsed, scope).query()
 
 
@@ -95,6 +110,7 @@ class _Vetting:
         self._sql, self._scope, self._query = sql, scope, Query(parsed)
         self._edits: list[Edit] = []
         self._at = 0
+        self._query.definitions, self._query.extensions = scope.definitions, frozenset(scope.definitions.extensions)
 
     def query(self) -> Query:
         query, parsed = self._query, self._query.parsed
@@ -110,7 +126,12 @@ class _Vetting:
         macros = sorted(self._scope.shadowed & {call.name for call in (*parsed.functions, *parsed.table_functions)})
         # The lake's macros are in the hash, so that dropping one is a change too.
         query.hash = digest(parsed.hash, *(table.sql for table in query.tables), *query.files, *macros)
-        query.volatility = volatility(parsed, macros) or (query.outside and f"reads {query.outside}")
+        known = self._scope.definitions
+        unknown = replace(parsed, functions=[call for call in parsed.functions if not known.is_stable(call.name)])
+        causes = (volatility(unknown, macros), *(macro.volatility for macro in query.macros))
+        query.volatility = next(filter(None, causes), "") or (query.outside and f"reads {query.outside}")
+        if query.reads_session:
+            query.unbindable = "it reads a temporary table or a variable that a hook makes"
         if parsed.degraded or parsed.travels_in_time:
             query.unbindable = parsed.degraded or "it reads a table's past"
         return query
@@ -120,6 +141,8 @@ class _Vetting:
         for call in parsed.functions:
             self._at = call.start
             policy.check_function(call)
+            self._query.reads_session |= call.name == "getvariable" and self._scope.definitions.has_variables
+            self._macro(call)
         for cte in parsed.ctes if parsed.degraded else ():
             policy.check_cte_beside_pivot(cte)
         for listing in parsed.listings:
@@ -130,7 +153,23 @@ class _Vetting:
             self._table(name)
         for call in parsed.table_functions:
             self._at = call.start
-            self._table_function(call)
+            if not self._macro(call):
+                self._table_function(call)
+        calls = {call.name for call in parsed.table_functions}
+        if "read_xlsx" in calls or any(fold(path).endswith(".xlsx") for path in self._query.files):
+            self._query.need("excel", self._scope)
+
+    def _macro(self, call: Call) -> bool:
+        """Says whether it is a call of a hook's macro. The query then reads whatever the macro does."""
+        query = self._query
+        if macro := self._scope.definitions.by_stored_name.get(call.name):
+            query.macros.append(macro)
+            query.files += macro.files
+            query.outside, query.reads_unseen = query.outside or macro.outside, query.reads_unseen or macro.reads_unseen
+            for table in macro.tables:
+                query.reads.append(Read(str(table), SourceKind.SOURCE_KIND_TABLE, table, self._line))
+                query.tables.setdefault(table, self._line)
+        return macro is not None
 
     def _table(self, name: Name) -> None:
         end = end_of_name(self._sql, name.start, name.parts)
@@ -138,7 +177,10 @@ class _Vetting:
             hint = "write the name plainly or in double quotes"
             raise policy.refusal(f"this spelling of {'.'.join(name.parts)}", hint)
         raw, first, scope = self._sql[name.start : end], fold(name.parts[0]), self._scope
-        if policy.names_a_file(name.parts):
+        if len(name.parts) == 1 and first in scope.definitions.temporary:
+            self._query.reads_session = True
+            self._edits.append(Edit(name.start, end, f"temp.main.{identifier(name.parts[0])}"))
+        elif policy.names_a_file(name.parts):
             self._file(".".join(name.parts), name.start, end)
         elif policy.is_system_view(name.parts):
             self._query.outside = f"the system view {raw}"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from opentelemetry.trace import StatusCode
 
+from lakemill.kinds import materialized_as
 from lakemill.tables import Table
 from lakemill.v1.session_pb2 import (
     FAULT_KIND_REPLAY,
@@ -62,7 +63,9 @@ class RunContext:
         snapshot = self.assignment.snapshot
         profile = profile or self.assignment.run.compute_profile or DEFAULT_PROFILE
         attachments = attachments or snapshot.attachments
-        return OpenSession(profile=profile, python=python, folder=snapshot.folder, attachments=attachments)
+        return OpenSession(
+            profile=profile, python=python, folder=snapshot.folder, attachments=attachments, setup=snapshot.setup
+        )
 
     async def lease(self, opening: OpenSession) -> Session:
         waiting = f"waiting for a free session of the profile {opening.profile!r}"
@@ -149,6 +152,7 @@ def _stamped(commit: Commit, snapshot: int) -> Commit:
     commit.snapshot, written = snapshot, set(commit.steps)
     for record in commit.records:
         record.commit_snapshot = snapshot
-        if record.model in written:
+        # A table of hooks has a record only in a commit that wrote it, which its step's own table need not have.
+        if record.model in written or materialized_as(record.materialization).is_hook:
             record.write_snapshot = snapshot
     return commit

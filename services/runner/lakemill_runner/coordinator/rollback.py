@@ -3,6 +3,7 @@
 import graphlib
 from collections.abc import Iterable, Mapping
 
+from lakemill.kinds import materialized_as
 from lakemill.tables import Table
 from lakemill.v1 import runs_pb2 as runs
 from lakemill.v1.session_pb2 import LakeObject, LakeState, LookBack, Restore
@@ -85,6 +86,8 @@ def _by_name(state: LakeState) -> dict[Table, LakeObject]:
 def _writes(commits: list[Commit], earlier: Mapping[Table, BuildRecord]) -> list[tuple[int, BuildRecord]]:
     """Each target that the commits wrote or dropped, parents first, because a view needs them to exist."""
     writes = [(c.snapshot, record) for c in commits for record in c.records if record.write_snapshot == c.snapshot]
+    # What hooks wrote in tables of their own is a log of what happened, and stays.
+    writes = [(at, record) for at, record in writes if not materialized_as(record.materialization).is_hook]
     drops = [(c.snapshot, name) for c in commits for name in c.dropped]
     writes += [(at, BuildRecord(target=name, model=str(Table.of(name)))) for at, name in reversed(drops)]
     # A run that renames both writes and drops, so its own order will not do.

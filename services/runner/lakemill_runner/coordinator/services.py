@@ -52,7 +52,7 @@ class LakeService(LakeServiceServicer):
         most = self._settings.query_rows
         request.limit = min(request.limit or most + 1, most + 1)
         folder = request.folder if self._settings.lake.local_files else ""
-        opening = OpenSession(folder=folder, attachments=request.attachments)
+        opening = OpenSession(folder=folder, attachments=request.attachments, setup=request.setup)
         async with self._session(opening, Reason.BAD_QUERY, self._settings.query_seconds) as session:
             response = await session.call(query=request)
             while response.more:

@@ -11,7 +11,7 @@ from lakemill.v1.lake_pb2 import ListChangesRequest, ListChangesResponse, QueryR
 from lakemill.v1.session_pb2 import FAULT_KIND_REPLAY, Epoch, LeaseSessionRequest, LeaseSessionResponse, RunStep
 from lakemill_runner.faults import FaultError
 from lakemill_runner.names import fence_table
-from lakemill_runner.session import diffs, fencing, queries, upkeep
+from lakemill_runner.session import diffs, exports, fencing, queries, upkeep
 from lakemill_runner.session.data_tests import DataTests
 from lakemill_runner.session.database import Database
 from lakemill_runner.session.ducklake import WritableLake, float_bounds
@@ -83,6 +83,8 @@ class Commands:
             case "abandon":
                 work.roll_back()
                 self._store_failures(work)
+            case "export":
+                exports.write_all(work, request.export)
             case "compact":
                 upkeep.compact(work, request.compact)
             case "sweep":
@@ -137,6 +139,7 @@ class Commands:
 
     def _tune(self, request: LeaseSessionRequest) -> None:
         limits, step = request.limits, request.run_step
+        self._database.restore()
         self._database.set(
             disabled_optimizers=",".join(self._unsafe_optimizers + _ONLY_FOR_LARGE_INPUTS * step.reads_little),
             enable_external_file_cache=str(step.reads_only_lake).lower(),

@@ -10,8 +10,10 @@ from lakemill.errors import LakemillError
 from lakemill.tables import identifier, literal
 from lakemill.v1.session_pb2 import OpenSession
 from lakemill_common import engine
+from lakemill_common.extensions import ExtensionError
 from lakemill_common.lake import Lake
 from lakemill_common.lake_settings import LakeSettings
+from lakemill_common.session_setup import SessionSettings, SqlMacros
 from lakemill_runner.faults import refusal
 
 
@@ -24,6 +26,11 @@ class Database:
         self._lake_settings = lake_settings
         self._opening: OpenSession | None = None
         self._settings: dict[str, str] = {}
+        # The project's settings and macros, as the lease at hand gave them, and what its hooks have set since.
+        self._project_settings: dict[str, str] = {}
+        self.settings = SessionSettings(self.connection)
+        self.macros = SqlMacros(())
+        self.variables: set[str] = set()
         # Why each attachment that is missing could not be opened.
         self._detached: list[str] = []
         self.connection.execute(f"SET temp_directory = {literal(str(scratch / 'spill'))}")
@@ -38,11 +45,31 @@ class Database:
         return self._settings["file_search_path"]
 
     def open(self, opening: OpenSession) -> None:
-        """Starts a lease. Only the first can attach databases, since the instance is locked afterwards."""
+        """Starts a lease. Only the first can attach databases and load extensions: the instance is locked then."""
         self.set(file_search_path=opening.folder)
-        if self._opening is not None:
-            return
-        self._opening = opening
+        if self._opening is None:
+            self._prepare(opening)
+        self._opening, self.macros = opening, SqlMacros(opening.setup.macros)
+        self._project_settings = dict(opening.setup.settings)
+        self.restore()
+
+    def override(self, setting: str, value: str | None) -> None:
+        """Changes a setting until `restore`. With no value it goes back to the project's."""
+        others = {name: each for name, each in self.settings.current.items() if name != setting}
+        value = self._project_settings.get(setting) if value is None else value
+        self.settings.apply(others if value is None else others | {setting: value})
+
+    def restore(self) -> None:
+        """Undoes what hooks, or an earlier lease, have set."""
+        self.settings.apply(self._project_settings)
+        while self.variables:
+            self.connection.execute(f"RESET VARIABLE {identifier(self.variables.pop())}")
+
+    def _prepare(self, opening: OpenSession) -> None:
+        try:
+            engine.load_extensions(self.connection, opening.setup.extensions, self._lake_settings)
+        except ExtensionError as error:
+            raise refusal(f"on this runner, {error}") from None
         for attachment in opening.attachments:
             try:
                 engine.attach_database(self.connection, attachment, self._lake_settings)

@@ -10,12 +10,14 @@ from lakemill.v1.step_pb2 import Output
 from lakemill_common.column_rules import contract_breaches
 from lakemill_runner.faults import refusal
 from lakemill_runner.session import freshness, renames
+from lakemill_runner.session.hooks import Hooks
 from lakemill_runner.session.kinds import StepRun, module_of
 
 
 def run_step(run: StepRun) -> None:
     try:
         renames.carry_over(run.work, run.request)
+        (hooks := Hooks(run)).run(is_post=False)
         if run.request.build and not run.step.HasField("sql"):
             run.templates.fill("python")
             run.templates.fill("incremental")
@@ -23,6 +25,8 @@ def run_step(run: StepRun) -> None:
     except duckdb.Error as error:
         error.add_note(_place(run, error))
         raise
+    hooks.run(is_post=True)
+    run.work.database.restore()
     for output in run.step.outputs:
         if output.enforce_contract:
             _check_contract(run, output)

@@ -7,6 +7,7 @@ import duckdb
 
 from lakemill.step_sql import template_key
 from lakemill.tables import Table, fold
+from lakemill.v1.hooks_pb2 import Hook
 from lakemill.v1.rendering_pb2 import Answer, Question, Reads, Rendered, Replay
 from lakemill.v1.step_pb2 import Column, Deferred, Step, TableShape, Test
 from lakemill_common import answer_rows
@@ -45,7 +46,7 @@ class Templates:
         found = (each for each in self._step.deferred if tuple(each.path) == path)
         return next((self._work.outcome.reads[template_key(each)].sql_hash for each in found), "")
 
-    def rendered(self, template: Deferred) -> Step | None:
+    def rendered(self, template: Deferred, run_hook: Callable[[Hook], None] | None = None) -> Step | None:
         """Returns the fields that a template gives, or None if those that were planned still hold."""
         reads = self._work.outcome.reads[template_key(template)]
         if not template.cause and all(self._shape(Table.of(each.table)) == each for each in template.shapes):
@@ -53,7 +54,11 @@ class Templates:
             return None
         replay = Replay(template=template, planned_inputs=self._step.inputs)
         while (rendered := self._render(replay)).HasField("question"):
-            replay.answers.append(self._answer(rendered.question))
+            if run_hook and rendered.question.HasField("hook"):
+                run_hook(rendered.question.hook)
+                replay.answers.add(question_hash=rendered.question.hash)
+            else:
+                replay.answers.append(self._answer(rendered.question))
             if len(replay.answers) > _MOST_QUESTIONS:
                 raise refusal(f"the template asks over {_MOST_QUESTIONS:,} questions: ask for more in each query")
             if replay.ByteSize() > _MOST_BYTES:

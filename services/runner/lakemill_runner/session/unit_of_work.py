@@ -30,6 +30,8 @@ class UnitOfWork:
         # Known to exist in the open transaction.
         self._schemas = schemas
         self._staged: set[str] = set()
+        # The statements that remove what hooks have made for this step alone.
+        self.at_end: list[str] = []
 
     def run(self, sql: str) -> list[tuple[Any, ...]]:
         return self.fetch(sql, duckdb.DuckDBPyConnection.fetchall)
@@ -39,6 +41,7 @@ class UnitOfWork:
         statement.start_time.FromNanoseconds(time.time_ns())
         started = time.perf_counter()
         try:
+            self.database.macros.define(sql, self.lake.connection.execute)
             return execute(self.lake.connection, sql, fetch)
         finally:
             statement.seconds = time.perf_counter() - started
@@ -63,6 +66,7 @@ class UnitOfWork:
         self._schemas.clear()
 
     def shape(self, sql: str) -> Shape:
+        self.database.macros.define(sql, self.lake.connection.execute)
         return shape_of(self.lake.connection, sql)
 
     def columns_of(self, table: Table) -> Shape:
@@ -88,12 +92,18 @@ class UnitOfWork:
         return self.write(f"CREATE OR REPLACE TEMP TABLE {name} AS\n{sql}")
 
     def drop_staged(self) -> None:
+        while self.at_end:
+            self.lake.connection.execute(self.at_end.pop())
         while self._staged:
             self.lake.connection.execute(f"DROP TABLE {self._staged.pop()}")
 
     def create_view(self, target: Table, definition: str, existing: LakeObject | None) -> None:
         self._make_room(target, existing if existing and not existing.is_view else None)
-        self._define(f"CREATE OR REPLACE VIEW {target.sql} {definition}")
+        self._define(f"CREATE OR REPLACE VIEW {target.sql} {self.storing_macros(definition)}")
+
+    def storing_macros(self, sql: str) -> str:
+        """Puts the macros that a view calls in the lake, and returns its query as it calls them there."""
+        return self.database.macros.store(sql, self._define)
 
     def drop(self, existing: LakeObject) -> None:
         self.run(f"DROP {'VIEW' if existing.is_view else 'TABLE'} {Table(existing.schema, existing.name).sql}")

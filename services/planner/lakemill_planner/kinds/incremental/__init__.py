@@ -9,6 +9,7 @@ from lakemill.v1.step_pb2 import Incremental, SchemaChange, Step, Strategy
 from lakemill_common import column_rules, storage
 from lakemill_planner.config import values
 from lakemill_planner.config.fields import Settings
+from lakemill_planner.config.hooks import PRE_HOOK
 from lakemill_planner.config.owners import conventions_at
 from lakemill_planner.config.project import Project
 from lakemill_planner.kinds import table
@@ -136,7 +137,9 @@ def _settle(draft: Draft) -> Incremental:
     settings, report = draft.node.settings, draft.node.report
     given, chosen = {key for key, value in settings.given.items() if value}, settings.get("incremental_strategy")
     name = (_strategy(chosen).stand_in(given, draft.conventions) or chosen) if chosen else _default_strategy(given)
-    if refusal := _refusal(name, given) or _strategy(name).refusal(name, given, draft.node.filters_itself):
+    # A hook may delete the rows that the batch gives again.
+    is_narrowed = draft.node.filters_itself or bool(draft.node.settings.hooks.get(PRE_HOOK))
+    if refusal := _refusal(name, given) or _strategy(name).refusal(name, given, is_narrowed):
         place = settings.places.get(refusal.key) or settings.place_of("materialized")
         report.error("bad_incremental", refusal.message, place, refusal.hint)
     config = Incremental(

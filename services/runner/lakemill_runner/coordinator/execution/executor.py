@@ -18,7 +18,7 @@ from lakemill.v1.step_pb2 import Step
 from lakemill.v1.workers_pb2 import BuildRecord, Commit
 from lakemill_runner.coordinator import results
 from lakemill_runner.coordinator.context import Transaction
-from lakemill_runner.coordinator.execution import records
+from lakemill_runner.coordinator.execution import exports, records
 from lakemill_runner.coordinator.execution.group import Group, Staged
 from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
 from lakemill_runner.coordinator.execution.progress import Progress
@@ -191,7 +191,8 @@ class Executor:
     async def _publish(self, transaction: Transaction, group: Group) -> None:
         staged = group.staged.values()
         commit = Commit(steps=[each.step.model for each in staged if each.wrote])
-        for record in (record for each in staged for record in each.records):
+        # The hooks of several steps may have written one table.
+        for record in {Table.of(record.target): record for each in staged for record in each.records}.values():
             commit.records.append(record)
             commit.earlier.extend(records.earlier(self._context.records.get(Table.of(record.target)), record))
             if old := group.lake.renamed.get(Table.of(record.target)):
@@ -199,7 +200,14 @@ class Executor:
                 commit.earlier.extend(records.earlier(self._context.records[old], BuildRecord()))
         snapshot = await transaction.commit(commit, sum(each.result.rows for each in staged))
         for each in staged:
-            if not each.wrote:
+            if each.exports:
+                each.result.state = runs.STEP_STATE_BUILT if each.wrote else runs.STEP_STATE_UNCHANGED
+                if error := await exports.export(
+                    self._context, transaction.session, each.result, each.exports, snapshot
+                ):
+                    self._progress.fail(each.step, each.result, error, [])
+                    continue
+            elif not each.wrote:
                 self._report_unchanged(each, group)
             self._walk.settle(each.step, snapshot)
 

@@ -3,8 +3,10 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from lakemill.hooks import has_unseen_hooks, hook_tables
 from lakemill.kinds import kind_of
 from lakemill.tables import Table
+from lakemill.v1.hooks_pb2 import Export
 from lakemill.v1.refresh_pb2 import REFRESH_WAY_REPLACE
 from lakemill.v1.runs_pb2 import VERDICT_FAILED, StepResult
 from lakemill.v1.step_pb2 import Step
@@ -37,6 +39,8 @@ class Staged:
     wrote: bool = False
     needs_commit: bool = False
     metadata_bytes: int = 0
+    # What is due once it has committed.
+    exports: list[Export] = field(default_factory=list)
 
 
 @dataclass
@@ -64,7 +68,7 @@ class Group:
     def must_commit_before(self, step: Step, snapshot_needed: int, seconds_last_time: float, is_old: bool) -> bool:
         # The step would not see a parent that another executor built, or would write what an earlier step has read.
         overwrites = kind_of(step).owns_tables and any(map(self.lake.was_read, targets_of(step)))
-        if snapshot_needed > self.lake.snapshot or overwrites:
+        if snapshot_needed > self.lake.snapshot or overwrites or any(map(self.lake.was_read, hook_tables([step]))):
             return True
         quoting_seconds = _QUOTING_SECONDS_PER_SQUARED_BYTE * self._metadata_bytes**2
         return bool(self.staged) and (
@@ -72,6 +76,9 @@ class Group:
             or quoting_seconds > _COMMIT_SECONDS + _COMMIT_SECONDS_PER_STEP * self._changes
             # Steps that commit together start a group, so that those which are unchanged need not share their fate.
             or bool(step.commit_with)
+            # The step may read a file that is exported after the commit, or its hooks may write what was read.
+            or bool(next(reversed(self.staged.values())).exports)
+            or has_unseen_hooks(step)
             # A table's age may be that of its last commit.
             or step.HasField("freshness")
             or refreshing.needs_commit_first(step, self.lake)

@@ -1,6 +1,7 @@
 """What one transaction knows of the lake and of the slot's build records. Nothing here does any I/O."""
 
 import copy
+import functools
 import sys
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping
@@ -45,7 +46,14 @@ class LakeView(Evidence):
         self.renamed: dict[Table, Table] = {}
         self._complete_after = state.complete_after
         self._histories: dict[Table, History] = {}
+        self._hook_writes: set[Table] = set()
         self._written: set[Table] = set()
+
+    @functools.cached_property
+    def hook_tables(self) -> set[Table]:
+        """What the slot's hooks have made, and nothing else has replaced since."""
+        made = (table for table, record in self.records.items() if materialized_as(record.materialization).is_hook)
+        return {table for table in made if not self.is_foreign(table)}
 
     def loss(self, record: BuildRecord) -> Reason | None:
         if not record.write_snapshot:
@@ -122,6 +130,15 @@ class LakeView(Evidence):
         record.target.CopyFrom(new.message)
         self.renamed[new] = old
 
+    def note_hook_writes(self, tables: Iterable[Table]) -> None:
+        """These do not count as read, so that many steps of one transaction can add to one log."""
+        for table in tables:
+            self.hook_tables.add(table)
+            self._hook_writes.add(table)
+            self._written.add(table)
+            if self._histories.pop(table, None):
+                self.history(table)
+
     def note_records(self, records: Iterable[BuildRecord]) -> None:
         self.records.update((Table.of(record.target), record) for record in records)
 
@@ -142,7 +159,13 @@ class LakeView(Evidence):
 
     def reads_only_lake(self, step: Step) -> bool:
         """Whether the step and its tests are known to read no file but the lake's own."""
-        if not step.sql or step.volatility or is_deferred(step) or any(test.volatility for test in step.tests):
+        if (
+            not step.sql
+            or step.hooks
+            or step.volatility
+            or is_deferred(step)
+            or any(test.volatility for test in step.tests)
+        ):
             return False
         return all(map(self._is_known, tables_read(step).difference(targets_of(step))))
 
@@ -169,7 +192,9 @@ class LakeView(Evidence):
         return table in self._histories
 
     def history(self, table: Table) -> History:
-        if table not in self._histories:
+        if table in self._hook_writes:
+            self._histories[table] = History(None, ((_UNCOMMITTED, table),))
+        elif table not in self._histories:
             # It is set first, so that views which read each other in a circle come to an end.
             self._histories[table] = own = self._own_history(table)
             if not own.doubt and self.objects[table].is_view:

@@ -37,7 +37,7 @@ _TRIES_AT_ONE_THREAD = {FAULT_KIND_KILLED: 3, FAULT_KIND_CRASHED: 2, FAULT_KIND_
 class Progress:
     """The state of a run that all its executors share."""
 
-    def __init__(self, context: RunContext) -> None:
+    def __init__(self, context: RunContext, steps: Sequence[Step]) -> None:
         run = context.assignment.run
         self.context = context
         self.options = run.options
@@ -46,7 +46,7 @@ class Progress:
         self.records = ChainMap(context.records, production) if production else context.records
         self._other_views = {Table.of(record.target): record for record in context.assignment.other_views}
         ended = {result.model: result.state for result in run.steps}
-        steps = [step for step in context.assignment.snapshot.steps if step.model not in ended]
+        steps = [step for step in steps if step.model not in ended]
         self.walk = Walk(
             longest_path_first(steps, self.seconds_last_time) if run.options.threads > 1 else steps,
             run.kind == runs.RUN_KIND_BUILD,

@@ -4,14 +4,15 @@ import copy
 import hashlib
 from collections.abc import Iterable, Sequence
 
-from lakemill.kinds import kind_of
+from lakemill.kinds import kind_of, materialized_as
 from lakemill.step_sql import template_key, templates_of
 from lakemill.tables import Table
+from lakemill.v1.hooks_pb2 import Setup
 from lakemill.v1.refresh_pb2 import RefreshRecord
 from lakemill.v1.rendering_pb2 import Reads
 from lakemill.v1.runs_pb2 import VERDICT_PASSED, StepResult
 from lakemill.v1.session_pb2 import StepOutcome
-from lakemill.v1.step_pb2 import Attachment, Output, Step
+from lakemill.v1.step_pb2 import MATERIALIZATION_HOOK_TABLE, Attachment, Output, Step
 from lakemill.v1.workers_pb2 import BuildRecord
 from lakemill_common.changes import placed_hash, refresh_drops_history
 from lakemill_common.history import has_older_rows
@@ -57,6 +58,29 @@ def after_step(
             )
         )
     return records
+
+
+def of_hook_tables(step: Step, outcome: StepOutcome, lake: LakeView) -> list[BuildRecord]:
+    """Nothing can compute the rows of such a table again, and what such a view reads is not followed."""
+    return [
+        BuildRecord(
+            target=table.message,
+            model=step.model,
+            materialization=MATERIALIZATION_HOOK_TABLE,
+            write_snapshot=lake.snapshot,
+            may_drop_history=True,
+            volatility="a hook made",
+        )
+        for table in dict.fromkeys(map(Table.of, outcome.hook_writes))
+    ]
+
+
+def note_setup(record: BuildRecord, setup: Setup) -> None:
+    """Stored rows can be read without the extensions that computed them."""
+    kind = materialized_as(record.materialization)
+    extensions = setup.extensions if kind.is_view or kind.is_hook else ()
+    if extensions or setup.settings:
+        record.setup.CopyFrom(Setup(extensions=extensions, settings=setup.settings))
 
 
 def are_current(
@@ -122,4 +146,5 @@ def _essence(record: BuildRecord) -> BuildRecord:
         may_drop_history=record.may_drop_history,
         inputs=record.inputs,
         attachments=record.attachments,
+        setup=record.setup if record.HasField("setup") else None,
     )

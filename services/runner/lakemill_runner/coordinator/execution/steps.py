@@ -10,6 +10,7 @@ from lakemill.jsonform import word
 from lakemill.kinds import kind_of
 from lakemill.tables import Table
 from lakemill.v1 import runs_pb2 as runs
+from lakemill.v1.hooks_pb2 import Export
 from lakemill.v1.refresh_pb2 import REFRESH_WAY_REBUILD, RefreshQuestion, RefreshReport
 from lakemill.v1.session_pb2 import FAULT_KIND_USER, Fault, LeaseSessionRequest, LeaseSessionResponse, StepOutcome
 from lakemill.v1.step_pb2 import Step
@@ -51,10 +52,13 @@ class StepFailedError(FaultError):
 async def carry_out(task: Task, transaction: Transaction, lake: LakeView) -> Staged:
     """Raises StepFailedError."""
     step, context = task.step, transaction.context
+    # An earlier run may have committed the step, and not got to the end of its exports.
+    known = filter(None, lake.records_of(step)) if context.assignment.run.kind == runs.RUN_KIND_BUILD else ()
+    due = [export for record in known for export in record.due_exports]
     if not task.request:
         reason = "inlined" if kind_of(step).is_inlined else "nothing changed"
         result = results.of_step(step, runs.STEP_STATE_STAGED, reason)
-        return Staged(step, result, _record(task, result, None, context, lake))
+        return _exporting(Staged(step, result, _record(task, result, None, context, lake)), due)
     result = results.of_step(step, runs.STEP_STATE_RUNNING, str(task.reason or "checked"))
     results.start(result, transaction.session).notes.extend(task.notes)
     context.reporter.steps([copy.deepcopy(result)])
@@ -87,7 +91,16 @@ async def carry_out(task: Task, transaction: Transaction, lake: LakeView) -> Sta
         context.reporter.log("warning", warning, step.model)
     context.reporter.steps([copy.deepcopy(result)])
     result.ClearField("statements")  # The catalog adds statements up, and must get each once.
-    return Staged(step, result, made, outcome.wrote, outcome.wrote or outcome.annotated, outcome.metadata_bytes)
+    staged = Staged(step, result, made, outcome.wrote, outcome.wrote or outcome.annotated, outcome.metadata_bytes)
+    return _exporting(staged, list(outcome.exports) if task.request.build else due)
+
+
+def _exporting(staged: Staged, exports: list[Export]) -> Staged:
+    """The commit records the exports as due, so that no crash can lose them."""
+    staged.exports, staged.needs_commit = exports, staged.needs_commit or bool(exports)
+    if staged.records:
+        staged.records[0].due_exports.extend(exports)
+    return staged
 
 
 def _record(
@@ -98,6 +111,11 @@ def _record(
     attachments = named_by(step, context.assignment.snapshot.attachments) if kind_of(step).is_view else []
     if outcome is not None or not records.are_current(step, logic, lake.records_of(step), attachments):
         lake.note_records(made := records.after_step(step, logic, result, outcome or StepOutcome(), lake, attachments))
+    if outcome and outcome.hook_writes:
+        made += records.of_hook_tables(step, outcome, lake)
+        lake.note_hook_writes(map(Table.of, outcome.hook_writes))
+    for record in made:
+        records.note_setup(record, context.assignment.snapshot.setup)
     if kind_of(step).holds_history and has_older_rows(step, logic, lake.records_of(step)[0]):
         result.notes.append(_OLDER_ROWS)
     return made

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from lakemill.hooks import hook_tables
 from lakemill.kinds import kind_of, materialized_as
 from lakemill.tables import Table
 from lakemill.v1.rendering_pb2 import Reads
@@ -69,6 +70,10 @@ def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collecti
         test.store_failures = test.store_failures or not test.HasField("store_failures")
     if decision.reason and decision.reason.cause in TEMPLATE_CAUSES and records[0]:
         request.stored_sql_hash = records[0].reads.get(f"{step.model}/sql", Reads()).sql_hash
+    if step.hooks and request.build:
+        adopted = (table for table in hook_tables([step]) if table in adopt and table in lake.objects)
+        allowed = (table for table in adopted if lake.objects[table].created <= assignment.adopt_snapshot)
+        request.hook_tables.extend(table.message for table in lake.hook_tables.union(allowed))
     if decision.action is Action.INCREMENT:
         _plan_increment(task, request, lake, assignment)
     elif decision.reason and kind.is_refreshable:
@@ -149,6 +154,10 @@ def _can_verify(task: Task, lake: LakeView) -> bool:
 
 def _plan_refresh(task: Task, request: RunStep, may_refresh: bool, lake: LakeView, assignment: Assignment) -> None:
     step, [record] = task.step, lake.records_of(task.step)
+    # A refresh is worked out with DuckDB's usual types and operators, which a time zone leaves as they are.
+    if others := sorted(assignment.snapshot.setup.settings.keys() - {"timezone"}):
+        task.no_refresh = f"the project sets `{others[0]}`"
+        return
     try:
         request.refresh.CopyFrom(refreshing.task(step, lake, may_refresh, assignment.snapshot.steps))
     except refreshing.NoRefreshError as error:

@@ -100,7 +100,9 @@ class SessionPool:
     async def _lease(self, opening: OpenSession, profile: ComputeProfile, for_run: bool) -> LocalSession:
         # Attached databases stay locked, and Python may leave anything behind: such a process serves once.
         serves_once = bool(opening.python or opening.attachments)
-        warm = next((each for each in reversed(self._idle) if each.is_fresh or not serves_once), None)
+        extensions = tuple(opening.setup.extensions)
+        fitting = (each for each in self._idle if each.is_fresh or (not serves_once and each.extensions == extensions))
+        warm = next(reversed(list(fitting)), None)
         self._count(profile, for_run, +1)
         try:
             process = self._idle.pop(self._idle.index(warm)) if warm else await SessionProcess.start(self._scratch)
@@ -110,7 +112,7 @@ class SessionPool:
 
         def give_back(clean: bool) -> None:
             self._count(profile, for_run, -1)
-            process.is_fresh, process.idle_since = False, time.monotonic()
+            process.is_fresh, process.extensions, process.idle_since = False, extensions, time.monotonic()
             self._idle.append(process)
             if serves_once or not clean:
                 self._retire([process])
@@ -122,6 +124,7 @@ class SessionPool:
             if opening.python:
                 await self.keep_a_spare()
         except BaseException as error:
+            session.is_usable = False  # It may have been left half set up.
             session.release()
             # A warm process may have died, or given up on Postgres, long before anyone needed it.
             if warm and isinstance(error, FaultError) and error.fault.ends_session:

@@ -36,6 +36,8 @@ class SessionProcess:
     idle_since: float = field(default_factory=time.monotonic)
     # No lease has had it yet, so it can still attach databases or run Python.
     is_fresh: bool = True
+    # Those that its first lease had it load. It can neither unload them nor load others.
+    extensions: tuple[str, ...] = ()
 
     @classmethod
     async def start(cls, scratch_root: Path) -> "SessionProcess":

@@ -1,0 +1,32 @@
+"""Finds the extensions and settings that an ad hoc query runs with: those that its tables were built with."""
+
+from collections.abc import Iterable, Sequence
+
+from lakemill.errors import LakemillError, Reason
+from lakemill.kinds import materialized_as
+from lakemill.tables import Table
+from lakemill.v1.hooks_pb2 import Setup
+from lakemill.v1.workers_pb2 import BuildRecord
+from lakemill_catalog import versions, views
+from lakemill_catalog.database import Connection
+
+
+async def of(connection: Connection, tables: Sequence[Table], extensions: Iterable[str]) -> Setup:
+    """A view's rows depend on the settings, so those of views win. Tables lend theirs only if they all agree."""
+    query = "select record from build_records where key = any($1) and write_snapshot > 0 order by key"
+    named = [BuildRecord.FromString(row[0]) for row in await connection.fetch(query, versions.keys(tables))]
+    named_views = [record for record in named if materialized_as(record.materialization).is_view]
+    behind = await views.behind(connection, tables) if named_views else []
+    needed = (name for record in (*named, *(view.record for view in behind)) for name in record.setup.extensions)
+    setup = Setup(extensions=sorted({*extensions, *needed}))
+    deciding = named_views or named
+    other = next((each for each in deciding if each.setup.settings != deciding[0].setup.settings), None)
+    if other and named_views:
+        raise LakemillError(
+            Reason.BAD_QUERY,
+            f"the views {Table.of(deciding[0].target)} and {Table.of(other.target)} were built with different "
+            "`settings`, and a query can have only one set: read them apart, or store one with `materialized: table`",
+        )
+    if deciding and not other:
+        setup.settings.update(deciding[0].setup.settings)
+    return setup

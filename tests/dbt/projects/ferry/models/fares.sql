@@ -1,0 +1,1 @@
+select takings, doubled(takings) as twice from {{ ref('daily') }}

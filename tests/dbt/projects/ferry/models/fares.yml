@@ -1,0 +1,4 @@
+models:
+  - name: fares
+    columns:
+      - {name: twice, data_tests: [not_null]}
