@@ -11,6 +11,7 @@ from lakemill.v1.planner_pb2 import Redirect
 from lakemill.v1.step_pb2 import Step, TableName
 from lakemill.v1.workers_pb2 import BuildRecord
 from lakemill_common.changes import Action, decide
+from lakemill_common.renames import predecessor
 from lakemill_planner.compile.hooks import with_creators
 from lakemill_planner.compile.lineage import Lineage
 from lakemill_planner.edges import reach, reversed_edges
@@ -67,11 +68,12 @@ class Environment:
     def _start_from_production(self, step: Step) -> None:
         """Versions cannot be computed again, so an environment's table begins as a copy of the project's own."""
         for output in (each for each in step.outputs if Table.of(each.target) in self._tables):
-            earlier = TableName(
-                schema=output.renamed_from.schema or output.target.schema, name=output.renamed_from.name
-            )
-            if built := [name for name in (output.target, earlier) if _key(name) in self._redirect.production]:
-                output.starts_from.CopyFrom(built[0])
+            names = (key.partition(".") for key in self._redirect.production)
+            built = (BuildRecord(target=TableName(schema=schema, name=name)) for schema, _, name in names)
+            if _key(output.target) in self._redirect.production:
+                output.starts_from.CopyFrom(output.target)
+            elif earlier := predecessor(output, built):
+                output.starts_from.CopyFrom(earlier.target)
 
     def redirect_macros(self, setup: Setup) -> None:
         for overload in (each for macro in setup.macros for each in macro.overloads):

@@ -110,5 +110,6 @@ def _dbt_names(renderer: Renderer) -> dict[str, Any]:
         "project_name": project.name,
         "model": Lazy(lambda: OwnModel(renderer)),
         "database": project.database,
+        "schema": project.default_schema,
         "doc": doc,
     }

@@ -114,7 +114,9 @@ class Versions:
         # As in dbt, each key gets a version from which on a new column's value is known, be it NULL.
         if not set(map(fold, checked)).isdisjoint(map(fold, self._source.added)):
             return "true"
-        return " OR ".join(f"given.{name} IS DISTINCT FROM stored.{name}" for name in map(identifier, checked))
+        # The join has compared the key, and each further column makes its hash table larger.
+        others = [identifier(name) for name in checked if fold(name) not in map(fold, config.unique_key)]
+        return " OR ".join(f"given.{name} IS DISTINCT FROM stored.{name}" for name in others) or "false"
 
     def _stage_changes(self) -> None:
         """A change takes effect at its `updated_at`, unless that lies within the key's history: then it does so now."""
