@@ -68,7 +68,9 @@ def _results(run: pb.Run, step: pb.StepResult, is_seed: bool, package: str) -> I
     for test in step.tests:
         yield {
             **common,
-            "unique_id": f"test.{package}.{test.name}",
+            "unique_id": f"unit_test.{package}.{step.model}.{test.name}"
+            if test.is_unit
+            else f"test.{package}.{test.name}",
             "status": "error" if test.error else _TEST_STATUS[test.verdict],
             "execution_time": 0.0,
             "message": test.error or (f"Got {test.failing_rows} results" if test.failing_rows else None),

@@ -164,7 +164,8 @@ def step_problems(step: StepResult) -> Iterator[str]:
 
 
 def test_problem(test: TestResult) -> Iterator[str]:
-    yield f"{word(Verdict, test.verdict)}: {test.name}: {test.error or counted(test.failing_rows, 'failing row')}"
+    rows = counted(test.failing_rows, "differing row" if test.is_unit else "failing row")
+    yield f"{word(Verdict, test.verdict)}: {test.name}: {test.error or rows}"
     yield from map(indented, samples(test.samples).lines())
     if test.HasField("stored_in"):
         yield indented(f"All of them are in {shown(test.stored_in)}")

@@ -419,11 +419,14 @@ class TestResult(_message.Message):
     SAMPLES_FIELD_NUMBER: _builtins.int
     STORED_IN_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    IS_UNIT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     verdict: Global___Verdict.ValueType
     failing_rows: _builtins.int
     error: _builtins.str
     """Set when the test's own query failed."""
+    is_unit: _builtins.bool
+    """Its rows are those that differ, and the field `diff` of each sample says how."""
     @_builtins.property
     def samples(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """A few offending rows, each a JSON object."""
@@ -441,10 +444,11 @@ class TestResult(_message.Message):
         samples: _abc.Iterable[_builtins.str] | None = ...,
         stored_in: _step_pb2.TableName | None = ...,
         error: _builtins.str = ...,
+        is_unit: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["stored_in", b"stored_in"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "failing_rows", b"failing_rows", "name", b"name", "samples", b"samples", "stored_in", b"stored_in", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "failing_rows", b"failing_rows", "is_unit", b"is_unit", "name", b"name", "samples", b"samples", "stored_in", b"stored_in", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -111,15 +111,21 @@ def decide(
     kind, lake, options = kind_of(step), lake or Evidence(), options or RunOptions()
     if kind.is_hook:
         return Decision(Action.REBUILD, Reason(Cause.HOOK), ())
+    known = records[0] if records and all(records) and not options.force else None
+
+    def is_proven(test: Test) -> bool:
+        return known is not None and lake.is_proven(step, test, known)
+
     for record in () if kind.is_check else records:
         if reason := _reason_to_build(step, record, lake, options):
+            # A unit test reads no table, so new rows do not undo its proof.
+            tests = [test for test in step.tests if not (test.HasField("unit") and is_proven(test))]
             may_refresh = reason.cause is Cause.INPUT_CHANGED and not refresh_obstacle(step)
             if may_refresh and record and lake.only_inputs_changed(step, record):
-                return Decision(Action.REFRESH, reason, step.tests)
+                return Decision(Action.REFRESH, reason, tests)
             keeps_rows = kind.holds_history and not (options.full_refresh and refresh_drops_history(step))
-            return Decision(Action.INCREMENT if keeps_rows else Action.REBUILD, reason, step.tests)
-    known = records[0] if records and all(records) and not options.force else None
-    tests = [test for test in step.tests if not (known and lake.is_proven(step, test, known))]
+            return Decision(Action.INCREMENT if keeps_rows else Action.REBUILD, reason, tests)
+    tests = [test for test in step.tests if not is_proven(test)]
     return Decision(Action.TEST if tests else Action.SKIP, None, tests)
 
 

@@ -19,12 +19,14 @@ from lakemill_planner.nodes.node import BODY, DataTest, Node
 from lakemill_planner.row_order import ordered_nodes
 from lakemill_planner.source_refs import ast_summary, source_refs
 from lakemill_planner.sql.vetting import Query
+from lakemill_planner.unit_tests import UnitTest
 
 
 class Assembly:
     """Makes the models of one plan, or finds them in the memo."""
 
-    def __init__(self, graph: Graph, bound: dict[Node, Bound], memo: Memo) -> None:
+    def __init__(self, graph: Graph, bound: dict[Node, Bound], units: dict[Node, list[UnitTest]], memo: Memo) -> None:
+        self._units = units
         self._graph, self._bound, self._memo = graph, bound, memo
         bodies = {node: node.statements.get(BODY) for node in graph.order if node.is_ephemeral}
         self._inliner = Inliner({node: body.query for node, body in bodies.items() if body and body.query})
@@ -43,7 +45,7 @@ class Assembly:
         declared = tuple(self._declared_inputs(node))
         added = kinds.of_materialization(node).from_views(node, self._queries_behind(node)).SerializeToString()
         given = (self._bound[node], parents, declared, added, node in self._ordered)
-        key = (node, *given, *tests.items(), *self._inliner.needed_by(queries))
+        key = (node, *given, *tests.items(), *self._units.get(node, ()), *self._inliner.needed_by(queries))
         if (model := self._memo.get(key)) is None:
             model = self._model(node, tests, added)
             self._memo.keep(key, model)
@@ -90,6 +92,7 @@ class Assembly:
         model.step.is_plain = bound.is_plain and not model.step.volatility
         model.step.stores_in_order = node.kind.stores_rows and node in self._ordered
         model.step.after.extend(parent.name for parent in parents)
+        model.step.tests.extend(each.test for each in self._units.get(node, ()))
         for name, test in tests.items():
             if test.statement.query:
                 self._add_test(model.step, name, test, test.statement.query)

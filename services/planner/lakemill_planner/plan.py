@@ -8,7 +8,7 @@ from lakemill.v1.planner_pb2 import PlanRequest
 from lakemill.v1.step_pb2 import Attachment
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_common.telemetry import tracer
-from lakemill_planner import hook_assembly, project_checks, second_pass
+from lakemill_planner import hook_assembly, project_checks, second_pass, unit_tests
 from lakemill_planner.assembly import Assembly
 from lakemill_planner.bind.binder import Binder
 from lakemill_planner.bind.lake_shapes import LakeShapes
@@ -83,12 +83,13 @@ class Planning:
             report.error("no_models", "the folder has no models", NOWHERE, "add a .sql file, or run `lakemill init`")
         with tracer.start_as_current_span("planner.bind"), Binder(project, self._settings, self._lake, memo) as binder:
             graph, bound = second_pass.run(nodes, gathering, binder, report)
+            units = unit_tests.plan(graph, gathering, binder, memo, report)
         project_checks.on_outside_tables(graph, binder.shapes, project, self._lake, report)
         project_checks.on_models(graph, bound, report)
         project_checks.on_changed_columns(bound, self._lake, report)
         with tracer.start_as_current_span("planner.assemble", attributes={"models": len(graph.order)}):
             hook_assembly.add_to_manifest(manifest, gathering.scope.definitions, gathering.run_nodes, graph, report)
-            manifest.models.extend(Assembly(graph, bound, memo).models())
+            manifest.models.extend(Assembly(graph, bound, units, memo).models())
         if not report.failed:
             explain(manifest, binder.shapes, request.refresh_outlooks, report)
 

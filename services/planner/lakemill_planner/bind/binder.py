@@ -92,6 +92,10 @@ class Binder(contextlib.ExitStack):
     def bind_test(self, test: DataTest) -> Bound:
         return self._remembered(test, filter(None, [test.statement.query]), self._test)
 
+    def bind_on(self, statement: Statement, tables: Shapes, report: Report) -> storage.Shape | None:
+        """Binds a query as if its tables had these columns. Returns None if it is wrong, or cannot be bound."""
+        return self._bind(statement, Bound(report, needs_wrapping=True), tables)
+
     def _fetch(self, tables: set[Table]) -> None:
         if missing := {table for table in tables if table not in self._stored}:
             shapes, stored = self._lake.of(missing), self._lake.of(missing, views=False)

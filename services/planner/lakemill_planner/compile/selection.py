@@ -1,4 +1,4 @@
-"""Which models a selection means."""
+"""Which models and tests a selection means."""
 
 import fnmatch
 import functools
@@ -12,6 +12,7 @@ from lakemill.v1.manifest_pb2 import Manifest, Model, SelectorDefinition
 from lakemill.v1.step_pb2 import Materialization, VersionStanding
 from lakemill_planner.compile import selectors
 from lakemill_planner.compile.lineage import Lineage
+from lakemill_planner.compile.matches import TEST_KINDS, Match, TestFinder, either
 from lakemill_planner.compile.selectors import Term
 from lakemill_planner.edges import reach
 from lakemill_planner.problems import did_you_mean
@@ -26,40 +27,52 @@ class Selector:
     def __init__(self, lineage: Lineage, manifest: Manifest) -> None:
         self._lineage, self._project = lineage, manifest.name
         self._definitions = {each.name: each.definition for each in manifest.selectors}
-        self._defined: dict[str, set[int]] = {}
+        self._defined: dict[str, Match] = {}
+        self._tests = TestFinder(lineage)
         self._indexes: dict[str, Index] = {}
 
-    def matching(self, texts: Iterable[str], *, is_strict: bool = True) -> set[int]:
+    def matching(self, texts: Iterable[str], *, is_strict: bool = True) -> Match:
         """If strict, it raises for a term that matches nothing, which is most often a typo."""
-        found: set[int] = set()
+        found = []
         for group in selectors.parse(texts, (name for name in self._lineage.position if " " in name or "," in name)):
-            matches = [self._term(term, is_strict) for term in group]
+            matches = [self._match(term, is_strict) for term in group]
             is_list = all(term.text.lower() in self._index("name") for term in group)
-            found |= set.union(*matches) if is_list else set.intersection(*matches)
-        return found
+            found.append(either(matches) if is_list else self._tests.all_of(matches))
+        return either(found)
 
-    def named(self, name: str) -> set[int]:
+    def named(self, name: str) -> Match:
         """Returns what a selector of selectors.yml matches."""
         if name not in self._definitions:
             hint = did_you_mean(name, self._definitions, "define it in selectors.yml")
             raise selectors.bad(f"there is no selector named {name!r}: {hint}")
         if name not in self._defined:
-            self._defined[name] = set()  # A selector that names itself gets nothing from that.
+            self._defined[name] = Match()  # A selector that names itself gets nothing from that.
             self._defined[name] = self._by_definition(self._definitions[name])
-        return set(self._defined[name])
+        return self._defined[name]
 
-    def _by_definition(self, definition: SelectorDefinition) -> set[int]:
+    def _by_definition(self, definition: SelectorDefinition) -> Match:
         """As in dbt, a term may match nothing here, such as a tag that no model has yet."""
         if definition.parts:
             parts = list(map(self._by_definition, definition.parts))
-            found = set.intersection(*parts) if definition.intersects else set.union(*parts)
+            found = self._tests.all_of(parts) if definition.intersects else either(parts)
         else:
             found = self.matching(filter(None, [definition.term]), is_strict=False)
-        return found.difference(*map(self._by_definition, definition.excluded))
+        return found.without(either(list(map(self._by_definition, definition.excluded))))
 
-    def _term(self, term: Term, is_strict: bool) -> set[int]:
+    def _match(self, term: Term, is_strict: bool) -> Match:
+        value = term.value.lower()
+        if term.method == "selector":
+            found = self.named(term.value)
+        else:
+            tests = self._tests.find(term.method, value)
+            is_known = bool(tests) or value in TEST_KINDS.get(term.method, ())
+            found = Match(self._find(term, is_strict and not is_known), tests)
+        if term.method == "source" or term.is_closed or term.up != 0 or term.down != 0:
+            return found._replace(models=self._relatives(term, found.steps))
+        return found
+
+    def _relatives(self, term: Term, found: set[int]) -> set[int]:
         lineage = self._lineage
-        found = self.named(term.value) if term.method == "selector" else self._find(term, is_strict)
         if term.is_closed:
             return reach(reach(found, lineage.children), lineage.parents)
         if term.method == "source":
@@ -115,7 +128,7 @@ class Selector:
             case "path":
                 return [model.path, posixpath.basename(model.path), ".", *_paths(posixpath.dirname(model.path))]
             case "test":
-                return [test.name for test in step.tests]
+                return [test.name for test in step.tests if not test.HasField("unit")]
             case "tag":
                 return model.tags
             case "source":

@@ -20,9 +20,12 @@ METHODS = (
     "config.materialized",
     "resource_type",
     "selector",
+    "test_type",
+    "test_name",
+    "unit_test",
 )
 # dbt selects by these what is no step here, so in selectors.yml they match nothing.
-OTHER_METHODS = ("test_type", "test_name", "unit_test", "exposure", "metric", "semantic_model", "saved_query")
+OTHER_METHODS = ("exposure", "metric", "semantic_model", "saved_query")
 
 _TERM = re.compile(r"(?:(\d{0,9})(\+))?([^+]+?)(?:(\+)(\d{0,9}))?", re.ASCII | re.DOTALL)
 

@@ -1,5 +1,6 @@
 """Picks the steps of a run, and keeps their order across the models that it leaves out."""
 
+import copy
 from collections.abc import Sequence
 
 from lakemill.kinds import kind_of
@@ -11,6 +12,7 @@ from lakemill_planner.compile import selectors
 from lakemill_planner.compile.environment import Environment
 from lakemill_planner.compile.hooks import add_run_hooks
 from lakemill_planner.compile.lineage import Lineage
+from lakemill_planner.compile.matches import Match
 from lakemill_planner.compile.selection import Selector
 from lakemill_planner.edges import reach
 from lakemill_planner.memo import digest
@@ -21,8 +23,10 @@ _BUILDS = (Purpose.PURPOSE_BUILD, Purpose.PURPOSE_UNSPECIFIED)
 def compile_snapshot(request: CompileRequest, snapshot: Snapshot) -> None:
     manifest, lineage = request.manifest, Lineage(request.manifest)
     environment = Environment(request.redirect, lineage, manifest.run_hooks) if request.HasField("redirect") else None
-    selected = _chosen(request, lineage, environment)
-    borrowed = _tests_gating_others(request, lineage, selected) if request.purpose == Purpose.PURPOSE_TEST else {}
+    match, excluded = _matches(request, lineage)
+    _drop_tests(match, lineage)
+    selected = _chosen(request, match, excluded, lineage, environment)
+    borrowed = _tests_gating_others(match, excluded, lineage) if request.purpose == Purpose.PURPOSE_TEST else {}
     chosen = sorted(index for index in selected | borrowed.keys() if _has_work(index, request, lineage))
     snapshot.folder = manifest.folder
     snapshot.attachments.extend(manifest.attachments)
@@ -52,15 +56,33 @@ def compile_snapshot(request: CompileRequest, snapshot: Snapshot) -> None:
     snapshot.hash = digest(snapshot.SerializeToString(deterministic=True))
 
 
-def _chosen(request: CompileRequest, lineage: Lineage, environment: Environment | None) -> set[int]:
+def _matches(request: CompileRequest, lineage: Lineage) -> tuple[Match, set[int]]:
+    """Returns what the selection matches, and the models that it excludes."""
     selection, selector = request.selection, Selector(lineage, request.manifest)
-    excluded = selector.matching(selection.exclude)
-    chosen = (selector.matching(selection.select) if selection.select else set(range(len(lineage.models)))) - excluded
     default = next((each.name for each in request.manifest.selectors if each.is_default), None)
     if default is not None and not (selection.select or selection.exclude):
-        chosen = selector.named(default)
+        return selector.named(default), set()
+    excluded = selector.matching(selection.exclude)
+    included = selector.matching(selection.select) if selection.select else Match(set(range(len(lineage.models))))
+    return included.without(excluded), set(excluded.models)
+
+
+def _drop_tests(match: Match, lineage: Lineage) -> None:
+    """Takes the excluded tests out of this run's copy of their steps."""
+    for index in {index for index, _ in match.dropped}:
+        kept = [test for test in lineage.models[index].step.tests if (index, test.name) not in match.dropped]
+        lineage.models[index] = model = copy.deepcopy(lineage.models[index])
+        del model.step.tests[:]
+        model.step.tests.extend(kept)
+
+
+def _chosen(
+    request: CompileRequest, match: Match, excluded: set[int], lineage: Lineage, environment: Environment | None
+) -> set[int]:
+    """A build takes the model of a test that is selected alone, and `test` takes just that test."""
+    selection, chosen = request.selection, set(match.models) if request.purpose == Purpose.PURPOSE_TEST else match.steps
     builds = request.purpose in _BUILDS
-    if not chosen and (selection.select or selection.exclude) and (builds or not _names_a_source(request)):
+    if not match.steps and (selection.select or selection.exclude) and (builds or not _names_a_source(request)):
         hint = ": add a + to take what reads a source" if _names_a_source(request) else ""
         raise selectors.bad(f"the selection matches nothing{hint}")
     if environment and builds:
@@ -70,14 +92,16 @@ def _chosen(request: CompileRequest, lineage: Lineage, environment: Environment 
     return chosen
 
 
-def _tests_gating_others(request: CompileRequest, lineage: Lineage, selected: set[int]) -> dict[int, list[Test]]:
-    """The tests that read a selected model, by the unselected steps that they gate."""
-    tables = {Table.of(output.target) for index in selected for output in lineage.models[index].step.outputs}
-    left_out = selected | Selector(lineage, request.manifest).matching(request.selection.exclude)
+def _tests_gating_others(match: Match, excluded: set[int], lineage: Lineage) -> dict[int, list[Test]]:
+    """The tests that are selected alone or read a selected model, by the unselected steps that they gate."""
+    tables = {Table.of(output.target) for index in match.models for output in lineage.models[index].step.outputs}
+    left_out = excluded.union(match.models)
+
+    def is_wanted(index: int, test: Test) -> bool:
+        return (index, test.name) in match.tests or not tables.isdisjoint(map(Table.of, test.inputs))
+
     others = ((index, model.step.tests) for index, model in enumerate(lineage.models) if index not in left_out)
-    found = {
-        index: [test for test in tests if not tables.isdisjoint(map(Table.of, test.inputs))] for index, tests in others
-    }
+    found = {index: [test for test in tests if is_wanted(index, test)] for index, tests in others}
     return {index: tests for index, tests in found.items() if tests}
 
 

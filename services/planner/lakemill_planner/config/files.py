@@ -24,6 +24,7 @@ class FileKind(enum.Enum):
     SEED = enum.auto()
     MACROS = enum.auto()
     TEST = enum.auto()
+    FIXTURE = enum.auto()
     SNAPSHOT = enum.auto()
     PROPERTIES = enum.auto()
     DOCS = enum.auto()
@@ -51,12 +52,16 @@ def stem_of(path: str) -> str:
 
 
 _BY_SUFFIX = {"yml": FileKind.PROPERTIES, "yaml": FileKind.PROPERTIES, "md": FileKind.DOCS}
+# The roles of the folders right under that of the tests.
+_AMONG_TESTS = {"generic": "macros", "fixtures": "fixtures"}
 _ROLES = {
     ("models", "sql"): FileKind.MODEL,
     ("models", "py"): FileKind.PYTHON,
     ("seeds", "csv"): FileKind.SEED,
     ("macros", "sql"): FileKind.MACROS,
     ("tests", "sql"): FileKind.TEST,
+    ("fixtures", "sql"): FileKind.FIXTURE,
+    ("fixtures", "csv"): FileKind.FIXTURE,
     ("snapshots", "sql"): FileKind.SNAPSHOT,
 }
 
@@ -130,7 +135,7 @@ class Layout:
                 if part in ("seeds", "macros", "tests") or (part, role) == ("snapshots", "other"):
                     role, below = part, below[depth + 1 :]
                     break
-        return ("macros" if role == "tests" and below[:1] == ("generic",) else role), below
+        return (_AMONG_TESTS.get(below[0], role) if role == "tests" and below else role), below
 
 
 def _parts(folder: str) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from lakemill.v1.step_pb2 import Attachment, Freshness
 from lakemill_common.lake_settings import ALIAS
 from lakemill_planner.config.conventions import Conventions
 from lakemill_planner.config.fields import Fields, Settings
-from lakemill_planner.config.files import Layout, stem_of
+from lakemill_planner.config.files import File, Layout, stem_of
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.problems import Place, Report
@@ -78,6 +78,14 @@ class Source:
     freshness: Freshness | None
 
 
+@dataclass(eq=False)
+class UnitTestEntry:
+    """Holds an entry of `unit_tests` as it stands in a property file."""
+
+    block: Block
+    folders: tuple[str, ...]
+
+
 @dataclass
 class Project:
     """Holds all that a project's models share. `loading` fills it in, and the later stages only read it."""
@@ -128,6 +136,9 @@ class Project:
     selectors: list[NamedSelector] = field(default_factory=list)
     layout: Layout = _NO_LAYOUT
     sources: dict[tuple[str, str], Source] = field(default_factory=dict)
+    unit_tests: list[UnitTestEntry] = field(default_factory=list)
+    # The files that unit tests take rows from, by their package and their stem.
+    fixtures: dict[Package | None, dict[str, File]] = field(default_factory=dict)
     report: Report = field(default_factory=Report)
 
     @property

@@ -30,7 +30,7 @@ from lakemill_planner.render.macros import find_macros, package_macros
 from lakemill_planner.render.renderer import Renderer
 
 ROOT_FILES = (*project_file.NAMES, PROFILES, selectors_file.PATH, *packages.DECLARING_FILES, packages.LOCK_FILE)
-SHARED_KINDS = (FileKind.MACROS, FileKind.DOCS, FileKind.PROPERTIES)
+SHARED_KINDS = (FileKind.FIXTURE, FileKind.MACROS, FileKind.DOCS, FileKind.PROPERTIES)
 
 
 def start(request: PlanRequest, contents: Contents, settings: LakeSettings) -> tuple[Project, list[File]]:
@@ -77,6 +77,8 @@ def finish(project: Project, files: list[File]) -> None:
                 _read_macros(project, file)
             elif file.kind is FileKind.DOCS:
                 properties.read_docs(file, project)
+            elif file.kind is FileKind.FIXTURE:
+                _add_fixture(project, file)
             elif file.path not in ROOT_FILES:
                 properties.read(file, renderer)
         except ProjectError as error:
@@ -87,6 +89,12 @@ def _explain_unknown_vars(project: Project) -> None:
     for each in project.report.diagnostics:
         if each.code == "unknown_var" and project.conventions.root_files_lack_vars:
             each.hint = "as in dbt, this file sees only the variables of --var and --vars: pass it, or give a default"
+
+
+def _add_fixture(project: Project, file: File) -> None:
+    earlier = project.fixtures.setdefault(project.package_of(file.path), {}).setdefault(file.stem, file)
+    if earlier is not file:
+        raise ProjectError("duplicate_name", f"{earlier.path} already has the name {file.stem!r}", "rename one of them")
 
 
 def _read_macros(project: Project, file: File) -> None:

@@ -26,7 +26,7 @@ _PATH_KEYS = {
     "analyses": ("analysis-paths",),
     "docs": ("docs-paths",),
 }
-_SECTIONS = ("models", "seeds", "snapshots", "sources", "tests", "data_tests")
+_SECTIONS = ("models", "seeds", "snapshots", "sources", "tests", "data_tests", "unit_tests")
 # Without a `+`, any other key that has a mapping under it names a folder.
 _MAPPINGS = ("meta", "column_types", "env", "contract", "columns", "tests", *dbt_fields.MAPPINGS)
 _KEYS = (

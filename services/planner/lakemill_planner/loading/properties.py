@@ -8,7 +8,7 @@ from lakemill.tables import fold
 from lakemill_planner.config import values, yamltext
 from lakemill_planner.config.files import File, text_of
 from lakemill_planner.config.owners import conventions_at
-from lakemill_planner.config.project import Project
+from lakemill_planner.config.project import Project, UnitTestEntry
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.loading import project_file, sources, versions
 from lakemill_planner.memo import digest
@@ -61,6 +61,7 @@ def read(file: File, renderer: Renderer) -> None:
     for entry in document.named_blocks("data_tests"):
         key = project.package_of(file.path), str(entry["name"])
         project.test_properties[key] = project_file.rendered(entry.block("config"), renderer)
+    project.unit_tests += (UnitTestEntry(entry, file.folders) for entry in document.named_blocks("unit_tests"))
     for section in _SECTIONS:
         for entry in document.named_blocks(section):
             with project.report.catching(section, entry.place):
@@ -96,8 +97,6 @@ def _check_sections(document: Block, renderer: Renderer) -> None:
         if match := closest(key, _SECTIONS, cutoff=0.8):
             hint = f"did you mean {match!r}?"
             report.error("unknown_field", f"there is no section `{key}`", document.place_of(key), hint)
-    if document.get("unit_tests"):
-        report.warn("unit_tests_skipped", "unit tests are not run", document.place_of("unit_tests"))
 
 
 def _layers(entry: Block, renderer: Renderer) -> list[Block]:

@@ -64,15 +64,17 @@ def freshness(limits: Freshness, outcome: StepOutcome) -> runs.FreshnessResult:
 
 def objections(result: runs.StepResult, verdict: runs.Verdict.ValueType) -> list[str]:
     """What the step's checks found, at one level of severity."""
-    found = [
-        f"test {test.name} found {test.failing_rows:,} offending {'row' if test.failing_rows == 1 else 'rows'}"
-        for test in result.tests
-        if test.verdict == verdict
-    ]
+    found = [_objection(test) for test in result.tests if test.verdict == verdict]
     if result.freshness.verdict == verdict:
         age = f"it was last loaded {result.freshness.age_seconds / 3600:.1f} hours ago"
         found.append(f"the source is stale: {age if result.freshness.HasField('loaded_time') else 'it has no rows'}")
     return found
+
+
+def _objection(test: runs.TestResult) -> str:
+    if test.is_unit:
+        return f"unit test {test.name} failed"
+    return f"test {test.name} found {test.failing_rows:,} offending {'row' if test.failing_rows == 1 else 'rows'}"
 
 
 def explain(fault: Fault) -> str:

@@ -1,4 +1,4 @@
-"""One step inside the open transaction: build it, hold it to its contract, comment it, test it."""
+"""One step inside the open transaction: unit tests, the build, the contract, comments and data tests."""
 
 import re
 
@@ -9,12 +9,20 @@ from lakemill.tables import Table, fold, identifier
 from lakemill.v1.step_pb2 import Output
 from lakemill_common.column_rules import contract_breaches
 from lakemill_runner.faults import refusal
-from lakemill_runner.session import freshness, renames
+from lakemill_runner.session import freshness, renames, unit_tests
 from lakemill_runner.session.hooks import Hooks
 from lakemill_runner.session.kinds import StepRun, module_of
 
 
 def run_step(run: StepRun) -> None:
+    data_tests = [test for test in run.step.tests if not test.HasField("unit")]
+    if not unit_tests.all_pass(run.work, [test for test in run.step.tests if test.HasField("unit")]):
+        return
+    missing = [table for table, found in run.targets.items() if not found]
+    if missing and kind_of(run.step).owns_tables and not run.request.build:
+        if data_tests:
+            raise refusal(f"{missing[0]} has not been built: run `lakemill build` first")
+        return
     try:
         renames.carry_over(run.work, run.request)
         (hooks := Hooks(run)).run(is_post=False)
@@ -35,7 +43,7 @@ def run_step(run: StepRun) -> None:
             _comment(run, output, replaced)
     if run.step.HasField("freshness"):
         freshness.measure(run.work, run.step)
-    run.tests.run(run.step.tests)
+    run.tests.run(data_tests)
 
 
 def _place(run: StepRun, error: duckdb.Error) -> str:

@@ -58,7 +58,7 @@ def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collecti
         comment=comment,
         existing=[lake.objects[table] for table in targets_of(step) if table in lake.objects],
         failures_prefix=failures_prefix(run.project, run.environment),
-        reads_little=bool(decision.reason) and lake.reads_little(step),
+        reads_little=lake.reads_little(step) if decision.reason else not verify and _are_unit_tests(decision.tests),
         reads_only_lake=lake.reads_only_lake(step),
         states=refreshing.stored_states(step, lake),
         verify_refresh=verify,
@@ -82,14 +82,15 @@ def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collecti
     return task
 
 
+def _are_unit_tests(tests: Collection[Test]) -> bool:
+    return bool(tests) and all(test.HasField("unit") for test in tests)
+
+
 def _refuse_targets(step: Step, lake: LakeView, assignment: Assignment, adopt: Collection[Table]) -> None:
     run = assignment.run
-    for target in targets_of(step) if kind_of(step).owns_tables else ():
-        if run.kind != RUN_KIND_BUILD:
-            if target not in lake.objects:
-                raise refusal(f"{target} has not been built: run `lakemill build` first")
+    for target in targets_of(step) if kind_of(step).owns_tables and run.kind == RUN_KIND_BUILD else ():
         # Whoever gave --adopt did not agree to lose a table that was made afterwards.
-        elif lake.is_foreign(target) and (
+        if lake.is_foreign(target) and (
             target not in adopt or lake.objects[target].created > assignment.adopt_snapshot
         ):
             raise refusal(
@@ -97,9 +98,9 @@ def _refuse_targets(step: Step, lake: LakeView, assignment: Assignment, adopt: C
                 "or take the table over with --adopt"
             )
         # An environment has no history worth keeping.
-        elif run.environment or not lake.holds_history(target):
+        if run.environment or not lake.holds_history(target):
             continue
-        elif threat := threat_to_history(step, lake.records[target], run.options.full_refresh):
+        if threat := threat_to_history(step, lake.records[target], run.options.full_refresh):
             raise refusal(threat)
 
 
