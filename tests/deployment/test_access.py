@@ -96,6 +96,7 @@ def payroll(deployment):
         {
             "seeds/pay.csv": "id,note\n1,classified-old\n",
             "headcount.sql": "select count(*) as heads from {{ ref('pay') }}",
+            "units.yml": "unit_tests: [{name: on_the_seed, model: headcount, expect: {rows: [{heads: 1}]}}]",
             "offices.sql": "{{ config(materialized='table') }} select 1 as id",
             "tested.sql": "-- @model:\n--   tests: {note: [unique]}\nselect note from {{ ref('pay') }}, range(2)",
             "broken.sql": "{{ config(materialized='table') }} select note::int as n from {{ ref('pay') }}",
@@ -170,5 +171,5 @@ def test_a_scope_holds_for_samples_errors_logs_seeds_and_their_diffs(deployment,
     ] == []
     assert [key for key, answer in answers(payroll.viewer.token).items() if "classified" in str(answer)] == []
     steps = payroll.last_run["steps"]
-    [kept] = [test["stored_in"] for step in steps for test in step["tests"]]
+    [kept] = [test["stored_in"] for step in steps if step["model"] == "tested" for test in step["tests"]]
     assert refusal(payroll.viewer, "query", 'from "{schema}"."{name}"'.format(**kept)) == "PERMISSION_DENIED"
