@@ -85,3 +85,18 @@ def test_a_test_may_calculate_its_failures_and_keep_its_rows(mill):
     mill.write({"m.sql": TABLE + "select 6 as off"})
     mill.build(exit=1)
     assert mill.query(f"from _lakemill_failures.{mill.name}__t") == [(6,)]
+
+
+def test_a_version_keeps_the_variables_that_a_template_reads_but_no_password(mill):
+    address = "host=/nowhere dbname=crm password={{ env_var('PASS') }}"
+    project = (
+        f'name: {mill.name}\ndefault_schema: {mill.schema}\nattach: [{{alias: crm, type: postgres, path: "{address}"}}]'
+    )
+    late = "{{% if execute and run_query('select 1') %}} select '{{{{ env_var('{}') }}}}' as said {{% endif %}}".format
+    mill.write({"lakemill.yml": project, "open.sql": late("WORD"), "closed.sql": late("PASS")})
+    steps = {
+        step["model"]: step
+        for step in mill.json("build", env={"WORD": "hi", "PASS": "hunter2"}, exit=1)["run"]["steps"]
+    }
+    assert mill.query(f"from {mill.schema}.open") == [("hi",)]
+    assert "PASS" in steps["closed"]["error"]

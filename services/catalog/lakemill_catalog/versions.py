@@ -47,11 +47,11 @@ class Draft:
         files = {file.path: (_digest(content := file.content), content) for file in kept}
         inputs = ProjectSource(folder=source.folder, vars=source.vars, target=source.target or None)
         inputs.packages.extend(source.packages)
-        # Environment variables are kept only if planning again may need them, and never if one may be a password.
-        has_password = any(each.code == "password_dropped" for each in manifest.diagnostics)
+        # Environment variables are kept only if planning or rendering again may need them, and never a password.
         is_rendered_later = any(templates_of(model.step) for model in manifest.models)
-        if (source.env or source.unset_env) and not has_password and (is_rendered_later or may_read_target(source)):
-            inputs.MergeFrom(ProjectSource(env=source.env, unset_env=source.unset_env))
+        if (source.env or source.unset_env) and (is_rendered_later or may_read_target(source)):
+            env = {name: value for name, value in source.env.items() if name not in manifest.password_env}
+            inputs.MergeFrom(ProjectSource(env=env, unset_env=source.unset_env))
         settings = [manifest.default_schema, manifest.threads, manifest.stop_on_stale_source, compute_profile]
         parts = [manifest.hash, settings, sorted((path, digest) for path, (digest, _) in files.items())]
         if inputs.vars or inputs.env:

@@ -38,7 +38,6 @@ DEFAULTS: dict[str, Any] = {
 # Other warehouses' hints on storage, which dbt-duckdb ignores too.
 STORAGE_HINTS = frozenset({"sort", "sort_type", "dist", "bind", "transient", "cluster_by", "partition_by", "unlogged"})
 _UNSUPPORTED = {
-    **dict.fromkeys(("incremental_predicates", "predicates"), "remove it: keys are matched in the whole table"),
     **dict.fromkeys(
         ("merge_clauses", "merge_update_condition", "merge_insert_condition", "merge_on_using_columns"),
         "filter the batch under is_incremental() instead",

@@ -13,6 +13,7 @@ from lakemill_planner.config.hooks import PRE_HOOK
 from lakemill_planner.config.owners import conventions_at
 from lakemill_planner.config.project import Project
 from lakemill_planner.kinds import table
+from lakemill_planner.kinds.incremental import predicates
 from lakemill_planner.kinds.incremental.strategy import Refusal, StrategyRules
 from lakemill_planner.memo import digest
 from lakemill_planner.nodes import sql_body
@@ -39,6 +40,7 @@ _FIELDS: dict[str, values.Reader] = {
     **dict.fromkeys(_QUERIES, values.text),
     **dict.fromkeys(("watermark", "load_key"), values.column),
     **dict.fromkeys(("unique_key", "partition_key", *_MERGE_COLUMNS), values.columns),
+    **predicates.FIELDS,
     "full_refresh": values.flag,
     "lookback": values.lookback,
     "incremental_strategy": values.one_of(*_STRATEGIES),
@@ -66,6 +68,7 @@ class Rules(table.Rules):
         config.on_schema_change = _POLICIES[settings.get("on_schema_change", "fail")]
         config.keep_history = settings.get("full_refresh") is False
         node.step.incremental.CopyFrom(config)
+        predicates.add(draft, _BATCH_FIELDS)
         for key in filter(settings.get, _QUERIES):
             template, place = Template.of(settings.get(key)), settings.place_of(key)
             node.add(key, ("incremental", key), draft.render(template, place, incremental=True, is_snippet=True))
@@ -92,6 +95,7 @@ class Rules(table.Rules):
             message = f"`{key}` names {name!r}, which is not a column of the model"
             hint = did_you_mean(name, names, "select it in the model")
             report.error("unknown_column", message, settings.place_of(key), hint)
+        predicates.check_columns(node, shape, report)
         if config.lookback and (kind := {fold(name): kind for name, kind in shape}.get(fold(config.watermark))):
             is_duration = config.lookback.startswith("INTERVAL")
             if not (_MOMENT if is_duration else _NUMBER).fullmatch(kind):

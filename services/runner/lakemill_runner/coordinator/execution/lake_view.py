@@ -75,9 +75,14 @@ class LakeView(Evidence):
         return not self.change_since(step, record, [record.target])
 
     def change_to_answers(self, step: Step, template: Deferred, record: BuildRecord) -> Reason | None:
-        # The last build had no use for this template, as a first build has none for that of a batch.
+        paths = [tuple(each.path) for each in step.deferred]
+        if template.path == ["sql"] and (step.incremental.sql or ("incremental", "sql") in paths):
+            return None  # The next build would run the query of the batch.
+        # A first build has no use for the template of a batch, and an edit may bring a template but keep the SQL.
         if (reads := record.reads.get(template_key(template))) is None:
-            return None
+            if template.cause:
+                return Reason(Cause.VOLATILE_TEMPLATE, detail="has not been rendered yet")
+            reads = Reads(asked=[each.table for each in template.shapes])
         if reads.asked_volatility:
             return Reason(Cause.VOLATILE_TEMPLATE, detail=reads.asked_volatility)
         own = targets_of(step)
