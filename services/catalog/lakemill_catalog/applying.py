@@ -3,14 +3,14 @@
 from typing import Any
 
 from lakemill.errors import LakemillError, Reason
-from lakemill.tables import Table, slug_of
+from lakemill.tables import slug_of
 from lakemill.v1 import manifest_pb2
 from lakemill.v1.lake_pb2 import ListChangesRequest
 from lakemill.v1.manifest_pb2 import Changes, Diagnostic, Manifest
 from lakemill.v1.planner_pb2 import PURPOSE_BUILD
 from lakemill.v1.projects_pb2 import ApplyProjectRequest, ApplyProjectResponse, PlannedModel, Project, Version
 from lakemill.v1.step_pb2 import SEVERITY_ERROR, SEVERITY_WARN
-from lakemill_catalog import folders, older_rows, planning, projects, slots, versions
+from lakemill_catalog import folders, older_rows, planning, projects, renames, slots, versions
 from lakemill_catalog.access import caller
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Connection, Database, Row
@@ -19,7 +19,7 @@ from lakemill_catalog.project_settings import SettingsCheck, schedule_change
 from lakemill_catalog.runners import Lakes
 from lakemill_catalog.versions import Draft
 from lakemill_common.changes import refresh_drops_history
-from lakemill_common.renames import LIKELY_RENAME, predecessor
+from lakemill_common.renames import LIKELY_RENAME
 
 # These advise a prune, which goes by the current version and not by a one-off.
 _PRUNING_ADVICE = ("orphaned_table", "default_schema_changed")
@@ -140,8 +140,10 @@ class Applying:
             response.errors.extend(breaking)
         if project:
             async with self._database.connection() as connection:
+                renamed, too_late = await renames.review(connection, project["id"], manifest)
+                response.warnings.extend(too_late)
                 if not request.one_off:
-                    outputs = [*versions.outputs(manifest), *await _renamed_tables(connection, project, manifest)]
+                    outputs = [*versions.outputs(manifest), *renamed]
                     response.orphans.extend(await slots.owned(connection, project["id"], "", outputs))
                 response.warnings.extend(await older_rows.warnings(connection, project["id"], manifest))
         return response
@@ -156,15 +158,6 @@ class Applying:
         covered = await self._covered(request, planned.manifest)
         names, paths = {model.name for model in covered}, {model.path for model in covered}
         return [each for each in changes.breaking if each.model in names or each.path in paths]
-
-
-async def _renamed_tables(connection: Connection, project: Row, manifest: Manifest) -> list[Table]:
-    """Returns the tables that the next build takes over. They are no orphans."""
-    outputs = [output for model in manifest.models for output in model.step.outputs if output.HasField("renamed_from")]
-    records = await slots.records(connection, project["id"]) if outputs else []
-    built = {Table.of(record.target) for record in records}
-    found = (predecessor(output, records) for output in outputs if Table.of(output.target) not in built)
-    return [Table.of(record.target) for record in found if record]
 
 
 async def _store(

@@ -5,7 +5,7 @@ from lakemill.tables import Table, fold, identifier
 from lakemill.v1.session_pb2 import RunStep
 from lakemill.v1.step_pb2 import Output
 from lakemill_runner.faults import refusal
-from lakemill_runner.names import loads_table
+from lakemill_runner.names import loads_table, state_tables
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
 
@@ -17,11 +17,12 @@ def carry_over(work: UnitOfWork, request: RunStep) -> None:
             _move(work, old, new)
         else:
             work.drop(move.source)
-        for loads in work.lake.find([loads_table(old)], work.lake.current_snapshot()).values():
-            if move.keeps_rows:
-                _move(work, loads_table(old), loads_table(new))
+        companions = [loads_table(old), *state_tables(old)]
+        for table, found in work.lake.find(companions, work.lake.current_snapshot()).items():
+            if move.keeps_rows and table == loads_table(old):
+                _move(work, table, loads_table(new))
             else:
-                work.drop(loads)
+                work.drop(found)
         work.outcome.wrote = True
         work.note(f"renamed from {old}")
     if kind_of(request.step).holds_history and (request.build or request.comment) and not request.full_refresh:
