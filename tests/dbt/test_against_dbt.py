@@ -33,7 +33,7 @@ def tables(connection, database, prefix):
         ("bakery", "ovens", 12),
         ("weather", "stations", 6),
         ("harbour", "port", 4),
-        ("market", "stalls", 7),
+        ("market", "stalls", 9),
         ("ferry", "crossings", 5),
     ],
 )
