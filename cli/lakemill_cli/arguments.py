@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from lakemill.durations import parse_duration
+from lakemill.durations import parse_duration, parse_event_time
 from lakemill.jsonform import enum_words
 from lakemill.v1.lake_pb2 import DiffSide
 from lakemill.v1.step_pb2 import TableName
@@ -107,6 +107,7 @@ class EnumWord(click.Choice[str]):
 
 TABLE = Parsed("schema.table", parse_table)
 MOMENT = Parsed("time", parse_moment)
+EVENT_TIME = Parsed("time", parse_event_time)
 TIME_LIMIT = Parsed("duration", parse_limit)
 PAIR = Parsed("name=value", parse_pair)
 VARIABLES = Parsed("yaml", parse_variables)

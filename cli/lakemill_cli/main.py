@@ -24,6 +24,7 @@ _SECTIONS = {
     },
     "Runs": {
         "run": ("runs", "Queue a run of a project's current version."),
+        "backfill": ("backfill", "Compute a range of time of incremental models again."),
         "runs": ("history", "List runs, newest first."),
         "show": ("history", "Show a run's steps, and the SQL that it ran."),
         "logs": ("history", "Print a run's log."),

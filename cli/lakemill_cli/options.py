@@ -11,7 +11,7 @@ from lakemill.v1.manifest_pb2 import ProjectSource, Selection
 from lakemill.v1.projects_pb2 import ApplyProjectRequest, ProjectSettings
 from lakemill.v1.runs_pb2 import RunOptions
 from lakemill_cli.app import App
-from lakemill_cli.arguments import PAIR, TIME_LIMIT, VARIABLES
+from lakemill_cli.arguments import EVENT_TIME, PAIR, TIME_LIMIT, VARIABLES
 from lakemill_cli.folder import read_source
 from lakemill_cli.profile import add_profile
 
@@ -150,6 +150,8 @@ building = OptionGroup(
     _flag("--full-refresh", "Rebuild incremental models from scratch."),
     _flag("--force", "Rebuild models although nothing has changed."),
     _flag("--atomic", "Commit all the models or none."),
+    _option("--event-time-start", "Microbatch models compute the batches from this time on, in UTC.", type=EVENT_TIME),
+    _option("--event-time-end", "They stop before this time.", type=EVENT_TIME),
     *_CHECKING,
 )
 

@@ -21,11 +21,12 @@ _QUIET_WAIT_SECONDS = 1.0
 
 
 class Progress:
-    """This prints a line for each step that ends, and says what a queued run waits for."""
+    """This prints a line for each step that ends or has done more batches, and says what a queued run waits for."""
 
     def __init__(self, out: Output) -> None:
         self._out = out
         self._states: dict[str, int] = {}
+        self._batches: dict[str, int] = {}
         self._waiting_for = ""
         self._announcement: threading.Timer | None = None
 
@@ -39,6 +40,9 @@ class Progress:
                 # Unchanged steps are only counted: a thousand of them would bury the one that was built.
                 if step.state not in (*_UNDER_WAY, STEP_STATE_UNCHANGED):
                     lines.append(step_line(step))
+            if step.state == STEP_STATE_RUNNING and step.batches.done > self._batches.get(step.model, 0):
+                self._batches[step.model] = step.batches.done
+                lines.append(step_line(step))
         if lines:
             self.say(*lines)
 

@@ -1,6 +1,11 @@
-"""Durations and sizes as people write them."""
+"""Durations, ranges of time and sizes as people write them."""
 
 import re
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from google.protobuf.timestamp_pb2 import Timestamp
 
 _SECONDS = {
     **dict.fromkeys(("ms", "millisecond", "milliseconds"), 0.001),
@@ -34,3 +39,17 @@ def parse_size(text: str) -> int:
     if not found or found[2] not in _BYTES:
         raise ValueError(f"{text!r} is not a size: write it like '512MiB' or '4GiB'")
     return int(float(found[1]) * _BYTES[found[2]])
+
+
+def range_in_words(start: "Timestamp", end: "Timestamp") -> str:
+    """Gives "2026-03-01 to 2026-03-02 06:00:00", in UTC."""
+    return " to ".join(str(each.ToDatetime()).removesuffix(" 00:00:00") for each in (start, end))
+
+
+def parse_event_time(text: str) -> datetime:
+    """Parses an ISO date or time. As in dbt, and as batches are, it is in UTC unless it names a zone."""
+    try:
+        read = datetime.fromisoformat(text.strip())
+        return read.replace(tzinfo=read.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text!r} is not a date or a time: write it like 2026-03-31 or 2026-03-31T09:00") from None

@@ -45,6 +45,7 @@ def blocks(page):
         "quickstart",
         "changing-models",
         "incremental-models",
+        "backfills",
         "snapshots",
         "tests-and-contracts",
         "templates",

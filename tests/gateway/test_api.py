@@ -257,3 +257,24 @@ def test_lakemill_ui_prints_an_address_whose_token_opens_the_api(mill):
     finally:
         ui.terminate()
     assert ui.wait() == 0
+
+
+def test_a_backfill_replaces_its_range_in_batches_that_share_a_commit(api, mill):
+    lake, s = mill.lake(), mill.schema
+    rows = "select date '2026-03-01' + i::int as ts, 1 as v, if(i = 20, 'x', '1') as junk from range(40) t(i)"
+    lake.execute(f"create schema {s}; create table {s}.raw as {rows}")
+    microbatch = "incremental_strategy='microbatch', event_time='ts', batch_size='day', begin='2026-03-01'"
+    files = {
+        # The model never asks for the column that fails, although reading the view's batches ahead does.
+        "stg.sql": f"{{{{ config(event_time='ts') }}}} select ts, v, junk::int as junk from {s}.raw",
+        "m.sql": f"{{{{ config(materialized='incremental', {microbatch}) }}}} select ts, v from {{{{ ref('stg') }}}}",
+    }
+    ok(apply(api, mill, files))
+    build(api, mill, event_time_start="2026-03-01T00:00:00Z", event_time_end="2026-04-10T00:00:00Z")
+    lake.execute(f"update {s}.raw set v = 2")
+    days = {"event_time_start": "2026-03-02T00:00:00Z", "event_time_end": "2026-03-20T00:00:00Z"}
+    run = build(api, mill, select=["m"], backfill=True, **days)
+    assert (run["state"], run["steps"][0]["batches"]["done"]) == ("succeeded", 18)
+    assert lake.sql(f"select v, count(*) from {s}.m group by v order by v").fetchall() == [(1, 22), (2, 18)]
+    assert len(lake.sql(f"select distinct snapshot_id from {s}.m where v = 2").fetchall()) == 1
+    assert failure(api.post(f"/projects/{mill.name}/runs", json={"backfill": True})) == (400, "INVALID_ARGUMENT")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from lakemill.durations import range_in_words
 from lakemill.jsonform import word
 from lakemill.v1 import runs_pb2 as pb
 from lakemill.v1.runs_pb2 import LogLine, Run, RunKind, RunState, StepResult, StepState, TestResult, Verdict
@@ -98,6 +99,7 @@ def outcome(run: Run) -> Iterator[str]:
 
 
 def details(run: Run) -> Iterator[str]:
+    options, has_range = run.options, run.options.HasField("event_time_start")
     yield from facts(
         run=run.id,
         project=run.project,
@@ -109,6 +111,7 @@ def details(run: Run) -> Iterator[str]:
         definition=run.definition_hash,
         selected=" ".join(run.selection.select),
         excluded=" ".join(run.selection.exclude),
+        range=range_in_words(options.event_time_start, options.event_time_end) if has_range else None,
         trigger=run.trigger,
         follows_run=run.origin_run_id,
         author=run.author,
@@ -126,10 +129,16 @@ def details(run: Run) -> Iterator[str]:
 
 def step_line(step: StepResult) -> str:
     amount = counted(step.rows, "row") if step.HasField("rows") and step.state == pb.STEP_STATE_BUILT else ""
-    extras = ", ".join(filter(None, (word(Materialization, step.materialization), amount)))
+    extras = ", ".join(filter(None, (word(Materialization, step.materialization), amount, batches(step))))
     took = duration(step.seconds) if step.seconds else ""
     line = f"{word(StepState, step.state):<9}  {step.model:<30}  {extras:<26}  {took:>7}  {_first_line(why(step))}"
     return safe_line(line.rstrip())
+
+
+def batches(step: StepResult) -> str:
+    done, total = step.batches.done, step.batches.total
+    amount = f"{total:,} {'batch' if total == 1 else 'batches'}"
+    return "" if not total else amount if done == total else f"{done:,} of {amount}"
 
 
 def problems(run: Run) -> Iterator[str]:
@@ -153,6 +162,8 @@ def step_problems(step: StepResult) -> Iterator[str]:
     broken = [test for test in step.tests if test.verdict != pb.VERDICT_PASSED]
     if step.state == pb.STEP_STATE_FAILED:
         yield from ("", f"failed: {step.model}", indented(why(step)))
+        if done := step.batches.done and range_in_words(step.batches.start_time, step.batches.next_time):
+            yield indented(f"{batches(step)} are committed: {done}. A retry goes on from there.")
     elif broken:
         yield from ("", f"warning: {step.model}")
     elif step.freshness.verdict == pb.VERDICT_WARNED:
@@ -176,7 +187,8 @@ def summary(run: Run) -> str:
     checks = ", ".join(f"{verdicts.count(each):,} {word(Verdict, each)}" for each in sorted(set(verdicts)))
     built = "" if run.kind in (pb.RUN_KIND_TEST, pb.RUN_KIND_FRESHNESS) else tally(run)
     counts = "; ".join(filter(None, (built, checks and f"tests: {checks}")))
-    what = " ".join(filter(None, (word(RunKind, run.kind), run.project and f"of {run.project}")))
+    kind = "backfill" if run.options.backfill else word(RunKind, run.kind)
+    what = " ".join(filter(None, (kind, run.project and f"of {run.project}")))
     where = f" in environment {run.environment}" if run.environment else ""
     return (
         f"{word(RunState, run.state)}: {what}{where} in {duration(seconds(run) or 0)}"

@@ -28,7 +28,7 @@ from lakemill.v1 import runs_pb2 as lakemill_dot_v1_dot_runs__pb2
 from lakemill.v1 import step_pb2 as lakemill_dot_v1_dot_step__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1blakemill/v1/rendering.proto\x12\x0blakemill.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lakemill/v1/hooks.proto\x1a\x16lakemill/v1/runs.proto\x1a\x16lakemill/v1/step.proto\"\x87\x01\n\x06Replay\x12\'\n\x08template\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Deferred\x12$\n\x07\x61nswers\x18\x02 \x03(\x0b\x32\x13.lakemill.v1.Answer\x12.\n\x0eplanned_inputs\x18\x03 \x03(\x0b\x32\x16.lakemill.v1.TableName\"\x97\x01\n\x08Rendered\x12\r\n\x05\x65rror\x18\x01 \x01(\t\x12\'\n\x08question\x18\x02 \x01(\x0b\x32\x15.lakemill.v1.Question\x12\x1f\n\x04step\x18\x03 \x01(\x0b\x32\x11.lakemill.v1.Step\x12\x0f\n\x07printed\x18\x04 \x03(\t\x12!\n\x05reads\x18\x05 \x01(\x0b\x32\x12.lakemill.v1.Reads\"~\n\x08Question\x12\x0c\n\x04hash\x18\x01 \x01(\t\x12\'\n\x05table\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.TableNameH\x00\x12\r\n\x03sql\x18\x03 \x01(\tH\x00\x12!\n\x04hook\x18\n \x01(\x0b\x32\x11.lakemill.v1.HookH\x00\x42\t\n\x07subject\"i\n\x06\x41nswer\x12\x15\n\rquestion_hash\x18\x01 \x01(\t\x12$\n\x07\x63olumns\x18\x02 \x03(\x0b\x32\x13.lakemill.v1.Column\x12\x0f\n\x07is_view\x18\x03 \x01(\x08\x12\x11\n\trows_json\x18\x04 \x01(\t\"\xbf\x01\n\x05Reads\x12%\n\x05\x61sked\x18\x01 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\'\n\x07missing\x18\x02 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x18\n\x10\x61sked_volatility\x18\x03 \x01(\t\x12&\n\x06inputs\x18\x04 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x12\n\nvolatility\x18\x05 \x01(\t\x12\x10\n\x08sql_hash\x18\x06 \x01(\t\"\xbf\x01\n\x08RunFacts\x12\n\n\x02id\x18\x01 \x01(\t\x12.\n\nstart_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x0c\x66ull_refresh\x18\x03 \x01(\x08\x12\x16\n\x0estore_failures\x18\x04 \x01(\x08\x12\x0f\n\x07\x63ommand\x18\x05 \x01(\t\x12\x0e\n\x06models\x18\x06 \x03(\t\x12(\n\x07results\x18\n \x03(\x0b\x32\x17.lakemill.v1.StepResultb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1blakemill/v1/rendering.proto\x12\x0blakemill.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lakemill/v1/hooks.proto\x1a\x16lakemill/v1/runs.proto\x1a\x16lakemill/v1/step.proto\"\xf1\x01\n\x06Replay\x12\'\n\x08template\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Deferred\x12$\n\x07\x61nswers\x18\x02 \x03(\x0b\x32\x13.lakemill.v1.Answer\x12.\n\x0eplanned_inputs\x18\x03 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x34\n\x10\x62\x61tch_start_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x0e\x62\x61tch_end_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x97\x01\n\x08Rendered\x12\r\n\x05\x65rror\x18\x01 \x01(\t\x12\'\n\x08question\x18\x02 \x01(\x0b\x32\x15.lakemill.v1.Question\x12\x1f\n\x04step\x18\x03 \x01(\x0b\x32\x11.lakemill.v1.Step\x12\x0f\n\x07printed\x18\x04 \x03(\t\x12!\n\x05reads\x18\x05 \x01(\x0b\x32\x12.lakemill.v1.Reads\"~\n\x08Question\x12\x0c\n\x04hash\x18\x01 \x01(\t\x12\'\n\x05table\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.TableNameH\x00\x12\r\n\x03sql\x18\x03 \x01(\tH\x00\x12!\n\x04hook\x18\n \x01(\x0b\x32\x11.lakemill.v1.HookH\x00\x42\t\n\x07subject\"i\n\x06\x41nswer\x12\x15\n\rquestion_hash\x18\x01 \x01(\t\x12$\n\x07\x63olumns\x18\x02 \x03(\x0b\x32\x13.lakemill.v1.Column\x12\x0f\n\x07is_view\x18\x03 \x01(\x08\x12\x11\n\trows_json\x18\x04 \x01(\t\"\xbf\x01\n\x05Reads\x12%\n\x05\x61sked\x18\x01 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\'\n\x07missing\x18\x02 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x18\n\x10\x61sked_volatility\x18\x03 \x01(\t\x12&\n\x06inputs\x18\x04 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x12\n\nvolatility\x18\x05 \x01(\t\x12\x10\n\x08sql_hash\x18\x06 \x01(\t\"\xbf\x01\n\x08RunFacts\x12\n\n\x02id\x18\x01 \x01(\t\x12.\n\nstart_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x0c\x66ull_refresh\x18\x03 \x01(\x08\x12\x16\n\x0estore_failures\x18\x04 \x01(\x08\x12\x0f\n\x07\x63ommand\x18\x05 \x01(\t\x12\x0e\n\x06models\x18\x06 \x03(\t\x12(\n\x07results\x18\n \x03(\x0b\x32\x17.lakemill.v1.StepResultb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,15 +36,15 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'lakemill.v1.rendering_pb2',
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_REPLAY']._serialized_start=151
-  _globals['_REPLAY']._serialized_end=286
-  _globals['_RENDERED']._serialized_start=289
-  _globals['_RENDERED']._serialized_end=440
-  _globals['_QUESTION']._serialized_start=442
-  _globals['_QUESTION']._serialized_end=568
-  _globals['_ANSWER']._serialized_start=570
-  _globals['_ANSWER']._serialized_end=675
-  _globals['_READS']._serialized_start=678
-  _globals['_READS']._serialized_end=869
-  _globals['_RUNFACTS']._serialized_start=872
-  _globals['_RUNFACTS']._serialized_end=1063
+  _globals['_REPLAY']._serialized_end=392
+  _globals['_RENDERED']._serialized_start=395
+  _globals['_RENDERED']._serialized_end=546
+  _globals['_QUESTION']._serialized_start=548
+  _globals['_QUESTION']._serialized_end=674
+  _globals['_ANSWER']._serialized_start=676
+  _globals['_ANSWER']._serialized_end=781
+  _globals['_READS']._serialized_start=784
+  _globals['_READS']._serialized_end=975
+  _globals['_RUNFACTS']._serialized_start=978
+  _globals['_RUNFACTS']._serialized_end=1169
 # @@protoc_insertion_point(module_scope)

@@ -33,6 +33,8 @@ class Replay(_message.Message):
     TEMPLATE_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
     PLANNED_INPUTS_FIELD_NUMBER: _builtins.int
+    BATCH_START_TIME_FIELD_NUMBER: _builtins.int
+    BATCH_END_TIME_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def template(self) -> _step_pb2.Deferred: ...
     @_builtins.property
@@ -43,16 +45,24 @@ class Replay(_message.Message):
     def planned_inputs(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
         """The tables that the plan saw the step read, and so has built before it."""
 
+    @_builtins.property
+    def batch_start_time(self) -> _timestamp_pb2.Timestamp:
+        """Of a microbatch model: the batch that the template is rendered for."""
+
+    @_builtins.property
+    def batch_end_time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
         template: _step_pb2.Deferred | None = ...,
         answers: _abc.Iterable[Global___Answer] | None = ...,
         planned_inputs: _abc.Iterable[_step_pb2.TableName] | None = ...,
+        batch_start_time: _timestamp_pb2.Timestamp | None = ...,
+        batch_end_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["template", b"template"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch_end_time", b"batch_end_time", "batch_start_time", b"batch_start_time", "template", b"template"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "planned_inputs", b"planned_inputs", "template", b"template"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "batch_end_time", b"batch_end_time", "batch_start_time", b"batch_start_time", "planned_inputs", b"planned_inputs", "template", b"template"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

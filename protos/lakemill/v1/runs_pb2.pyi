@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from lakemill.v1 import batches_pb2 as _batches_pb2
 from lakemill.v1 import hooks_pb2 as _hooks_pb2
 from lakemill.v1 import manifest_pb2 as _manifest_pb2
 from lakemill.v1 import refresh_pb2 as _refresh_pb2
@@ -141,6 +142,10 @@ class RunOptions(_message.Message):
     DROP_HISTORY_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     VERIFY_REFRESH_FIELD_NUMBER: _builtins.int
+    EVENT_TIME_START_FIELD_NUMBER: _builtins.int
+    EVENT_TIME_END_FIELD_NUMBER: _builtins.int
+    BACKFILL_FIELD_NUMBER: _builtins.int
+    BATCH_SIZE_FIELD_NUMBER: _builtins.int
     full_refresh: _builtins.bool
     force: _builtins.bool
     fail_fast: _builtins.bool
@@ -157,6 +162,16 @@ class RunOptions(_message.Message):
     """PRUNE: list what would go, and drop nothing."""
     verify_refresh: _builtins.bool
     """TEST: also compare each table that can be refreshed with what a rebuild would give."""
+    backfill: _builtins.bool
+    """With a range: every incremental model computes it again, and replaces just that range."""
+    batch_size: _batches_pb2.BatchSize.ValueType
+    """With `backfill`: in place of the `batch_size` of the models that are no microbatch."""
+    @_builtins.property
+    def event_time_start(self) -> _timestamp_pb2.Timestamp:
+        """BUILD: microbatch models compute this range of event time, widened to whole batches. It does not hold its end."""
+
+    @_builtins.property
+    def event_time_end(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
@@ -171,10 +186,14 @@ class RunOptions(_message.Message):
         drop_history: _builtins.bool = ...,
         dry_run: _builtins.bool = ...,
         verify_refresh: _builtins.bool = ...,
+        event_time_start: _timestamp_pb2.Timestamp | None = ...,
+        event_time_end: _timestamp_pb2.Timestamp | None = ...,
+        backfill: _builtins.bool = ...,
+        batch_size: _batches_pb2.BatchSize.ValueType = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["event_time_end", b"event_time_end", "event_time_start", b"event_time_start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["atomic", b"atomic", "drop_history", b"drop_history", "dry_run", b"dry_run", "fail_fast", b"fail_fast", "force", b"force", "full_refresh", b"full_refresh", "run_timeout_seconds", b"run_timeout_seconds", "step_timeout_seconds", b"step_timeout_seconds", "store_failures", b"store_failures", "threads", b"threads", "verify_refresh", b"verify_refresh"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["atomic", b"atomic", "backfill", b"backfill", "batch_size", b"batch_size", "drop_history", b"drop_history", "dry_run", b"dry_run", "event_time_end", b"event_time_end", "event_time_start", b"event_time_start", "fail_fast", b"fail_fast", "force", b"force", "full_refresh", b"full_refresh", "run_timeout_seconds", b"run_timeout_seconds", "step_timeout_seconds", b"step_timeout_seconds", "store_failures", b"store_failures", "threads", b"threads", "verify_refresh", b"verify_refresh"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -339,6 +358,7 @@ class StepResult(_message.Message):
     STATEMENTS_FIELD_NUMBER: _builtins.int
     LAKE_SNAPSHOT_FIELD_NUMBER: _builtins.int
     REFRESH_FIELD_NUMBER: _builtins.int
+    BATCHES_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     state: Global___StepState.ValueType
     materialization: _step_pb2.Materialization.ValueType
@@ -373,6 +393,10 @@ class StepResult(_message.Message):
     def refresh(self) -> _refresh_pb2.RefreshReport:
         """For a table whose inputs changed."""
 
+    @_builtins.property
+    def batches(self) -> _batches_pb2.BatchProgress:
+        """Of a step that works in batches. When it has failed or was cancelled, those that are done have been committed."""
+
     def __init__(
         self,
         *,
@@ -393,10 +417,11 @@ class StepResult(_message.Message):
         statements: _abc.Iterable[Global___Statement] | None = ...,
         lake_snapshot: _builtins.int | None = ...,
         refresh: _refresh_pb2.RefreshReport | None = ...,
+        batches: _batches_pb2.BatchProgress | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_lake_snapshot", b"_lake_snapshot", "_rows", b"_rows", "freshness", b"freshness", "lake_snapshot", b"lake_snapshot", "refresh", b"refresh", "rows", b"rows", "start_time", b"start_time", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_lake_snapshot", b"_lake_snapshot", "_rows", b"_rows", "batches", b"batches", "freshness", b"freshness", "lake_snapshot", b"lake_snapshot", "refresh", b"refresh", "rows", b"rows", "start_time", b"start_time", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lake_snapshot", b"_lake_snapshot", "_rows", b"_rows", "error", b"error", "freshness", b"freshness", "lake_snapshot", b"lake_snapshot", "materialization", b"materialization", "model", b"model", "notes", b"notes", "reason", b"reason", "refresh", b"refresh", "rows", b"rows", "runner", b"runner", "seconds", b"seconds", "session", b"session", "start_time", b"start_time", "state", b"state", "statements", b"statements", "target", b"target", "tests", b"tests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lake_snapshot", b"_lake_snapshot", "_rows", b"_rows", "batches", b"batches", "error", b"error", "freshness", b"freshness", "lake_snapshot", b"lake_snapshot", "materialization", b"materialization", "model", b"model", "notes", b"notes", "reason", b"reason", "refresh", b"refresh", "rows", b"rows", "runner", b"runner", "seconds", b"seconds", "session", b"session", "start_time", b"start_time", "state", b"state", "statements", b"statements", "target", b"target", "tests", b"tests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__lake_snapshot: _TypeAlias = _typing.Literal["lake_snapshot"]  # noqa: Y015
     _WhichOneofArgType__lake_snapshot: _TypeAlias = _typing.Literal["_lake_snapshot", b"_lake_snapshot"]  # noqa: Y015

@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from lakemill.v1 import batches_pb2 as _batches_pb2
 from lakemill.v1 import hooks_pb2 as _hooks_pb2
 from lakemill.v1 import lake_pb2 as _lake_pb2
 from lakemill.v1 import refresh_pb2 as _refresh_pb2
@@ -500,6 +501,7 @@ class RunStep(_message.Message):
     IS_INTACT_FIELD_NUMBER: _builtins.int
     MOVES_FIELD_NUMBER: _builtins.int
     STORED_SQL_HASH_FIELD_NUMBER: _builtins.int
+    SLICE_FIELD_NUMBER: _builtins.int
     HOOK_TABLES_FIELD_NUMBER: _builtins.int
     build: _builtins.bool
     """False to check what is there."""
@@ -546,6 +548,10 @@ class RunStep(_message.Message):
         """The tables that `renamed_from` names, which give way before the model runs. `existing` has them under their new names."""
 
     @_builtins.property
+    def slice(self) -> _batches_pb2.Slice:
+        """Present to build in batches of event time."""
+
+    @_builtins.property
     def hook_tables(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
         """What hooks of this slot have made, and so the step's hooks may write."""
 
@@ -568,11 +574,12 @@ class RunStep(_message.Message):
         is_intact: _builtins.bool = ...,
         moves: _abc.Iterable[Global___Move] | None = ...,
         stored_sql_hash: _builtins.str = ...,
+        slice: _batches_pb2.Slice | None = ...,
         hook_tables: _abc.Iterable[_step_pb2.TableName] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["refresh", b"refresh", "step", b"step"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["refresh", b"refresh", "slice", b"slice", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "comment", b"comment", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "hook_tables", b"hook_tables", "is_intact", b"is_intact", "max_threads", b"max_threads", "moves", b"moves", "proven_tests", b"proven_tests", "reads_little", b"reads_little", "reads_only_lake", b"reads_only_lake", "refresh", b"refresh", "states", b"states", "step", b"step", "stored_sql_hash", b"stored_sql_hash", "verify_refresh", b"verify_refresh"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "comment", b"comment", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "hook_tables", b"hook_tables", "is_intact", b"is_intact", "max_threads", b"max_threads", "moves", b"moves", "proven_tests", b"proven_tests", "reads_little", b"reads_little", "reads_only_lake", b"reads_only_lake", "refresh", b"refresh", "slice", b"slice", "states", b"states", "step", b"step", "stored_sql_hash", b"stored_sql_hash", "verify_refresh", b"verify_refresh"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -646,6 +653,7 @@ class StepOutcome(_message.Message):
     REFRESH_FIELD_NUMBER: _builtins.int
     REFRESH_RECORD_FIELD_NUMBER: _builtins.int
     READS_FIELD_NUMBER: _builtins.int
+    SLICE_FIELD_NUMBER: _builtins.int
     HOOK_WRITES_FIELD_NUMBER: _builtins.int
     EXPORTS_FIELD_NUMBER: _builtins.int
     wrote: _builtins.bool
@@ -684,6 +692,10 @@ class StepOutcome(_message.Message):
         """What each deferred template that was used depended on, as in `BuildRecord.reads`."""
 
     @_builtins.property
+    def slice(self) -> _batches_pb2.SliceOutcome:
+        """Present when it was built in batches."""
+
+    @_builtins.property
     def hook_writes(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
         """What its hooks wrote, apart from its outputs."""
 
@@ -709,12 +721,13 @@ class StepOutcome(_message.Message):
         refresh: _refresh_pb2.RefreshReport | None = ...,
         refresh_record: _refresh_pb2.RefreshRecord | None = ...,
         reads: _abc.Mapping[_builtins.str, _rendering_pb2.Reads] | None = ...,
+        slice: _batches_pb2.SliceOutcome | None = ...,
         hook_writes: _abc.Iterable[_step_pb2.TableName] | None = ...,
         exports: _abc.Iterable[_hooks_pb2.Export] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "loaded_time", b"loaded_time", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "loaded_time", b"loaded_time", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows", "slice", b"slice"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "annotated", b"annotated", "exports", b"exports", "failures", b"failures", "full", b"full", "hook_writes", b"hook_writes", "loaded_time", b"loaded_time", "metadata_bytes", b"metadata_bytes", "notes", b"notes", "printed", b"printed", "reads", b"reads", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "annotated", b"annotated", "exports", b"exports", "failures", b"failures", "full", b"full", "hook_writes", b"hook_writes", "loaded_time", b"loaded_time", "metadata_bytes", b"metadata_bytes", "notes", b"notes", "printed", b"printed", "reads", b"reads", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows", "slice", b"slice", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rows: _TypeAlias = _typing.Literal["rows"]  # noqa: Y015
     _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from lakemill.v1 import batches_pb2 as _batches_pb2
 from lakemill.v1 import hooks_pb2 as _hooks_pb2
 import builtins as _builtins
 import sys
@@ -92,6 +93,7 @@ class _StrategyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Strategy.Val
     STRATEGY_INSERT_OVERWRITE: _Strategy.ValueType  # 2
     STRATEGY_MERGE: _Strategy.ValueType  # 3
     STRATEGY_APPEND: _Strategy.ValueType  # 4
+    STRATEGY_MICROBATCH: _Strategy.ValueType  # 5
 
 class Strategy(_Strategy, metaclass=_StrategyEnumTypeWrapper): ...
 
@@ -100,6 +102,7 @@ STRATEGY_DELETE_INSERT: Strategy.ValueType  # 1
 STRATEGY_INSERT_OVERWRITE: Strategy.ValueType  # 2
 STRATEGY_MERGE: Strategy.ValueType  # 3
 STRATEGY_APPEND: Strategy.ValueType  # 4
+STRATEGY_MICROBATCH: Strategy.ValueType  # 5
 Global___Strategy: _TypeAlias = Strategy  # noqa: Y015
 
 class _SchemaChange:
@@ -368,6 +371,8 @@ class Step(_message.Message):
     REFRESH_MODE_FIELD_NUMBER: _builtins.int
     STORES_IN_ORDER_FIELD_NUMBER: _builtins.int
     READS_IN_ORDER_FIELD_NUMBER: _builtins.int
+    EVENT_TIME_FIELD_NUMBER: _builtins.int
+    BATCH_SIZE_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The model's name; "source:schema.table" for the checks of a source."""
     materialization: Global___Materialization.ValueType
@@ -398,6 +403,9 @@ class Step(_message.Message):
     """A build of the whole table stores the rows in the order that the body gives them."""
     reads_in_order: _builtins.bool
     """The step reads rows in their stored order, as with DuckDB's `preserve_insertion_order`."""
+    event_time: _builtins.str
+    """The column that tells when a row happened, if the model names one."""
+    batch_size: _batches_pb2.BatchSize.ValueType
     @_builtins.property
     def outputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Output]:
         """One, except for a Python model with `outputs`, and none where there is no table."""
@@ -465,10 +473,12 @@ class Step(_message.Message):
         refresh_mode: Global___RefreshMode.ValueType = ...,
         stores_in_order: _builtins.bool = ...,
         reads_in_order: _builtins.bool = ...,
+        event_time: _builtins.str = ...,
+        batch_size: _batches_pb2.BatchSize.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "freshness", b"freshness", "incremental", b"incremental", "python", b"python", "seed", b"seed", "sql", b"sql", "versioning", b"versioning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "freshness", b"freshness", "hash", b"hash", "hooks", b"hooks", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "package", b"package", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "reads_in_order", b"reads_in_order", "refresh_mode", b"refresh_mode", "seed", b"seed", "source_lines", b"source_lines", "sql", b"sql", "stores_in_order", b"stores_in_order", "tests", b"tests", "version_standing", b"version_standing", "versioning", b"versioning", "volatility", b"volatility"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "batch_size", b"batch_size", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "event_time", b"event_time", "freshness", b"freshness", "hash", b"hash", "hooks", b"hooks", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "package", b"package", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "reads_in_order", b"reads_in_order", "refresh_mode", b"refresh_mode", "seed", b"seed", "source_lines", b"source_lines", "sql", b"sql", "stores_in_order", b"stores_in_order", "tests", b"tests", "version_standing", b"version_standing", "versioning", b"versioning", "volatility", b"volatility"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["sql", "seed", "python"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
@@ -792,6 +802,7 @@ class Incremental(_message.Message):
     VOLATILE_COLUMNS_FIELD_NUMBER: _builtins.int
     WHOLE_LOADS_FIELD_NUMBER: _builtins.int
     REPLACEABLE_SQL_FIELD_NUMBER: _builtins.int
+    MICROBATCH_FIELD_NUMBER: _builtins.int
     strategy: Global___Strategy.ValueType
     sql: _builtins.str
     """The model rendered with `is_incremental()` true. Empty when that changes nothing."""
@@ -826,6 +837,10 @@ class Incremental(_message.Message):
     def volatile_columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """With `load_key`: the columns that read the clock or random numbers, and so do not show that a load has changed."""
 
+    @_builtins.property
+    def microbatch(self) -> _batches_pb2.Microbatch:
+        """Present under that strategy. Its queries have the marks of `lakemill_common.batching` for a batch's bounds."""
+
     def __init__(
         self,
         *,
@@ -845,10 +860,11 @@ class Incremental(_message.Message):
         volatile_columns: _abc.Iterable[_builtins.str] | None = ...,
         whole_loads: _builtins.bool = ...,
         replaceable_sql: _builtins.str = ...,
+        microbatch: _batches_pb2.Microbatch | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["microbatch", b"microbatch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta_keys_sql", b"delta_keys_sql", "keep_history", b"keep_history", "load_key", b"load_key", "loads_sql", b"loads_sql", "lookback", b"lookback", "merge_exclude_columns", b"merge_exclude_columns", "merge_update_columns", b"merge_update_columns", "on_schema_change", b"on_schema_change", "partition_key", b"partition_key", "replaceable_sql", b"replaceable_sql", "sql", b"sql", "strategy", b"strategy", "unique_key", b"unique_key", "volatile_columns", b"volatile_columns", "watermark", b"watermark", "whole_loads", b"whole_loads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta_keys_sql", b"delta_keys_sql", "keep_history", b"keep_history", "load_key", b"load_key", "loads_sql", b"loads_sql", "lookback", b"lookback", "merge_exclude_columns", b"merge_exclude_columns", "merge_update_columns", b"merge_update_columns", "microbatch", b"microbatch", "on_schema_change", b"on_schema_change", "partition_key", b"partition_key", "replaceable_sql", b"replaceable_sql", "sql", b"sql", "strategy", b"strategy", "unique_key", b"unique_key", "volatile_columns", b"volatile_columns", "watermark", b"watermark", "whole_loads", b"whole_loads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from lakemill.v1 import batches_pb2 as _batches_pb2
 from lakemill.v1 import hooks_pb2 as _hooks_pb2
 from lakemill.v1 import refresh_pb2 as _refresh_pb2
 from lakemill.v1 import rendering_pb2 as _rendering_pb2
@@ -230,6 +231,27 @@ class Assignment(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class BatchesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _batches_pb2.BatchProgress: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _batches_pb2.BatchProgress | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     RUN_FIELD_NUMBER: _builtins.int
     SNAPSHOT_FIELD_NUMBER: _builtins.int
     SLOT_FIELD_NUMBER: _builtins.int
@@ -248,6 +270,7 @@ class Assignment(_message.Message):
     IS_LAST_ATTEMPT_FIELD_NUMBER: _builtins.int
     LATER_ROLLBACKS_FIELD_NUMBER: _builtins.int
     OTHER_VIEWS_FIELD_NUMBER: _builtins.int
+    BATCHES_FIELD_NUMBER: _builtins.int
     slot: _builtins.str
     """Names the slot for good, in lower-case letters and digits, and is never used again."""
     epoch: _builtins.int
@@ -302,6 +325,10 @@ class Assignment(_message.Message):
     def other_views(self) -> _containers.RepeatedCompositeFieldContainer[Global___BuildRecord]:
         """BUILD, TEST and FRESHNESS: the views outside the run that its steps read through, if one of them has attachments."""
 
+    @_builtins.property
+    def batches(self) -> _containers.MessageMap[_builtins.str, _batches_pb2.BatchProgress]:
+        """By model: the batches that earlier attempts, or the run that this one retries, have committed."""
+
     def __init__(
         self,
         *,
@@ -323,10 +350,11 @@ class Assignment(_message.Message):
         is_last_attempt: _builtins.bool = ...,
         later_rollbacks: _abc.Iterable[Global___Commit] | None = ...,
         other_views: _abc.Iterable[Global___BuildRecord] | None = ...,
+        batches: _abc.Mapping[_builtins.str, _batches_pb2.BatchProgress] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "run", b"run", "snapshot", b"snapshot", "synced_snapshot", b"synced_snapshot", "upkeep", b"upkeep"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "adopt", b"adopt", "adopt_snapshot", b"adopt_snapshot", "drop", b"drop", "epoch", b"epoch", "is_last_attempt", b"is_last_attempt", "keep", b"keep", "later_rollbacks", b"later_rollbacks", "other_views", b"other_views", "production_views", b"production_views", "records", b"records", "run", b"run", "settle_as", b"settle_as", "slot", b"slot", "snapshot", b"snapshot", "synced_snapshot", b"synced_snapshot", "traceparent", b"traceparent", "undo", b"undo", "upkeep", b"upkeep"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "adopt", b"adopt", "adopt_snapshot", b"adopt_snapshot", "batches", b"batches", "drop", b"drop", "epoch", b"epoch", "is_last_attempt", b"is_last_attempt", "keep", b"keep", "later_rollbacks", b"later_rollbacks", "other_views", b"other_views", "production_views", b"production_views", "records", b"records", "run", b"run", "settle_as", b"settle_as", "slot", b"slot", "snapshot", b"snapshot", "synced_snapshot", b"synced_snapshot", "traceparent", b"traceparent", "undo", b"undo", "upkeep", b"upkeep"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__synced_snapshot: _TypeAlias = _typing.Literal["synced_snapshot"]  # noqa: Y015
     _WhichOneofArgType__synced_snapshot: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot"]  # noqa: Y015
@@ -445,6 +473,8 @@ class BuildRecord(_message.Message):
     RESTORED_SNAPSHOT_FIELD_NUMBER: _builtins.int
     REFRESH_FIELD_NUMBER: _builtins.int
     READS_FIELD_NUMBER: _builtins.int
+    RESUME_TIME_FIELD_NUMBER: _builtins.int
+    IS_BEHIND_FIELD_NUMBER: _builtins.int
     SETUP_FIELD_NUMBER: _builtins.int
     DUE_EXPORTS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
@@ -474,6 +504,8 @@ class BuildRecord(_message.Message):
     """Its model did not set `full_refresh: false`, so a full refresh may drop the history that it holds."""
     restored_snapshot: _builtins.int
     """After a rollback: the lake snapshot whose state it was given."""
+    is_behind: _builtins.bool
+    """Its last write covered a range, and left work for an ordinary build."""
     @_builtins.property
     def target(self) -> _step_pb2.TableName: ...
     @_builtins.property
@@ -499,6 +531,10 @@ class BuildRecord(_message.Message):
     @_builtins.property
     def reads(self) -> _containers.MessageMap[_builtins.str, _rendering_pb2.Reads]:
         """What the deferred templates of its step and tests depended on, by `lakemill.step_sql.template_key`."""
+
+    @_builtins.property
+    def resume_time(self) -> _timestamp_pb2.Timestamp:
+        """Of a microbatch model: the start of the first batch that no build has computed whole."""
 
     @_builtins.property
     def setup(self) -> _hooks_pb2.Setup:
@@ -533,12 +569,14 @@ class BuildRecord(_message.Message):
         restored_snapshot: _builtins.int = ...,
         refresh: _refresh_pb2.RefreshRecord | None = ...,
         reads: _abc.Mapping[_builtins.str, _rendering_pb2.Reads] | None = ...,
+        resume_time: _timestamp_pb2.Timestamp | None = ...,
+        is_behind: _builtins.bool = ...,
         setup: _hooks_pb2.Setup | None = ...,
         due_exports: _abc.Iterable[_hooks_pb2.Export] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["refresh", b"refresh", "setup", b"setup", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["refresh", b"refresh", "resume_time", b"resume_time", "setup", b"setup", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "attachments", b"attachments", "comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "due_exports", b"due_exports", "earlier_full_build_hash", b"earlier_full_build_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "logic_hash", b"logic_hash", "materialization", b"materialization", "may_drop_history", b"may_drop_history", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "reads", b"reads", "refresh", b"refresh", "restored_snapshot", b"restored_snapshot", "seconds", b"seconds", "setup", b"setup", "target", b"target", "volatility", b"volatility", "warned_tests", b"warned_tests", "write_snapshot", b"write_snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "attachments", b"attachments", "comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "due_exports", b"due_exports", "earlier_full_build_hash", b"earlier_full_build_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "is_behind", b"is_behind", "logic_hash", b"logic_hash", "materialization", b"materialization", "may_drop_history", b"may_drop_history", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "reads", b"reads", "refresh", b"refresh", "restored_snapshot", b"restored_snapshot", "resume_time", b"resume_time", "seconds", b"seconds", "setup", b"setup", "target", b"target", "volatility", b"volatility", "warned_tests", b"warned_tests", "write_snapshot", b"write_snapshot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -550,6 +588,27 @@ class Commit(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class BatchesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _batches_pb2.BatchProgress: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _batches_pb2.BatchProgress | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     RUN_ID_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     SLOT_FIELD_NUMBER: _builtins.int
@@ -558,6 +617,7 @@ class Commit(_message.Message):
     RECORDS_FIELD_NUMBER: _builtins.int
     DROPPED_FIELD_NUMBER: _builtins.int
     EARLIER_FIELD_NUMBER: _builtins.int
+    BATCHES_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     attempt: _builtins.int
     slot: _builtins.str
@@ -578,6 +638,10 @@ class Commit(_message.Message):
     def earlier(self) -> _containers.RepeatedCompositeFieldContainer[Global___BuildRecord]:
         """For a rollback of it: what each target was before, where that differs from what it is now."""
 
+    @_builtins.property
+    def batches(self) -> _containers.MessageMap[_builtins.str, _batches_pb2.BatchProgress]:
+        """By model: the steps of which it published some batches, with more to come."""
+
     def __init__(
         self,
         *,
@@ -589,10 +653,11 @@ class Commit(_message.Message):
         records: _abc.Iterable[Global___BuildRecord] | None = ...,
         dropped: _abc.Iterable[_step_pb2.TableName] | None = ...,
         earlier: _abc.Iterable[Global___BuildRecord] | None = ...,
+        batches: _abc.Mapping[_builtins.str, _batches_pb2.BatchProgress] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "dropped", b"dropped", "earlier", b"earlier", "records", b"records", "run_id", b"run_id", "slot", b"slot", "snapshot", b"snapshot", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "batches", b"batches", "dropped", b"dropped", "earlier", b"earlier", "records", b"records", "run_id", b"run_id", "slot", b"slot", "snapshot", b"snapshot", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -722,16 +787,20 @@ class ReportRunResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ASSIGNMENT_FIELD_NUMBER: _builtins.int
+    SHOULD_GIVE_WAY_FIELD_NUMBER: _builtins.int
+    should_give_way: _builtins.bool
+    """Runs are waiting that this one should let in, by handing itself back after a commit of batches."""
     @_builtins.property
     def assignment(self) -> Global___Assignment: ...
     def __init__(
         self,
         *,
         assignment: Global___Assignment | None = ...,
+        should_give_way: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "should_give_way", b"should_give_way"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

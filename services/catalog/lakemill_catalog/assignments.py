@@ -7,7 +7,7 @@ from lakemill.step_sql import tables_read
 from lakemill.tables import Table
 from lakemill.v1.runs_pb2 import RunState
 from lakemill.v1.workers_pb2 import Assignment, BuildRecord, Commit, Upkeep
-from lakemill_catalog import attachments, projects, run_plans, runs, slots, versions
+from lakemill_catalog import attachments, backfills, projects, run_plans, runs, slots, versions
 from lakemill_catalog.database import Connection, Row
 
 
@@ -18,6 +18,8 @@ async def of_run(connection: Connection, run: Row, max_faults: int) -> Assignmen
     query = "select * from run_steps where run_position = $1 and state = any($2)"
     ended = await connection.fetch(query, run["position"], runs.ENDED_STEP_STATES)
     assignment.run.steps.extend(runs.step_result(row, run["state"]) for row in ended)
+    if run["attempt"] > 1:
+        assignment.MergeFrom(Assignment(batches=await backfills.progress(connection, run)))
     assignment.is_last_attempt = run["faults"] + 1 >= max_faults
     if run["settle_as"]:
         assignment.settle_as = number(RunState, run["settle_as"])

@@ -15,6 +15,7 @@ from lakemill.v1.runs_pb2 import CreateRunRequest, CreateRunResponse, Run, RunKi
 from lakemill.v1.step_pb2 import Snapshot, TableName
 from lakemill.v1.workers_pb2 import Assignment
 from lakemill_catalog import (
+    backfills,
     folders,
     planning,
     projects,
@@ -108,12 +109,16 @@ class Queue:
             left = [step.model for step in await runs.all_steps(connection, origin) if step.state not in done]
             if project and origin["kind"] == "build":
                 await slots.ensure(connection, project, origin["environment"])
-                if not await _is_repeated(connection, request_id):
+                # Later builds of the same version do not do what a backfill has left, and it harms none of them.
+                is_timeless = backfills.has_range(again.run) and again.run.version == project["current_version"]
+                if not (is_timeless or await _is_repeated(connection, request_id)):
                     await retrying.refuse_if_overtaken(connection, origin, left)
             # As in any run, the project's own hooks come before and after what is left.
             planned = (step.model for step in (await run_plans.of_run(connection, origin)).steps)
             left += [name for name in planned if name in (RUN_START, RUN_END) and name not in left]
             again.run.origin_run_id = run_id
+            again.ClearField("batches")
+            again.MergeFrom(Assignment(batches=await backfills.progress_to_retry(connection, origin)))
             return await self.add(connection, project, again, request_id, only_models=left)
 
     async def roll_back(self, run_id: str, request_id: str) -> Run:
@@ -260,6 +265,7 @@ class Queue:
         run.compute_profile = profiles[0] if profiles and DEFAULT_PROFILE not in profiles else DEFAULT_PROFILE
         options = run.options
         _check_options(options, run_plan, profiles)
+        backfills.check(run, run_plan)
         options.threads = options.threads or (1 if options.atomic else min(manifest.threads, MAX_THREADS) or 1)
         options.run_timeout_seconds = options.run_timeout_seconds or project["run_timeout_seconds"]
         options.step_timeout_seconds = options.step_timeout_seconds or project["step_timeout_seconds"]

@@ -81,6 +81,12 @@ async def _mark_built(connection: Connection, commit: Commit) -> None:
         """,
         *(commit.run_id, commit.snapshot, list(commit.steps)),
     )
+    if partly := [model for model, progress in commit.batches.items() if progress.wrote]:
+        await connection.execute(
+            "update run_steps set lake_snapshot = $2 from runs where id = $1 and run_position = position "
+            "and model = any($3)",
+            *(commit.run_id, commit.snapshot, partly),
+        )
     await _recount(connection, commit.run_id)
 
 

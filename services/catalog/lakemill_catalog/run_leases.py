@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from lakemill.v1.runs_pb2 import LogLine
 from lakemill.v1.workers_pb2 import HeartbeatResponse, Lease, Runner
-from lakemill_catalog import metrics, runs, signals
+from lakemill_catalog import backfills, metrics, runs, signals
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Connection, Row
 
@@ -26,7 +26,7 @@ async def claim_run(connection: Connection, runner: Runner, lease_seconds: float
             select id from runs waiting where state = 'queued' and profile = any($2) and not_before <= now()
             and not exists (
                 select from runs other where other.state in ('queued', 'running') and other.slot = waiting.slot
-                and (other.position < waiting.position or other.state = 'running')
+                and (other.turn < waiting.turn or other.state = 'running')
             )
             and (slot <> '' or not exists (
                 select from runs other where other.state in ('queued', 'running') and other.kind = 'maintain'
@@ -75,9 +75,12 @@ async def hand_back(connection: Connection, run: Row, fault: str, settings: Cata
         "where run_position = $1 and state in ('running', 'staged')",
         *(run["position"], run["revision"] + 1),
     )
-    await log(
-        connection, run, "warning", f"attempt {run['attempt']} was handed back: {fault or 'its runner is stopping'}"
-    )
+    if not fault and (behind := await backfills.last_to_let_in(connection, run)):
+        await connection.execute("update runs set behind = $2 where id = $1", run["id"], behind)
+        await log(connection, run, "info", f"attempt {run['attempt']} ended, to let waiting runs in")
+    else:
+        cause = fault or "its runner is stopping"
+        await log(connection, run, "warning", f"attempt {run['attempt']} was handed back: {cause}")
     if run["settle_as"] and fault:
         await end(connection, run, run["settle_as"], run["error"], settled=False)
         return

@@ -111,9 +111,8 @@ async def explained(connection: Connection, row: Row) -> Run:
     if row["state"] != "queued":
         return run
     ahead = await connection.fetchval(
-        "select id from runs where slot = $1 and state in ('queued', 'running') and position < $2 "
-        "order by position limit 1",
-        *(row["slot"], row["position"]),
+        "select id from runs where slot = $1 and state in ('queued', 'running') and turn < $2 order by turn limit 1",
+        *(row["slot"], row["turn"]),
     )
     serving = [r for r in await runners.alive(connection) if any(p.name == row["profile"] for p in r.profiles)]
     if ahead:

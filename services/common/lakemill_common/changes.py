@@ -26,6 +26,8 @@ class Action(enum.Enum):
     INCREMENT = enum.auto()
     # Bring its table up to date from what changed in its inputs, or rebuild it if the session finds that it must.
     REFRESH = enum.auto()
+    # Compute the range of event time that the run names.
+    BATCH = enum.auto()
 
 
 class Cause(enum.Enum):
@@ -45,6 +47,9 @@ class Cause(enum.Enum):
     EXPIRED = "the lake's history since its last build has expired"
     UNKNOWN_INPUT = "it reads {table}, whose state is not known"
     FOREIGN_VIEW = "it reads {table}, a view made outside the project"
+    RANGE = "a range was asked for"
+    BEHIND = "its last run computed only a range"
+    BATCH_DUE = "a new batch is due"
     VOLATILE_VIEW = "it reads the view {table}, which {detail}"
     ANSWER_CHANGED = "{table}, which its template asks about, changed"
     ANSWER_UNKNOWN = "its template asks about {table}, whose state is not known"
@@ -100,6 +105,10 @@ class Evidence:
         """Says why a deferred template may no longer give the SQL that it last gave."""
         return None
 
+    def batches_due(self, step: Step, record: BuildRecord) -> Reason | None:
+        """Says why a step has batches to compute although nothing has changed."""
+        return None
+
     def is_proven(self, step: Step, test: Test, record: BuildRecord) -> bool:
         return placed_hash(test) in record.passed_tests
 
@@ -117,13 +126,16 @@ def decide(
         return known is not None and lake.is_proven(step, test, known)
 
     for record in () if kind.is_check else records:
-        if reason := _reason_to_build(step, record, lake, options):
+        reason = _reason_to_build(step, record, lake, options) or (lake.batches_due(step, record) if record else None)
+        if reason := reason or (Reason(Cause.RANGE) if takes_range(step, options) else None):
             # A unit test reads no table, so new rows do not undo its proof.
             tests = [test for test in step.tests if not (test.HasField("unit") and is_proven(test))]
             may_refresh = reason.cause is Cause.INPUT_CHANGED and not refresh_obstacle(step)
             if may_refresh and record and lake.only_inputs_changed(step, record):
                 return Decision(Action.REFRESH, reason, tests)
             keeps_rows = kind.holds_history and not (options.full_refresh and refresh_drops_history(step))
+            if keeps_rows and takes_range(step, options):
+                return Decision(Action.BATCH, reason, tests)
             return Decision(Action.INCREMENT if keeps_rows else Action.REBUILD, reason, tests)
     tests = [test for test in step.tests if not is_proven(test)]
     return Decision(Action.TEST if tests else Action.SKIP, None, tests)
@@ -133,6 +145,12 @@ def refresh_drops_history(step: Step) -> bool:
     """Whether the step holds history that a full refresh may replace."""
     kind = kind_of(step)
     return kind.holds_history and not (kind.keeps_versions or step.incremental.keep_history)
+
+
+def takes_range(step: Step, options: RunOptions) -> bool:
+    """Whether the run names a range of event time that applies to this step."""
+    applies = step.incremental.strategy if options.backfill else step.incremental.HasField("microbatch")
+    return bool(applies) and options.HasField("event_time_start")
 
 
 def placed_hash(part: Step | Test) -> str:

@@ -3,6 +3,7 @@
 The planner applies them to the columns that it can bind, and the runner to those that a model really gives.
 """
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
@@ -16,6 +17,7 @@ from lakemill.v1.step_pb2 import (
     SCHEMA_CHANGE_SYNC_ALL_COLUMNS,
     Incremental,
     Output,
+    Step,
 )
 from lakemill_common.storage import UnstorableError, stored_type
 
@@ -23,6 +25,7 @@ from lakemill_common.storage import UnstorableError, stored_type
 Type = TypeVar("Type")
 TypeParser = Callable[[str], DuckDBPyType]
 
+MOMENT_TYPE = re.compile(r"DATE|TIMESTAMP[\w ]*")
 _SETTINGS_THAT_NAME_COLUMNS = ("unique_key", "partition_key", "watermark", "load_key", "merge_update_columns")
 
 
@@ -36,6 +39,13 @@ def missing_key_columns(config: Incremental, columns: Iterable[str]) -> list[tup
         for name in ([value] if isinstance(value, str) else value)
         if name and fold(name) not in present
     ]
+
+
+def event_time_column(step: Step, shape: Sequence[tuple[str, object]]) -> str:
+    """Returns the column that a range of time applies to, or nothing if the model has none that is a date or a time."""
+    config, kinds = step.incremental, {fold(name): str(kind) for name, kind in shape}
+    candidates = [step.event_time] if step.event_time else [config.watermark, *config.partition_key]
+    return next((name for name in candidates if MOMENT_TYPE.fullmatch(kinds.get(fold(name), ""))), "")
 
 
 class Breach(NamedTuple):

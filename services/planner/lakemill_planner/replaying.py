@@ -11,6 +11,7 @@ from lakemill.v1.planner_pb2 import PlanRequest, RenderRequest
 from lakemill.v1.rendering_pb2 import Answer, Question, Rendered, RunFacts
 from lakemill.v1.step_pb2 import SEVERITY_ERROR, Attachment, TableName
 from lakemill_common import answer_rows
+from lakemill_common.batching import Span, moment
 from lakemill_planner.assembly import set_sql
 from lakemill_planner.dbt_graph import dbt_graph
 from lakemill_planner.gather.gathering import Gathering
@@ -134,6 +135,12 @@ class _Replay(Inquiry):
     def run(self, cause: str) -> RunFacts:
         self._result.reads.asked_volatility = cause
         return self._request.run
+
+    def batch(self) -> Span:
+        replay = self._request.replay
+        if not replay.HasField("batch_start_time"):
+            return super().batch()
+        return Span(moment(replay.batch_start_time), moment(replay.batch_end_time))
 
     def full_refresh(self) -> bool:
         # What an ordinary run gave serves the next one too, and a full refresh renders everything anyway.

@@ -6,7 +6,7 @@ import time
 from lakemill.v1 import workers_pb2 as pb
 from lakemill.v1.planner_pb2 import PlanRefreshRequest
 from lakemill.v1.workers_pb2_grpc import WorkerServiceServicer
-from lakemill_catalog import assignments, rendering, reports, run_leases, runners, runs, signals
+from lakemill_catalog import assignments, backfills, rendering, reports, run_leases, runners, runs, signals
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Database
 from lakemill_catalog.planning import Planning
@@ -59,9 +59,13 @@ class WorkerService(WorkerServiceServicer):
     async def ReportRun(self, request: pb.ReportRunRequest, context: Context) -> pb.ReportRunResponse:
         async with self._database.transaction() as connection:
             await reports.apply(connection, request, self._settings)
-            if not request.reassign:
+            # The runner asks right after a commit of batches, which is the only moment at which it gives way.
+            has_batches_left = any(commit.batches for commit in request.commits)
+            if not (request.reassign or has_batches_left):
                 return pb.ReportRunResponse()
             run = await runs.get(connection, request.lease.run_id)
+            if not request.reassign:
+                return pb.ReportRunResponse(should_give_way=bool(await backfills.last_to_let_in(connection, run)))
             return pb.ReportRunResponse(assignment=await assignments.of_run(connection, run, self._settings.max_faults))
 
     async def RenderTemplate(self, request: pb.RenderTemplateRequest, context: Context) -> pb.RenderTemplateResponse:

@@ -20,7 +20,7 @@ MAPPINGS = (
 
 COSMETIC = frozenset(
     {"docs", "persist_docs", "group", "access", "quoting", "quote_columns", "labels", "grants", "indexes"}
-    | {"packages", "event_time", "on_configuration_change", "static_analysis", "freshness", "fast"}
+    | {"packages", "concurrent_batches", "on_configuration_change", "static_analysis", "freshness", "fast"}
 )
 # What a template reads of a setting that nothing has set.
 DEFAULTS: dict[str, Any] = {
@@ -56,7 +56,6 @@ _UNSUPPORTED_VALUES = {
     ("materialized", "external"): "use `table`, and export it with `lakemill query`",
     ("materialized", "materialized_view"): "use `table`",
     ("materialized", "table_function"): "use a view or a macro",
-    ("incremental_strategy", "microbatch"): "use `insert_overwrite` with a `watermark`",
 }
 
 # dbt calls these by itself, so a project that defines one changes what is written or tested.

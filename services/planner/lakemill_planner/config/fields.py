@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,6 +29,7 @@ _READERS: dict[str, values.Reader] = {
     **dict.fromkeys(("compute_profile", "description", "owner"), values.text),
     **dict.fromkeys(("tags", "depends_on"), values.names),
     "enabled": values.flag,
+    "event_time": values.column,
     "meta": values.mapping,
     "layer": values.one_of("staging", "curated"),
     "materialized": values.one_of(*MATERIALIZATIONS),
@@ -192,6 +194,10 @@ def _combined(key: str, earlier: Any, later: Any) -> Any:
 
 def _is_made_up(key: str, value: Any) -> bool:
     """Whether it is a project's own setting that only shares a field's name. It must not rename a table, or fail."""
+    if key == "batch_size":
+        return str(value).lower() not in ("hour", "day", "month", "year")
+    if key == "begin":
+        return not re.match(r"\d{4}-\d\d-\d\d", str(value))
     if key == "layer":
         return value not in ("staging", "curated")
     return key in ("name", "schema_name", "table_name") or (key == "owner" and not isinstance(value, str))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lakemill import tables
+from lakemill_common.batching import narrowed_to_batch
 from lakemill_common.lake_settings import ALIAS
 
 _EPHEMERAL_PREFIX = "__dbt__cte__"
@@ -23,6 +24,10 @@ class Relation(Mapping[str, Any]):
     is_planned: bool = field(default=False, compare=False)
     # "table" or "view". As in dbt, only a relation that was looked up, or made with one, has it.
     type: str | None = field(default=None, compare=False)
+    # The column that tells when a row happened, if the table's model or source names one.
+    event_time: str = ""
+    # It is an input of a microbatch model, and prints as the batch's rows. `render` still gives the whole table.
+    in_batches: bool = field(default=False, compare=False)
 
     @staticmethod
     def add_ephemeral_prefix(name: str) -> str:
@@ -94,4 +99,10 @@ class Relation(Mapping[str, Any]):
     def __len__(self) -> int:
         return 2
 
-    __str__ = render
+    def __str__(self) -> str:
+        if not (self.in_batches and self.event_time):
+            return self.render()
+        # dbt pastes the setting into its filter, so some projects write an expression there.
+        is_expression = "(" in self.event_time or "::" in self.event_time
+        column = self.event_time if is_expression else tables.identifier(self.event_time)
+        return narrowed_to_batch(self.render(), column)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from lakemill.durations import parse_duration
+from lakemill.durations import parse_duration, parse_event_time
 from lakemill_planner.problems import BadValueError, did_you_mean
 
 Reader = Callable[[Any], Any]
@@ -90,3 +90,11 @@ def lookback(value: Any) -> str:
     if not re.fullmatch(r"\d{1,30}(\.\d{1,9})?", written, re.ASCII) and not math.isfinite(duration(written)):
         raise ValueError("is too long")
     return written
+
+
+def moment(value: Any) -> str:
+    """A date or a time, which is in UTC unless it names a zone. It is returned as RFC 3339 writes it."""
+    try:
+        return parse_event_time(text(value)).isoformat()
+    except ValueError:
+        raise BadValueError(f"cannot be {value!r}", "write a date such as '2026-01-01'") from None

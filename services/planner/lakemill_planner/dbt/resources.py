@@ -7,6 +7,7 @@ from typing import Any
 from lakemill_planner.config.columns import ColumnSpec
 from lakemill_planner.config.project import Project, Source
 from lakemill_planner.config.relation import Relation
+from lakemill_planner.dbt.batch import ModelBatch
 from lakemill_planner.problems import unsupported
 from lakemill_planner.render.renderer import Renderer
 
@@ -29,6 +30,10 @@ class OwnModel(dict[str, Any]):
         self["columns"] = columns(current.columns)
 
     def __missing__(self, key: str) -> Any:
+        if key == "batch":
+            # The first pass has yet to learn whether the model is a microbatch.
+            may_have_one = self._renderer.current.in_batches or self._renderer.targets is None
+            return ModelBatch(self._renderer) if may_have_one else None
         if key in _LACKING:
             raise unsupported(f"`model.{key}`", "keep the value under the model's `meta`, and read that")
         if key not in _FROM_THE_GRAPH:
@@ -37,7 +42,7 @@ class OwnModel(dict[str, Any]):
         return self._renderer.inquiry.graph()["nodes"].get(self["unique_id"], unknown)[key]
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self or key in _FROM_THE_GRAPH else default
+        return self[key] if key in self or key in (*_FROM_THE_GRAPH, "batch") else default
 
 
 def node(project: Project, kind: str, name: str, path: str, settings: Mapping[str, Any], table: Relation) -> Resource:

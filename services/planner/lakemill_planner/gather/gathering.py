@@ -137,7 +137,7 @@ class Gathering:
                     self._report.error("duplicate_target", message, settings.place_of("table_name"), hint)
                 by_table[table], targets[fold(name)] = (
                     declared,
-                    Target(declared.name, table, package.name if package else ""),
+                    Target(declared.name, table, package.name if package else "", settings.get("event_time", "")),
                 )
                 targets |= dict.fromkeys(aliases, targets[fold(name)])
             by_name |= dict.fromkeys(names, declared)
@@ -216,6 +216,6 @@ class Gathering:
         targets = self.renderer.targets or {}
         for name, target in node.looked_up.items():
             # Tables are equal whatever their letter case, but the SQL would not be.
-            if not (now := targets.get(name)) or now.model != target.model or str(now.table) != str(target.table):
+            if not (now := targets.get(name)) or now != target or str(now.table) != str(target.table):
                 return False
         return all(self._project.relation(*names) == relation for names, relation in node.sources_looked_up.items())

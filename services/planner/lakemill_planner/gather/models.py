@@ -35,6 +35,7 @@ def model_node(declared: Declaration, renderer: Renderer) -> Node:
         other = VERSION_STANDING_PRERELEASE if version.is_prerelease else VERSION_STANDING_OLD
         step.version_standing = VERSION_STANDING_LATEST if version.is_latest else other
     draft = Draft(declared, node, renderer)
+    draft.in_batches = kinds.by_name()[built_as].runs_in_batches(settings)
     kinds.by_file_kind()[file.kind].add_body(draft)
     kinds.by_name()[built_as].configure(draft)
     hooks.add_to_model(draft)

@@ -79,6 +79,10 @@ class KindRules:
         """Returns the materialization of its step."""
         return str(settings.get("materialized"))
 
+    def runs_in_batches(self, settings: Settings) -> bool:
+        """Whether its query is for one batch of event time. This is asked before the body is added."""
+        return False
+
     def configure(self, draft: Draft) -> None:
         """Gives the node the settings and the further queries that storing its rows needs."""
 

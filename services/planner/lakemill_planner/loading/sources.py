@@ -24,7 +24,18 @@ from lakemill_planner.render.renderer import Renderer
 _AS_FOR_MODELS = ("description", "tags", "tests", "data_tests", "columns")
 _FIELDS = (
     *("name", "schema", "database", "identifier", "tables", "freshness", "loaded_at_field", "loaded_at_query"),
-    *("external_location", "formatter", "enabled", "config", "meta", "loader", "quoting", "external", *_AS_FOR_MODELS),
+    *(
+        "external_location",
+        "formatter",
+        "enabled",
+        "config",
+        "meta",
+        "loader",
+        "quoting",
+        "external",
+        "event_time",
+        *_AS_FOR_MODELS,
+    ),
 )
 
 
@@ -109,7 +120,8 @@ def _relation(table: Table, database: str, options: Block, project: Project) -> 
         sql = sql if "(" in sql or sql.startswith("'") else literal(sql)
     elif any(fold(each.alias) == fold(database) for each in project.attachments):
         sql = f"{identifier(database)}.{table.sql}"
-    return Relation(database, table.schema, table.name, sql)
+    event_time = values.column(options["event_time"]) if options.get("event_time") else ""
+    return Relation(database, table.schema, table.name, sql, event_time=event_time)
 
 
 def _filled(location: str, formatter: str, known: dict[str, Any]) -> str:

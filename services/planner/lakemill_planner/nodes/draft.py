@@ -57,6 +57,8 @@ class Draft:
         self.conventions = conventions_at(renderer.project, declared.file.path)
         self.this = Relation(renderer.project.database, node.tables[0].schema, node.tables[0].name)
         self.asks_if_incremental = False
+        # Its query runs for one batch of event time after another, over inputs narrowed to the batch.
+        self.in_batches = False
 
     def render(self, template: Template, place: Place, *, wrap: Callable[[str], str] = str, **options: Any) -> Planned:
         """`wrap` makes the query from the rendered text. `options` are further fields of the `Rendering`."""

@@ -48,4 +48,5 @@ def rendered(draft: Draft, *, incremental: bool = False) -> Planned:
         # The star keeps any other column, for the contract to refuse.
         return f"SELECT {names}, * EXCLUDE ({names}) FROM ({tidy(sql)}\n)" if names else sql
 
-    return draft.render(draft.declared.body, node.settings.place, wrap=in_contract_order, incremental=incremental)
+    options = {"incremental": incremental, "in_batches": draft.in_batches}
+    return draft.render(draft.declared.body, node.settings.place, wrap=in_contract_order, **options)

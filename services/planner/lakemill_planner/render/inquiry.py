@@ -1,9 +1,11 @@
 """Defines how a template learns of the lake and of the run, and what happens while a plan cannot tell it yet."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from lakemill.v1.rendering_pb2 import RunFacts
+from lakemill_common.batching import Span
 from lakemill_planner.problems import unsupported
 from lakemill_planner.render.adapter import Adapter, Answers, Described, ShapeQuestion
 
@@ -11,6 +13,7 @@ from lakemill_planner.render.adapter import Adapter, Answers, Described, ShapeQu
 RUNS_A_QUERY = "runs a query"
 READS_THE_CLOCK = "reads the time or the id of the run"
 READS_THE_RUN = "asks how the run was started"
+READS_THE_BATCH = "reads `model.batch`"
 READS_THE_GRAPH = "reads `graph`"
 
 
@@ -53,6 +56,10 @@ class Inquiry:
         facts = RunFacts(id="plan", command="build")
         facts.start_time.GetCurrentTime()
         return facts
+
+    def batch(self) -> Span:
+        """Returns the batch of a microbatch model. Before the run any will do."""
+        return Span(datetime(2000, 1, 1, tzinfo=UTC), datetime(2000, 1, 2, tzinfo=UTC))
 
     def full_refresh(self) -> bool:
         return False
@@ -97,6 +104,10 @@ class Trial(Inquiry):
     def run(self, cause: str) -> RunFacts:
         self.cause = self.cause or cause
         return super().run(cause)
+
+    def batch(self) -> Span:
+        self.cause = self.cause or READS_THE_BATCH
+        return super().batch()
 
     def full_refresh(self) -> bool:
         self.asks_if_refreshing = True

@@ -15,6 +15,7 @@ class Target(NamedTuple):
     table: Table
     # It is empty for a model of the project's own.
     package: str = ""
+    event_time: str = ""
 
 
 class Reference(NamedTuple):

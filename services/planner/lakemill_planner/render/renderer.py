@@ -8,7 +8,7 @@ import time
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any
 
@@ -53,6 +53,8 @@ class Rendering:
     is_snippet: bool = False
     # A secret is left blank, where otherwise it is refused.
     blanks_secrets: bool = False
+    # It is the query of a microbatch model, whose inputs are narrowed to the batch.
+    in_batches: bool = False
     # It gets the root project's macros and variables, even if it is about a package's model.
     is_the_roots: bool = False
 
@@ -205,7 +207,12 @@ class Renderer:
             return Relation(project.database, project.default_schema, asked.model, f"{{{{ {asked.call} }}}}")
         if key := asked.key_in(self.targets, self.package, project):
             target = self.current.refs[key] = self.targets[key]
-            return Relation(project.database, target.table.schema, target.table.name, is_planned=True)
+            relation = Relation(project.database, target.table.schema, target.table.name, is_planned=True)
+            return (
+                replace(relation, event_time=target.event_time, in_batches=True)
+                if self.current.in_batches
+                else relation
+            )
         if fold(asked.name) in self.disabled:
             self.current.refers_to_disabled = True
             self.fail(
@@ -219,7 +226,7 @@ class Renderer:
     def source(self, source_name: str, table_name: str) -> Relation:
         names = str(source_name), str(table_name)
         relation = self.current.sources[names] = self.project.relation(*names)
-        return relation
+        return replace(relation, in_batches=True) if self.current.in_batches else relation
 
     def describe(self, table: Table) -> Described | None:
         """Tells of a parent as it will be built, and of any other table as the lake has it."""

@@ -37,7 +37,7 @@ class RunContext:
     reporter: Reporter
     fleet: Fleet
     settings: RunnerSettings
-    # The runner is shutting down: finish the step at hand, commit, and start nothing.
+    # The runner is shutting down, or the run lets others in: finish the step at hand, commit, and start nothing.
     draining: bool = False
     # The slot's build records, as of its last commit.
     records: dict[Table, BuildRecord] = field(default_factory=dict)
@@ -149,7 +149,7 @@ class Transaction:
 
 def _stamped(commit: Commit, snapshot: int) -> Commit:
     """A commit learns its snapshot only after it is written."""
-    commit.snapshot, written = snapshot, set(commit.steps)
+    commit.snapshot, written = snapshot, {*commit.steps, *(m for m, done in commit.batches.items() if done.wrote)}
     for record in commit.records:
         record.commit_snapshot = snapshot
         # A table of hooks has a record only in a commit that wrote it, which its step's own table need not have.

@@ -34,6 +34,8 @@ class Reporter:
     def __init__(self, catalog: grpc.aio.Channel, lease: Lease) -> None:
         # The next report. Callers add to it, except for steps and logs.
         self.next = ReportRunRequest()
+        # The catalog has said that other runs are waiting for their turn.
+        self.should_give_way = False
         self._catalog = WorkerServiceStub(catalog)
         self._lease = lease
         self._steps: dict[str, StepResult] = {}
@@ -72,6 +74,7 @@ class Reporter:
                 try:
                     response = await self._catalog.ReportRun(self._unconfirmed[0], timeout=60)
                     self._unconfirmed.popleft()
+                    self.should_give_way |= response.should_give_way
                 except grpc.RpcError as raised:
                     error = LakemillError.from_rpc(raised)
                     if error.reason not in (Reason.UNAVAILABLE, Reason.DEADLINE_EXCEEDED):

@@ -27,10 +27,10 @@ async def roll_back(context: RunContext, session: Session) -> None:
     if transaction.lake.complete_after >= first - 1:
         raise refusal("cannot roll back: the lake's history from before that run has expired")
     restoring, past = Commit(), Past(session, transaction.lake, context.assignment.later_rollbacks, first)
-    earlier = {Table.of(record.target): record for commit in undo for record in commit.earlier}
-    for snapshot, undone in _writes(list(undo), earlier):
-        table = Table.of(undone.target)
-        if problem := await past.change_since(table, snapshot, was_dropped=not undone.write_snapshot):
+    earlier = {Table.of(record.target): record for commit in reversed(undo) for record in commit.earlier}
+    for table, (undone, snapshots) in _writes(list(undo), earlier).items():
+        snapshot = snapshots[0]
+        if problem := await past.change_since(table, snapshots, was_dropped=not undone.write_snapshot):
             raise refusal(f"cannot roll back: {table} {problem}")
         result = started(undone.model, session, table)
         restore = Restore(target=undone.target, snapshot=snapshot - 1)
@@ -60,15 +60,15 @@ class Past:
             for record in commit.records
         }
 
-    async def change_since(self, table: Table, snapshot: int, was_dropped: bool) -> str:
-        """Says what has happened to the table after this snapshot. It is empty if nothing has."""
+    async def change_since(self, table: Table, undone: list[int], was_dropped: bool) -> str:
+        """Says what has happened to the table since the first of these commits, besides them. It may be nothing."""
         at = self._now
         while found := (await self._objects_at(at)).get(table):
-            if (last := max([found.created, *found.changes])) <= snapshot:
+            if (last := max({found.created, *found.changes}.difference(undone), default=0)) < undone[0]:
                 return ""
             if not (at := self._restored.get((table, last), 0)):
                 return f"was changed by a later commit (lake snapshot {last})"
-            if at < snapshot:
+            if at < undone[-1]:
                 return "has been rolled back already"
         return "" if was_dropped else "has been dropped since"
 
@@ -83,8 +83,11 @@ def _by_name(state: LakeState) -> dict[Table, LakeObject]:
     return {Table(each.schema, each.name): each for each in state.objects}
 
 
-def _writes(commits: list[Commit], earlier: Mapping[Table, BuildRecord]) -> list[tuple[int, BuildRecord]]:
-    """Each target that the commits wrote or dropped, parents first, because a view needs them to exist."""
+def _writes(commits: list[Commit], earlier: Mapping[Table, BuildRecord]) -> dict[Table, tuple[BuildRecord, list[int]]]:
+    """Gives each target that the commits wrote or dropped its first record, and those commits: batches have several.
+
+    Parents come first, because a view needs them to exist.
+    """
     writes = [(c.snapshot, record) for c in commits for record in c.records if record.write_snapshot == c.snapshot]
     # What hooks wrote in tables of their own is a log of what happened, and stays.
     writes = [(at, record) for at, record in writes if not materialized_as(record.materialization).is_hook]
@@ -95,4 +98,7 @@ def _writes(commits: list[Commit], earlier: Mapping[Table, BuildRecord]) -> list
         (table := Table.of(record.target)): map(Table.of, earlier.get(table, record).inputs) for _, record in writes
     }
     position = {table: index for index, table in enumerate(graphlib.TopologicalSorter(reads).static_order())}
-    return sorted(writes, key=lambda write: position[Table.of(write[1].target)])
+    by_table: dict[Table, tuple[BuildRecord, list[int]]] = {}
+    for snapshot, record in sorted(writes, key=lambda write: position[Table.of(write[1].target)]):
+        by_table.setdefault(Table.of(record.target), (record, []))[1].append(snapshot)
+    return by_table

@@ -41,6 +41,8 @@ class Hooks:
         work = self._work
         for statement in hook.statements:
             work.note(*filter(None, [statement.note]))
+            if (target_of(statement) or statement.effect == HookStatement.EFFECT_EXPORT) and not self._is_turn_of(hook):
+                continue
             match statement.effect:
                 case HookStatement.EFFECT_NOTE:
                     pass
@@ -59,6 +61,11 @@ class Hooks:
                     self._write(statement, target)
                 case _:
                     self._write_temporary(statement)
+
+    def _is_turn_of(self, hook: Hook) -> bool:
+        """As in dbt, hooks write before the first batch and after the last. What only prepares the session recurs."""
+        progress = self._outcome.slice.progress
+        return progress.done == progress.total if hook.is_post else not self._run.request.slice.HasField("progress")
 
     def _write_temporary(self, statement: HookStatement) -> None:
         name = f"temp.main.{identifier(statement.table)}"

@@ -35,6 +35,8 @@ def run_step(run: StepRun) -> None:
         raise
     hooks.run(is_post=True)
     run.work.database.restore()
+    progress = run.work.outcome.slice.progress
+    is_held = progress.done < progress.total and (run.request.slice.is_held or progress.replaces_table)
     for output in run.step.outputs:
         if output.enforce_contract:
             _check_contract(run, output)
@@ -43,7 +45,7 @@ def run_step(run: StepRun) -> None:
             _comment(run, output, replaced)
     if run.step.HasField("freshness"):
         freshness.measure(run.work, run.step)
-    run.tests.run(data_tests)
+    run.tests.run(() if is_held else data_tests)
 
 
 def _place(run: StepRun, error: duckdb.Error) -> str:

@@ -11,6 +11,7 @@ from lakemill.v1.hooks_pb2 import Hook
 from lakemill.v1.rendering_pb2 import Answer, Question, Reads, Rendered, Replay
 from lakemill.v1.step_pb2 import Column, Deferred, Step, TableShape, Test
 from lakemill_common import answer_rows
+from lakemill_common.batching import Span
 from lakemill_runner.faults import refusal
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
@@ -29,6 +30,7 @@ class Templates:
 
     def __init__(self, work: UnitOfWork, step: Step, render: Render) -> None:
         self._work, self._step, self._render = work, step, render
+        self._batch: Span | None = None
 
     def fill(self, *prefix: str) -> None:
         """Brings up to date, in the step, what the templates whose paths start like this give."""
@@ -36,6 +38,12 @@ class Templates:
             is_due = tuple(template.path[: len(prefix)]) == prefix
             if is_due and template_key(template) not in self._work.outcome.reads and (part := self.rendered(template)):
                 self._step.MergeFrom(part)
+
+    def set_batch(self, batch: Span) -> None:
+        """Has the step's own templates rendered anew, for this batch."""
+        self._batch = batch
+        for template in (each for each in self._step.deferred if each.cause and each.path[-1] == "sql"):
+            self._work.outcome.reads.pop(template_key(template), None)
 
     def fill_test(self, test: Test) -> None:
         if test.HasField("deferred") and (part := self.rendered(test.deferred)):
@@ -53,6 +61,9 @@ class Templates:
             reads.CopyFrom(Reads(asked=[each.table for each in template.shapes], sql_hash="planned"))
             return None
         replay = Replay(template=template, planned_inputs=self._step.inputs)
+        if self._batch:
+            replay.batch_start_time.FromDatetime(self._batch.start)
+            replay.batch_end_time.FromDatetime(self._batch.end)
         while (rendered := self._render(replay)).HasField("question"):
             if run_hook and rendered.question.HasField("hook"):
                 run_hook(rendered.question.hook)
@@ -76,7 +87,8 @@ class Templates:
         if question.HasField("table"):
             shape = self._shape(Table.of(question.table))
             return Answer(question_hash=question.hash, columns=shape.columns, is_view=shape.is_view)
-        description, rows = self._work.fetch(question.sql, _first_rows)
+        sql = self._batch.put_into(question.sql) if self._batch else question.sql
+        description, rows = self._work.fetch(sql, _first_rows)
         if len(rows) > _MOST_ROWS:
             raise refusal(f"a query of the template gives over {_MOST_ROWS:,} rows: do that work in SQL")
         return Answer(question_hash=question.hash, columns=description, rows_json=answer_rows.to_json(rows))

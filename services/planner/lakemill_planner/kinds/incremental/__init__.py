@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from lakemill.tables import Table, fold
+from lakemill.v1.batches_pb2 import BatchSize
 from lakemill.v1.step_pb2 import Incremental, SchemaChange, Step, Strategy
 from lakemill_common import column_rules, storage
 from lakemill_planner.config import values
@@ -13,7 +14,7 @@ from lakemill_planner.config.hooks import PRE_HOOK
 from lakemill_planner.config.owners import conventions_at
 from lakemill_planner.config.project import Project
 from lakemill_planner.kinds import table
-from lakemill_planner.kinds.incremental import predicates
+from lakemill_planner.kinds.incremental import microbatch, predicates
 from lakemill_planner.kinds.incremental.strategy import Refusal, StrategyRules
 from lakemill_planner.memo import digest
 from lakemill_planner.nodes import sql_body
@@ -26,6 +27,7 @@ from lakemill_planner.sql.vetting import Query
 from lakemill_planner.sql.volatility import reads_clock_or_chance, volatile_columns
 
 _STRATEGIES = {name.removeprefix("STRATEGY_").lower(): number for name, number in Strategy.items() if number}
+_BATCH_SIZES = {name.removeprefix("BATCH_SIZE_").lower(): number for name, number in BatchSize.items() if number}
 _POLICIES = {name.removeprefix("SCHEMA_CHANGE_").lower(): number for name, number in SchemaChange.items() if number}
 # The fields that hold a query, each with the hint for one that gives the wrong columns.
 _QUERIES = {
@@ -43,11 +45,12 @@ _FIELDS: dict[str, values.Reader] = {
     **predicates.FIELDS,
     "full_refresh": values.flag,
     "lookback": values.lookback,
+    "batch_size": values.one_of(*_BATCH_SIZES),
+    "begin": values.moment,
     "incremental_strategy": values.one_of(*_STRATEGIES),
     "on_schema_change": values.one_of(*_POLICIES),
 }
 _NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\([\d,]+\)")
-_MOMENT = re.compile(r"DATE|TIMESTAMP[\w ]*")
 
 
 class Rules(table.Rules):
@@ -56,12 +59,19 @@ class Rules(table.Rules):
     fields, telling_fields = _FIELDS, _BATCH_FIELDS
 
     def built_as(self, settings: Settings, project: Project) -> str:
-        conventions = conventions_at(project, settings.place.path)
-        return "table" if conventions.full_refresh_always and settings.get("full_refresh") else "incremental"
+        is_rebuilt = conventions_at(project, settings.place.path).full_refresh_always and settings.get("full_refresh")
+        # A table would run the query of one batch over all of history.
+        return "table" if is_rebuilt and not self.runs_in_batches(settings) else "incremental"
+
+    def runs_in_batches(self, settings: Settings) -> bool:
+        return bool(name := settings.get("incremental_strategy")) and _strategy(name).runs_in_batches
 
     def configure(self, draft: Draft) -> None:
         node, settings = draft.node, draft.node.settings
         node.filters_itself = _add_batch(draft)
+        node.step.event_time = settings.get("event_time", "")
+        if size := settings.get("batch_size"):
+            node.step.batch_size = _BATCH_SIZES[size]
         config = _settle(draft)
         node.fingerprint = digest(node.fingerprint, config.SerializeToString())
         # These two come after the fingerprint, since they decide no row.
@@ -96,9 +106,10 @@ class Rules(table.Rules):
             hint = did_you_mean(name, names, "select it in the model")
             report.error("unknown_column", message, settings.place_of(key), hint)
         predicates.check_columns(node, shape, report)
+        microbatch.check_columns(node, shape, report)
         if config.lookback and (kind := {fold(name): kind for name, kind in shape}.get(fold(config.watermark))):
             is_duration = config.lookback.startswith("INTERVAL")
-            if not (_MOMENT if is_duration else _NUMBER).fullmatch(kind):
+            if not (column_rules.MOMENT_TYPE if is_duration else _NUMBER).fullmatch(kind):
                 message = f"`lookback` is {'a duration' if is_duration else 'a number'}, but the watermark is {kind}"
                 hint = "use a duration such as '6 hours' with a date or a timestamp, and a number with a number"
                 report.error("bad_incremental", message, settings.place_of("lookback"), hint)
@@ -160,6 +171,7 @@ def _settle(draft: Draft) -> Incremental:
         elif draft.conventions.merges_only_by_name:
             message = f"`{key}` has no effect here, as in dbt"
             report.warn("idle_field", message, settings.place_of(key), "set `incremental_strategy: merge`")
+    _strategy(name).complete(draft, config)
     return config
 
 
@@ -177,7 +189,7 @@ def _refusal(strategy: str, given: set[str]) -> Refusal | None:
     if len(both := [key for key in _BATCH_FIELDS if key in given]) > 1:
         return Refusal(both[1], f"`{both[0]}` and `{both[1]}` both say which rows are new", "keep one of them")
     for key, needed in _NEEDS.items():
-        if key in given and needed not in given:
+        if key in given and needed not in given and not (key == "lookback" and _strategy(strategy).runs_in_batches):
             return Refusal(key, f"`{key}` needs `{needed}`", f"set `{needed}`, or remove `{key}`")
     if "delta_keys_sql" in given and not _strategy(strategy).takes_delta_keys:
         return Refusal("incremental_strategy", f"`delta_keys_sql` does not work with {strategy}", "use delete_insert")

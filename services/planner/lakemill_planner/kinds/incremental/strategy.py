@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+from lakemill.v1.step_pb2 import Incremental
 from lakemill_planner.config.conventions import Conventions
+from lakemill_planner.nodes.draft import Draft
 
 
 class Refusal(NamedTuple):
@@ -22,6 +24,8 @@ class StrategyRules:
     takes_delta_keys = False
     # A matched row may keep some of its stored values.
     updates_columns = False
+    # The query runs for one batch of event time after another, and `lookback` counts those.
+    runs_in_batches = False
 
     def stand_in(self, given: set[str], conventions: Conventions) -> str:
         """Returns the strategy that takes this one's place, if any. `given` holds the fields that are set."""
@@ -39,3 +43,6 @@ class StrategyRules:
             message = "`merge_update_columns` and `merge_exclude_columns` exclude each other"
             return Refusal("merge_exclude_columns", message, "keep one")
         return None
+
+    def complete(self, draft: Draft, config: Incremental) -> None:
+        """Adds the settings that only this strategy has."""

@@ -4,6 +4,7 @@ import asyncio
 import random
 from typing import NamedTuple
 
+from lakemill.durations import range_in_words
 from lakemill.kinds import kind_of
 from lakemill.tables import Table
 from lakemill.v1 import runs_pb2 as runs
@@ -22,6 +23,7 @@ from lakemill_runner.coordinator.execution import exports, records
 from lakemill_runner.coordinator.execution.group import Group, Staged
 from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
 from lakemill_runner.coordinator.execution.progress import Progress
+from lakemill_runner.coordinator.execution.slicing import is_partial
 from lakemill_runner.coordinator.execution.steps import StepFailedError, carry_out
 from lakemill_runner.coordinator.execution.tasks import Task, task_for
 from lakemill_runner.coordinator.sessions.handles import Session
@@ -190,7 +192,9 @@ class Executor:
 
     async def _publish(self, transaction: Transaction, group: Group) -> None:
         staged = group.staged.values()
-        commit = Commit(steps=[each.step.model for each in staged if each.wrote])
+        partial = {each.step.model: each.result.batches for each in staged if is_partial(each.result)}
+        built = [each.step.model for each in staged if each.wrote and each.step.model not in partial]
+        commit = Commit(steps=built, batches=partial)
         # The hooks of several steps may have written one table.
         for record in {Table.of(record.target): record for each in staged for record in each.records}.values():
             commit.records.append(record)
@@ -200,6 +204,9 @@ class Executor:
                 commit.earlier.extend(records.earlier(self._context.records[old], BuildRecord()))
         snapshot = await transaction.commit(commit, sum(each.result.rows for each in staged))
         for each in staged:
+            if each.step.model in partial:
+                await self._pause(each, snapshot)
+                continue
             if each.exports:
                 each.result.state = runs.STEP_STATE_BUILT if each.wrote else runs.STEP_STATE_UNCHANGED
                 if error := await exports.export(
@@ -210,6 +217,16 @@ class Executor:
             elif not each.wrote:
                 self._report_unchanged(each, group)
             self._walk.settle(each.step, snapshot)
+
+    async def _pause(self, staged: Staged, snapshot: int) -> None:
+        """Puts back a step that has batches left. A backfill ends its attempt here if other runs are waiting."""
+        context, done = self._context, staged.result.batches
+        self._progress.note_batches(staged)
+        span = range_in_words(done.start_time, done.next_time)
+        context.reporter.log("info", f"committed {done.done:,} of {done.total:,} batches, {span}", staged.step.model)
+        await context.reporter.flush()
+        context.draining |= context.reporter.should_give_way
+        self._walk.pause(staged.step, snapshot)
 
     def _report_unchanged(self, staged: Staged, group: Group) -> None:
         context = self._context

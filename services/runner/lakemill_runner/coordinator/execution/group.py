@@ -13,6 +13,7 @@ from lakemill.v1.step_pb2 import Step
 from lakemill.v1.workers_pb2 import BuildRecord
 from lakemill_runner.coordinator.execution import refreshing
 from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
+from lakemill_runner.coordinator.execution.slicing import is_partial
 
 # More sessions slow small models down, so others join in only once a step has run this long.
 SLOW_SECONDS = 0.25
@@ -73,6 +74,8 @@ class Group:
         quoting_seconds = _QUOTING_SECONDS_PER_SQUARED_BYTE * self._metadata_bytes**2
         return bool(self.staged) and (
             is_old
+            # The step has batches left, which must run before anything reads it.
+            or is_partial(next(reversed(self.staged.values())).result)
             or quoting_seconds > _COMMIT_SECONDS + _COMMIT_SECONDS_PER_STEP * self._changes
             # Steps that commit together start a group, so that those which are unchanged need not share their fate.
             or bool(step.commit_with)

@@ -14,6 +14,7 @@ from lakemill.v1.rendering_pb2 import Reads
 from lakemill.v1.session_pb2 import LakeState
 from lakemill.v1.step_pb2 import Deferred, Step, TableName, Test
 from lakemill.v1.workers_pb2 import BuildRecord
+from lakemill_common.batching import Calendar, moment
 from lakemill_common.changes import Cause, Evidence, Reason
 
 # This stands for the open transaction, which is later than every snapshot.
@@ -94,6 +95,14 @@ class LakeView(Evidence):
         return Reason(
             Cause.ANSWER_CHANGED if change.cause is Cause.INPUT_CHANGED else Cause.ANSWER_UNKNOWN, change.table
         )
+
+    def batches_due(self, step: Step, record: BuildRecord) -> Reason | None:
+        if record.is_behind:
+            return Reason(Cause.BEHIND)
+        # Inputs that have not changed may hold rows of a time that has only now come.
+        if record.HasField("resume_time") and moment(record.resume_time) < Calendar(step.batch_size).current_start():
+            return Reason(Cause.BATCH_DUE)
+        return None
 
     def is_proven(self, step: Step, test: Test, record: BuildRecord) -> bool:
         inputs, volatility = as_rendered(test, [test.deferred], record.reads)

@@ -24,8 +24,9 @@ from lakemill.v1.step_pb2 import Attachment, Step
 from lakemill_common.serving import wait_at_most
 from lakemill_runner.coordinator import results
 from lakemill_runner.coordinator.context import RunContext
-from lakemill_runner.coordinator.execution.group import SLOW_SECONDS
+from lakemill_runner.coordinator.execution.group import SLOW_SECONDS, Staged
 from lakemill_runner.coordinator.execution.lake_view import LakeView
+from lakemill_runner.coordinator.execution.slicing import Slicing
 from lakemill_runner.coordinator.execution.tasks import Task
 from lakemill_runner.coordinator.execution.walk import Walk, longest_path_first
 from lakemill_runner.faults import refusal
@@ -56,6 +57,9 @@ class Progress:
         known = (context.records.get(Table.of(output.target)) for step in steps for output in step.outputs)
         self.changes_after = min((each.read_snapshot for each in known if each and each.read_snapshot), default=None)
         self.has_mixed_profiles = len({step.compute_profile for step in context.assignment.snapshot.steps}) > 1
+        self.slicings: dict[str, Slicing] = defaultdict(lambda: Slicing(context.settings.group_seconds))
+        for model, committed in context.assignment.batches.items():
+            self.slicings[model].committed = committed
         self._max_threads: dict[str, int] = {}
         self._notes: dict[str, list[str]] = defaultdict(list)
         self._tries_at_one_thread: dict[str, int] = defaultdict(int)
@@ -92,6 +96,7 @@ class Progress:
             if model in self._to_rebuild and task.request.HasField("refresh"):
                 task.request.ClearField("refresh")
                 task.no_refresh = "its refresh failed"
+            task.slicing = self.slicings[model] if task.request.HasField("slice") else None
         self._running_since[model] = time.monotonic()
         try:
             yield
@@ -109,9 +114,16 @@ class Progress:
     async def wait(self) -> None:
         await wait_at_most(SLOW_SECONDS / 2, self._changed)
 
+    def note_batches(self, staged: Staged) -> None:
+        """Remembers the batches that a step has committed, and from when its next slice must know changes."""
+        self.slicings[staged.step.model].note_commit(staged.result)
+        self.changes_after = self.changes_after or staged.records[0].read_snapshot
+
     def may_retry(self, step: Step, fault: Fault) -> bool:
         """Whether the step gets another try. After running out of memory it has fewer threads, which need less."""
         threads = fault.limits.threads
+        if step.model in self.slicings and self.slicings[step.model].narrows():
+            return True
         if fault.kind in (FAULT_KIND_REFRESH, FAULT_KIND_CRASHED):
             self._to_rebuild.add(step.model)
         if fault.kind == FAULT_KIND_REFRESH:

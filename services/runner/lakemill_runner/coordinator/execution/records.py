@@ -4,6 +4,8 @@ import copy
 import hashlib
 from collections.abc import Iterable, Sequence
 
+from google.protobuf.timestamp_pb2 import Timestamp
+
 from lakemill.kinds import kind_of, materialized_as
 from lakemill.step_sql import template_key, templates_of
 from lakemill.tables import Table
@@ -54,6 +56,8 @@ def after_step(
                 volatility=volatility,
                 reads=reads,
                 refresh=_refresh(outcome, before),
+                resume_time=_resume_time(step, outcome, before),
+                is_behind=outcome.HasField("slice") and not outcome.slice.caught_up,
                 seconds=result.seconds if outcome.wrote else before.seconds,
             )
         )
@@ -132,6 +136,11 @@ def _refresh(outcome: StepOutcome, before: BuildRecord) -> RefreshRecord | None:
     return kept
 
 
+def _resume_time(step: Step, outcome: StepOutcome, before: BuildRecord) -> Timestamp | None:
+    known = outcome.slice if outcome.HasField("slice") else before
+    return known.resume_time if step.incremental.HasField("microbatch") and known.HasField("resume_time") else None
+
+
 def _logic_of_rows(step: Step, logic: str, outcome: StepOutcome, before: BuildRecord) -> str:
     if outcome.full or not has_older_rows(step, logic, before):
         return logic
@@ -147,4 +156,5 @@ def _essence(record: BuildRecord) -> BuildRecord:
         inputs=record.inputs,
         attachments=record.attachments,
         setup=record.setup if record.HasField("setup") else None,
+        resume_time=record.resume_time if record.HasField("resume_time") else None,
     )

@@ -10,9 +10,17 @@ from lakemill.jsonform import word
 from lakemill.kinds import kind_of
 from lakemill.tables import Table
 from lakemill.v1 import runs_pb2 as runs
+from lakemill.v1.batches_pb2 import BatchProgress
 from lakemill.v1.hooks_pb2 import Export
 from lakemill.v1.refresh_pb2 import REFRESH_WAY_REBUILD, RefreshQuestion, RefreshReport
-from lakemill.v1.session_pb2 import FAULT_KIND_USER, Fault, LeaseSessionRequest, LeaseSessionResponse, StepOutcome
+from lakemill.v1.session_pb2 import (
+    FAULT_KIND_USER,
+    Fault,
+    LeaseSessionRequest,
+    LeaseSessionResponse,
+    RunStep,
+    StepOutcome,
+)
 from lakemill.v1.step_pb2 import Step
 from lakemill.v1.workers_pb2 import BuildRecord
 from lakemill_common.changes import Cause
@@ -23,6 +31,7 @@ from lakemill_runner.coordinator.context import RunContext, Transaction
 from lakemill_runner.coordinator.execution import records
 from lakemill_runner.coordinator.execution.group import Staged
 from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
+from lakemill_runner.coordinator.execution.slicing import Slicing, is_partial, note_progress
 from lakemill_runner.coordinator.execution.tasks import Task
 from lakemill_runner.faults import FaultError
 
@@ -61,9 +70,11 @@ async def carry_out(task: Task, transaction: Transaction, lake: LakeView) -> Sta
         return _exporting(Staged(step, result, _record(task, result, None, context, lake)), due)
     result = results.of_step(step, runs.STEP_STATE_RUNNING, str(task.reason or "checked"))
     results.start(result, transaction.session).notes.extend(task.notes)
+    if task.slicing and task.reason:
+        task.slicing.resume(task.request.slice, task.reason.cause, result)
     context.reporter.steps([copy.deepcopy(result)])
     with tracer.start_as_current_span("step", record_exception=False) as span:
-        response = await _ask(LeaseSessionRequest(run_step=task.request), transaction)
+        response = await _run(task.request, task.slicing, result, transaction)
         if response.outcome.HasField("refresh_question"):
             await _answer(task, response.outcome.refresh_question, context)
             response = await _ask(LeaseSessionRequest(run_step=task.request), transaction)
@@ -85,13 +96,16 @@ async def carry_out(task: Task, transaction: Transaction, lake: LakeView) -> Sta
         if Table.of(name) not in targets_of(step):
             lake.history(Table.of(name))  # This lets `was_read` know of it.
     made = _record(task, result, outcome, context, lake)
-    if task.reason and not outcome.wrote:
+    wrote = outcome.wrote or outcome.slice.progress.wrote
+    if outcome.HasField("slice"):
+        note_progress(result, outcome.slice.progress)
+    if task.reason and not wrote and not is_partial(result):
         result.reason = task.reason.in_vain()
     for warning in results.objections(result, runs.VERDICT_WARNED):
         context.reporter.log("warning", warning, step.model)
     context.reporter.steps([copy.deepcopy(result)])
     result.ClearField("statements")  # The catalog adds statements up, and must get each once.
-    staged = Staged(step, result, made, outcome.wrote, outcome.wrote or outcome.annotated, outcome.metadata_bytes)
+    staged = Staged(step, result, made, wrote, wrote or outcome.annotated or is_partial(result), outcome.metadata_bytes)
     return _exporting(staged, list(outcome.exports) if task.request.build else due)
 
 
@@ -128,6 +142,19 @@ async def _answer(task: Task, question: RefreshQuestion, context: RunContext) ->
     else:
         task.request.ClearField("refresh")
         task.no_refresh = "the planner did not answer"
+
+
+async def _run(
+    request: RunStep, slicing: Slicing | None, result: runs.StepResult, transaction: Transaction
+) -> LeaseSessionResponse:
+    if not slicing:
+        return await _ask(LeaseSessionRequest(run_step=request), transaction)
+
+    def show(progress: BatchProgress) -> None:
+        note_progress(shown := copy.deepcopy(result), progress)
+        transaction.context.reporter.steps([shown])
+
+    return await slicing.run(request, lambda each: _ask(each, transaction), show)
 
 
 async def _ask(request: LeaseSessionRequest, transaction: Transaction) -> LeaseSessionResponse:

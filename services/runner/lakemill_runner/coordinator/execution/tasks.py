@@ -17,6 +17,7 @@ from lakemill_common.renames import predecessor
 from lakemill_runner.coordinator.execution import refreshing
 from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
 from lakemill_runner.coordinator.execution.records import comments_hash
+from lakemill_runner.coordinator.execution.slicing import Slicing, slice_for
 from lakemill_runner.faults import refusal
 from lakemill_runner.names import failures_prefix
 
@@ -34,6 +35,8 @@ class Task:
     notes: list[str] = field(default_factory=list)
     # Why a table whose inputs changed is not refreshed, if that is known before it runs.
     no_refresh: str = ""
+    # It is present while a step that works in batches runs.
+    slicing: Slicing | None = None
 
 
 def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collection[Table]) -> Task:
@@ -74,11 +77,13 @@ def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collecti
         adopted = (table for table in hook_tables([step]) if table in adopt and table in lake.objects)
         allowed = (table for table in adopted if lake.objects[table].created <= assignment.adopt_snapshot)
         request.hook_tables.extend(table.message for table in lake.hook_tables.union(allowed))
-    if decision.action is Action.INCREMENT:
+    if decision.action in (Action.INCREMENT, Action.BATCH):
         _plan_increment(task, request, lake, assignment)
     elif decision.reason and kind.is_refreshable:
         _plan_refresh(task, request, decision.action is Action.REFRESH, lake, assignment)
     _plan_moves(step, request, lake)
+    if asked := slice_for(step, decision, records, run.options, is_rebuilt=request.full_refresh):
+        request.slice.CopyFrom(asked)
     return task
 
 

@@ -29,6 +29,7 @@ class Walk:
         self._out: set[str] = set()
         # For each step that ended well: a lake snapshot that holds its result.
         self._settled: dict[str, int] = {}
+        self._paused: dict[str, int] = {}
 
     @property
     def is_finished(self) -> bool:
@@ -65,10 +66,15 @@ class Walk:
         self._out.remove(step.model)
         self._settled[step.model] = snapshot
 
+    def pause(self, step: Step, snapshot: int) -> None:
+        """Puts back a step that has committed a part of its work."""
+        self._paused[step.model] = snapshot
+        self.put_back([step])
+
     def snapshot_needed(self, step: Step) -> int:
-        """A transaction that began before this would not see all of the step's parents."""
+        """A transaction that began before this would not see all of the step's parents, or its own last part."""
         parents = (parent for each in self.unit_of(step) for parent in self._parents[each.model])
-        return max((self._settled.get(parent, 0) for parent in parents), default=0)
+        return max([self._paused.get(step.model, 0), *(self._settled.get(parent, 0) for parent in parents)])
 
     def fail(self, step: Step) -> list[Step]:
         """Returns the steps that will not run: those that commit with it, and the descendants of them all."""

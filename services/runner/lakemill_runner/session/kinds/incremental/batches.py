@@ -40,11 +40,12 @@ class NewRows:
     # The window, if it is that of a watermark.
     watermark: "WatermarkWindow | None" = None
 
-    def narrow(self) -> bool:
+    def narrow(self, window: "WatermarkWindow | None" = None) -> bool:
         """Narrows `sql` by the watermark or the loads, and says whether there may be anything to do."""
         model = f"(\n{self.model}\n)"
-        if self.config.watermark and (window := _watermark_window(self.work, self.config, self.target)):
-            self.sql, self.window, self.watermark = window(model), window, window
+        if self.config.watermark and (window := window or watermark_window(self.work, self.config, self.target)):
+            self.sql, self.watermark = window.rows_of(model), window
+            self.window = window.rows_of
         elif self.loads:
             if not (pending := self.loads.pending(model)):
                 return False
@@ -69,7 +70,7 @@ class WatermarkWindow(NamedTuple):
     bound: str
     bound_type: str
 
-    def __call__(self, rows: str) -> str:
+    def rows_of(self, rows: str) -> str:
         # A literal, and UNION ALL in place of OR: either of the others makes the lake read every file of the source.
         return f"{self._from_bound(rows)}\nUNION ALL SELECT * FROM {rows} WHERE {self.column} IS NULL"
 
@@ -81,7 +82,7 @@ class WatermarkWindow(NamedTuple):
         return f"SELECT * FROM {rows} WHERE {self.column} >= CAST({literal(self.bound)} AS {self.bound_type})"
 
 
-def _watermark_window(work: UnitOfWork, config: Incremental, target: Table) -> WatermarkWindow | None:
+def watermark_window(work: UnitOfWork, config: Incremental, target: Table) -> WatermarkWindow | None:
     column = identifier(config.watermark)
     [(_, kind)] = work.shape(f"SELECT {column} FROM {target.sql}")
     # An unsigned maximum could not go below zero.

@@ -23,5 +23,5 @@ def batch(new: NewRows) -> Batch:
     if watermark and not watermark.saves_work(work, rows):
         # Finding the partitions takes the whole query, so its rows are kept for filling them.
         work.stage(_ALL_ROWS, f"FROM {rows}")
-        rows, fresh = _ALL_ROWS, watermark(_ALL_ROWS)
+        rows, fresh = _ALL_ROWS, watermark.rows_of(_ALL_ROWS)
     return Batch(stage_keys(work, key, f"(\n{fresh}\n)").matching(work, rows), replaces)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from lakemill.tables import Table, fold, identifier
 from lakemill_runner.session.kinds.incremental.batches import BATCH, Batch, Window
 from lakemill_runner.session.kinds.incremental.keys import Keys, column_list
+from lakemill_runner.session.kinds.incremental.slices import TimeRange
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
 _GONE = "temp.lakemill_gone"
@@ -16,8 +17,15 @@ class Staging:
     def __init__(self, work: UnitOfWork, target: Table, batch: Batch) -> None:
         self._work = work
         self._target = target.sql
-        self._replaces = list(batch.replaces)
+        self._replaces: list[Keys | TimeRange] = list(batch.replaces)
         self._rows = work.stage(BATCH, batch.sql)
+
+    def add(self, rows: str) -> None:
+        self._rows += self._work.write(f"INSERT INTO {BATCH} {rows}")
+
+    def replace(self, stored: Keys | TimeRange) -> None:
+        """Has these stored rows deleted too."""
+        self._replaces.append(stored)
 
     def keep_stored_values(self, kept: Iterable[str], keys: Keys) -> None:
         """Gives each row that is already stored its stored values in these columns."""
@@ -56,9 +64,9 @@ class Staging:
 
     def write(self) -> None:
         work = self._work
-        deleted = sum(
-            keys.delete_from(work, self._target) for keys in self._replaces if self._rows or keys.table != BATCH
-        )
+        # An empty batch has no keys to delete by.
+        due = (each for each in self._replaces if self._rows or not (isinstance(each, Keys) and each.table == BATCH))
+        deleted = sum(each.delete_from(work, self._target) for each in due)
         if self._rows:
             work.outcome.rows += work.write(f"INSERT INTO {self._target} BY NAME FROM {BATCH}")
         work.outcome.wrote |= bool(self._rows or deleted)
