@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from lakemill.tables import Table
+from lakemill.tables import Table, identifier, literal
 from lakemill.v1.hooks_pb2 import HookStatement
 from lakemill.v1.step_pb2 import Step
 
@@ -33,6 +33,17 @@ def has_unseen_hooks(step: Step) -> bool:
 def target_of(statement: HookStatement) -> Table | None:
     """Returns the table or view of the lake that the statement writes."""
     return Table(statement.schema, statement.table) if statement.schema else None
+
+
+def text_of(statement: HookStatement) -> str:
+    """Returns the statement as users read it. It is empty for one that is passed over."""
+    if statement.HasField("export"):
+        export = statement.export
+        return f"COPY ({export.sql}\n) TO {literal(export.path)} {export.options}".rstrip()
+    if statement.effect == HookStatement.EFFECT_SET:
+        return f"SET {statement.setting} = {literal(statement.value) if statement.HasField('value') else 'DEFAULT'}"
+    name = ".".join(identifier(part) for part in (statement.schema, statement.table) if part)
+    return " ".join(filter(None, (statement.head, name, statement.middle, statement.sql[statement.skip :])))
 
 
 def hook_tables(steps: Iterable[Step], *, created: bool = False) -> list[Table]:

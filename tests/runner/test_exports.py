@@ -84,6 +84,7 @@ def test_spatial_and_excel_serve_the_plan_the_run_and_queries(mill):
     mill.build()
     mill.write(
         {
+            "flat.sql": "{{ config(materialized='table') }} select st_point2d(1, 2) as place",
             "towns.sql": "select town, x from read_xlsx('towns.xlsx')",
             "shapes.sql": "{{ config(materialized='table') }} select st_y(geom) as y from st_read('p.geojson')",
         }
@@ -91,4 +92,5 @@ def test_spatial_and_excel_serve_the_plan_the_run_and_queries(mill):
     assert mill.build()["points"]["state"] == "unchanged"
     schema = mill.schema
     assert mill.query(f"from {schema}.far, {schema}.towns, {schema}.shapes") == [(5.0, "Oslo", 3.0, 4.0)]
+    assert mill.query(f"select place.y from {schema}.flat") == [(2.0,)]
     assert mill.query(f"select st_x(place) from {schema}.points") == [(3.0,)]

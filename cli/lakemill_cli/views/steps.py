@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from lakemill.hooks import HOOKS, text_of
 from lakemill.jsonform import word
 from lakemill.kinds import kind_of
 from lakemill.step_sql import sql_fields, templates_of
@@ -30,14 +31,16 @@ def compiled(steps: Iterable[Step]) -> Listing:
 def script(steps: Iterable[Step]) -> Iterator[str]:
     for step in steps:
         yield _comment(f"{step.model}: {word(Materialization, step.materialization)} {targets(step)}".rstrip())
+        yield from _hooks(step, is_post=False)
         if kind_of(step).is_data:
             yield _comment(f"loaded from {step.path}")
         elif kind_of(step).runs_code:
             yield from map(_comment, step.python.source.splitlines())
         elif step.sql:
             yield _statement(step.sql)
+        yield from _hooks(step, is_post=True)
         for path, sql, _ in sql_fields(step):
-            if path[0] not in ("sql", "python"):
+            if path[0] not in ("sql", "python", HOOKS):
                 title = f"test {path[1]}" if path[0] == "tests" else _TITLES.get(path[-1], path[-1])
                 yield from (_comment(f"{step.model}: {title}"), _statement(sql))
         for cause in dict.fromkeys(each.cause for each in templates_of(step) if each.cause):
@@ -63,6 +66,12 @@ def transcript(run: Run) -> Iterator[str]:
 
 def targets(step: Step) -> str:
     return ", ".join(shown(output.target) for output in step.outputs)
+
+
+def _hooks(step: Step, is_post: bool) -> Iterator[str]:
+    for hook in (each for each in step.hooks if each.is_post == is_post and each.statements):
+        yield _comment(f"{step.model}: the hook at {hook.place}{', when incremental' * hook.for_increment}")
+        yield from (_statement(sql) if (sql := text_of(each)) else _comment(each.note) for each in hook.statements)
 
 
 def _comment(text: str) -> str:

@@ -10,6 +10,7 @@ from lakemill.step_sql import sql_fields
 from lakemill.tables import Table, fold
 from lakemill.v1.manifest_pb2 import Manifest
 from lakemill.v1.step_pb2 import Step
+from lakemill_common.session_setup import SqlMacros
 from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.bind.workbench import UnreachableError, Workbench
 from lakemill_planner.problems import ProjectError
@@ -92,6 +93,7 @@ class ColumnFlows(contextlib.ExitStack):
             shapes |= self._shapes([table for table in _tables(parsed) if table not in outside])
             shapes |= {table: self._outside_shape(read, manifest, parsed) for table, read in stand_ins.items()}
             self._copy({**shapes, **altered})
+            SqlMacros(manifest.setup.macros).define(sql, self._connection.execute)
             flow = self._pivoted_flow(OpenPivots(sql), names) if parsed.degraded else self._planned(sql)
         except (UntraceableError, UnreachableError, ProjectError, duckdb.Error, RecursionError) as error:
             unknown = (f"it reads {table}, whose columns are not known" for table in shapes if not shapes[table])

@@ -1,5 +1,6 @@
 """Writes rows of a committed lake snapshot to files outside the lake."""
 
+import hashlib
 import os
 import shutil
 import tempfile
@@ -50,7 +51,11 @@ def _replace(work: UnitOfWork, export: Export) -> int:
     if target.exists() and not (target.is_file() or target.is_dir()):
         raise refusal(f"{export.path} is neither a file nor a folder")
     target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=target.parent) as folder:
+    prefix = f"{_STAGING_PREFIX}{hashlib.sha256(target.name.encode()).hexdigest()[:8]}-"
+    # What an export of this target left when it crashed.
+    for left in target.parent.glob(f"{prefix}*"):
+        shutil.rmtree(left)
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=target.parent) as folder:
         staging = Path(folder)
         rows = _copy(work, export, str(staging / target.name))
         is_folder = (staging / target.name).is_dir()

@@ -101,7 +101,7 @@ def _rows(run: StepRun, incremental: bool) -> Iterator[list[str]]:
     # The model has an instance of its own, so it can neither write to the lake nor cut off the statement that does.
     reader = work.database.read_only_copy()
     _expose_declared_tables(reader, step)
-    streams = Streams(reader, work.scratch)
+    streams = Streams(reader, work.scratch, work.database.settings.current)
     session = streams.connect()
     with _printing_to(work), _as_users_fault(step.path, streams):
         returned = _load(step).model(Context(step, session, streams, incremental), session)

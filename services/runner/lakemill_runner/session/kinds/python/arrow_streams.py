@@ -6,13 +6,14 @@ written to a scratch file before the model sees it.
 """
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
+from lakemill_common.session_setup import SessionSettings
 from lakemill_runner.faults import refusal
 from lakemill_runner.session.kinds.python import arrow_checks
 
@@ -28,7 +29,8 @@ _open_stream = {kind: kind.to_arrow_reader for kind in _STREAMING_METHODS}
 class Streams:
     """Hands Arrow streams to a model and takes its results, so that none of them can end early."""
 
-    def __init__(self, instance: duckdb.DuckDBPyConnection, scratch: Path) -> None:
+    def __init__(self, instance: duckdb.DuckDBPyConnection, scratch: Path, settings: Mapping[str, str]) -> None:
+        self._settings = settings
         self._instance = instance
         self._scratch = scratch
         self._queries: dict[int, tuple[duckdb.DuckDBPyRelation, str]] = {}
@@ -41,6 +43,7 @@ class Streams:
 
     def connect(self) -> duckdb.DuckDBPyConnection:
         connection = self._instance.cursor()
+        SessionSettings(connection).apply(self._settings)
         connection.execute("BEGIN")
         self._connections.append(connection)
         return connection
