@@ -13,7 +13,7 @@ import click
 from benchmarks import WORK, report, shapes
 from benchmarks.bench import TOOLS, Bench
 from benchmarks.report import Row, Target
-from benchmarks.workloads import fleet, graphs, large_data, lifetime, pipelines, reads
+from benchmarks.workloads import fleet, graphs, large_data, lifetime, pipelines, reads, refreshes
 
 WORKLOADS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "models-10": partial(graphs.layered, 10, Target()),
@@ -29,7 +29,11 @@ WORKLOADS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "cold-start": graphs.cold_start,
     "tpch-1": pipelines.small,
     "tpch-10": pipelines.large,
-    "day": pipelines.day,
+    "day": partial(pipelines.day, 1, Target(3)),
+    "day-10": partial(pipelines.day, 10, Target(4)),
+    "marts": refreshes.hourly,
+    "marts-first-build": refreshes.first_build,
+    "refresh-200": refreshes.two_hundredth,
     "incremental": large_data.incremental,
     "load": large_data.load_query_and_diff,
     "python": large_data.python_pass_through,

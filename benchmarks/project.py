@@ -19,6 +19,8 @@ class Model:
     # Tested with not_null and unique, and the unique key of an incremental model.
     key: str = ""
     watermark: str = ""
+    # Lakemill builds it as a plain table with this `refresh_mode`, whatever the other tools need.
+    refresh_mode: str = ""
 
     def query(self, reference: Callable[[str], str] = "main.{}".format) -> str:
         return _REFERENCE.sub(lambda found: reference(found[1]), self.sql)

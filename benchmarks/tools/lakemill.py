@@ -145,7 +145,9 @@ class Floor(Lakemill):
 
 def _file(model: Model) -> str:
     fields: dict[str, str] = {"materialized": model.materialized}
-    if model.materialized == "incremental":
+    if model.refresh_mode:
+        fields = {"materialized": "table", "refresh_mode": model.refresh_mode}
+    elif model.materialized == "incremental":
         fields |= {"unique_key": model.key, "watermark": model.watermark}
     if model.key:
         fields["tests"] = f"{{{model.key}: [not_null, unique]}}"

@@ -18,8 +18,8 @@ def large(bench: Bench) -> Iterator[Row]:
     return _first_build(bench, 10 * bench.scale, Target(1.4, over_floor=1.05))
 
 
-def day(bench: Bench) -> Iterator[Row]:
-    hours = bench.scaled(24, least=6)
+def day(scale_factor: float, target: Target, bench: Bench) -> Iterator[Row]:
+    hours, scale_factor = bench.scaled(24, least=6), scale_factor * bench.scale
 
     def script(tool: Tool) -> Iterator[Sample]:
         tool.build()
@@ -30,8 +30,8 @@ def day(bench: Bench) -> Iterator[Row]:
             runs.append(tool.build_next_hour())
         yield measure.total(runs)
 
-    label = f"{hours} hourly runs of the TPC-H pipeline, scale factor {bench.scale:g}"
-    return bench.compare(tpch.pipeline(bench.scale, incremental=True), script, {label: Target(3)}, CONTENDERS)
+    label = f"{hours} hourly runs of the TPC-H pipeline, scale factor {scale_factor:g}"
+    return bench.compare(tpch.pipeline(scale_factor, incremental=True), script, {label: target}, CONTENDERS)
 
 
 def _first_build(bench: Bench, scale_factor: float, target: Target) -> Iterator[Row]:

@@ -74,6 +74,7 @@ def build(
 @options.checking
 @options.environment
 @options.run_results
+@click.option("--verify-refresh", is_flag=True, help="Also compare each refreshed table with what a rebuild gives.")
 def test(
     app: App,
     source: ProjectSource,
@@ -83,8 +84,10 @@ def test(
     run_options: RunOptions,
     environment: str,
     run_results: Path | None,
+    verify_refresh: bool,
 ) -> int:
     """Run the tests in DIR, those of sources too, against the tables as they are. Builds nothing."""
+    run_options.verify_refresh = verify_refresh
     request = CreateRunRequest(
         kind=RUN_KIND_TEST,
         project=name,

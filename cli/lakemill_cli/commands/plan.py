@@ -15,9 +15,14 @@ from lakemill_cli.views.diagnostics import described
 @options.source
 @options.applying
 @options.settings
-def plan(app: App, source: ProjectSource, request: ApplyProjectRequest, settings: ProjectSettings) -> int:
+@click.option(
+    "--explain-refresh", is_flag=True, help="Say of every table whether it can be refreshed, not only of 100."
+)
+def plan(
+    app: App, source: ProjectSource, request: ApplyProjectRequest, settings: ProjectSettings, explain_refresh: bool
+) -> int:
     """Check DIR against the lake, and show the order of execution, what changed and every error. Writes nothing."""
-    request.validate_only = True
+    request.validate_only, request.explain_refresh = True, explain_refresh
     response = send(app, request, source, settings)
     app.out.result(response, plans.order(response), plans.plan(response))
     if not response.errors:

@@ -8,6 +8,7 @@ from lakemill.v1.projects_pb2 import ApplyProjectResponse, ScheduleChange
 from lakemill.v1.step_pb2 import Materialization
 from lakemill_cli.listing import Listing, facts, shown
 from lakemill_cli.text import counted, some_of
+from lakemill_cli.views import refreshes
 from lakemill_cli.views.projects import schedule, variables
 
 
@@ -22,10 +23,11 @@ def order(response: ApplyProjectResponse) -> Listing:
             each.test_count or None,
             some_of(each.parents, 4),
             each.unchecked,
+            refreshes.outlook(each.refresh),
         )
         for each in response.order
     )
-    return Listing(("model", "materialized", "target", "change", "tests", "after", "unchecked"), rows)
+    return Listing(("model", "materialized", "target", "change", "tests", "after", "unchecked", "refresh"), rows)
 
 
 def plan(response: ApplyProjectResponse) -> Iterator[str]:

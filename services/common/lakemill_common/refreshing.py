@@ -1,8 +1,8 @@
 """What the planner and the sessions agree on about refreshing a table from what changed."""
 
-from lakemill.hooks import has_working_hooks
+from lakemill.hooks import has_working_hooks, statements_of
 from lakemill.kinds import kind_of
-from lakemill.v1.step_pb2 import REFRESH_MODE_FULL, Step
+from lakemill.v1.step_pb2 import REFRESH_MODE_FULL, REFRESH_MODE_INCREMENTAL, Step
 
 # Each fold has a table of its own in the lake.
 MAX_FOLDS = 8
@@ -17,11 +17,17 @@ def refresh_obstacle(step: Step) -> str:
         return "it sets `refresh_mode: full`"
     if any(template.cause for template in step.deferred):
         return "its template is rendered by the run"
-    if has_working_hooks(step):
+    # A setting may change what an expression gives, and the slices of one step serve others too.
+    if has_working_hooks(step) or any(each.setting for each in statements_of(step)):
         return "it has hooks"
     if step.volatility:
         return f"it {step.volatility}"
     return "" if step.inputs else "it reads no table"
+
+
+def must_keep_order(step: Step) -> bool:
+    """A refresh promises the rows and not their order, but the readers in a dbt project may rely on that."""
+    return step.stores_in_order and step.reads_in_order and step.refresh_mode != REFRESH_MODE_INCREMENTAL
 
 
 def scan_name(number: int) -> str:

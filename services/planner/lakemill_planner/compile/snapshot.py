@@ -159,6 +159,8 @@ def _guards(chosen: set[int], lineage: Lineage) -> set[int]:
 def _has_work(index: int, request: CompileRequest, lineage: Lineage) -> bool:
     if request.purpose == Purpose.PURPOSE_FRESHNESS:
         return lineage.models[index].step.HasField("freshness")
+    if request.verifies_refresh and kind_of(lineage.models[index].step).is_refreshable:
+        return True
     if request.purpose == Purpose.PURPOSE_TEST or index in lineage.ephemeral:
         return bool(lineage.models[index].step.tests)
     if index in lineage.checks:

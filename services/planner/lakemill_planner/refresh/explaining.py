@@ -8,7 +8,7 @@ from lakemill.tables import Table
 from lakemill.v1.manifest_pb2 import Manifest
 from lakemill.v1.refresh_pb2 import RefreshOutlook, RefreshQuestion
 from lakemill.v1.step_pb2 import REFRESH_MODE_INCREMENTAL, Step
-from lakemill_common.refreshing import STORED_IN_ORDER, refresh_obstacle
+from lakemill_common.refreshing import STORED_IN_ORDER, must_keep_order, refresh_obstacle
 from lakemill_planner.problems import Place, Report
 from lakemill_planner.refresh.recipes import recipe_for
 
@@ -51,7 +51,7 @@ def _outlook(step: Step, views: Mapping[Table, Step], shapes: Shapes) -> Refresh
         for column, kind in () if view else shape:
             source.columns.add(name=column, type=kind)
     recipe = recipe_for(question)
-    replacements = [] if step.stores_in_order else recipe.replacements
+    replacements = [] if must_keep_order(step) else recipe.replacements
     if not (replacements or recipe.foldings):
         return RefreshOutlook(obstacle=recipe.obstacle or STORED_IN_ORDER)
     outlook = RefreshOutlook(key=replacements[0].key if replacements else "", folds=bool(recipe.foldings))

@@ -1,5 +1,6 @@
 """Splits a query at an aggregate: beneath it a state that partial results add up to, and above it all the rest."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ from lakemill.v1 import refresh_pb2 as pb
 from lakemill_common.refreshing import state_name
 from lakemill_planner.refresh import reader, slicings, terms, trees
 from lakemill_planner.refresh.aggregates import State
-from lakemill_planner.refresh.operators.relation import Relation, Ties
+from lakemill_planner.refresh.operators.relation import ALL_KEYS, Key, Relation
 from lakemill_planner.refresh.operators.select import Select
 from lakemill_planner.refresh.operators.stages import Grouping, Window
 from lakemill_planner.refresh.terms import Call, Term
@@ -57,7 +58,7 @@ class Splitter:
             raise ObstacleError(f"beneath its aggregate, {instability}")
         for term, node in self._groups():
             if not terms.is_exact(kind := terms.type_of(term)):
-                raise ObstacleError(f"it groups by a value of the type {kind or 'that is not known'}")
+                raise ObstacleError(f"it groups by a value of {f'the type {kind}' if kind else 'an unknown type'}")
             self._values[term] = state.keep(self._without_aliases(node), kind, pb.STATE_ROLE_GROUP)
         state.keep(trees.expression("count(*)"), "BIGINT", pb.STATE_ROLE_ROWS)
         for call, node in self._grouping.aggregates.items():
@@ -122,14 +123,11 @@ class Splitter:
             if each.column.role != pb.STATE_ROLE_GROUP:
                 names.setdefault(each.distinct, []).append(each.column.name)
         for distinct, columns in names.items():
-            search = slicings.Search(joins.restrict, exactly=True)
-            own = [pair for member in joins.members for pair in zip(member.names, member.columns, strict=True)]
-            found = search.best([("", distinct)] if distinct else own)
-            for scan in () if distinct else (scan for member in joins.members for scan in member.scans()):
-                if joins.follow_rows(scan, ties := Ties()):
-                    found.append(slicings.slicing("", ties))
-            if not found:
-                raise ObstacleError(f"beneath its aggregate, {search.obstacle}")
+            keys = [Key("", functools.partial(joins.restrict, distinct, ALL_KEYS))] if distinct else joins.keys()
+            try:
+                found = slicings.best(keys, exactly=True)
+            except ObstacleError as error:
+                raise ObstacleError(f"beneath its aggregate, {error}") from None
             yield pb.FoldPart(columns=columns, slicings=found)
 
     def _above(self) -> Tree:

@@ -75,7 +75,7 @@ class FromClause:
             raise ObstacleError(f"it reads {name}()")
         for argument in arguments:
             self._read.deciding(argument)
-        return Generated(names)
+        return Generated(names, node)
 
     def _join(self, node: Tree, before: Side) -> Side:
         kind, is_asof = node["join_type"], node["ref_type"] == "ASOF"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from lakemill.tables import Table, fold
+from lakemill.tables import RESERVED_PREFIX, Table, fold
 from lakemill.v1.refresh_pb2 import RefreshInput
 from lakemill_common.lake_settings import ALIAS
 from lakemill_common.refreshing import scan_name
@@ -69,6 +69,8 @@ class Reader:
             raise ObstacleError(f"it reads {name}, which is not a table of the lake")
         elif source.view_sql:
             node, visible = trees.parse(source.view_sql), {}
+        elif any(fold(column.name).startswith(RESERVED_PREFIX) for column in source.columns):
+            raise ObstacleError(f"a column of {name} has a name that starts with {RESERVED_PREFIX}")
         else:
             self.scans.append(scan := Scan(len(self.scans), source))
             _replace(reference, trees.table(scan_name(scan.number)) | kept)
@@ -157,7 +159,7 @@ def _read_modifiers(select: Select, read: Expressions) -> None:
             select.stages.append(Distinct(targets or select.outputs, bool(targets)))
         elif modifier["type"] == "ORDER_MODIFIER":
             for order in modifier["orders"]:
-                if order["expression"]["class"] != "STAR":
+                if order["expression"]["class"] != "STAR" or order["expression"]["expr"]:
                     read.deciding(order["expression"])
         else:
             select.stages.append(Limit())

@@ -5,17 +5,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import duckdb
 
-from lakemill.tables import identifier
+from lakemill.tables import RESERVED_PREFIX, fold, identifier
 from lakemill.v1 import refresh_pb2 as pb
 from lakemill.v1.step_pb2 import Column
 from lakemill_common.refreshing import MAX_FOLDS, scan_name, state_name
 from lakemill_planner.memo import digest
-from lakemill_planner.refresh import folding, terms, trees
+from lakemill_planner.refresh import folding, slicings, terms, trees
 from lakemill_planner.refresh.folding import Split, Splitter
 from lakemill_planner.refresh.operators.relation import Relation
 from lakemill_planner.refresh.operators.select import Select
 from lakemill_planner.refresh.reader import Reader
-from lakemill_planner.refresh.slicings import Search
 from lakemill_planner.refresh.trees import ObstacleError
 from lakemill_planner.sql import scratch
 
@@ -53,19 +52,22 @@ class _Analysis:
         shape = self._shape(recipe.sql)
         if len(shape) != len(self._root.names):
             raise ObstacleError("it is not certain which columns it has")
+        if any(fold(name).startswith(RESERVED_PREFIX) for name, _ in shape):
+            raise ObstacleError(f"it has a column whose name starts with {RESERVED_PREFIX}")
         recipe.columns.extend(Column(name=name, type=kind) for name, kind in shape)
         read = []
         for scan in self._scans:
             columns = [scan.table.columns[index] for index in sorted(scan.read_columns)]
             recipe.scans.add(table=scan.table, read_columns=[each.name for each in columns])
             read.append(repr([scan.table.name.schema, scan.table.name.name, *((x.name, x.type) for x in columns)]))
-        search = Search(self._root.restrict, exactly=False)
-        columns_ = zip(shape, self._root.columns, strict=True)
-        recipe.replacements.extend(search.best((name, term) for (name, kind), term in columns_ if terms.is_exact(kind)))
         recipe.foldings.extend(self._foldings([kind for _, kind in shape]))
-        if not (recipe.replacements or recipe.foldings):
-            recipe.obstacle = self._fold_obstacle or search.obstacle
-        states = (fold.sql for each in recipe.foldings for fold in each.folds)
+        named = zip(shape, self._root.keys(), strict=True)
+        keys = (key._replace(name=name) for (name, kind), key in named if terms.is_exact(kind))
+        try:
+            recipe.replacements.extend(slicings.best(keys, exactly=False))
+        except ObstacleError as error:
+            recipe.obstacle = "" if recipe.foldings else self._fold_obstacle or str(error)
+        states = (each.sql for choice in recipe.foldings for each in choice.folds)
         recipe.signature = digest(recipe.sql, repr(shape), *read, *states)
         return recipe
 
@@ -113,7 +115,7 @@ class _Analysis:
 
     def _shape(self, sql: str, folds: Iterable[pb.Fold] = (), obstacle: str = _UNBOUND) -> list[tuple[str, str]]:
         tables = [_empty(scan_name(scan.number), scan.table.columns) for scan in self._scans]
-        tables += (_empty(state_name(number), fold.columns) for number, fold in enumerate(folds))
+        tables += (_empty(state_name(number), each.columns) for number, each in enumerate(folds))
         try:
             return scratch.shape(f"WITH {', '.join(tables)} FROM ({sql})" if tables else sql)
         except duckdb.Error:

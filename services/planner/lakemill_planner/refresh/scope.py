@@ -33,11 +33,11 @@ class Scope:
 
     def resolve(self, parts: Sequence[str], *, alias_may_win: bool = False) -> Term:
         names = [fold(part) for part in parts]
-        doubted = list(self._own_mentions(names))
-        if not doubted:
-            if not self.outer:
-                return Opaque(())
-            if self.is_inlined and self.outer.mentions(names):
+        if not any(self._own_mentions(names)):
+            # It is a lambda's parameter, or a name that DuckDB made up for a column.
+            if not (self.outer and self.outer.mentions(names) and all(each.name for each in self.qualified)):
+                return Opaque(tuple(self._everything()))
+            if self.is_inlined:
                 raise ObstacleError(f"a CTE reads {'.'.join(parts)} from a query around it")
             return self.outer.resolve(parts, alias_may_win=True)
         if len(names) == 1:
@@ -63,6 +63,9 @@ class Scope:
     def mentions(self, names: Sequence[str]) -> list[Term]:
         """Returns all that a dotted name could read, here or further out."""
         return [*self._own_mentions(names), *(self.outer.mentions(names) if self.outer else ())]
+
+    def _everything(self) -> list[Term]:
+        return [*(each.term for each in self.qualified), *(self.outer._everything() if self.outer else ())]
 
     def _own_mentions(self, names: Sequence[str]) -> Iterator[Term]:
         # The last part of `a.b` is never looked up by itself: `a` is a table, or a column that has the field `b`.

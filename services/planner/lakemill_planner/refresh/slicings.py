@@ -1,51 +1,47 @@
 """Finds the keys by which a relation can be computed a part at a time, and writes each as a `Slicing`."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from lakemill.tables import fold, identifier
 from lakemill.v1.refresh_pb2 import ScanTerm, Slicing
 from lakemill_planner.refresh import terms, trees
-from lakemill_planner.refresh.operators.relation import Demand, Scan, Ties
+from lakemill_planner.refresh.operators.relation import Key, Scan, Ties
 from lakemill_planner.refresh.terms import Column, Term
+from lakemill_planner.refresh.trees import ObstacleError
 
 # The session chooses among them by the data, and looks at a sample of each key.
 _MAX_SLICINGS, _MAX_ALIKE = 16, 4
 
 
-class Search:
-    """Tries keys on one relation, and remembers what stopped those that failed."""
+def best(keys: Iterable[Key], *, exactly: bool) -> list[Slicing]:
+    """Returns the slicings that tie the most scans most directly, with a few of each shape. Raises ObstacleError.
 
-    def __init__(self, restrict: Callable[[Term, Demand, Ties], bool], *, exactly: bool) -> None:
-        """With `exactly`, the slices must give no row of any other key."""
-        self._restrict, self._exactly = restrict, exactly
-        self._obstacles: Counter[str] = Counter()
-
-    @property
-    def obstacle(self) -> str:
-        """The obstacle that stopped the most keys."""
-        return self._obstacles.most_common(1)[0][0] if self._obstacles else "none of its columns can be a key"
-
-    def best(self, keys: Iterable[tuple[str, Term]]) -> list[Slicing]:
-        """Returns the slicings that tie the most scans most directly, with a few of each shape."""
-        found = []
-        for name, term in keys:
-            is_exact = self._restrict(term, Demand(takes_null=True), ties := Ties())
-            if ties.scans and (is_exact or not self._exactly) and _reads_only_what_counts(ties):
-                found.append((name, ties))
-            else:
-                self._obstacles.update(ties.obstacles[:1])
-        found.sort(key=lambda each: (-len(each[1].scans), _indirection(each[1]), not _sounds_like_a_key(each[0])))
-        alike: Counter[frozenset[Scan]] = Counter()
-        chosen = []
-        for name, ties in found:
-            alike[shape := frozenset(scan for scan, tie in ties.scans.items() if tie and not tie[1].origins)] += 1
-            if alike[shape] <= _MAX_ALIKE:
-                chosen.append((name, ties))
-        return [slicing(name, ties) for name, ties in chosen[:_MAX_SLICINGS]]
+    With `exactly`, the slices must give no row of any other key.
+    """
+    by_rows, found, obstacles = [], [], Counter[str]()
+    for key in keys:
+        is_exact = key.tie(ties := Ties())
+        if None in ties.scans.values():
+            by_rows.append((key.name, ties))
+        elif ties.scans and (is_exact or not exactly) and _reads_only_what_counts(ties):
+            found.append((key.name, ties))
+        else:
+            obstacles.update(ties.obstacles[:1])
+    if not (found or by_rows):
+        raise ObstacleError(obstacles.most_common(1)[0][0] if obstacles else "none of its columns can be a key")
+    found.sort(key=lambda each: (-len(each[1].scans), _indirection(each[1]), not _sounds_like_a_key(each[0])))
+    alike: dict[frozenset[Scan], list[Ties]] = defaultdict(list)
+    chosen = []
+    for name, ties in found:
+        others = alike[frozenset(scan for scan, tie in ties.scans.items() if tie and not tie[1].origins)]
+        if len(others) < _MAX_ALIKE and all(ties.scans != other.scans for other in others):
+            others.append(ties)
+            chosen.append((name, ties))
+    return [_slicing(name, ties) for name, ties in (*chosen[:_MAX_SLICINGS], *by_rows)]
 
 
-def slicing(key: str, ties: Ties) -> Slicing:
+def _slicing(key: str, ties: Ties) -> Slicing:
     message = Slicing(key=key)
     for scan, tie in ties.scans.items():
         if not tie:

@@ -1,5 +1,6 @@
 """A session: one connection to the lake, and the commands that it carries out one at a time."""
 
+import functools
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +18,8 @@ from lakemill_runner.session.database import Database
 from lakemill_runner.session.ducklake import WritableLake, float_bounds
 from lakemill_runner.session.kinds import StepRun
 from lakemill_runner.session.loading import Loading
+from lakemill_runner.session.refresh import attempt, verifying
+from lakemill_runner.session.refresh.workspace import Workspace
 from lakemill_runner.session.steps import run_step
 from lakemill_runner.session.templates import Render, Templates
 from lakemill_runner.session.unit_of_work import UnitOfWork
@@ -43,6 +46,7 @@ class Commands:
         self._failures: dict[Table, Path] = {}
         # Steps whose output has collated text, which no type shows until the lake refuses it.
         self._collated: set[str] = set()
+        self._space = Workspace()
         self._unsafe_optimizers: tuple[str, ...] = ()
 
     def carry_out(self, request: LeaseSessionRequest, response: LeaseSessionResponse) -> None:
@@ -62,6 +66,7 @@ class Commands:
                 if request.fence.HasField("commits_after"):
                     response.commits.extend(lake.commits(request.fence.epoch.slot, request.fence.commits_after))
             case "begin":
+                self._space.end_transaction(work)
                 work.begin()
                 after = request.begin.changes_after if request.begin.HasField("changes_after") else None
                 response.lake.CopyFrom(lake.state(lake.current_snapshot(), after))
@@ -79,6 +84,7 @@ class Commands:
             case "commit":
                 work.run(f"INSERT INTO {fence_table(self._epoch).sql} VALUES ({request.commit.attempt})")
                 response.snapshot = lake.commit(request.commit)
+                self._space.end_transaction(work)
                 self._store_failures(work)
             case "abandon":
                 work.roll_back()
@@ -99,16 +105,24 @@ class Commands:
                 response.list_changes.CopyFrom(self._list_changes(request.list_changes))
 
     def _run_step(self, work: UnitOfWork, request: RunStep) -> None:
+        if request.HasField("refresh") and not attempt.has_recipe(work, self._space, request):
+            return
         known_collated = request.step.hash in self._collated
         templates = Templates(work, request.step, self._render)
         tests = DataTests(work, request, templates, self._failures)
+        refresh = functools.partial(attempt.write, self._space) if request.HasField("refresh") else None
+        run = StepRun(work, request, templates, tests, known_collated, refresh)
+        if request.verify_refresh:
+            request.step.tests.append(verifying.equals_a_rebuild(run))
         try:
-            run_step(StepRun(work, request, templates, tests, known_collated))
+            run_step(run)
         except duckdb.InvalidInputException as error:
             if known_collated or "Collations are not supported" not in str(error):
                 raise
             self._collated.add(request.step.hash)
             raise FaultError.of(FAULT_KIND_REPLAY, "the lake cannot store collated text") from error
+        if request.build:
+            attempt.finish(self._space, run)
         work.drop_staged()
 
     def _query(self, work: UnitOfWork, request: QueryRequest) -> None:

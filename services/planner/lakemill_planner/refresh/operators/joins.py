@@ -1,11 +1,12 @@
 """Holds the rule of a FROM clause: an equality carries a demand from one of its members to another."""
 
-from collections.abc import Callable, Collection, Iterable
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lakemill_planner.refresh import terms
-from lakemill_planner.refresh.operators.relation import Demand, Origin, Relation, Scan, Ties
+from lakemill_planner.refresh.operators.relation import ALL_KEYS, Demand, Key, Origin, Relation, Ties
 from lakemill_planner.refresh.terms import Column, Term
 
 Equality = tuple[Term, Term]
@@ -74,12 +75,18 @@ class Joins:
     def origins(self, term: Term) -> list[Origin] | None:
         return member.origins(term) if (member := self.member_of(term)) else None
 
-    def follow_rows(self, scan: Scan, ties: Ties) -> bool:
-        member = next((each for each in self.members if scan in each.scans()), None)
-        if not member or member in self.nullable | self.searched or not member.follow_rows(scan, ties):
-            return False
+    def keys(self) -> Iterator[Key]:
+        """Each joined row comes from one row of a member that is never NULL, so that member's keys divide them."""
+        for member in self.members:
+            for name, column in zip(member.names, member.columns, strict=True):
+                yield Key(name, functools.partial(self.restrict, column, ALL_KEYS))
+            for key in () if member in self.nullable | self.searched else member.hidden_keys():
+                yield Key(key.name, functools.partial(self._follow, member, key))
+
+    def _follow(self, member: Relation, key: Key, ties: Ties) -> bool:
+        is_exact = key.tie(ties)
         self._spread(member, {}, ties)
-        return True
+        return is_exact
 
     def instability(self) -> str:
         return "an ASOF join may match any of several rows" if self.has_asof else ""

@@ -1,12 +1,17 @@
 """Defines what every operator answers, and the two that read no other: a table's scan, and constant rows."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import duckdb
+
 from lakemill.v1.refresh_pb2 import RefreshInput
-from lakemill_planner.refresh import terms
+from lakemill_planner.refresh import terms, trees
 from lakemill_planner.refresh.terms import Column, Term
+from lakemill_planner.sql import scratch
+from lakemill_planner.sql.ast import Tree
 
 
 class Origin(NamedTuple):
@@ -23,6 +28,9 @@ class Demand(NamedTuple):
     takes_null: bool = False
 
 
+ALL_KEYS = Demand(takes_null=True)
+
+
 @dataclass
 class Ties:
     """Gathers which rows of each scan are needed, as a demand is passed down through the operators."""
@@ -35,6 +43,14 @@ class Ties:
     def stop(self, obstacle: str) -> bool:
         self.obstacles.append(obstacle)
         return False
+
+
+class Key(NamedTuple):
+    """Is one way to divide a relation's rows."""
+
+    name: str
+    # Ties the scans to it, and says whether their slices are known to give no row of another key.
+    tie: Callable[[Ties], bool]
 
 
 class Relation:
@@ -69,9 +85,14 @@ class Relation:
         """Returns terms of scans such that every value of `term`, but for NULL, is a value of one of them."""
         return None
 
-    def follow_rows(self, scan: "Scan", ties: Ties) -> bool:
-        """Whether each output row comes from one row of that scan alone. If so, ties the other scans to it."""
-        return False
+    def keys(self) -> Iterator[Key]:
+        """Yields a key for each column."""
+        for name, column in zip(self.names, self.columns, strict=True):
+            yield Key(name, functools.partial(self.restrict, column, ALL_KEYS))
+
+    def hidden_keys(self) -> Iterator[Key]:
+        """Yields the keys that divide its rows although it does not give them as columns."""
+        return iter(())
 
     def instability(self) -> str:
         """Says why this operator may give other rows when it runs again over the same ones."""
@@ -109,10 +130,31 @@ class Scan(Relation):
     def origins(self, term: Term) -> list[Origin] | None:
         return [Origin(self, term)]
 
-    def follow_rows(self, scan: "Scan", ties: Ties) -> bool:
-        ties.scans[self] = None
-        return True
+    def hidden_keys(self) -> Iterator[Key]:
+        """Each row is a key by itself, so that the changed rows are the slice."""
+
+        def tie(ties: Ties) -> bool:
+            ties.scans[self] = None
+            return True
+
+        yield Key("", tie)
 
 
 class Generated(Relation):
     """Is a list of values or a table function, whose rows come from no table."""
+
+    def __init__(self, names: Sequence[str], node: Tree) -> None:
+        super().__init__(names)
+        self._node = node
+
+    def type_of(self, index: int) -> str:
+        return self._types[index] if len(self._types) == len(self.names) else ""
+
+    @functools.cached_property
+    def _types(self) -> list[str]:
+        """They are not known if it reads the tables beside it."""
+        query = trees.printed(trees.select([trees.expression("*")], from_table=self._node))
+        try:
+            return [kind for _, kind in scratch.shape(query)]
+        except duckdb.Error:
+            return []

@@ -1,10 +1,10 @@
 """Holds the rule of a SELECT: a demand on its output becomes one on its FROM clause, if every stage lets it pass."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from lakemill_planner.refresh import terms
 from lakemill_planner.refresh.operators.joins import Edge, Joins
-from lakemill_planner.refresh.operators.relation import Demand, Origin, Relation, Scan, Ties
+from lakemill_planner.refresh.operators.relation import Demand, Key, Origin, Relation, Ties
 from lakemill_planner.refresh.operators.stages import Grouping, Stage
 from lakemill_planner.refresh.terms import Term
 from lakemill_planner.sql.ast import Tree
@@ -54,8 +54,8 @@ class Select(Relation):
     def origins(self, term: Term) -> list[Origin] | None:
         return None if self._has_grouping_sets else self.joins.origins(terms.substituted(term, self.outputs))
 
-    def follow_rows(self, scan: Scan, ties: Ties) -> bool:
-        return not self.stages and self.joins.follow_rows(scan, ties)
+    def hidden_keys(self) -> Iterator[Key]:
+        return iter(()) if self.stages else self.joins.keys()
 
     def instability(self) -> str:
         return self.joins.instability() or next(filter(None, (stage.instability() for stage in self.stages)), "")

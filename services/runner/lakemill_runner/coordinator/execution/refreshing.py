@@ -1,5 +1,6 @@
 """Tells a session what it needs to refresh a table: what the table reads, and since when. Nothing here does any I/O."""
 
+import copy
 from collections.abc import Iterable
 
 from lakemill.kinds import kind_of, materialized_as
@@ -25,7 +26,9 @@ def task(step: Step, lake: LakeView, may_refresh: bool, steps: Iterable[Step]) -
         raise NoRefreshError("its inputs are small")
     made = RefreshTask(sources=_sources(step, lake), snapshot=lake.snapshot)
     [record] = lake.records_of(step)
-    if may_refresh and record and all(_date(source, record, lake) for source in made.sources if not source.is_view):
+    dated = copy.deepcopy(made)
+    if may_refresh and record and all(_date(source, record, lake) for source in dated.sources if not source.is_view):
+        made = dated
         made.record.CopyFrom(record.refresh)
         made.has_readers = any(step.model in each.after for each in steps)
     return made

@@ -30,6 +30,8 @@ class StepRun:
     tests: DataTests
     # Its output has collated text, which no type shows until the lake has refused it once.
     drops_collations: bool
+    # For a table that is kept up from what changed. It says whether it replaced the table.
+    refresh: "Callable[[StepRun], bool] | None" = None
 
     @property
     def step(self) -> Step:

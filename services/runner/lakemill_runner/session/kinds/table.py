@@ -1,4 +1,4 @@
-"""Writes a table, all of it anew."""
+"""Writes a table, by a refresh if the step has one, and otherwise all of it anew."""
 
 from lakemill.tables import Table
 from lakemill.v1.session_pb2 import LakeObject
@@ -7,6 +7,10 @@ from lakemill_runner.session.kinds import Rows, StepRun, sql_rows
 
 
 def write(run: StepRun, rows: Rows = sql_rows) -> bool:
+    return run.refresh(run) if run.refresh else rebuild(run, rows)
+
+
+def rebuild(run: StepRun, rows: Rows = sql_rows) -> bool:
     outcome = run.work.outcome
     with rows(run, False) as queries:
         for (target, existing), sql in zip(run.targets.items(), queries, strict=True):

@@ -11,9 +11,10 @@ from lakemill.tables import Table
 from lakemill.v1 import refresh_pb2 as pb
 from lakemill.v1.session_pb2 import FAULT_KIND_REFRESH, FAULT_KIND_TRANSIENT, RunStep
 from lakemill.v1.step_pb2 import REFRESH_MODE_INCREMENTAL
-from lakemill_common.refreshing import STORED_IN_ORDER
+from lakemill_common.refreshing import STORED_IN_ORDER, must_keep_order
 from lakemill_runner.faults import FaultError
 from lakemill_runner.names import state_table
+from lakemill_runner.session.data_tests import Written
 from lakemill_runner.session.diagnosis import diagnose
 from lakemill_runner.session.kinds import StepRun, table
 from lakemill_runner.session.refresh import folding, limits, replacing
@@ -41,14 +42,14 @@ def has_recipe(work: UnitOfWork, space: Workspace, request: RunStep) -> bool:
     return task.HasField("recipe")
 
 
-def write(run: StepRun, space: Workspace) -> bool:
+def write(space: Workspace, run: StepRun) -> bool:
     """Refreshes the table, or else builds it so that the next run can. Says whether it replaced the table."""
     task, outcome, planned = run.request.refresh, run.work.outcome, run.step.sql
     run.templates.fill("sql")
     if run.step.sql != planned:
         outcome.refresh.CopyFrom(pb.RefreshReport(way=pb.REFRESH_WAY_REBUILD, detail="its template gave other SQL"))
-        return table.write(run)
-    if run.step.stores_in_order:
+        return table.rebuild(run)
+    if must_keep_order(run.step):
         task.recipe.ClearField("replacements")
         task.recipe.obstacle = "" if task.recipe.foldings else task.recipe.obstacle or STORED_IN_ORDER
     inputs, is_eager = Inputs(run.work, space, task), run.step.refresh_mode == REFRESH_MODE_INCREMENTAL
@@ -56,14 +57,17 @@ def write(run: StepRun, space: Workspace) -> bool:
     with _falling_back():
         replaced = _attempt(job)
     if replaced is None:
-        started, replaced = time.perf_counter(), table.write(run)
+        started, replaced = time.perf_counter(), table.rebuild(run)
         outcome.refresh_record.rebuild_seconds = time.perf_counter() - started
+    if not outcome.wrote:
+        # The tests that held for the table still do.
+        run.tests.written[job.target] = Written(f"(FROM {job.target.sql} LIMIT 0)", frozenset(), key_checked=False)
     outcome.refresh_record.signature = task.recipe.signature
     outcome.refresh_record.written_with.extend(each.name for each in task.sources if each.is_written)
     return replaced
 
 
-def finish(run: StepRun, space: Workspace, replaced: bool) -> None:
+def finish(space: Workspace, run: StepRun) -> None:
     """After a build of any kind: drops the states that it did not keep up, and tells later steps how it wrote."""
     outcome, step = run.work.outcome, run.step
     kept = {
@@ -75,7 +79,7 @@ def finish(run: StepRun, space: Workspace, replaced: bool) -> None:
             outcome.annotated = True
     for target in run.targets:
         space.forget(target)
-        if replaced and kind_of(step).is_view:
+        if outcome.wrote and kind_of(step).is_view:
             space.views[target] = step.sql
 
 

@@ -100,8 +100,7 @@ class Changes:
 
     def _count_before(self, table: Table, source: RefreshSource) -> int:
         self._require_history(source)
-        count = f"SELECT count(*) FROM {at_snapshot(table, source.since)}"
-        return self._space.once(table, ("count", source.since), lambda: int(self._inputs.work.value(count)))
+        return self._inputs.count_at(table, source.since, at_snapshot(table, source.since))
 
     def _require_history(self, source: RefreshSource) -> None:
         lake, since = self._inputs.work.lake, source.since

@@ -7,6 +7,7 @@ from lakemill.tables import Table
 from lakemill.v1 import refresh_pb2 as pb
 from lakemill_common.refreshing import state_name
 from lakemill_runner.names import state_table
+from lakemill_runner.session.kinds import in_order
 from lakemill_runner.session.refresh.job import Job
 from lakemill_runner.session.refresh.slices import Slicer, over
 from lakemill_runner.session.refresh.workspace import DeclinedError, Rows
@@ -21,6 +22,8 @@ class State(NamedTuple):
 
     rows: Rows
     checksum: str
+    # The lake holds it as it is.
+    is_stored: bool = False
 
 
 def build(job: Job, number: int) -> None:
@@ -31,7 +34,7 @@ def build(job: Job, number: int) -> None:
     states = [_state(job, fold, job.inputs.stage(over(fold.sql, recipe.scans, {}))) for fold in folding.folds]
     _write_table(job, folding, states, [name for name, _ in shape])
     if _are_small(job, folding, states):
-        _keep(job, number, states, ())
+        _keep(job, number, states)
 
 
 def fold(job: Job, slicer: Slicer, changed: Collection[int]) -> bool:
@@ -44,12 +47,12 @@ def fold(job: Job, slicer: Slicer, changed: Collection[int]) -> bool:
             state = _added_up(job, each, state, list(_partial_results(job, slicer, each, beneath)))
         states.append(state)
     is_folded = {scan for each in folding.folds for scan in each.scans}.issuperset(changed)
-    replaces = not is_folded or [state.checksum for state in states] != list(record.states)
+    replaces = not is_folded or not all(state.is_stored for state in states)
     if replaces:
         work.outcome.refresh.rows_deleted = work.value(f"SELECT count(*) FROM {job.target.sql}")
         _write_table(job, folding, states, [name for name, _ in work.columns_of(job.target)])
     if _are_small(job, folding, states):
-        _keep(job, record.folding, states, record.states)
+        _keep(job, record.folding, states)
     work.outcome.refresh.way = pb.REFRESH_WAY_FOLD
     return replaces
 
@@ -59,7 +62,7 @@ def _stored(job: Job, fold: pb.Fold, table: Table, checksum: str) -> State:
     if is_there and [name for name, _ in job.run.work.columns_of(table)] == [each.name for each in fold.columns]:
         state = _state(job, fold, job.inputs.stage(f"FROM {table.sql}"))
         if state.checksum == checksum:
-            return state
+            return state._replace(is_stored=True)
     raise DeclinedError(f"its state in {table} changed outside the project")
 
 
@@ -82,27 +85,31 @@ def _partial_results(job: Job, slicer: Slicer, fold: pb.Fold, changed: list[int]
 
 
 def _added_up(job: Job, fold: pb.Fold, stored: State, partial_results: list[str]) -> State:
+    """Returns `stored` itself if no group has changed."""
     [count] = (each.name for each in fold.columns if each.role == pb.STATE_ROLE_ROWS)
     groups = [each.name for each in fold.columns if each.role == pb.STATE_ROLE_GROUP]
     # How many of a group's stored rows lie outside the slices.
     kept = f"coalesce(sum(CASE {_SIDE} WHEN {_STORED} THEN {count} WHEN {_OLD} THEN -{count} END), 0)"
-    combined = [_combined(column, kept) for column in fold.columns]
-    values = (
-        f"CAST({value} AS {each.type}) AS new{each.name}"
-        for each, (value, _) in zip(fold.columns, combined, strict=True)
-    )
-    doubts = " OR ".join([f"{kept} < 0", *(f"({kept} > 0 AND {doubt})" for _, doubt in combined if doubt)])
+    values, doubts = [], [f"{kept} < 0"]
+    for column in fold.columns:
+        value, doubt = _combined(column, kept)
+        values.append(f"CAST({value} AS {column.type}) AS new{column.name}")
+        doubts += [f"({kept} > 0 AND {doubt})"] * bool(doubt)
     sides = "\nUNION ALL BY NAME ".join([f"SELECT *, {_STORED} AS {_SIDE} FROM {stored.rows.name}", *partial_results])
     added = job.inputs.stage(
-        f"SELECT {', '.join(values)}, {doubts} AS is_lost FROM (\n{sides}\n) GROUP BY {', '.join(groups) or '()'}"
+        f"SELECT {', '.join(values)}, {' OR '.join(doubts)} AS is_lost FROM (\n{sides}\n) "
+        f"GROUP BY {', '.join(groups) or '()'}"
     )
     if job.run.work.run(f"SELECT 1 FROM {added.name} WHERE is_lost LIMIT 1"):
         raise DeclinedError("a group lost its least or greatest value, or a part of a floating-point sum")
     # An aggregate with no GROUP BY has its row even when it has nothing to aggregate.
     columns = ", ".join(f"new{each.name} AS {each.name}" for each in fold.columns)
-    return _state(
-        job, fold, job.inputs.stage(f"SELECT {columns} FROM {added.name} WHERE new{count} > 0 OR {not groups}")
-    )
+    rows = job.inputs.stage(f"SELECT {columns} FROM {added.name} WHERE new{count} > 0 OR {not groups}")
+    state = _state(job, fold, rows)
+    if state.checksum != stored.checksum:
+        return state
+    # DuckDB's hash is too weak to prove that by itself: a sum of -1 has the hash of 0.
+    return state if job.run.work.run(f"FROM {rows.name} EXCEPT FROM {stored.rows.name} LIMIT 1") else stored
 
 
 def _combined(column: pb.StateColumn, kept: str) -> tuple[str, str]:
@@ -111,7 +118,7 @@ def _combined(column: pb.StateColumn, kept: str) -> tuple[str, str]:
     if column.role == pb.STATE_ROLE_GROUP:
         return name, ""
     if column.role in (pb.STATE_ROLE_ROWS, pb.STATE_ROLE_SUM):
-        return f"coalesce(sum(CASE {_SIDE} WHEN {_OLD} THEN -{name} ELSE {name} END), 0)", ""
+        return f"sum(CASE {_SIDE} WHEN {_OLD} THEN -{name} ELSE {name} END)", ""
     function = {pb.STATE_ROLE_FLOAT_SUM: "sum", pb.STATE_ROLE_MIN: "min", pb.STATE_ROLE_MAX: "max"}[column.role]
     stored, new, old = (f"{function}({name}) FILTER ({_SIDE} = {side})" for side in (_STORED, _NEW, _OLD))
     value = f"CASE WHEN {kept} = 0 THEN {new} ELSE {function}({name}) FILTER ({_SIDE} <> {_OLD}) END"
@@ -123,10 +130,8 @@ def _combined(column: pb.StateColumn, kept: str) -> tuple[str, str]:
 
 
 def _state(job: Job, fold: pb.Fold, rows: Rows) -> State:
-    # A sum of no values is NULL when it is first computed, and 0 once it has been added to.
-    values = (f"coalesce({each.name}, 0)" if each.role == pb.STATE_ROLE_SUM else each.name for each in fold.columns)
-    # An equal checksum leaves the table unwritten, so it must be one that no two states have by more than chance.
-    checksum, beyond = f"sum(md5_number_lower(row({', '.join(values)})::VARCHAR))", " OR ".join(fold.limits) or "false"
+    checksum = f"sum(hash(hash({', '.join(each.name for each in fold.columns)})))"
+    beyond = " OR ".join(fold.limits) or "false"
     [(hashes, is_inexact)] = job.run.work.run(f"SELECT {checksum}, bool_or({beyond}) FROM {rows.name}")
     if is_inexact:
         raise DeclinedError("a sum is too large for its average to be computed exactly from it")
@@ -137,6 +142,7 @@ def _write_table(job: Job, folding: pb.Folding, states: Sequence[State], names: 
     sources = {state_name(number): state.rows.name for number, state in enumerate(states)}
     sql = job.storable(over(folding.sql, job.recipe.scans, {}, sources), names)
     outcome = job.run.work.outcome
+    sql = in_order(sql) if job.run.step.stores_in_order else sql
     outcome.rows = job.run.work.create_table(job.target, sql, job.run.targets[job.target])
     outcome.wrote = outcome.full = True
 
@@ -146,10 +152,10 @@ def _are_small(job: Job, folding: pb.Folding, states: Sequence[State]) -> bool:
     return all(state.rows.count <= limit for state, limit in zip(states, most, strict=True))
 
 
-def _keep(job: Job, folding: int, states: Sequence[State], stored: Sequence[str]) -> None:
+def _keep(job: Job, folding: int, states: Sequence[State]) -> None:
     work = job.run.work
     for number, state in enumerate(states):
-        if not stored or stored[number] != state.checksum:
+        if not state.is_stored:
             work.create_table(state_table(job.target, number), f"FROM {state.rows.name}")
             work.note_columns(work.shape(f"FROM {state.rows.name}"))
             work.outcome.annotated = True

@@ -27,7 +27,18 @@ class Inputs:
         return self.space.stage(self.work, sql)
 
     def count(self, table: Table) -> int:
-        return self.space.once(table, "count", lambda: int(self.work.value(f"SELECT count(*) FROM {table.sql}")))
+        source = self.sources[table]
+        if source.is_written:
+            return self.space.once(table, "count", lambda: int(self.work.value(f"SELECT count(*) FROM {table.sql}")))
+        is_as_it_was = source.since >= source.created and not source.changes
+        count = self.count_at(table, source.since if is_as_it_was else self.snapshot, table.sql)
+        return self.space.lasting.setdefault(("count", table, self.snapshot), count)  # type: ignore[no-any-return]
+
+    def count_at(self, table: Table, snapshot: int, rows: str) -> int:
+        """`rows` names the table as it was at that snapshot. What one run has counted, the next one needs again."""
+        if (key := ("count", table, snapshot)) not in self.space.lasting:
+            self.space.lasting[key] = self.work.value(f"SELECT count(*) FROM {rows}")
+        return int(self.space.lasting[key])
 
     def distinct(self, table: Table, expressions: Collection[str], *, sampled: bool = False) -> dict[str, int]:
         """Estimates how many values each expression has. An estimate stands until the table has doubled or halved."""

@@ -113,8 +113,8 @@ class Slicer:
         def find() -> Values:
             rows = self._inputs.stage(sql)
             [(known, low, high, kind, hashes)] = self._inputs.work.run(
-                "SELECT count(value), min(value)::VARCHAR, max(value)::VARCHAR, typeof(min(value)), sum(hash(value)) "
-                f"FROM {rows.name}"
+                "SELECT count(value), min(value)::VARCHAR, max(value)::VARCHAR, typeof(min(value)), "
+                f"sum(hash(value::VARCHAR)) FROM {rows.name}"
             )
             is_bounded = known and kind not in _WITHOUT_BOUNDS
             bounds = tuple(f"{literal(each)}::{kind}" for each in (low, high)) if is_bounded else ()
