@@ -172,3 +172,14 @@ def test_an_entry_that_cannot_be_read_fails_the_plan(mill):
     write_tests(mill, *json.loads(json.dumps([DIRECT, *faults.values()])))
     done = mill.cli("plan", exit=2)
     assert [text for text in faults if text not in done.stdout + done.stderr] == []
+
+
+def test_a_snapshot_can_be_given_rows_but_cannot_run_in_a_chain(mill):
+    shop(mill)
+    config = "{{ config(materialized='snapshot', strategy='check', unique_key='shop', check_cols='all') }}"
+    current = "select n from {{ ref('history') }} where dbt_valid_to is null"
+    mill.write({"models/history.sql": config + " from {{ ref('sales') }}", "models/current.sql": current})
+    versions = {"ref('history')": [{"n": 1, "dbt_valid_to": "2020-01-01"}, {"n": 2}]}
+    write_tests(mill, case("given", versions, [{"n": 2}], model="current"), case("chain", {}, [], model="current"))
+    found = results(mill, "--select", "test_type:unit", exit=1)
+    assert (found["given"]["verdict"], "no rows are given for history" in found["chain"]["error"]) == ("passed", True)
