@@ -48,6 +48,7 @@ def blocks(page):
         "backfills",
         "snapshots",
         "tests-and-contracts",
+        "unit-tests",
         "templates",
         "python-models",
     ],
