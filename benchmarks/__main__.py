@@ -13,7 +13,7 @@ import click
 from benchmarks import WORK, report, shapes
 from benchmarks.bench import TOOLS, Bench
 from benchmarks.report import Row, Target
-from benchmarks.workloads import fleet, graphs, large_data, lifetime, pipelines, reads, refreshes
+from benchmarks.workloads import fleet, graphs, large_data, lifetime, pipelines, reads, refreshes, unit_tests
 
 WORKLOADS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "models-10": partial(graphs.layered, 10, Target()),
@@ -26,6 +26,7 @@ WORKLOADS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "diamond": partial(graphs.shaped, shapes.diamond),
     "many-columns": partial(graphs.shaped, shapes.many_columns),
     "plan": graphs.plan,
+    "unit-tests": unit_tests.run,
     "cold-start": graphs.cold_start,
     "tpch-1": pipelines.small,
     "tpch-10": pipelines.large,

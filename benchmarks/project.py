@@ -3,7 +3,9 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
+
+import yaml
 
 from benchmarks.datasets import Dataset
 
@@ -35,6 +37,11 @@ class Project:
     # Parents first.
     models: tuple[Model, ...]
     sources: Dataset | None = None
+    # Entries of dbt's `unit_tests`, which Lakemill reads too.
+    unit_tests: tuple[dict[str, Any], ...] = ()
+
+    def unit_test_files(self) -> dict[str, str]:
+        return {"models/unit_tests.yml": yaml.dump({"unit_tests": list(self.unit_tests)})} if self.unit_tests else {}
 
     def leaves(self) -> list[Model]:
         read = {name for model in self.models for name in _REFERENCE.findall(model.sql)}

@@ -53,7 +53,7 @@ class Tool(abc.ABC):
     def write(self, project: Project) -> None:
         """Touches only the files that differ, as an editor would: the peers' caches go by modification time."""
         self.project = project
-        files = self.render()
+        files = self.render() | project.unit_test_files()
         for path, text in files.items() - self._written.items():
             (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / path).write_text(text)
