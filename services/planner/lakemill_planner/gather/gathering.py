@@ -146,7 +146,7 @@ class Gathering:
 
     def _check_defaults(self, declarations: list[Declaration]) -> None:
         """Defaults under a mistyped folder would apply to nothing."""
-        unused = {key for key in self._project.defaults if key[0] in ("models", "seeds") and len(key) > 1}
+        unused = {key for key in self._project.defaults if key[0] in ("models", "seeds", "snapshots") and len(key) > 1}
         models = (each for each in declarations if unused and not self._project.package_of(each.file.path))
         paths = {level_of(each, self._project) for each in models}
         for key in sorted(unused - {path[:end] for path in paths for end in range(2, len(path) + 1)}):

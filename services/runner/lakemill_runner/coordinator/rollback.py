@@ -92,8 +92,8 @@ def _writes(commits: list[Commit], earlier: Mapping[Table, BuildRecord]) -> dict
     # What hooks wrote in tables of their own is a log of what happened, and stays.
     writes = [(at, record) for at, record in writes if not materialized_as(record.materialization).is_hook]
     drops = [(c.snapshot, name) for c in commits for name in c.dropped]
-    writes += [(at, BuildRecord(target=name, model=str(Table.of(name)))) for at, name in reversed(drops)]
-    # A run that renames both writes and drops, so its own order will not do.
+    # A renamed table's past can be read by its old name only until the transaction drops it by its new one.
+    writes[:0] = [(at, BuildRecord(target=name, model=str(Table.of(name)))) for at, name in reversed(drops)]
     reads = {
         (table := Table.of(record.target)): map(Table.of, earlier.get(table, record).inputs) for _, record in writes
     }
