@@ -115,3 +115,15 @@ def test_an_extension_without_a_wheel_is_downloaded_if_that_is_on_and_it_is_sign
     assert errors("excel", repository=repository) == []
     assert errors("excel") == []
     assert "signature" in errors("inet", repository=repository)[0]
+
+
+@pytest.mark.parametrize("options", ["", ", allowed_drivers = ['OGR_VRT']"])
+def test_a_file_cannot_lead_gdal_to_another(harness, tmp_path, options):
+    (tmp_path / "other.csv").write_text("a,b\n1,2\n")
+    layer = f'<OGRVRTLayer name="other"><SrcDataSource>{tmp_path}/other.csv</SrcDataSource></OGRVRTLayer>'
+    (tmp_path / "link.vrt").write_text(f"<OGRVRTDataSource>{layer}</OGRVRTDataSource>")
+    reads = {"direct.sql": "other.csv", "linked.sql": "link.vrt"}
+    files = {name: f"select a from st_read('{tmp_path}/{file}'{options})" for name, file in reads.items()}
+    models = with_engine(harness, extensions=("spatial",)).models({"lakemill.yml": "extensions: [spatial]", **files})
+    assert columns(models["direct"]) == {"a": "VARCHAR"}
+    assert "Could not open" in models["linked"].unchecked

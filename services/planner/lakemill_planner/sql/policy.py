@@ -20,11 +20,17 @@ FILE_FUNCTIONS = frozenset(
     | {"read_parquet", "parquet_scan", "parquet_metadata", "parquet_schema", "parquet_file_metadata"}
     | {"read_json", "read_json_auto", "read_json_objects", "read_json_objects_auto"}
     | {"read_ndjson", "read_ndjson_auto", "read_ndjson_objects"}
-    | {"read_xlsx", "st_read", "st_read_meta", "st_readosm", "st_readshp"}
+    | {"read_xlsx", "st_read", "st_readosm", "st_readshp"}
 )
 CATALOG_FUNCTIONS = frozenset({"duckdb_schemas", "duckdb_tables", "duckdb_views", "duckdb_columns"})
 HISTORY_FUNCTIONS = frozenset(
     {"snapshots", "current_snapshot", "table_changes", "ducklake_snapshots", "ducklake_table_changes"}
+)
+
+# The formats that `st_read` may open. In others, such as VRT and WFS, a file can tell GDAL to read any path or URL.
+GDAL_DRIVERS = (
+    *("ESRI Shapefile", "GPKG", "FlatGeobuf", "OpenFileGDB", "MapInfo File", "GeoJSON", "GeoJSONSeq", "TopoJSON"),
+    *("ESRIJSON", "KML", "GPX", "OSM", "CSV", "XLSX", "ODS"),
 )
 
 _LISTINGS = ("tables", "__show_tables_expanded")

@@ -13,6 +13,7 @@ from lakemill_planner.memo import digest
 from lakemill_planner.problems import Place, ProjectError
 from lakemill_planner.sql import ast, policy
 from lakemill_planner.sql.ast import Call, Name, Parsed
+from lakemill_planner.sql.cursor import Cursor
 from lakemill_planner.sql.definitions import Definitions, Macro, extension
 from lakemill_planner.sql.rewriting import column_edits
 from lakemill_planner.sql.text import Edit, edited, end_of_name, line_at, tidy
@@ -223,6 +224,8 @@ class _Vetting:
         query = self._query
         if call.name in policy.FILE_FUNCTIONS:
             self._files(call)
+            if call.name == "st_read":
+                self._limit_drivers(call)
             return
         if call.name in policy.CATALOG_FUNCTIONS:
             query.outside = f"{call.name}()"
@@ -231,6 +234,21 @@ class _Vetting:
         elif call.name not in policy.PURE_FUNCTIONS:
             raise policy.refusal(f"the table function {call.name}()")
         query.reads.append(Read(f"{call.name}()", SourceKind.SOURCE_KIND_FUNCTION, None, self._line))
+
+    def _limit_drivers(self, call: Call) -> None:
+        """Gives the call Lakemill's list of GDAL's drivers, in place of any of its own."""
+        cursor = Cursor(self._sql[call.start :])
+        cursor.name()
+        cursor.expect("(")
+        cursor.until(",")
+        while cursor.word == ",":
+            start, is_own_list = cursor.position, fold(cursor.name_at(cursor.at + 1)) == "allowed_drivers"
+            cursor.at += 1
+            cursor.until(",")
+            if is_own_list:
+                self._edits.append(Edit(call.start + start, call.start + cursor.position, ""))
+        end, drivers = call.start + cursor.position, ", ".join(map(literal, policy.GDAL_DRIVERS))
+        self._edits.append(Edit(end, end, f", allowed_drivers := [{drivers}]"))
 
     def _files(self, call: Call) -> None:
         ends = [end_of_name(self._sql, each.start, each.parts) for each in call.literals or ()]
