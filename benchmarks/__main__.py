@@ -13,7 +13,7 @@ import click
 from benchmarks import WORK, report, shapes
 from benchmarks.bench import TOOLS, Bench
 from benchmarks.report import Row, Target
-from benchmarks.workloads import fleet, graphs, large_data, lifetime, pipelines, reads, refreshes, unit_tests
+from benchmarks.workloads import fleet, graphs, large_data, lifetime, pipelines, reads, refreshes, snapshots, unit_tests
 
 WORKLOADS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "models-10": partial(graphs.layered, 10, Target()),
@@ -36,6 +36,7 @@ WORKLOADS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "marts-first-build": refreshes.first_build,
     "refresh-200": refreshes.two_hundredth,
     "incremental": large_data.incremental,
+    "snapshot": snapshots.few_changes,
     "load": large_data.load_query_and_diff,
     "python": large_data.python_pass_through,
     "spill": large_data.spill,
