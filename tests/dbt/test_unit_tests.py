@@ -87,3 +87,5 @@ def test_overrides_this_files_seeds_and_versions_mean_what_they_do_in_dbt(mill):
     }
     write(mill, files, project="test-paths: [checks]")
     assert verdicts(mill) == dict.fromkeys(("first", "later", "set", "seeded", "second"), "passed")
+    mill.write({"dbt_project.yml": (mill.dir / "dbt_project.yml").read_text() + "\nunit_tests: {+enabled: false}"})
+    assert verdicts(mill) == {}
