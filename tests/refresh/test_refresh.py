@@ -33,7 +33,7 @@ def test_a_large_table_is_refreshed_unasked_and_a_small_one_is_rebuilt(mill, run
     (shops := tmp_path / "shops.csv").write_text("shop,city\n" + "".join(f"{n},c{n}\n" for n in range(1000)))
     mill.cli("load", shops, "--table", f"{mill.schema}.shops")
     # The hashes make a rebuild slow enough to be worth avoiding.
-    facts = "select id, city, sha256(repeat(r::varchar, 8)) as digest from big join shops using (shop)"
+    facts = "select id, city, sha256(repeat(r::varchar, 32)) as digest from big join shops using (shop)"
     mill.write(
         {
             "facts.sql": f"-- @model: {{materialized: table, tests: {{id: [unique]}}}}\n{facts}",
@@ -56,7 +56,7 @@ def test_a_large_table_is_refreshed_unasked_and_a_small_one_is_rebuilt(mill, run
 
     shops.write_text(shops.read_text().replace("7,c7\n", "7,renamed\n", 1))
     mill.cli("load", shops, "--table", f"{mill.schema}.shops", "--replace")
-    assert ways(mill.build())["facts"] == "replace"
+    assert "refreshed by id: read" in mill.cli("build").stderr
     assert run("select count(*) from facts where city = 'renamed'") == [(300,)]
 
     run("update big set r = 1 where id % 2 = 0")
@@ -156,6 +156,14 @@ def test_verify_refresh_finds_a_table_that_differs_from_a_rebuild(mill, run):
     [step] = mill.json("test", "--verify-refresh")["run"]["steps"]
     assert [(test["name"], test["verdict"]) for test in step["tests"]] == [("lines_equals_a_rebuild", "passed")]
 
+    # Bringing deleted rows back behind the lake's log is a change that no build can see.
+    run(
+        "call postgres_execute('__ducklake_metadata_lake', 'delete from ducklake_delete_file where table_id = "
+        "(select max(table_id) from ducklake_table where table_name = ''lines'')')"
+    )
+    [step] = (done := mill.json("test", "--verify-refresh", exit=1)["run"])["steps"]
+    assert [test["failing_rows"] for test in step["tests"]] == [1], done["error"]
+
 
 ODD_QUERIES = [
     # A name that DuckDB makes up is the only mention of a column.
@@ -188,3 +196,24 @@ def test_unusual_sql_is_refreshed_to_what_a_rebuild_gives(mill, run):
     assert {name: way for name, way in ways(steps).items() if way not in ("replace", "fold")} == {}
     for number, sql in enumerate(ODD_QUERIES):
         assert sorted(map(repr, run(f"from odd_{number}"))) == sorted(map(repr, run(sql))), sql
+
+
+def test_a_dbt_project_is_refreshed_too_and_keeps_the_order_of_its_tables(mill, run):
+    run("create table big as select range as id, range % 50 as shop, random() as r from range(300000)")
+    source, slow = f"{mill.schema}.big", "sha256(repeat(r::varchar, 32))"
+    profile = f"shop: {{target: dev, outputs: {{dev: {{type: duckdb, schema: {mill.schema}}}}}}}"
+    mill.write(
+        {
+            "lakemill.yml": None,
+            "profiles.yml": profile,
+            "dbt_project.yml": f"{{name: {mill.name}, profile: shop, models: {{+materialized: table}}}}",
+            "models/plain.sql": f"select id, {slow} as digest from {source}",
+            "models/ranked.sql": f"select shop, count({slow}) as n from {source} group by 1 order by 2, 1",
+            "models/sorted.sql": f"select id, {slow} as digest from {source} order by id",
+        }
+    )
+    mill.build()
+    run("update big set id = -1, shop = 0 where id = 7")
+    assert ways(mill.build()) == {"plain": "replace", "ranked": "fold", "sorted": "rebuild"}
+    assert run("from ranked limit 1") == [(7, 5999)]
+    assert run("select id from sorted limit 1") == run("select min(id) from plain") == [(-1,)]

@@ -9,6 +9,7 @@ from lakemill.v1.runs_pb2 import LogLine, Run, RunKind, RunState, StepResult, St
 from lakemill.v1.step_pb2 import Materialization
 from lakemill_cli.listing import Listing, facts, shown
 from lakemill_cli.text import counted, duration, indented, safe_line
+from lakemill_cli.views import refreshes
 from lakemill_cli.views.samples import samples
 
 _STATES = ("built", "unchanged", "failed", "skipped", "cancelled")
@@ -207,7 +208,7 @@ def seconds(run: Run) -> float | None:
 
 
 def why(step: StepResult) -> str:
-    return step.error or step.reason
+    return step.error or "; ".join(filter(None, (step.reason, refreshes.way(step))))
 
 
 def _first_line(text: str) -> str:

@@ -94,7 +94,7 @@ class Group:
         """If all the tests that failed were declared by staged steps, returns the first, with them in its result."""
         declarers = {test.name: self.staged.get(test.declared_by) for test in step.tests}
         failed = [test for test in result.tests if test.verdict == VERDICT_FAILED]
-        blamed = [declarer for test in failed if (declarer := declarers[test.name]) and declarer.wrote]
+        blamed = [declarer for test in failed if (declarer := declarers.get(test.name)) and declarer.wrote]
         if not failed or len(blamed) < len(failed):
             return None
         blamed[0].result.tests.extend(failed)

@@ -72,6 +72,8 @@ def _sources(step: Step, lake: LakeView) -> list[RefreshSource]:
         if doubt := lake.history(table).doubt:
             raise NoRefreshError(str(doubt))
         record, found, is_written = lake.records.get(table), lake.objects.get(table, LakeObject()), lake.wrote(table)
+        if is_written and table in lake.hook_tables:
+            raise NoRefreshError(f"a hook has just written {table}")
         is_view = materialized_as(record.materialization).is_view if is_written and record else found.is_view
         if is_view and record:
             if record.volatility:

@@ -62,6 +62,9 @@ def write(space: Workspace, run: StepRun) -> bool:
     if not outcome.wrote:
         # The tests that held for the table still do.
         run.tests.written[job.target] = Written(f"(FROM {job.target.sql} LIMIT 0)", frozenset(), key_checked=False)
+    if outcome.full and _is_small(job):
+        outcome.ClearField("refresh_record")
+        return replaced
     outcome.refresh_record.signature = task.recipe.signature
     outcome.refresh_record.written_with.extend(each.name for each in task.sources if each.is_written)
     return replaced
@@ -81,6 +84,14 @@ def finish(space: Workspace, run: StepRun) -> None:
         space.forget(target)
         if outcome.wrote and kind_of(step).is_view:
             space.views[target] = step.sql
+
+
+def _is_small(job: Job) -> bool:
+    """The runner also has a table prepared whose last build was slow, which a busy machine is enough for."""
+    record = job.run.work.outcome.refresh_record
+    if job.limits.is_eager or record.states or record.rebuild_seconds >= limits.QUICK_SECONDS:
+        return False
+    return job.chooser.rows(range(len(job.recipe.scans))) <= limits.FEW_ROWS
 
 
 def _attempt(job: Job) -> bool | None:
