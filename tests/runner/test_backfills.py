@@ -147,6 +147,17 @@ def test_a_build_fills_the_gap_that_a_range_left(mill):
     assert mill.build()["micro"]["state"] == "unchanged"
 
 
+def test_a_table_that_becomes_a_microbatch_keeps_the_rows_that_its_source_has_lost(mill):
+    events = Events(mill)
+    events.add("micro", "unique_key: id", ROWS)
+    mill.build()
+    before = events.rows("micro")
+    events.run("delete from {s}.events where id < 4")
+    events.add("micro", *MODELS["micro"])
+    assert mill.build()["micro"]["batches"]["total"] == 2
+    assert events.rows("micro") == before
+
+
 def test_hooks_write_before_the_first_batch_and_after_the_last(mill):
     events = Events(mill)
     before = f"create table if not exists {events.s}.log (n int); insert into {events.s}.log values (0)"

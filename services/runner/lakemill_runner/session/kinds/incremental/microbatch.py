@@ -86,8 +86,8 @@ class Microbatches:
             return moment(self._slicer.asked.resume_time)
         # The table was made in another way. Its older rows stay, since the inputs may no longer give them.
         column = self._slicer.event_time(self._work.shape(f"FROM {self._target.sql}"))
-        newest = self._work.value(f"SELECT max({identifier(column)})::TIMESTAMP FROM {self._target.sql}")
-        return self._calendar.start_of(newest.replace(tzinfo=UTC)) if newest else self._begin
+        newest = self._work.value(f"SELECT epoch(max({identifier(column)})) FROM {self._target.sql}")
+        return self._begin if newest is None else self._calendar.start_of(datetime.fromtimestamp(newest, UTC))
 
     def _add(self, batch: Span, is_incremental: bool) -> None:
         self._run.templates.set_batch(batch)
