@@ -13,7 +13,7 @@ import yaml
 
 from benchmarks import WORK, measure
 from benchmarks.measure import Sample
-from benchmarks.project import Model
+from benchmarks.project import Model, Project
 from benchmarks.tools.tool import Tool
 
 # These, and each tool's options below, were the fastest of those tried: see docs/benchmarks.md.
@@ -60,10 +60,14 @@ class Dbt(Peer):
     _OPTIONS = ("--quiet", "--log-level-file", "none")
 
     def render(self) -> dict[str, str]:
-        output = {"type": "duckdb", "path": str(self.database), "threads": _THREADS, "settings": _DUCKDB_SETTINGS}
+        return self.files(self.project, self.database)
+
+    @classmethod
+    def files(cls, project: Project, database: Path) -> dict[str, str]:
+        output = {"type": "duckdb", "path": str(database), "threads": _THREADS, "settings": _DUCKDB_SETTINGS}
         tests = [
             {"name": model.name, "columns": [{"name": model.key, "data_tests": ["not_null", "unique"]}]}
-            for model in self.project.models
+            for model in project.models
             if model.key
         ]
         return {
@@ -72,7 +76,7 @@ class Dbt(Peer):
                 {"bench": {"target": "prod", "outputs": {"prod": output, "ci": {**output, "schema": "ci"}}}}
             ),
             "models/tests.yml": yaml.dump({"version": 2, "models": tests}),
-            **{f"models/{model.name}.sql": self._file(model) for model in self.project.models},
+            **{f"models/{model.name}.sql": cls._file(model) for model in project.models},
         }
 
     def build(self) -> Sample:
