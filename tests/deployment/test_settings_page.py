@@ -31,6 +31,8 @@ PLANNER_LIMITS = {
     "RENDER_SECONDS": "Rendering a project",
     "BIND_SECONDS": "Binding a project",
     "SELECTOR_TERMS": "Terms in a selection",
+    "FIXTURE_ROWS": "Rows of a unit test's fixture",
+    "UNIT_TEST_DEPTH": "Models in a unit test's chain",
 }
 
 

@@ -68,7 +68,21 @@ def decision(planned, seen, **options):
 )
 def test_a_step_is_built_unless_it_is_proven_unchanged(planned, seen, cause):
     action, reason, _ = decision(planned, seen)
-    assert (action, reason and reason.cause) == (Action.REBUILD if cause else Action.SKIP, cause)
+    assert (action is Action.SKIP, reason and reason.cause) == (cause is None, cause)
+
+
+@pytest.mark.parametrize(
+    ("seen", "options", "action"),
+    [
+        (lake(raw={"created": 1, "changes": [12]}), {}, Action.REFRESH),
+        (lake(raw={"created": 1, "changes": [12]}), {"force": True}, Action.REBUILD),
+        (lake({"hash": "other"}, raw={"created": 1, "changes": [12]}), {}, Action.REBUILD),
+        (lake(m={"created": 11, "changes": [12]}), {}, Action.REBUILD),
+        (lake(complete_after=11), {}, Action.REBUILD),
+    ],
+)
+def test_a_table_may_be_refreshed_only_when_nothing_but_its_inputs_changed(seen, options, action):
+    assert decision(step(), seen, **options).action is action
 
 
 def test_only_a_full_refresh_rebuilds_a_model_that_holds_history():
