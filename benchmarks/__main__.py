@@ -13,7 +13,18 @@ import click
 from benchmarks import WORK, report, shapes
 from benchmarks.bench import TOOLS, Bench
 from benchmarks.report import Row, Target
-from benchmarks.workloads import fleet, graphs, large_data, lifetime, pipelines, reads, refreshes, snapshots, unit_tests
+from benchmarks.workloads import (
+    fleet,
+    graphs,
+    large_data,
+    lifetime,
+    packaged,
+    pipelines,
+    reads,
+    refreshes,
+    snapshots,
+    unit_tests,
+)
 
 WORKLOADS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "models-10": partial(graphs.layered, 10, Target()),
@@ -26,6 +37,7 @@ WORKLOADS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "diamond": partial(graphs.shaped, shapes.diamond),
     "many-columns": partial(graphs.shaped, shapes.many_columns),
     "plan": graphs.plan,
+    "packaged": packaged.build,
     "unit-tests": unit_tests.run,
     "cold-start": graphs.cold_start,
     "tpch-1": pipelines.small,
