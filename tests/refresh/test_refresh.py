@@ -217,3 +217,21 @@ def test_a_dbt_project_is_refreshed_too_and_keeps_the_order_of_its_tables(mill, 
     assert ways(mill.build()) == {"plain": "replace", "ranked": "fold", "sorted": "rebuild"}
     assert run("from ranked limit 1") == [(7, 5999)]
     assert run("select id from sorted limit 1") == run("select min(id) from plain") == [(-1,)]
+
+
+def test_the_tests_of_a_large_view_read_only_what_changed_and_still_fail(mill, run):
+    run("create table big as select range as id, -range as code, random() as r from range(200000)")
+    tests = "tests: {id: [unique], code: [unique, not_null]}"
+    mill.write({"staged.sql": f"-- @model: {{materialized: view, {tests}}}\nselect id, code from big where r < 2"})
+    mill.build()
+    for row, failing in (("(5, 1, 0)", "id"), ("(-1, -5, 0)", "code"), ("(-1, null, 0)", "code")):
+        run(f"insert into big values {row}")
+        failed = [test["name"] for test in mill.build(exit=1)["staged"]["tests"] if test["verdict"] == "failed"]
+        assert len(failed) == 1
+        assert failing in failed[0]
+        run("update big set r = 2 where r = 0")
+
+    run("insert into big values (-2, 2, 0.5)")
+    mill.build()
+    [step] = mill.json("show", mill.last_run["id"], "--sql")["run"]["steps"]
+    assert max(each.get("rows") or 0 for each in step["statements"]) in range(1, 100)

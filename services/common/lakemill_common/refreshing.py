@@ -15,6 +15,11 @@ def refresh_obstacle(step: Step) -> str:
         return "it is not a table of SQL"
     if step.refresh_mode == REFRESH_MODE_FULL:
         return "it sets `refresh_mode: full`"
+    return obstacle_to_slices(step)
+
+
+def obstacle_to_slices(step: Step) -> str:
+    """Says why the query of a table or a view cannot be run over a part of its inputs."""
     if any(template.cause for template in step.deferred):
         return "its template is rendered by the run"
     # A setting may change what an expression gives, and the slices of one step serve others too.

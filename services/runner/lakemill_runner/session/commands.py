@@ -7,6 +7,7 @@ from pathlib import Path
 
 import duckdb
 
+from lakemill.kinds import kind_of
 from lakemill.tables import Table, literal
 from lakemill.v1.lake_pb2 import ListChangesRequest, ListChangesResponse, QueryRequest
 from lakemill.v1.session_pb2 import FAULT_KIND_REPLAY, Epoch, LeaseSessionRequest, LeaseSessionResponse, RunStep
@@ -18,7 +19,7 @@ from lakemill_runner.session.database import Database
 from lakemill_runner.session.ducklake import WritableLake, float_bounds
 from lakemill_runner.session.kinds import StepRun
 from lakemill_runner.session.loading import Loading
-from lakemill_runner.session.refresh import attempt, verifying
+from lakemill_runner.session.refresh import attempt, verifying, view_tests
 from lakemill_runner.session.refresh.workspace import Workspace
 from lakemill_runner.session.steps import run_step
 from lakemill_runner.session.templates import Render, Templates
@@ -112,6 +113,8 @@ class Commands:
         tests = DataTests(work, request, templates, self._failures)
         refresh = functools.partial(attempt.write, self._space) if request.HasField("refresh") else None
         run = StepRun(work, request, templates, tests, known_collated, refresh)
+        if refresh and kind_of(request.step).is_view:
+            view_tests.narrow(self._space, run)
         if request.verify_refresh:
             request.step.tests.append(verifying.equals_a_rebuild(run))
         try:

@@ -55,7 +55,7 @@ def after_step(
                 inputs=inputs,
                 volatility=volatility,
                 reads=reads,
-                refresh=_refresh(outcome, before),
+                refresh=_refresh(step, outcome, before),
                 resume_time=_resume_time(step, outcome, before),
                 is_behind=outcome.HasField("slice") and not outcome.slice.caught_up,
                 seconds=result.seconds if outcome.wrote else before.seconds,
@@ -125,10 +125,11 @@ def _reads(step: Step, outcome: StepOutcome, before: BuildRecord) -> dict[str, R
     return {key: before.reads[key] for key in kept if key in before.reads} | dict(outcome.reads)
 
 
-def _refresh(outcome: StepOutcome, before: BuildRecord) -> RefreshRecord | None:
+def _refresh(step: Step, outcome: StepOutcome, before: BuildRecord) -> RefreshRecord | None:
     if outcome.HasField("refresh_record"):
         return outcome.refresh_record
-    if outcome.wrote or not before.HasField("refresh"):
+    # A view is checked also when its inputs have changed.
+    if outcome.wrote or kind_of(step).is_view or not before.HasField("refresh"):
         return None
     # The step was only checked, and found its inputs as they were at the start of this transaction.
     kept = copy.deepcopy(before.refresh)

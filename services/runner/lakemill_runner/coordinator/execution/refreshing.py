@@ -9,7 +9,7 @@ from lakemill.v1.refresh_pb2 import RefreshSource, RefreshTask
 from lakemill.v1.session_pb2 import LakeObject
 from lakemill.v1.step_pb2 import REFRESH_MODE_INCREMENTAL, Step
 from lakemill.v1.workers_pb2 import BuildRecord
-from lakemill_common.refreshing import refresh_obstacle
+from lakemill_common.refreshing import obstacle_to_slices, refresh_obstacle
 from lakemill_runner.coordinator.execution.lake_view import LakeView
 from lakemill_runner.names import state_table
 
@@ -19,8 +19,11 @@ class NoRefreshError(Exception):
 
 
 def task(step: Step, lake: LakeView, may_refresh: bool, steps: Iterable[Step]) -> RefreshTask:
-    """Without `may_refresh` the table is built in full, and prepared for the next run. Raises NoRefreshError."""
-    if obstacle := refresh_obstacle(step):
+    """Without `may_refresh` the step does all its work, and prepares for the next run. Raises NoRefreshError.
+
+    All the work of a view is that of its tests.
+    """
+    if obstacle := obstacle_to_slices(step) if kind_of(step).is_view else refresh_obstacle(step):
         raise NoRefreshError(obstacle)
     if _is_small(step, lake):
         raise NoRefreshError("its inputs are small")
@@ -60,7 +63,7 @@ def needs_commit_first(step: Step, lake: LakeView) -> bool:
 
 def _is_small(step: Step, lake: LakeView) -> bool:
     [record] = lake.records_of(step)
-    is_prepared = bool(record and record.refresh.signature)
+    is_prepared = bool(record and record.refresh.signature) and not kind_of(step).is_view
     return step.refresh_mode != REFRESH_MODE_INCREMENTAL and not is_prepared and lake.reads_little(step)
 
 

@@ -81,6 +81,10 @@ def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collecti
         _plan_increment(task, request, lake, assignment)
     elif decision.reason and kind.is_refreshable:
         _plan_refresh(task, request, decision.action is Action.REFRESH, lake, assignment)
+    elif builds and kind.is_view and not step.deferred and any(test.HasField("scan") for test in tests):
+        # With no names to look at, this only asks whether the lake's history reaches back to the record.
+        is_only_tested = not decision.reason and records[0] and not lake.change_since(step, records[0], [])
+        _plan_refresh(task, request, bool(is_only_tested), lake, assignment)
     _plan_moves(step, request, lake)
     if asked := slice_for(step, decision, records, run.options, is_rebuilt=request.full_refresh):
         request.slice.CopyFrom(asked)

@@ -2,26 +2,19 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
-
-import duckdb
 
 from lakemill.kinds import kind_of
 from lakemill.tables import Table
 from lakemill.v1 import refresh_pb2 as pb
-from lakemill.v1.session_pb2 import FAULT_KIND_REFRESH, FAULT_KIND_TRANSIENT, RunStep
-from lakemill.v1.step_pb2 import REFRESH_MODE_INCREMENTAL
+from lakemill.v1.session_pb2 import RunStep
 from lakemill_common.refreshing import STORED_IN_ORDER, must_keep_order
-from lakemill_runner.faults import FaultError
 from lakemill_runner.names import state_table
 from lakemill_runner.session.data_tests import Written
-from lakemill_runner.session.diagnosis import diagnose
 from lakemill_runner.session.kinds import StepRun, table
 from lakemill_runner.session.refresh import folding, limits, replacing
 from lakemill_runner.session.refresh.changes import Changes
-from lakemill_runner.session.refresh.choosing import Chooser
 from lakemill_runner.session.refresh.inputs import Inputs
-from lakemill_runner.session.refresh.job import Job
+from lakemill_runner.session.refresh.job import Job, falling_back
 from lakemill_runner.session.refresh.slices import Slicer
 from lakemill_runner.session.refresh.workspace import DeclinedError, Workspace
 from lakemill_runner.session.unit_of_work import UnitOfWork
@@ -30,7 +23,7 @@ from lakemill_runner.session.unit_of_work import UnitOfWork
 def has_recipe(work: UnitOfWork, space: Workspace, request: RunStep) -> bool:
     """Puts the step's recipe into its request. If the session has none, it puts the question into the outcome."""
     task = request.refresh
-    with _falling_back():
+    with falling_back():
         question = Inputs(work, space, task).question(request.step.sql)
     key = question.SerializeToString(deterministic=True)
     if task.HasField("recipe"):
@@ -52,9 +45,8 @@ def write(space: Workspace, run: StepRun) -> bool:
     if must_keep_order(run.step):
         task.recipe.ClearField("replacements")
         task.recipe.obstacle = "" if task.recipe.foldings else task.recipe.obstacle or STORED_IN_ORDER
-    inputs, is_eager = Inputs(run.work, space, task), run.step.refresh_mode == REFRESH_MODE_INCREMENTAL
-    job = Job(run, task.recipe, inputs, limits.Limits(is_eager), Chooser(inputs, task.recipe))
-    with _falling_back():
+    job = Job.of(space, run)
+    with falling_back():
         replaced = _attempt(job)
     if replaced is None:
         started, replaced = time.perf_counter(), table.rebuild(run)
@@ -64,9 +56,10 @@ def write(space: Workspace, run: StepRun) -> bool:
         run.tests.written[job.target] = Written(f"(FROM {job.target.sql} LIMIT 0)", frozenset(), key_checked=False)
     if outcome.full and _is_small(job):
         outcome.ClearField("refresh_record")
-        return replaced
-    outcome.refresh_record.signature = task.recipe.signature
-    outcome.refresh_record.written_with.extend(each.name for each in task.sources if each.is_written)
+    else:
+        job.sign()
+    if not outcome.wrote:
+        run.tests.written[job.target] = job.no_changed_rows
     return replaced
 
 
@@ -117,7 +110,7 @@ def _refresh(job: Job) -> bool:
     changes, record, started = Changes(job.inputs, job.limits), outcome.refresh_record, time.perf_counter()
     record.slow_refreshes = 0 if job.limits.is_eager else before.slow_refreshes
     _require_promise(job, changes)
-    changed = {number: rows for number, scan in enumerate(job.recipe.scans) if (rows := changes.of(scan))}
+    changed = changes.by_scan(job.recipe)
     slicer, replaced = Slicer(job.inputs, job.recipe, changed), False
     if not changed:
         record.CopyFrom(before)
@@ -163,15 +156,3 @@ def _require_promise(job: Job, changes: Changes) -> None:
         raise DeclinedError("its last refreshes took longer than a rebuild")
     if before.rebuild_seconds < limits.QUICK_SECONDS and not all(map(changes.is_at_hand, touched)):
         raise DeclinedError("a rebuild is quicker than finding what changed")
-
-
-@contextlib.contextmanager
-def _falling_back() -> Iterator[None]:
-    """An error has aborted the transaction, so it is for the runner to try the step again with a rebuild."""
-    try:
-        yield
-    except duckdb.Error as error:
-        if (fault := diagnose(error)).kind == FAULT_KIND_TRANSIENT:
-            raise
-        fault.kind = FAULT_KIND_REFRESH
-        raise FaultError(fault) from error

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from lakemill.tables import Table, fold, identifier, literal
-from lakemill.v1.refresh_pb2 import RefreshScan, RefreshSource
+from lakemill.v1.refresh_pb2 import RefreshRecipe, RefreshScan, RefreshSource
 from lakemill_common.changes import Cause
 from lakemill_runner.session.ducklake import at_snapshot, feed
 from lakemill_runner.session.refresh.inputs import Inputs, listed
@@ -38,8 +38,11 @@ class Changes:
         source = self._inputs.sources[table]
         return not self.is_at_hand(table) and self._count_before(table, source) != self._inputs.count(table)
 
-    def of(self, scan: RefreshScan) -> Rows | None:
-        """Returns the changes to the columns that the scan reads, if there are any."""
+    def by_scan(self, recipe: RefreshRecipe) -> dict[int, Rows]:
+        """Returns the changes to the columns that each scan reads, for the scans that have any."""
+        return {number: rows for number, scan in enumerate(recipe.scans) if (rows := self._of(scan))}
+
+    def _of(self, scan: RefreshScan) -> Rows | None:
         if not self.is_touched(table := Table.of(scan.table.name)):
             return None
         source = self._inputs.sources[table]

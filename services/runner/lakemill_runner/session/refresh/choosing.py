@@ -55,7 +55,8 @@ class Chooser:
 
     def _has_fine_key(self, slicings: Sequence[Slicing], scans: Collection[int]) -> bool:
         largest = max(scans, key=lambda scan: self.rows([scan]))
-        if not (slicing := self.best(slicings, [largest])):
+        large = [scan for scan in scans if 2 * self.rows([scan]) >= self.rows([largest])]
+        if not (slicing := self.best(slicings, large)):
             return False
         return slicing.HasField("changed_rows_of") or self.rows([largest]) <= ROWS_OF_A_FINE_KEY * self.keys(slicing)
 

@@ -1,16 +1,24 @@
 """One table on its way to being refreshed, with all that the ways of refreshing it share."""
 
-from collections.abc import Collection, Sequence
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+
+import duckdb
 
 from lakemill.tables import Table, identifier
 from lakemill.v1.refresh_pb2 import RefreshRecipe, Slicing
+from lakemill.v1.session_pb2 import FAULT_KIND_REFRESH, FAULT_KIND_TRANSIENT
+from lakemill.v1.step_pb2 import REFRESH_MODE_INCREMENTAL
+from lakemill_runner.faults import FaultError
+from lakemill_runner.session.data_tests import Written
+from lakemill_runner.session.diagnosis import diagnose
 from lakemill_runner.session.kinds import StepRun
 from lakemill_runner.session.refresh.choosing import Chooser, tied
 from lakemill_runner.session.refresh.inputs import Inputs
 from lakemill_runner.session.refresh.limits import Limits
 from lakemill_runner.session.refresh.slices import Slicer, Values
-from lakemill_runner.session.refresh.workspace import DeclinedError
+from lakemill_runner.session.refresh.workspace import DeclinedError, Workspace
 
 
 @dataclass
@@ -23,9 +31,26 @@ class Job:
     limits: Limits
     chooser: Chooser
 
+    @classmethod
+    def of(cls, space: Workspace, run: StepRun) -> "Job":
+        task, is_eager = run.request.refresh, run.step.refresh_mode == REFRESH_MODE_INCREMENTAL
+        inputs = Inputs(run.work, space, task)
+        return cls(run, task.recipe, inputs, Limits(is_eager), Chooser(inputs, task.recipe))
+
+    @property
+    def no_changed_rows(self) -> Written:
+        """Tells the tests that those which held still do."""
+        return Written(f"(FROM {self.target.sql} LIMIT 0)", frozenset(), key_checked=False)
+
     @property
     def target(self) -> Table:
         return Table.of(self.run.step.outputs[0].target)
+
+    def sign(self) -> None:
+        """Records what the next run needs in order to go on from here."""
+        record = self.run.work.outcome.refresh_record
+        record.signature = self.recipe.signature
+        record.written_with.extend(each.name for each in self.run.request.refresh.sources if each.is_written)
 
     def slicing(self, slicings: Sequence[Slicing], scans: Collection[int], changed: Collection[int]) -> Slicing:
         """Raises DeclinedError."""
@@ -53,3 +78,15 @@ class Job:
 
     def table_of(self, scan: int) -> Table:
         return Table.of(self.recipe.scans[scan].table.name)
+
+
+@contextlib.contextmanager
+def falling_back() -> Iterator[None]:
+    """An error has aborted the transaction, so it is for the runner to try the step again with a rebuild."""
+    try:
+        yield
+    except duckdb.Error as error:
+        if (fault := diagnose(error)).kind == FAULT_KIND_TRANSIENT:
+            raise
+        fault.kind = FAULT_KIND_REFRESH
+        raise FaultError(fault) from error

@@ -7,21 +7,28 @@ from lakemill.v1.refresh_pb2 import REFRESH_WAY_REPLACE
 from lakemill_runner.session.data_tests import Written
 from lakemill_runner.session.refresh.changes import SIGN
 from lakemill_runner.session.refresh.job import Job
-from lakemill_runner.session.refresh.slices import Slicer, over
+from lakemill_runner.session.refresh.slices import Slicer, Values, over
+
+
+def rows_of_changed_keys(job: Job, slicer: Slicer, changed: Collection[int]) -> tuple[str, Values, str]:
+    """Returns the key's column, its changed values, and a query of the rows that have them. Raises DeclinedError."""
+    recipe = job.recipe
+    slicing = job.slicing(recipe.replacements, range(len(recipe.scans)), changed)
+    keys = job.changed_keys(slicer, slicing)
+    slices = {scan: each.new for scan, each in slicer.slices(slicing, keys, with_old=False).items()}
+    # Slices may give rows of other keys too, and wrong ones.
+    is_wanted = " OR ".join(keys.conditions(identifier(slicing.key)))
+    return slicing.key, keys, f"FROM (\n{over(recipe.sql, recipe.scans, slices)}\n) WHERE {is_wanted}"
 
 
 def replace(job: Job, slicer: Slicer, changed: Collection[int]) -> None:
     """Raises DeclinedError."""
-    recipe, work, target = job.recipe, job.run.work, job.target
-    slicing = job.slicing(recipe.replacements, range(len(recipe.scans)), changed)
-    keys = job.changed_keys(slicer, slicing)
+    work, target = job.run.work, job.target
+    planned_key, keys, sql = rows_of_changed_keys(job, slicer, changed)
+    # DuckDB names a column that has no alias for its text, which the recipe may spell otherwise.
     names = [name for name, _ in work.columns_of(target)]
-    key = names[[column.name for column in recipe.columns].index(slicing.key)]
-    slices = {scan: each.new for scan, each in slicer.slices(slicing, keys, with_old=False).items()}
-    # Slices may give rows of other keys too, and wrong ones. They go before any check of what is stored sees them.
-    rows = f"(\n{over(recipe.sql, recipe.scans, slices)}\n)"
-    is_wanted = " OR ".join(keys.conditions(identifier(slicing.key)))
-    fresh = job.inputs.stage(job.storable(f"FROM {rows} WHERE {is_wanted}", names))
+    key = names[[column.name for column in job.recipe.columns].index(planned_key)]
+    fresh = job.inputs.stage(job.storable(sql, names))
     may_delete = bool(keys.rows.count)
     if job.run.request.refresh.has_readers:
         stale = keys.select(f"*, -1 AS {SIGN}", target.sql, identifier(key))
