@@ -14,6 +14,7 @@ from benchmarks import WORK, report, shapes
 from benchmarks.bench import TOOLS, Bench
 from benchmarks.report import Row, Target
 from benchmarks.workloads import (
+    batches,
     fleet,
     graphs,
     large_data,
@@ -47,6 +48,7 @@ WORKLOADS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "marts": refreshes.hourly,
     "marts-first-build": refreshes.first_build,
     "refresh-200": refreshes.two_hundredth,
+    "batches": batches.daily,
     "incremental": large_data.incremental,
     "snapshot": snapshots.few_changes,
     "load": large_data.load_query_and_diff,

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any, Literal
 
 import yaml
@@ -10,6 +11,30 @@ import yaml
 from benchmarks.datasets import Dataset
 
 _REFERENCE = re.compile(r"\{(\w+)\}")
+
+
+@dataclass(frozen=True)
+class Days:
+    """Has a model computed one day at a time, from that day's rows of one source table."""
+
+    source: str
+    # In the source and in the model.
+    column: str
+    start: datetime
+    end: datetime
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return ("--event-time-start", f"{self.start:%F}", "--event-time-end", f"{self.end:%F}")
+
+    def microbatch(self, query: str) -> str:
+        """The model's file, as dbt and Lakemill both read it."""
+        settings = f"event_time='{self.column}', batch_size='day', begin='{self.start:%F}'"
+        config = f"{{{{ config(materialized='incremental', incremental_strategy='microbatch', {settings}) }}}}"
+        return f"{config}\n" + query.replace(f"raw.{self.source}", f"{{{{ source('raw', '{self.source}') }}}}")
+
+    def sources_file(self) -> str:
+        return f"sources: [{{name: raw, tables: [{{name: {self.source}, config: {{event_time: {self.column}}}}}]}}]"
 
 
 @dataclass(frozen=True)
@@ -23,6 +48,7 @@ class Model:
     watermark: str = ""
     # Lakemill builds it as a plain table with this `refresh_mode`, whatever the other tools need.
     refresh_mode: str = ""
+    days: Days | None = None
 
     def query(self, reference: Callable[[str], str] = "main.{}".format) -> str:
         return _REFERENCE.sub(lambda found: reference(found[1]), self.sql)
@@ -42,6 +68,10 @@ class Project:
 
     def unit_test_files(self) -> dict[str, str]:
         return {"models/unit_tests.yml": yaml.dump({"unit_tests": list(self.unit_tests)})} if self.unit_tests else {}
+
+    @property
+    def days(self) -> Days | None:
+        return next((model.days for model in self.models if model.days), None)
 
     def leaves(self) -> list[Model]:
         read = {name for model in self.models for name in _REFERENCE.findall(model.sql)}

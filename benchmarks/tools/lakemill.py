@@ -47,7 +47,8 @@ class Lakemill(Tool):
         self.access = AccessServiceStub(self.channel)
 
     def render(self) -> dict[str, str]:
-        return {f"models/{model.name}.sql": _file(model) for model in self.project.models}
+        sources = {"models/sources.yml": days.sources_file()} if (days := self.project.days) else {}
+        return {f"models/{model.name}.sql": _file(model) for model in self.project.models} | sources
 
     def prepare(self) -> None:
         """A project with no source tables leaves the stack unstarted."""
@@ -112,7 +113,7 @@ class Lakemill(Tool):
         return last.run
 
     def build(self) -> Sample:
-        return self.run("build")
+        return self.run("build", *(self.project.days.options if self.project.days else ()))
 
     def ci(self) -> Sample:
         return self.run("ci")
@@ -144,6 +145,8 @@ class Floor(Lakemill):
 
 
 def _file(model: Model) -> str:
+    if model.days:
+        return model.days.microbatch(model.sql)
     fields: dict[str, str] = {"materialized": model.materialized}
     if model.refresh_mode:
         fields = {"materialized": "table", "refresh_mode": model.refresh_mode}

@@ -76,11 +76,12 @@ class Dbt(Peer):
                 {"bench": {"target": "prod", "outputs": {"prod": output, "ci": {**output, "schema": "ci"}}}}
             ),
             "models/tests.yml": yaml.dump({"version": 2, "models": tests}),
+            **({"models/sources.yml": days.sources_file()} if (days := project.days) else {}),
             **{f"models/{model.name}.sql": cls._file(model) for model in project.models},
         }
 
     def build(self) -> Sample:
-        return self._publish()
+        return self._publish(*(self.project.days.options if self.project.days else ()))
 
     def build_edits(self) -> Sample:
         return self._publish("--select", "state:modified+", "--state", "production")
@@ -100,6 +101,8 @@ class Dbt(Peer):
 
     @staticmethod
     def _file(model: Model) -> str:
+        if model.days:
+            return model.days.microbatch(model.sql)
         query = model.query("{{{{ ref('{}') }}}}".format)
         if model.materialized != "incremental":
             return f"{{{{ config(materialized='{model.materialized}') }}}}\n{query}\n"
@@ -152,12 +155,17 @@ class SqlMesh(Peer):
         return self.run("plan", *environment, *self._OPTIONS, "--execution-time", self._now())
 
     def _now(self) -> str:
-        return f"{self._START + timedelta(hours=self._hours):%Y-%m-%d %H:%M:%S}"
+        now = self.project.days.end if self.project.days else self._START + timedelta(hours=self._hours)
+        return f"{now:%Y-%m-%d %H:%M:%S}"
 
     def _file(self, model: Model) -> str:
         kinds = {"view": "VIEW", "table": "FULL", "incremental": f"INCREMENTAL_BY_UNIQUE_KEY (unique_key {model.key})"}
         audits = f", audits (not_null(columns := ({model.key})), unique_values(columns := ({model.key})))"
         query = model.query()
+        if days := model.days:
+            kind = f"INCREMENTAL_BY_TIME_RANGE (time_column {days.column}, batch_size 1)"
+            header = f"MODEL (name main.{model.name}, kind {kind}, cron '@daily', start '{days.start:%F}');"
+            return f"{header}\n{query} where {days.column} between @start_ts and @end_ts\n"
         if model.materialized == "incremental":
             later = model.newer_rows(query, f"main.{model.name}")
             either = f"{{% if start_epoch > {self._START.timestamp()} %}}{later}{{% else %}}{query}{{% endif %}}"
