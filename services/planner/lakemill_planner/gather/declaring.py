@@ -15,8 +15,11 @@ from lakemill_planner.render.renderer import Renderer
 _SHARED_BY_OUTPUTS = ("schema", "schema_name", "materialized")
 
 
-def declare(file: File, renderer: Renderer) -> Declaration:
-    """A file that cannot be read still declares its name, so that its readers are not blamed too."""
+def declare(file: File, renderer: Renderer, replaced: File | None = None) -> Declaration:
+    """A file that cannot be read still declares its name, so that its readers are not blamed too.
+
+    If it replaces another project's model, it has that project's properties of the name.
+    """
     project, place, rules = renderer.project, Place(file.path, 1), kinds.by_file_kind()[file.kind]
     declared = Declaration(file, file.stem, Settings(place), Report(file.stem))
     try:
@@ -32,13 +35,15 @@ def declare(file: File, renderer: Renderer) -> Declaration:
         declared.name = declared.report.model = version.full_name
     level = level_of(declared, project)
     defaults, overrides = project.defaults_for(*level, path=file.path), project.overrides_for(*level, path=file.path)
-    declared.settings = settings = _settings(declared, declared.name, defaults, [*declared.layers, *overrides], project)
+    layers, described = [*declared.layers, *overrides], replaced or file
+    declared.settings = settings = _settings(declared, declared.name, defaults, layers, described, project)
     rules.settle(declared)
     kinds.by_name()[settings.get("materialized")].settle_place(settings, declared.report)
     outputs = {declared.name: settings}
     if declared.has_named_outputs:
         shared = Block({key: settings.given[key] for key in _SHARED_BY_OUTPUTS if key in settings.given}, place)
-        outputs = {name: _settings(declared, name, [shared], [own], project) for name, own in settings.outputs.items()}
+        named = settings.outputs.items()
+        outputs = {name: _settings(declared, name, [shared], [own], described, project) for name, own in named}
     declared.outputs = [_output(name, each, declared, renderer) for name, each in outputs.items()]
     return declared
 
@@ -50,13 +55,19 @@ def level_of(declared: Declaration, project: Project) -> tuple[str, ...]:
     return kinds.by_file_kind()[file.kind].section, *file.folders, *names
 
 
-def _settings(declared: Declaration, name: str, defaults: list[Block], own: list[Block], project: Project) -> Settings:
-    declared.property_stamps[fold(name)] = project.property_stamps.get(fold(name))
+def properties_of(name: str, file: File, project: Project) -> list[Block]:
+    """Returns the entries for the model in that file. Where projects share its name, only its own project's count."""
     properties = project.properties.get(fold(name), [])
-    if fold(declared.file.stem) in project.namesakes:
-        package = project.package_of(declared.file.path)
-        properties = [layer for layer in properties if project.package_of(layer.place.path) is package]
-    layers = (*defaults, *properties, *own)
+    if fold(file.stem) not in project.namesakes:
+        return properties
+    return [layer for layer in properties if project.package_of(layer.place.path) is project.package_of(file.path)]
+
+
+def _settings(
+    declared: Declaration, name: str, defaults: list[Block], own: list[Block], described: File, project: Project
+) -> Settings:
+    declared.property_stamps[fold(name)] = project.property_stamps.get(fold(name))
+    layers = (*defaults, *properties_of(name, described, project), *own)
     fields = fields_at(project, declared.file.path, kinds.field_readers)
     return fields.merge(layers, declared.settings.place, declared.report, declared.own_fields)
 

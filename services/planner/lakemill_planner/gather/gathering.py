@@ -17,7 +17,7 @@ from lakemill_planner.dbt.context import template_names
 from lakemill_planner.gather.declaring import declare, level_of
 from lakemill_planner.gather.hooks import RunHooks, run_hooks, run_hooks_node
 from lakemill_planner.gather.models import model_node
-from lakemill_planner.gather.namesakes import told_apart
+from lakemill_planner.gather.namesakes import told_apart, with_inherited_properties
 from lakemill_planner.kinds.source_check import source_node, sql_test_node
 from lakemill_planner.memo import Memo, digest
 from lakemill_planner.nodes.draft import Declaration
@@ -56,6 +56,7 @@ class Gathering:
             declarations = [self._declaration(file) for file in models]
             self._check_defaults(declarations)
             self._check_properties(declarations)
+            declarations = with_inherited_properties(declarations, self.renderer)
             declarations = self._distinct(told_apart(declarations, self._project))
             self.scope = scope = self._scope_of(declarations, settings, lake)
             self._node_context = digest(self._context, *scope.bare_names, "", *sorted(scope.shadowed))

@@ -1,10 +1,33 @@
-"""Gives a package's model a longer name where the project or another package has a model of the same name."""
+"""Settles what a model is called, and which properties it has, where another project has a model of the same name."""
 
 from dataclasses import replace
 
 from lakemill.tables import fold
 from lakemill_planner.config.project import Package, Project
+from lakemill_planner.gather.declaring import declare, properties_of
 from lakemill_planner.nodes.draft import Declaration
+from lakemill_planner.render.renderer import Renderer
+
+
+def with_inherited_properties(declarations: list[Declaration], renderer: Renderer) -> list[Declaration]:
+    """As in dbt, the entry of a disabled model describes the one that replaces it, unless that has its own."""
+    project = renderer.project
+    replaced = {
+        fold(each.name): each.file
+        for each in declarations
+        if fold(each.file.stem) in project.namesakes
+        and not each.settings.get("enabled", True)
+        and (entries := properties_of(each.name, each.file, project))
+        # An entry that itself disables its model stays with it.
+        and not any("enabled" in entry for entry in entries)
+    }
+
+    def inheriting(declared: Declaration) -> Declaration:
+        if (file := replaced.get(fold(declared.name))) and not properties_of(declared.name, declared.file, project):
+            return declare(declared.file, renderer, file)
+        return declared
+
+    return list(map(inheriting, declarations)) if replaced else declarations
 
 
 def told_apart(declarations: list[Declaration], project: Project) -> list[Declaration]:
