@@ -12,6 +12,7 @@ from lakemill_common.csvfile.options import CsvOptions, Reading, bad_file
 
 _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.ASCII | re.IGNORECASE)
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)", re.IGNORECASE)
+_SINGLE_QUOTED = re.compile(r" ?'([^']|'')*' *")
 # All of a column's values must have one of these spellings.
 _MOMENTS = (
     ("DATE", re.compile(r"(\d{4})-(\d\d?)-(\d\d?)", re.ASCII)),
@@ -34,6 +35,10 @@ def select(path: Path, options: CsvOptions) -> Reading:
     delimiter = layout.checked_delimiter(options.delimiter) or ","
     names, columns = _names_and_values(path, delimiter)
     read_as, selected, warnings = [], [], []
+    quote = '"'
+    if example := _single_quoted(path, columns):
+        quote = "'"
+        warnings.append(f"single quotes enclose values, as in dbt, so {example} loses them. Double quotes keep them")
     for name, texts in zip(names, columns, strict=True):
         value = identifier(name)
         # A declared type is left to the reader, which like dbt's COPY also knows dates such as 31/01/2026.
@@ -47,7 +52,8 @@ def select(path: Path, options: CsvOptions) -> Reading:
     # Every row's width is checked by now, so the lax mode only lets line ends of several kinds through.
     rows = (
         f"read_csv({layout.path_sql(path)}, header = true, skip = 0, columns = {{{', '.join(read_as)}}}, "
-        f"delim = {literal(delimiter)}, quote = '\"', escape = '\"', comment = '', nullstr = [{nulls}], "
+        f"delim = {literal(delimiter)}, quote = {literal(quote)}, escape = {literal(quote)}, "
+        f"comment = '', nullstr = [{nulls}], "
         f"auto_detect = {bool(options.column_types)}, strict_mode = false, hive_partitioning = false, "
         f"max_line_size = {layout.MAX_ROW_BYTES}, buffer_size = {layout.MAX_ROW_BYTES})"
     )
@@ -82,6 +88,17 @@ def _names_and_values(path: Path, delimiter: str) -> tuple[list[str], list[set[s
             for column, text in zip(columns, row, strict=True):
                 column.add(text)
     return column_names(header), columns
+
+
+def _single_quoted(path: Path, columns: list[set[str]]) -> str:
+    """Returns a value in single quotes, if dbt-duckdb would take those for the file's quotes.
+
+    It does so where the file has no double quote, and every value that opens with a single one is well closed.
+    """
+    opened = [text for texts in columns for text in texts if text.startswith(("'", " '"))]
+    if not opened or b'"' in path.read_bytes() or not all(map(_SINGLE_QUOTED.fullmatch, opened)):
+        return ""
+    return min(opened)
 
 
 def _type_of(texts: set[str]) -> str:
