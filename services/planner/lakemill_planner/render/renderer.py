@@ -241,6 +241,10 @@ class Renderer:
 
     def config(self, fields: dict[str, Any] | None = None, /, **keywords: Any) -> str:
         given = {**(fields or {}), **keywords}
+        for name in ("pre", "post"):
+            if {f"{name}_hook", f"{name}-hook"} <= given.keys():
+                message = f"`{name}_hook` and `{name}-hook` are both set"
+                self.fail(ProjectError("bad_value", message, "give one of them a list of the hooks"))
         self.current.config.append(Block({str(key): value for key, value in given.items()}, self.place()))
         return ""
 
