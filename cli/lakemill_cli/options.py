@@ -85,6 +85,7 @@ source = OptionGroup(
     click.Argument(["folder"], metavar="[DIR]", default=".", type=click.Path()),
     *_VARIABLES,
     _option("--target -t", "The dbt profile's target. It is kept until another is given. '' for the default."),
+    _option("--profile", "The dbt profile, in place of the one that the project file names.", metavar="NAME"),
     _option("--profiles-dir", "The folder of dbt's profiles.yml, in place of DIR or ~/.dbt.", metavar="FOLDER"),
 )
 

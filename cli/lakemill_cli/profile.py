@@ -19,13 +19,19 @@ _NAMED_LIKE_PROFILES = re.compile(r"profiles?[^/]*\.ya?ml$", re.IGNORECASE)
 _LISTS_TARGETS = re.compile(rb"\boutputs['\"]?\s*:")
 
 
-def add_profile(source: ProjectSource, profiles_dir: str | None = None, target: str | None = None) -> ProjectSource:
+def add_profile(
+    source: ProjectSource, profiles_dir: str | None = None, target: str | None = None, profile: str | None = None
+) -> ProjectSource:
     """Replaces the profiles among the folder's files by the project's own. Returns `source`."""
     for index in reversed(range(len(source.files))):
         file = source.files[index]
         if file.path == PROFILES or (_NAMED_LIKE_PROFILES.search(file.path) and _LISTS_TARGETS.search(file.content)):
             del source.files[index]
-    if profile := _profile_name(source):
+    named = _profile_name(source)
+    # The variable is dbt's, so it does not give a profile to a plain project that has none.
+    takes_profile = named or any(file.path == "dbt_project.yml" for file in source.files)
+    source.profile = profile or (os.environ.get("DBT_PROFILE", "") if takes_profile else "")
+    if profile := source.profile or named:
         target = os.environ.get("DBT_TARGET") or None if target is None else target
     if target is not None:
         source.target = target

@@ -48,6 +48,18 @@ def test_a_run_renders_a_deferred_model_with_the_stored_target(mill):
     assert mill.query(f"from {mill.schema}_live.a") == [("live", "None", 7)]
 
 
+def test_another_profile_can_be_named_and_a_run_renders_with_it(mill):
+    project(mill)
+    asking = "{% if execute %}{{ run_query('select 7').columns[0][0] }}{% endif %}"
+    files = {"dbt_project.yml": f"name: {mill.name}\nprofile: other"}
+    mill.write({**files, "models/a.sql": f"select '{{{{ target.profile_name }}}}' as profile, {asking} as n"})
+    assert mill.json("plan", "-t", "live", env={"DBT_PROFILE": "p"})["target"] == "live"
+    assert "no profile named 'q'" in mill.cli("plan", "--profile", "q", exit=2).stderr
+    mill.cli("apply", "--profile", "p", env={"DBT_PROFILE": "q"})
+    mill.cli("run", mill.name, "--wait")
+    assert mill.query(f"from {mill.schema}_dev.a") == [("p", 7)]
+
+
 def test_the_default_target_may_be_a_template(mill):
     project(mill, "{{ env_var('T') }}")
     assert "T is not set" in mill.cli("plan", exit=2).stderr

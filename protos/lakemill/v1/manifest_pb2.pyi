@@ -163,6 +163,7 @@ class ProjectSource(_message.Message):
     PACKAGES_FIELD_NUMBER: _builtins.int
     TARGET_FIELD_NUMBER: _builtins.int
     PROFILES_PATH_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
     folder: _builtins.str
     """The folder's absolute path on the client. Its last part is the project's name of last resort."""
     git_commit: _builtins.str
@@ -170,6 +171,8 @@ class ProjectSource(_message.Message):
     """The target of the dbt profile. When absent, the one that the project has kept. "" for the profile's default."""
     profiles_path: _builtins.str
     """Where the client found profiles.yml. It is among `files` under that name alone, wherever it was found."""
+    profile: _builtins.str
+    """The dbt profile to use in place of the one that the project file names."""
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___SourceFile]:
         """The .sql, .py, .yml, .yaml and .md files, and the seeds."""
@@ -202,10 +205,11 @@ class ProjectSource(_message.Message):
         packages: _abc.Iterable[Global___PackageSource] | None = ...,
         target: _builtins.str | None = ...,
         profiles_path: _builtins.str = ...,
+        profile: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_target", b"_target", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_target", b"_target", "env", b"env", "files", b"files", "folder", b"folder", "git_commit", b"git_commit", "packages", b"packages", "profiles_path", b"profiles_path", "target", b"target", "unset_env", b"unset_env", "vars", b"vars"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_target", b"_target", "env", b"env", "files", b"files", "folder", b"folder", "git_commit", b"git_commit", "packages", b"packages", "profile", b"profile", "profiles_path", b"profiles_path", "target", b"target", "unset_env", b"unset_env", "vars", b"vars"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__target: _TypeAlias = _typing.Literal["target"]  # noqa: Y015
     _WhichOneofArgType__target: _TypeAlias = _typing.Literal["_target", b"_target"]  # noqa: Y015
@@ -482,6 +486,7 @@ class Model(_message.Message):
     COLUMNS_FIELD_NUMBER: _builtins.int
     UNCHECKED_FIELD_NUMBER: _builtins.int
     AST_FIELD_NUMBER: _builtins.int
+    ERRORS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     content_hash: _builtins.str
     """Covers the whole message, so that versions can share the models that they have in common."""
@@ -506,6 +511,10 @@ class Model(_message.Message):
 
     @_builtins.property
     def ast(self) -> Global___AstSummary: ...
+    @_builtins.property
+    def errors(self) -> _containers.RepeatedCompositeFieldContainer[Global___Diagnostic]:
+        """What is wrong with its SQL or its tests. No run may hold such a model, and only a one-off version stores one."""
+
     def __init__(
         self,
         *,
@@ -522,10 +531,11 @@ class Model(_message.Message):
         columns: _abc.Iterable[_step_pb2.Column] | None = ...,
         unchecked: _builtins.str = ...,
         ast: Global___AstSummary | None = ...,
+        errors: _abc.Iterable[Global___Diagnostic] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ast", b"ast", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ast", b"ast", "columns", b"columns", "config_json", b"config_json", "content_hash", b"content_hash", "description", b"description", "name", b"name", "owner", b"owner", "parents", b"parents", "path", b"path", "source_refs", b"source_refs", "step", b"step", "tags", b"tags", "unchecked", b"unchecked"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ast", b"ast", "columns", b"columns", "config_json", b"config_json", "content_hash", b"content_hash", "description", b"description", "errors", b"errors", "name", b"name", "owner", b"owner", "parents", b"parents", "path", b"path", "source_refs", b"source_refs", "step", b"step", "tags", b"tags", "unchecked", b"unchecked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -46,6 +46,7 @@ class Draft:
             kept.append(SourceFile(path=PROFILES, content=manifest.target.yaml.encode()))
         files = {file.path: (_digest(content := file.content), content) for file in kept}
         inputs = ProjectSource(folder=source.folder, vars=source.vars, target=source.target or None)
+        inputs.profile = source.profile
         inputs.packages.extend(source.packages)
         # Environment variables are kept only if planning or rendering again may need them, and never a password.
         is_rendered_later = any(templates_of(model.step) for model in manifest.models)

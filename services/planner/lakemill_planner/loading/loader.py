@@ -46,7 +46,7 @@ def start(request: PlanRequest, contents: Contents, settings: LakeSettings) -> t
         project.target |= dict.fromkeys(("name", "target_name"), request.environment or "prod")
     renderer, file = Renderer(project, template_names), project.file
     project.name = setting(file, "name", values.name, posixpath.basename(source.folder.rstrip("/")), renderer)
-    profile.read_profile(contents, source.target, renderer, settings)
+    profile.read_profile(contents, source, renderer, settings)
     chosen = request.default_schema or request.stored_default_schemas.get(slug_of(request.name or project.name))
     project.default_schema = chosen or setting(file, "default_schema", values.name, project.default_schema, renderer)
     project.threads = setting(file, "threads", values.count, project.threads, renderer)

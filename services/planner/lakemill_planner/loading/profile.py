@@ -2,6 +2,7 @@
 
 import posixpath
 
+from lakemill.v1.manifest_pb2 import ProjectSource
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_planner.config import values
 from lakemill_planner.config.files import Contents
@@ -10,10 +11,10 @@ from lakemill_planner.loading.project_file import setting
 from lakemill_planner.render.renderer import Renderer
 
 
-def read_profile(contents: Contents, asked: str, renderer: Renderer, settings: LakeSettings) -> None:
+def read_profile(contents: Contents, source: ProjectSource, renderer: Renderer, settings: LakeSettings) -> None:
     """Only the values that matter are rendered, so a profile's credentials are never asked for."""
     project = renderer.project
-    if (output := targets.choose(contents, asked, renderer)) is None:
+    if (output := targets.choose(contents, source, renderer)) is None:
         return
     chosen = project.profile_target
     if (kind := setting(output, "type", values.name, "duckdb", renderer)) != "duckdb":

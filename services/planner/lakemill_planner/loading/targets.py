@@ -5,14 +5,14 @@ from typing import Any
 import yaml
 
 from lakemill.profiles import PROFILES, without_secrets
-from lakemill.v1.manifest_pb2 import ProfileTarget
+from lakemill.v1.manifest_pb2 import ProfileTarget, ProjectSource
 from lakemill_planner.config import values, yamltext
 from lakemill_planner.config.conventions import DBT
 from lakemill_planner.config.files import Contents, text_of
 from lakemill_planner.config.project import Project
 from lakemill_planner.config.yamltext import Block
 from lakemill_planner.loading.project_file import setting
-from lakemill_planner.problems import Place, ProjectError, did_you_mean
+from lakemill_planner.problems import NOWHERE, Place, ProjectError, did_you_mean
 from lakemill_planner.render.renderer import Renderer
 
 _WHERE_PROFILES_ARE = "put a profiles.yml that has it in the project's folder or in ~/.dbt, or pass --profiles-dir"
@@ -41,12 +41,16 @@ class TargetValues(dict[str, Any]):
             return default
 
 
-def choose(contents: Contents, asked: str, renderer: Renderer) -> Block | None:
+def choose(contents: Contents, source: ProjectSource, renderer: Renderer) -> Block | None:
     """Returns the target's fields, and notes it in the project. Returns None if the project has no profile."""
-    project = renderer.project
+    project, asked = renderer.project, source.target
     profiles = yamltext.load_block(text_of(PROFILES, contents.get(PROFILES, b"")), Place(PROFILES, 1), DBT)
-    profile_name = _name(project.file, "profile", "", renderer) if profiles else ""
+    profile_name = source.profile or (_name(project.file, "profile", "", renderer) if profiles else "")
     if not (profile := profiles.block(profile_name)):
+        if source.profile:
+            message = f"there is no profile named {source.profile!r}"
+            project.report.error("no_profile", message, NOWHERE, _WHERE_PROFILES_ARE)
+            raise NoTargetError(project)
         if asked:
             message = f"the target {asked!r} needs the project's profile"
             hint = f"{_WHERE_PROFILES_ARE}. To do without, pass --target ''"
