@@ -1,5 +1,7 @@
 """Holds what a comparison with dbt cannot show: errors, selectors by name, and what is planned again."""
 
+import shlex
+
 import pytest
 
 from tests.dbt.test_idioms import rows, write
@@ -46,6 +48,55 @@ def test_a_seed_is_lenient_only_where_dbt_would_fail(mill):
     write(mill, {"seeds/s.csv": "big,gap,code\r\n3000000000, ,007\n1,2,8\r\n"})
     assert "'007' loses its leading zeros" in mill.cli("build").stderr
     assert rows(mill, "s") == [(1, 2, 8), (3000000000, None, 7)]
+
+
+def test_a_seed_loses_single_quotes_where_dbt_duckdb_takes_them_for_its_quotes(mill):
+    seeds = {"enclosed": "'',it's\n'it''s',x", "unclosed": "'a','tis", "mixed": "'a',\"b\""}
+    write(mill, {f"seeds/{name}.csv": f"p,q\n{text}\n" for name, text in seeds.items()})
+    assert mill.cli("build").stderr.count("single quotes enclose values") == 1
+    assert rows(mill, "enclosed") == [("it's", "x"), (None, "it's")]
+    assert (rows(mill, "unclosed"), rows(mill, "mixed")) == ([("'a'", "'tis")], [("'a'", "b")])
+
+
+def test_a_model_that_replaces_a_disabled_one_has_its_properties_and_tests(mill):
+    entry = "models: [{{name: {}, config: {{alias: {}}}, data_tests: [small]}}]"
+    package = {
+        "dbt_project.yml": "name: shop",
+        "macros/small.sql": "{% test small(model) %} from {{ model }} where id > 5 {% endtest %}",
+        **{f"models/{name}.sql": "select 1 as id" for name in "ab"},
+        **{f"models/{name}.yml": entry.format(name, f"shop_{name}") for name in "ab"},
+    }
+    files = {"models/a.sql": "select 2 as id", "models/b.sql": "select 9 as id"}
+    files |= {"models/b.yml": "models: [{name: b, config: {alias: own_b}}]"}
+    files |= {f"dbt_packages/shop/{path}": text for path, text in package.items()}
+    write(mill, files, "models: {shop: {+enabled: false}}")
+    mill.build()
+    assert (rows(mill, "shop_a"), rows(mill, "own_b")) == ([(2,)], [(9,)])
+    mill.write({"models/a.sql": "select 6 as id"})
+    assert [test["verdict"] for test in mill.build(exit=1)["a"]["tests"]] == ["failed"]
+
+
+def test_faulty_models_stop_only_a_run_that_holds_them(mill):
+    unit = "{name: u, model: sound, given: [], expect: {rows: [{id: 1}]}}"
+    files = {
+        "macros/m.sql": "{% macro m() %}{{ execute and exceptions.raise_compiler_error('no') }}{% endmacro %}",
+        **{f"models/{name}.sql": "select {{ m() }}" for name in ("raising", "raising_too")},
+        "models/inlined.sql": "{{ config(materialized='ephemeral') }} select missing",
+        "models/reader.sql": "from {{ ref('inlined') }}",
+        **{f"models/{name}.sql": "select 1 as id" for name in ("sound", "tested")},
+        "models/p.yml": f"models: [{{name: tested, columns: [{{name: x, tests: [unique]}}]}}]\nunit_tests: [{unit}]",
+    }
+    write(mill, files)
+    advice = shlex.split(mill.cli("build", exit=2).stderr.partition("those models: lakemill build")[2])
+    steps = mill.build(*advice)
+    assert {name: [test["verdict"] for test in step["tests"]] for name, step in steps.items()} == {"sound": ["passed"]}
+    for command in (["test"], ["compile"], ["build", "--env", "trial"]):
+        mill.cli(*command, "--select", "sound")
+    for model in ("raising", "raising_too", "reader", "tested"):
+        assert "has an error" in mill.cli("build", "--select", model, "--exclude", "inlined", exit=2).stderr
+    # An error in a model's settings leaves in doubt what a selection means.
+    mill.write({"models/raising.sql": "{{ config(tags=1.5, materialized='heap') }} select 1"})
+    mill.cli("build", "--select", "sound", exit=2)
 
 
 @pytest.mark.parametrize(

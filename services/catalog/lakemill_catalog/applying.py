@@ -60,9 +60,12 @@ class Applying:
         outlooks = (2**31 - 1 if request.explain_refresh else _REFRESH_OUTLOOKS) if request.validate_only else 0
         planned = await self._planner.plan_folder(request.source, request.name, schema, request.clear_vars, outlooks)
         manifest, project = planned.manifest, planned.project
+        if request.one_off and not request.validate_only and planning.errors_of(manifest):
+            planning.refuse(planning.errors_of(planning.excuse_models(manifest, request.selection)))
+            await self._covered(request, manifest)  # This refuses a selection that holds a faulty model.
         errors = planning.errors_of(manifest)
         if not request.validate_only:
-            planning.refuse(errors)
+            planning.refuse(errors, planning.way_around(manifest))
         elif errors and not planned.name:
             return ApplyProjectResponse(errors=errors, warnings=planning.warnings_of(manifest))
         projects.require_usable(planned.name, project)
@@ -76,7 +79,9 @@ class Applying:
         if schema is not None and not request.one_off:
             columns["default_schema"] = schema
         columns["folder"] = request.source.folder if self._settings.local_files else ""
-        adopting = Manifest(models=await self._covered(request, manifest)) if request.adopt else None
+        adopting = None
+        if request.adopt:
+            adopting = Manifest(models=await self._covered(request, manifest), run_hooks=manifest.run_hooks)
         adopt_snapshot = await self._lake_snapshot() if adopting else 0
         async with self._database.transaction() as connection:
             if not (stored := await _store(connection, request, planned, columns, response)):

@@ -1,6 +1,7 @@
 """This module makes the catalog's calls to the planner."""
 
 import asyncio
+import shlex
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -12,7 +13,7 @@ from lakemill.v1 import planner_pb2 as planner
 from lakemill.v1.manifest_pb2 import Changes, Diagnostic, Manifest, ProjectSource, Selection
 from lakemill.v1.planner_pb2_grpc import PlannerServiceStub
 from lakemill.v1.projects_pb2 import Version
-from lakemill.v1.step_pb2 import SEVERITY_ERROR, Snapshot
+from lakemill.v1.step_pb2 import SEVERITY_ERROR, SEVERITY_WARN, Snapshot
 from lakemill_catalog import lineage, packages, projects, versions
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Connection, Database, Row
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 Response = TypeVar("Response")
 
 _PATIENCE_SECONDS = 15
+
+# A longer list of faulty models is no use as advice.
+_MOST_EXCLUDED = 20
 
 
 class PlannedFolder(NamedTuple):
@@ -138,7 +142,11 @@ class Planning:
             request.manifest.CopyFrom(manifest)
             return (await (await self.stub()).Compile(request)).snapshot
 
-        return await self._run_plans.get(key, ask)
+        run_plan = await self._run_plans.get(key, ask)
+        if faulty := {model.name: model.errors for model in manifest.models if model.errors}:
+            errors = (each for step in run_plan.steps for each in faulty.get(step.model, ()))
+            refuse(list({(each.path, each.line, each.message): each for each in errors}.values()))
+        return run_plan
 
     async def changes(self, project: Row | None, slug: str, after: Manifest) -> Changes:
         """Compares a manifest with the version that describes production."""
@@ -171,6 +179,17 @@ def _complete(manifest: Manifest) -> Manifest:
     return manifest
 
 
+def excuse_models(manifest: Manifest, selection: Selection) -> Manifest:
+    """Makes warnings of the models' own errors, if a selection may leave those models out. Returns `manifest`.
+
+    `Planning.compile` refuses a run that holds one of them after all.
+    """
+    if selection.select or selection.exclude:
+        for each in _own_errors(manifest):
+            each.severity = SEVERITY_WARN
+    return manifest
+
+
 def errors_of(manifest: Manifest) -> list[Diagnostic]:
     return [each for each in manifest.diagnostics if each.severity == SEVERITY_ERROR]
 
@@ -179,7 +198,21 @@ def warnings_of(manifest: Manifest) -> list[Diagnostic]:
     return [each for each in manifest.diagnostics if each.severity != SEVERITY_ERROR]
 
 
-def refuse(errors: list[Diagnostic]) -> None:
+def way_around(manifest: Manifest) -> str:
+    """Says how to build the sound models, if every error is a model's. One in a macro does not show whose it is."""
+    own, faulty = _own_errors(manifest), [f"{model.name}+" for model in manifest.models if model.errors]
+    if len(faulty) >= min(len(manifest.models), _MOST_EXCLUDED) or len(own) < len(errors_of(manifest)):
+        return ""
+    return f". To go on without those models: lakemill build --exclude {shlex.quote(' '.join(faulty))}"
+
+
+def _own_errors(manifest: Manifest) -> list[Diagnostic]:
+    """Returns those of the manifest's errors that belong to a model."""
+    own = {each.SerializeToString() for model in manifest.models for each in model.errors}
+    return [each for each in errors_of(manifest) if each.SerializeToString() in own]
+
+
+def refuse(errors: list[Diagnostic], advice: str = "") -> None:
     if errors:
         count = "an error" if len(errors) == 1 else f"{len(errors)} errors"
-        raise LakemillError(Reason.INVALID_PROJECT, f"the project has {count}", errors)
+        raise LakemillError(Reason.INVALID_PROJECT, f"the project has {count}{advice}", errors)

@@ -217,7 +217,7 @@ class Queue:
         self, request: CreateRunRequest, environment: str, response: CreateRunResponse
     ) -> tuple[Row, Manifest, planner_pb2.PlanRequest]:
         manifest, asked, name, project = await self._planner.plan_folder(request.source, request.project, None)
-        planning.refuse(planning.errors_of(manifest))
+        planning.refuse(planning.errors_of(planning.excuse_models(manifest, request.selection)))
         projects.require_usable(name, project)
         if project and manifest.folder and not request.same_project:
             advice = "if it is another checkout of that project, pass --same-project"
@@ -229,7 +229,7 @@ class Queue:
             response.changes.CopyFrom(await self._planner.changes(project, project["slug"], manifest))
             if versions.may_read_target(asked.source):
                 asked.environment = environment
-                manifest = await self._planner.plan(asked)
+                manifest = planning.excuse_models(await self._planner.plan(asked), request.selection)
                 planning.refuse(planning.errors_of(manifest))
         if request.HasField("operation"):
             asked.operation.CopyFrom(request.operation)

@@ -8,7 +8,7 @@ from lakemill.v1.planner_pb2 import PlanRequest
 from lakemill.v1.step_pb2 import Attachment
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_common.telemetry import tracer
-from lakemill_planner import hook_assembly, project_checks, second_pass, unit_tests
+from lakemill_planner import hook_assembly, model_errors, project_checks, second_pass, unit_tests
 from lakemill_planner.assembly import Assembly
 from lakemill_planner.bind.binder import Binder
 from lakemill_planner.bind.lake_shapes import LakeShapes
@@ -81,6 +81,8 @@ class Planning:
             return
         if not nodes and not report.failed:
             report.error("no_models", "the folder has no models", NOWHERE, "add a .sql file, or run `lakemill init`")
+        # An error up to here leaves names, tags or tables in doubt, so it is the whole project's.
+        settled = len(report.diagnostics)
         with tracer.start_as_current_span("planner.bind"), Binder(project, self._settings, self._lake, memo) as binder:
             graph, bound = second_pass.run(nodes, gathering, binder, report)
             units = unit_tests.plan(graph, gathering, binder, memo, report)
@@ -90,7 +92,9 @@ class Planning:
         with tracer.start_as_current_span("planner.assemble", attributes={"models": len(graph.order)}):
             hook_assembly.add_to_manifest(manifest, gathering.scope.definitions, gathering.run_nodes, graph, report)
             manifest.models.extend(Assembly(graph, bound, units, memo).models())
-        if not report.failed:
+        if report.failed:
+            model_errors.attach(manifest, report.diagnostics[settled:])
+        else:
             explain(manifest, binder.shapes, request.refresh_outlooks, report)
 
     def _project(self, request: PlanRequest, contents: Contents, memo: Memo) -> tuple[Project, list[File], str]:
@@ -103,7 +107,10 @@ class Planning:
         root_files = (contents.get(path, b"\0") for path in paths)
         macros_and_docs = (part for file in shared if _is_shared(file) for part in (file.path, file.content))
         context = digest(
-            repr((project.default_schema, *given)), *sorted(project.namesakes), *root_files, *macros_and_docs
+            repr((project.default_schema, source.profile, *given)),
+            *sorted(project.namesakes),
+            *root_files,
+            *macros_and_docs,
         )
         key = ("project", context, request.environment, *shared)
         if remembered := memo.get(key):

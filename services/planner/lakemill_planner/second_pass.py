@@ -41,9 +41,10 @@ def run(nodes: list[Node], gathering: Gathering, binder: Binder, report: Report)
         # A test may ask about any model, its own included, so tests come last.
         walked, nodes = nodes, [brought_up_to_date(latest[node], latest[node].test_answers) for node in nodes]
         if nodes == walked:
-            tests = [binder.bind_test(test) for node in graph.order for test in graph.tests.get(node, ())]
             report.include(*(node.report for node in nodes), graph_report)
-            report.include(*(each.report for each in (*bound.values(), *tests)))
+            report.include(*(each.report for each in bound.values()))
+            for node in graph.order:
+                report.include(*(binder.bind_test(test, node).report for test in graph.tests.get(node, ())))
             return graph, bound
     hint = "name each model that they may read in a `-- depends_on:` comment, and look for a cycle"
     raise ProjectError("cycle", "templates that ask for columns keep changing what they read", hint)

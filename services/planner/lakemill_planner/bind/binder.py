@@ -89,8 +89,8 @@ class Binder(contextlib.ExitStack):
             columns = {fold(column[0]): column for column in (*with_new_names(stored.shape, output), *shape)}
             self.shapes[table] = tuple(columns.values())
 
-    def bind_test(self, test: DataTest) -> Bound:
-        return self._remembered(test, filter(None, [test.statement.query]), self._test)
+    def bind_test(self, test: DataTest, gated: Node) -> Bound:
+        return self._remembered(test, filter(None, [test.statement.query]), lambda _: self._test(test, gated))
 
     def bind_on(self, statement: Statement, tables: Shapes, report: Report) -> storage.Shape | None:
         """Binds a query as if its tables had these columns. Returns None if it is wrong, or cannot be bound."""
@@ -150,8 +150,8 @@ class Binder(contextlib.ExitStack):
         bound.is_plain = node.kind.stores_rows and storage.is_plain(columns)
         return kinds.of_materialization(node).stored_shape(node, columns, bound.report)
 
-    def _test(self, test: DataTest) -> Bound:
-        bound, query = Bound(Report()), test.statement.query
+    def _test(self, test: DataTest, gated: Node) -> Bound:
+        bound, query = Bound(Report(gated.name)), test.statement.query
         # Most tests name only their own columns, and finding those is much quicker than binding.
         if query and test.names_only_columns and test.test.HasField("scan"):
             columns = {fold(name) for name, _ in self.shapes.get(Table.of(test.test.scan.table)) or ()}

@@ -39,12 +39,15 @@ class UnitTest:
 def plan(graph: Graph, gathering: Gathering, binder: Binder, memo: Memo, report: Report) -> dict[Node, list[UnitTest]]:
     """Returns the unit tests of each model."""
     found: dict[Node, list[UnitTest]] = defaultdict(list)
-    compiler, has_faults = CteCompiler(graph, gathering, binder), report.failed
+    compiler = CteCompiler(graph, gathering, binder)
+    faulty = {each.model for each in report.diagnostics if each.severity == SEVERITY_ERROR}
+    if "" in faulty:  # It is the whole project's fault, such as a cycle.
+        faulty.update(node.name for node in graph.order)
     for entry in gathering.renderer.project.unit_tests:
         units, own = memo.get(entry) or ([], Report())
-        if has_faults or not units or not all(_is_current(unit, compiler) for unit in units):
-            units = _planned(entry, compiler, own := Report(), has_faults=has_faults)
-            is_sound = own.reusable and not own.diagnostics
+        if faulty or not units or not all(_is_current(unit, compiler) for unit in units):
+            units = _planned(entry, compiler, own := Report(), faulty)
+            is_sound = own.reusable and not (own.diagnostics or faulty)
             memo.keep(entry, (units, own) if is_sound else None)
         report.include(own)
         for unit in units:
@@ -64,12 +67,13 @@ def _is_current(unit: UnitTest, compiler: CteCompiler) -> bool:
     return all(_state(table, compiler) == state for table, state in unit.consulted.items())
 
 
-def _planned(entry: UnitTestEntry, compiler: CteCompiler, report: Report, *, has_faults: bool) -> list[UnitTest]:
-    """While the project has faults a test is only read, since it would tell of the same ones again."""
+def _planned(entry: UnitTestEntry, compiler: CteCompiler, report: Report, faulty: set[str]) -> list[UnitTest]:
+    """The test of a faulty model is only read, since it would tell of the same faults again."""
     with report.catching(str(entry.block["name"]), entry.block.place):
         if definition := definitions.read(entry, compiler.renderer, report):
             tables = list(_tested_tables(definition, compiler.renderer, report))
-            return [] if has_faults else [_composed(definition, each, compiler, report) for each in tables]
+            sound = (table for table in tables if compiler.producers[table].name not in faulty)
+            return [_composed(definition, table, compiler, report) for table in sound]
     return []
 
 
