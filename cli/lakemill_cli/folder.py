@@ -16,9 +16,10 @@ DEFAULT_INSTALL_FOLDER = "dbt_packages/"
 
 _CODE = (".sql", ".py", ".yml", ".yaml", ".md")
 _PROJECT_FILES = ("lakemill.yml", "dbt_project.yml")
-_IGNORE_FILES = (".lakemillignore", ".dbtignore")
 _NEVER_ENTERED = frozenset({"__pycache__", "node_modules", "dbt_packages"})
 _PACKAGE_FILES = ("dbt_project.yml", "packages.yml", "dependencies.yml")
+# dbt reads these whatever .dbtignore lists.
+_DBT_ROOT_FILES = (*_PACKAGE_FILES, "package-lock.yml", "profiles.yml", "selectors.yml")
 # The folders of a package that dbt reads: their settings, and the default of each.
 _PACKAGE_FOLDERS = {
     **{f"{role}-paths": [f"{role}s/"] for role in ("model", "seed", "macro", "test", "snapshot")},
@@ -167,10 +168,23 @@ def _path_settings(root: Path) -> dict[str, list[str]]:
 
 
 def _ignore_rules(root: Path) -> Callable[[str], bool]:
-    files = [path for name in _IGNORE_FILES if (path := root / name).is_file()]
-    if not files:
+    """Returns what tells whether a path is left out. A folder's path ends with a slash."""
+    own, dbts = (
+        path.read_text("utf-8-sig").splitlines() if path.is_file() else []
+        for path in (root / ".lakemillignore", root / ".dbtignore")
+    )
+    if not own and not dbts:
         return lambda _path: False
     import pathspec
 
-    lines = [line for path in files for line in path.read_text("utf-8-sig").splitlines()]
-    return pathspec.GitIgnoreSpec.from_lines(lines).match_file
+    as_git_does = pathspec.GitIgnoreSpec.from_lines(own)
+    # Unlike git, dbt asks only about files, and the last pattern that matches decides. So `*` and then `!macros/`
+    # keeps every macro, and an exception reaches into a folder that is left out.
+    as_dbt_does = pathspec.PathSpec(pathspec.GitIgnoreSpec.from_lines(dbts).patterns)
+    has_exceptions = any(line.startswith("!") for line in dbts)
+
+    def is_ignored(path: str) -> bool:
+        is_spared = path in _DBT_ROOT_FILES or (has_exceptions and path.endswith("/"))
+        return as_git_does.match_file(path) or (not is_spared and as_dbt_does.match_file(path))
+
+    return is_ignored

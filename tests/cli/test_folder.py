@@ -56,6 +56,12 @@ def test_an_ignore_file_is_honoured(tmp_path):
     assert sent(tmp_path, "a.sql", "b.py", "keep.py", "models/scratch/c.sql", **rules) == ["a.sql", "keep.py"]
 
 
+def test_dbts_ignore_file_may_name_what_to_keep_and_never_hides_the_project_file(tmp_path):
+    kept = ["dbt_project.yml", "macros/deep/a.sql", "models/old/b.sql", "profiles.yml"]
+    rules = {".dbtignore": "*\n!macros/\n!models/old/b.sql\n"}
+    assert sent(tmp_path, *kept, "models/old/c.sql", "models/d.sql", **rules) == kept
+
+
 def test_links_are_followed_without_looping(tmp_path):
     sent(tmp_path, "project/models/a.sql", "shared/b.sql")
     (tmp_path / "project/models/shared").symlink_to(tmp_path / "shared")
