@@ -20,7 +20,7 @@ _TEST_STATUS = {pb.VERDICT_PASSED: "pass", pb.VERDICT_WARNED: "warn", pb.VERDICT
 
 
 def render(run: pb.Run, run_plan: Snapshot) -> str:
-    seeds = {step.model for step in run_plan.steps if kind_of(step).is_data}
+    types = {step.model: kind_of(step).resource_type for step in run_plan.steps}
     packages = {step.model: step.package for step in run_plan.steps}
     document = {
         "metadata": {
@@ -34,7 +34,7 @@ def render(run: pb.Run, run_plan: Snapshot) -> str:
         "results": [
             result
             for step in run.steps
-            for result in _results(run, step, step.model in seeds, packages.get(step.model, ""))
+            for result in _results(run, step, types.get(step.model, "model"), packages.get(step.model, ""))
         ],
         "elapsed_time": seconds(run) or 0.0,
         "args": {"which": word(pb.RunKind, run.kind), "select": list(run.selection.select)},
@@ -42,7 +42,7 @@ def render(run: pb.Run, run_plan: Snapshot) -> str:
     return json.dumps(document)
 
 
-def _results(run: pb.Run, step: pb.StepResult, is_seed: bool, package: str) -> Iterator[dict[str, Any]]:
+def _results(run: pb.Run, step: pb.StepResult, resource_type: str, package: str) -> Iterator[dict[str, Any]]:
     name = step.model.removeprefix(f"{package}.") if package else step.model
     package, started = package or run.project.replace("-", "_"), step.start_time.ToDatetime(UTC)
     ended = started + timedelta(seconds=step.seconds)
@@ -57,7 +57,7 @@ def _results(run: pb.Run, step: pb.StepResult, is_seed: bool, package: str) -> I
     if run.kind != pb.RUN_KIND_TEST and not (kind.is_check or kind.is_inlined):
         yield {
             **common,
-            "unique_id": f"{'seed' if is_seed else 'model'}.{package}.{name}",
+            "unique_id": f"{resource_type}.{package}.{name}",
             "status": _STEP_STATUS.get(step.state, "skipped"),
             "execution_time": step.seconds,
             "message": why(step),

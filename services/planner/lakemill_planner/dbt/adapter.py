@@ -47,6 +47,11 @@ class DbtAdapter:
             "get_or_create_relation": self._get_or_create_relation,
             "make_temp_relation": _suffixed("__dbt_tmp"),
             "make_intermediate_relation": _suffixed("__dbt_tmp"),
+            "make_backup_relation": _make_backup_relation,
+            "drop_relation_if_exists": lambda relation: self.drop_relation(relation) if relation else "",
+            "generate_database_name": lambda custom_database_name=None, node=None: (
+                custom_database_name or self._renderer.project.database
+            ),
             "information_schema_name": lambda database: "information_schema",
             "list_schemas": lambda database: self._statements.run_query(self._schemas_sql(database)),
         }
@@ -153,6 +158,10 @@ def _checked(relation: object) -> Relation:
 
 def _constant(value: object) -> Callable[..., object]:
     return lambda *_args, **_kwargs: value
+
+
+def _make_backup_relation(base_relation: Relation, backup_relation_type: str, suffix: str = "__dbt_backup") -> Relation:
+    return replace(_suffixed(suffix)(base_relation), type=backup_relation_type)
 
 
 def _suffixed(usual: str) -> Callable[..., Relation]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from lakemill.tables import identifier
-from lakemill_planner.dbt import crossdb
+from lakemill_planner.dbt import crossdb, generic_tests
 from lakemill_planner.dbt.columns import Column
 from lakemill_planner.dbt.results import Statements
 
@@ -58,6 +58,15 @@ def get_limit_subquery_sql(sql: Any, limit: Any) -> str:
     return str(sql) if limit is None else f"{sql}\nlimit {limit}"
 
 
+def format_column(column: Column) -> dict[str, str]:
+    return {"name": column.name, "data_type": column.dtype, "formatted": f"{column.name.lower()} {column.dtype}"}
+
+
+def register_upstream_external_models() -> str:
+    """dbt-duckdb makes the views of files again, since its database may be in memory. The lake forgets nothing."""
+    return ""
+
+
 def macros(statements: Statements) -> dict[str, Callable[..., Any]]:
     def get_intervals_between(start_date: Any, end_date: Any, datepart: str) -> Any:
         rows = statements.rows(f"select {crossdb.datediff(start_date, end_date, datepart)}").rows
@@ -66,6 +75,6 @@ def macros(statements: Statements) -> dict[str, Callable[..., Any]]:
     own: tuple[Callable[..., Any], ...] = (
         *(convert_datetime, dates_in_range, partition_range, get_intervals_between, get_powers_of_two),
         *(get_quoted_csv, get_list_of_column_names, sql_convert_columns_in_relation),
-        *(get_empty_subquery_sql, get_limit_subquery_sql),
+        *(get_empty_subquery_sql, get_limit_subquery_sql, format_column, register_upstream_external_models),
     )
-    return {each.__name__: each for each in own} | {"default_last_day": crossdb.last_day}
+    return {each.__name__: each for each in own} | generic_tests.MACROS | {"default_last_day": crossdb.last_day}
