@@ -12,7 +12,7 @@ import time
 import duckdb
 
 from tests.faults.cluster import running_cluster
-from tests.faults.counting import COUNTERS, WHOLE, assert_counted, write_counters
+from tests.faults.counting import COUNTERS, WHOLE, assert_counted, assert_refreshed, write_counters, write_refreshed
 from tests.support.waiting import wait_until
 
 FAULTS = int(os.environ.get("CHAOS_FAULTS", "7"))
@@ -114,11 +114,13 @@ def test_nothing_is_lost_or_doubled():
             cluster.start(name, THREADS=2, SESSIONS=2)
         mills = [cleanup.enter_context(contextlib.closing(cluster.mill())) for _ in range(3)]
         cluster.wait_for_runners(mills[0], len(RUNNERS))
+        writer = OutsideWriter(mills[0])
         for mill in mills:
             write_counters(mill, pause_ms=150)
+            write_refreshed(mill, writer.table)
             mill.build()
         waiters = [Waiter(mills[0]), Waiter(mills[1], "--threads", "2"), Waiter(mills[2], "--atomic")]
-        reader, writer, upkeep = Reader(mills), OutsideWriter(mills[0]), [mills[0].process("maintain")]
+        reader, upkeep = Reader(mills), [mills[0].process("maintain")]
         for client in (reader, writer):
             client.start()
             cleanup.callback(client.join)
@@ -165,6 +167,10 @@ def test_nothing_is_lost_or_doubled():
         counts = [waiter.finish() for waiter in waiters]
         for mill, count in zip(mills, counts, strict=True):
             assert_counted(mill, count)
+        writer.stopping.set()
+        writer.join()
+        for mill, count in zip(mills, counts, strict=True):
+            assert_refreshed(mill, writer.table, count)
         assert set(reader.seen) == {WHOLE}
         assert writer.seen == {(writer.ROWS, writer.ROWS, 0)}
         runs, upkeeps = sum(counts), sum(process.returncode == 0 for process in upkeep)

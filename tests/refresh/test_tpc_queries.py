@@ -79,11 +79,12 @@ def test_each_query_equals_a_rebuild_after_each_sort_of_change(mill, suite, tmp_
         for database in (lake, reference):
             database.execute("; ".join(["begin", *statements, "commit"]))
         steps = mill.build()
-        assert [(name, note) for name, step in steps.items() for note in step["notes"] if "refresh" in note] == []
+        failed = [(name, note) for name, step in steps.items() for note in step["notes"] if "refresh" in note]
+        assert [(name, note) for name, note in failed if "it was stopped" not in note] == []
         for name, sql in queries.items():
             assert rows_of(lake.sql(f"from {name}")) == rows_of(reference.sql(sql)), f"{name} after {change}"
         ways = {name: step["refresh"]["way"] if step.get("refresh") else "untouched" for name, step in steps.items()}
         always -= {name for name, way in ways.items() if way in ("rebuild", "untouched")}
-        print(suite, change.split()[0], dict(Counter(ways.values())))
+        print(suite, change.split()[0], dict(Counter(ways.values())), failed)
     print(f"{suite}: {len(always)} of {len(queries)} refreshed every time, all but {sorted(set(queries) - always)}")
     assert len(always) > len(queries) / 2

@@ -13,6 +13,7 @@ from lakemill_runner.session.data_tests import Written
 from lakemill_runner.session.kinds import StepRun, table
 from lakemill_runner.session.refresh import folding, limits, replacing
 from lakemill_runner.session.refresh.changes import Changes
+from lakemill_runner.session.refresh.deadline import interrupted_after
 from lakemill_runner.session.refresh.inputs import Inputs
 from lakemill_runner.session.refresh.job import Job, falling_back
 from lakemill_runner.session.refresh.slices import Slicer
@@ -89,12 +90,18 @@ def _is_small(job: Job) -> bool:
 
 def _attempt(job: Job) -> bool | None:
     """Returns nothing if the table is still to be built, as any other is."""
-    outcome = job.run.work.outcome
+    task, outcome, lasting = job.run.request.refresh, job.run.work.outcome, job.inputs.space.lasting
+    seconds = limits.SPARE_SECONDS + limits.TIMES_A_REBUILD * task.record.rebuild_seconds
+    stopped = ("stopped", job.target)
     try:
-        if job.run.request.refresh.HasField("record"):
-            return _refresh(job)
+        if task.HasField("record"):
+            with interrupted_after(seconds, job.run.work.lake.connection, lambda: lasting.update({stopped: True})):
+                return _refresh(job)
     except DeclinedError as declined:
         outcome.refresh.CopyFrom(pb.RefreshReport(way=pb.REFRESH_WAY_REBUILD, detail=str(declined)))
+    # The rebuild that followed the stop left no record of it.
+    if lasting.pop(stopped, False) and not job.limits.is_eager:
+        outcome.refresh_record.slow_refreshes = limits.SLOW_REFRESHES
     if outcome.refresh_record.slow_refreshes < limits.SLOW_REFRESHES and (number := job.chooser.folding()) is not None:
         with contextlib.suppress(DeclinedError):
             started = time.perf_counter()

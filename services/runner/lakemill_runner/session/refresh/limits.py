@@ -10,6 +10,8 @@ ROWS_OF_A_FINE_KEY = 20
 QUICK_SECONDS = 0.15
 # After so many refreshes in a row that took longer than a rebuild, so many runs rebuild before the next try.
 SLOW_REFRESHES, REBUILDS_BEFORE_RETRY = 3, 24
+# A refresh is stopped after so many seconds and so many times the time of a rebuild.
+SPARE_SECONDS, TIMES_A_REBUILD = 10, 5
 
 _UNLIMITED = 2**53
 # Replacing broke even with a rebuild at 11% of scattered keys, and at 17% of recent ones.
