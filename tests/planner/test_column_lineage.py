@@ -51,6 +51,7 @@ def sources(harness, manifest, column):
 
 
 EXACT = {
+    "select null as x, {'p': a, 'q': null} as y, [] as z from lin.t": {"x": "", "y": "t.a", "z": ""},
     "select a, b from lin.t union all by name select e as b, d as a from lin.u": {"a": "t.a u.d", "b": "t.b u.e"},
     "select a from lin.t union by name select d from lin.u": {"a": "t.a", "d": "u.d"},
     "select a from lin.t except select d from lin.u": {"a": "t.a"},

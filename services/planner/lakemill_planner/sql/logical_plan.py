@@ -68,7 +68,8 @@ def flow_of(connection: duckdb.DuckDBPyConnection, sql: str, ctes_as_tables: Map
     if answer["error"]:
         raise UntraceableError(answer["error_message"].partition("\n")[0])
     [root], reading = answer["plans"], _Reading(ctes_as_tables)
-    named = zip(root["expressions"], reading.columns(root), strict=True)
+    # DuckDB puts a cast, which has no name, around a column that holds an untyped NULL.
+    named = zip((each.get("child", each) for each in root["expressions"]), reading.columns(root), strict=True)
     return Flow({each["alias"]: column.origins for each, column in named}, frozenset(reading.deciding_rows))
 
 

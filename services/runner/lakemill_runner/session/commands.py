@@ -13,7 +13,7 @@ from lakemill.v1.lake_pb2 import ListChangesRequest, ListChangesResponse, QueryR
 from lakemill.v1.session_pb2 import FAULT_KIND_REPLAY, Epoch, LeaseSessionRequest, LeaseSessionResponse, RunStep
 from lakemill_runner.faults import FaultError
 from lakemill_runner.names import fence_table
-from lakemill_runner.session import diffs, exports, fencing, queries, upkeep
+from lakemill_runner.session import diffs, exports, fencing, queries, quirks, upkeep
 from lakemill_runner.session.data_tests import DataTests
 from lakemill_runner.session.database import Database
 from lakemill_runner.session.ducklake import WritableLake, float_bounds
@@ -45,8 +45,8 @@ class Commands:
         self._epoch = Epoch()
         self._schemas: set[str] = set()
         self._failures: dict[Table, Path] = {}
-        # Steps whose output has collated text, which no type shows until the lake refuses it.
-        self._collated: set[str] = set()
+        # By the hash of the step that showed them.
+        self._quirks: dict[str, set[quirks.Quirk]] = {}
         self._space = Workspace()
         self._unsafe_optimizers: tuple[str, ...] = ()
 
@@ -108,22 +108,22 @@ class Commands:
     def _run_step(self, work: UnitOfWork, request: RunStep) -> None:
         if request.HasField("refresh") and not attempt.has_recipe(work, self._space, request):
             return
-        known_collated = request.step.hash in self._collated
+        known = self._quirks.get(request.step.hash, set())
         templates = Templates(work, request.step, self._render)
         tests = DataTests(work, request, templates, self._failures)
         refresh = functools.partial(attempt.write, self._space) if request.HasField("refresh") else None
-        run = StepRun(work, request, templates, tests, known_collated, refresh)
+        run = StepRun(work, request, templates, tests, known, refresh)
         if refresh and kind_of(request.step).is_view:
             view_tests.narrow(self._space, run)
         if request.verify_refresh:
             request.step.tests.append(verifying.equals_a_rebuild(run))
         try:
             run_step(run)
-        except duckdb.InvalidInputException as error:
-            if known_collated or "Collations are not supported" not in str(error):
+        except duckdb.Error as error:
+            if not (shown := quirks.shown_by(error) - known):
                 raise
-            self._collated.add(request.step.hash)
-            raise FaultError.of(FAULT_KIND_REPLAY, "the lake cannot store collated text") from error
+            self._quirks[request.step.hash] = known | shown
+            raise FaultError.of(FAULT_KIND_REPLAY, f"the lake could not store its rows: {error}") from error
         if request.build:
             attempt.finish(self._space, run)
         work.drop_staged()

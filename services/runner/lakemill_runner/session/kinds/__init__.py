@@ -6,8 +6,9 @@ takes `rows`, so that a kind which gets its rows in another way than SQL can hav
 
 import contextlib
 import importlib
+import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 
 from lakemill.kinds import Kind
@@ -16,6 +17,7 @@ from lakemill.v1.session_pb2 import LakeObject, RunStep
 from lakemill.v1.step_pb2 import Step
 from lakemill_common.storage import Stored, check_watermark, storable
 from lakemill_runner.session.data_tests import DataTests
+from lakemill_runner.session.quirks import Quirk
 from lakemill_runner.session.templates import Templates
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
@@ -28,8 +30,7 @@ class StepRun:
     request: RunStep
     templates: Templates
     tests: DataTests
-    # Its output has collated text, which no type shows until the lake has refused it once.
-    drops_collations: bool
+    quirks: set[Quirk]
     # For a table that is kept up from what changed. It says whether it replaced the table.
     refresh: "Callable[[StepRun], bool] | None" = None
 
@@ -47,11 +48,14 @@ class StepRun:
         """Wraps a query in the casts and checks that the lake needs."""
         shape = self.work.shape(sql)
         check_watermark(self.step.incremental.watermark, shape)
-        stored = storable(sql, shape, drop_collations=self.drops_collations)
+        stored = storable(sql, shape, drop_collations=Quirk.COLLATED_TEXT in self.quirks)
         self.work.note(*stored.notes)
         self.work.note_columns(stored.shape)
-        if self.drops_collations:
+        if Quirk.COLLATED_TEXT in self.quirks:
             self.work.note("text is stored without its collation, since the lake has none")
+        if Quirk.CONSTANT_LIST in self.quirks:
+            self.work.stage(name := f"_lakemill_{uuid.uuid4().hex}", stored.sql)
+            return replace(stored, sql=f"FROM {name}")
         return stored
 
 

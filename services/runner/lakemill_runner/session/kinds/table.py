@@ -21,7 +21,7 @@ def rebuild(run: StepRun, rows: Rows = sql_rows) -> bool:
 
 def _create(run: StepRun, target: Table, sql: str, existing: LakeObject | None) -> int:
     # Binding the query first would add 7% to a small model, so the plan is trusted, and the table checked.
-    if run.step.is_plain and not run.drops_collations:
+    if run.step.is_plain and not run.quirks:
         rows = run.work.create_table(target, sql, existing)
         if is_plain(shape := run.work.columns_of(target)):
             run.work.note_columns(shape)
