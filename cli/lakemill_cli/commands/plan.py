@@ -15,9 +15,7 @@ from lakemill_cli.views.diagnostics import described
 @options.source
 @options.applying
 @options.settings
-@click.option(
-    "--explain-refresh", is_flag=True, help="Say of every table whether it can be refreshed, not only of 100."
-)
+@click.option("--explain-refresh", is_flag=True, help="Say whether each table can be refreshed, even of over 100.")
 def plan(
     app: App, source: ProjectSource, request: ApplyProjectRequest, settings: ProjectSettings, explain_refresh: bool
 ) -> int:

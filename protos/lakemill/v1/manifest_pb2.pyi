@@ -392,7 +392,7 @@ class Manifest(_message.Message):
 
     @_builtins.property
     def refresh_outlooks(self) -> _containers.MessageMap[_builtins.str, _refresh_pb2.RefreshOutlook]:
-        """By model, for as many tables as the request asked."""
+        """By model, if the request asked for them."""
 
     @_builtins.property
     def target(self) -> Global___ProfileTarget:

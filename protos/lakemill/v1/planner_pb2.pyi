@@ -85,7 +85,7 @@ class PlanRequest(_message.Message):
     environment: _builtins.str
     """The environment that the manifest is for, which templates may ask about. Empty for production."""
     refresh_outlooks: _builtins.int
-    """How many tables get a `RefreshOutlook`."""
+    """Each table gets a `RefreshOutlook` if there are no more than this."""
     @_builtins.property
     def source(self) -> _manifest_pb2.ProjectSource: ...
     @_builtins.property

@@ -426,7 +426,7 @@ class ApplyProjectRequest(_message.Message):
     validate_only: _builtins.bool
     """Plan only."""
     explain_refresh: _builtins.bool
-    """A plan says of every table whether it can be refreshed, and not only of the first 100."""
+    """A plan says of every table whether it can be refreshed, also when there are over 100."""
     request_id: _builtins.str
     """A repeated request with the same id acts once."""
     one_off: _builtins.bool

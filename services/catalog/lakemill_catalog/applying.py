@@ -23,7 +23,7 @@ from lakemill_common.renames import LIKELY_RENAME
 
 # These advise a prune, which goes by the current version and not by a one-off.
 _PRUNING_ADVICE = ("orphaned_table", "default_schema_changed")
-# For so many tables a plan says unasked whether they can be refreshed. Each takes a few milliseconds.
+# In a project of up to so many tables, a plan says unasked whether each can be refreshed.
 _REFRESH_OUTLOOKS = 100
 
 

@@ -1,6 +1,5 @@
 """Says at plan time whether each table could be refreshed, and holds `refresh_mode: incremental` to its word."""
 
-import itertools
 from collections.abc import Mapping
 
 from lakemill.kinds import kind_of
@@ -16,14 +15,15 @@ Shapes = Mapping[Table, tuple[tuple[str, str], ...] | None]
 
 
 def explain(manifest: Manifest, shapes: Shapes, most: int, report: Report) -> None:
-    """Gives the manifest an outlook for its first `most` tables. Each costs a few times what planning it did."""
+    """Gives the manifest an outlook for each table, unless there are over `most`. Each takes about 10 ms."""
     tables = [model.step for model in manifest.models if kind_of(model.step).is_refreshable]
     required = [step for step in tables if step.refresh_mode == REFRESH_MODE_INCREMENTAL]
-    if not (most or required):
+    explained = tables if len(tables) <= most else []
+    if not (explained or required):
         return
     steps = (model.step for model in manifest.models if kind_of(model.step).is_view)
     views = {Table.of(step.outputs[0].target): step for step in steps}
-    for step in itertools.islice(tables, most):
+    for step in explained:
         manifest.refresh_outlooks[step.model].CopyFrom(_outlook(step, views, shapes))
     for step in required:
         if obstacle := _outlook(step, views, shapes).obstacle:

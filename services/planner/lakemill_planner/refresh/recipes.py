@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import duckdb
+import structlog
 
 from lakemill.tables import RESERVED_PREFIX, fold, identifier
 from lakemill.v1 import refresh_pb2 as pb
@@ -17,6 +18,8 @@ from lakemill_planner.refresh.operators.select import Select
 from lakemill_planner.refresh.reader import Reader
 from lakemill_planner.refresh.trees import ObstacleError
 from lakemill_planner.sql import scratch
+
+log = structlog.get_logger()
 
 _UNBOUND = "it names a column that only the table itself has, such as rowid, or names one with its schema"
 
@@ -33,6 +36,10 @@ def _remembered(question: bytes) -> bytes:
         recipe = pb.RefreshRecipe(obstacle=str(error))
     except RecursionError:
         recipe = pb.RefreshRecipe(obstacle="it nests too deeply")
+    except (LookupError, ValueError) as error:
+        # The table can always be rebuilt, so a tree of a shape that no rule expects must not fail a plan.
+        log.warning("refresh analysis failed", exc_info=error)
+        recipe = pb.RefreshRecipe(obstacle="its SQL has a form that is not understood")
     return recipe.SerializeToString()
 
 
