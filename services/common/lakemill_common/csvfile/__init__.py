@@ -43,9 +43,11 @@ def select_csv(path: Path, options: CsvOptions, *, trust_sample: bool = False) -
     with duckdb.connect() as connection:
         try:
             connection.execute("SET GLOBAL TimeZone = 'UTC'")
-            connection.execute(f"CREATE TABLE sample AS FROM {rows} LIMIT {_SAMPLE_ROWS}")
+            [(sampled,)] = connection.execute(f"CREATE TABLE sample AS FROM {rows} LIMIT {_SAMPLE_ROWS}").fetchall()
+            # Each column is asked several questions, and opening the file costs more than answering one.
+            examined = "sample" if trust_sample or sampled < _SAMPLE_ROWS else rows
             for index, name in enumerate(found.names):
-                column = spellings.TextColumn(connection, "sample" if trust_sample else rows, f"c{index}", name)
+                column = spellings.TextColumn(connection, examined, f"c{index}", name)
                 value = column.typed(options, found.delimiter, declared.get(fold(name)), warnings)
                 if name:
                     selected.append(f"{value} AS {identifier(name)}")
