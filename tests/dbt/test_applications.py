@@ -25,3 +25,38 @@ def test_dbts_own_macros_can_be_called_and_results_name_a_snapshot_as_one(mill, 
     assert rows(mill, "b") == [("b__dbt_backup x",)]
     results = json.loads((tmp_path / "results.json").read_text())["results"]
     assert f"snapshot.{mill.name}.s" in {each["unique_id"] for each in results}
+
+
+def test_what_dbt_passes_over_stops_no_build(mill):
+    tests = "[{unique: {config: {owner: me}}}, positive, {relationships: {to: ref('gone'), field: id}}]"
+    files = {
+        "models/a.sql": "{{ config(materialized='table', database='LAKE') }} select 1 as id",
+        "models/a.yml": f"models: [{{name: a, columns: [{{name: id, tests: {tests}}}]}}]",
+        "models/later.sql": "\n",
+        "tests/later_too.sql": "",
+        "tests/stale.sql": "from {{ ref('gone') }}",
+        "macros/m.sql": "{% test positive(model, column_name) %}from {{ model }} where id < 0{% endtest %}",
+    }
+    project = "models: {+materialized: materialized_view}\ndata_tests: {+team: sales}"
+    write(mill, files, project, "      settings: {max_expression_depth: 5000}")
+    built = mill.cli("build")
+    assert rows(mill, "a") == [(1,)]
+    assert "tests: 2 passed" in built.stdout + built.stderr
+    assert "tests/stale.sql:1: the test is left out: there is no model named 'gone'" in built.stderr
+
+
+def test_a_merge_without_a_key_appends(mill):
+    sql = """{{ config(incremental_strategy='merge') }}{{ config.set('materialized', 'incremental') }}
+        {% if is_incremental() %} select 2 as id {% else %} select 1 as id {% endif %}"""
+    write(mill, {"models/a.sql": sql})
+    mill.build()
+    mill.cli("build", "--force")
+    assert rows(mill, "a") == [(1,), (2,)]
+
+
+def test_macros_leave_values_in_the_context_of_one_template(mill):
+    macro = "{% macro count() %}{% do context.update({'n': context.get('n', 0) + 1}) %}{{ context.n }}{% endmacro %}"
+    sql = "select {{ count() }} as first, {{ context['count']() }} as second"
+    write(mill, {"macros/m.sql": macro, "models/a.sql": sql, "models/b.sql": sql})
+    mill.build()
+    assert rows(mill, "a") == rows(mill, "b") == [(1, 2)]

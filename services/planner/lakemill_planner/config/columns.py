@@ -26,6 +26,8 @@ class TestSpec:
     # Its arguments and its settings.
     options: Block
     place: Place
+    # The keys of those that stand under `config`.
+    configured: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -125,4 +127,5 @@ def _test(column: str, entry: Any, place: Place) -> TestSpec:
     plain = {key: each for key, each in options.items() if key not in ("arguments", "config")}
     given = plain | options.block("arguments") | options.block("config")
     merged = options.with_values({key: as_data(each) for key, each in given.items()})
-    return TestSpec(values.name(kind), values.text(merged.pop("column_name", column)), merged, block.place)
+    column = values.text(merged.pop("column_name", column))
+    return TestSpec(values.name(kind), column, merged, block.place, frozenset(options.block("config")))

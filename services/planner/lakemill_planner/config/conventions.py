@@ -40,8 +40,12 @@ class Conventions(NamedTuple):
     prefixes_custom_schemas: bool = False
     # A bare table name is looked up in `main`, whatever the default schema is.
     sessions_in_main: bool = False
-    # Properties of no model, repeated column names and Python variables that a table hides are only warned of.
+    # Properties or tests of no model, repeated column names and Python variables that a table hides are only warned of.
     tolerates_mistakes: bool = False
+    # A model's or a test's file that holds nothing is passed over.
+    skips_empty_files: bool = False
+    # A value that a nearer setting replaces is not looked at.
+    checks_only_final_values: bool = False
     # A table's columns stand in the order of its contract.
     orders_by_contract: bool = False
     # A step reads rows in their stored order, and a table keeps the order of an inner ORDER BY.
@@ -57,8 +61,8 @@ class Conventions(NamedTuple):
     full_refresh_always: bool = False
     # Rows are replaced whole unless the model names the `merge` strategy.
     merges_only_by_name: bool = False
-    # `delete_insert` with no key deletes nothing.
-    keyless_delete_appends: bool = False
+    # With no key, `delete_insert` deletes nothing and `merge` matches nothing.
+    keyless_batch_appends: bool = False
 
 
 LAKEMILL = Conventions()

@@ -37,6 +37,8 @@ _READERS: dict[str, values.Reader] = {
 _STRUCTURED = ("tests", "columns", "contract", "constraints", "outputs", *hooks.FIELDS)
 _SYNONYMS = {"alias": "table_name", "data_tests": "tests"}
 _ADDING_UP = ("tags", "depends_on")
+# Each of these names one of a few choices, and dbt has more of them than Lakemill.
+_CHOICES = ("materialized", "incremental_strategy", "on_schema_change")
 _MERGING = ("meta", "column_types", "env")
 # As they are written, these too add up or merge from layer to layer.
 _WRITTEN_ADDING_UP = (*_ADDING_UP, "packages", "pre_hook", "post_hook")
@@ -101,8 +103,12 @@ class Fields:
         `own` holds the names of further fields, which the model's code reads.
         """
         settings = Settings(place, unset=dbt_fields.DEFAULTS if self._conventions.settings_have_defaults else {})
+        layers = list(layers)
+        last = {key: layer for layer in layers for key in _CHOICES if key in layer}
         for layer in layers:
             for written in layer:
+                if self._conventions.checks_only_final_values and last.get(written, layer) is not layer:
+                    continue
                 with report.catching(written, layer.place_of(written)):
                     if written in own and written not in self.names:
                         settings.given[written] = layer[written]

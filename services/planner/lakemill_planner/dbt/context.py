@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from inspect import isfunction
-from types import MappingProxyType
 from typing import Any
 
 from lakemill_planner.config.dbt_fields import PACKAGE_HINT
@@ -74,6 +73,12 @@ def _dbt_names(renderer: Renderer) -> dict[str, Any]:
         keys = (f"{project.name}.{name}", f"{(renderer.package or project).name}.{name}", name)
         return next((project.docs[key] for key in keys if key in project.docs), "")
 
+    def own_context() -> dict[str, Any]:
+        """It is a copy, so that what one template puts there reaches no other."""
+        if not renderer.current.context:
+            renderer.current.context.update(namespaces.names)
+        return renderer.current.context
+
     own = (generate_alias_name, generate_schema_name, generate_schema_name_for_env)
     defaults: dict[str, Any] = crossdb.MACROS | {each.__name__: each for each in own}
     statements = Statements(renderer)
@@ -99,7 +104,7 @@ def _dbt_names(renderer: Renderer) -> dict[str, Any]:
         **prefixed,
         **helpers.context_free(),
         **helpers.names(renderer),
-        "context": MappingProxyType(namespaces.names),
+        "context": Lazy(own_context),
         "api": {name: adapter[name] for name in ("Column", "Relation")},
         "graph": Lazy(lambda: renderer.inquiry.graph()),
         "dbt": _Missing(

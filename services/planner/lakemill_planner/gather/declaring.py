@@ -80,7 +80,7 @@ def _output(name: str, settings: Settings, declared: Declaration, renderer: Rend
     if is_reserved(table.schema) or any(fold(each.alias) == fold(table.schema) for each in project.attachments):
         place = settings.places.get("schema_name") or settings.place_of("schema")
         report.error("reserved_schema", f"the schema name {table.schema!r} is reserved", place, "choose another")
-    if settings.get("database", project.database) not in (project.database, "lake"):
+    if fold(settings.get("database", project.database)) not in (fold(project.database), "lake"):
         error = unsupported("building in another database", "remove `database`: every model is built in the lake")
         report.add(error, settings.place_of("database"))
     return DeclaredOutput(name, table, settings)

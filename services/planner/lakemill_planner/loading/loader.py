@@ -11,6 +11,7 @@ from lakemill_planner.config import values
 from lakemill_planner.config.dbt_fields import BUILDING_MACRO
 from lakemill_planner.config.fields import Fields
 from lakemill_planner.config.files import Contents, File, FileKind, text_of
+from lakemill_planner.config.owners import conventions_at
 from lakemill_planner.config.project import Project
 from lakemill_planner.dbt.context import template_names
 from lakemill_planner.loading import (
@@ -61,7 +62,8 @@ def start(request: PlanRequest, contents: Contents, settings: LakeSettings) -> t
     project.layout = project_file.layout(own, renderer)
     project.selectors = selectors_file.read(contents, renderer)
     # The project's own files come first, since its sources and docs win over a package's.
-    files = list(snapshots.split([*project.layout.sort(own), *installed], conventions))
+    filled = [file for file in (*project.layout.sort(own), *installed) if not _is_placeholder(file, project)]
+    files = list(snapshots.split(filled, conventions))
     project.namesakes = packages.namesakes(files, project)
     _explain_unknown_vars(project)
     project.vars = variables
@@ -83,6 +85,11 @@ def finish(project: Project, files: list[File]) -> None:
                 properties.read(file, renderer)
         except ProjectError as error:
             project.report.add(error, Place(file.path, 1))
+
+
+def _is_placeholder(file: File, project: Project) -> bool:
+    is_empty = file.kind in (FileKind.MODEL, FileKind.PYTHON, FileKind.TEST) and not file.content.strip()
+    return is_empty and conventions_at(project, file.path).skips_empty_files
 
 
 def _explain_unknown_vars(project: Project) -> None:

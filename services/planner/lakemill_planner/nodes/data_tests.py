@@ -55,7 +55,7 @@ def add_declared(
         arguments = functools.partial(_arguments_of, spec, folders, renderer)
         # Build records go by this key, so it must not change when another test is added.
         key = digest(subject, spec.kind, spec.column, repr(spec.options))
-        _add(node, planned(recipe, renderer, Report(node.name), arguments), key)
+        _add(node, planned(recipe, renderer, Report(node.name), arguments), key, renderer)
 
 
 def add_written(node: Node, file: File, renderer: Renderer) -> None:
@@ -65,7 +65,7 @@ def add_written(node: Node, file: File, renderer: Renderer) -> None:
         header, text = split_header(text_of(file.path, file.content), file.path, "--", project.fields.names)
         recipe = functools.partial(_written_rendering, file, header, text)
         arguments = functools.partial(_written_defaults, file, renderer)
-        _add(node, planned(recipe, renderer, Report(), lambda: (header, arguments())), file.path, text)
+        _add(node, planned(recipe, renderer, Report(), lambda: (header, arguments())), file.path, renderer, text)
 
 
 def _declared_rendering(
@@ -106,7 +106,7 @@ def _arguments_of(spec: TestSpec, folders: tuple[str, ...], renderer: Renderer) 
     return spec.kind, spec.column, _defaults(renderer, folders, spec.place.path) | spec.options
 
 
-def _add(node: Node, made: Planned, key: str, written: str = "") -> None:
+def _add(node: Node, made: Planned, key: str, renderer: Renderer, written: str = "") -> None:
     rendering = made.rendering
     assert isinstance(rendering, _TestRendering)
     if (test := rendering.test) and not rendering.failed:
@@ -116,9 +116,13 @@ def _add(node: Node, made: Planned, key: str, written: str = "") -> None:
         node.tests.append(DataTest(test, statement, rendering.refs, names_only_columns, template))
     node.remember(rendering)
     node.test_answers |= made.answers
+    missing = next((each for each in rendering.report.diagnostics if each.code == "unknown_ref"), None)
     # As in dbt, a test goes when a model that it reads is disabled.
     if rendering.refers_to_disabled:
         node.report.uncacheable = True
+    elif missing and conventions_at(renderer.project, rendering.place.path).tolerates_mistakes:
+        node.report.uncacheable = True
+        node.report.warn(missing.code, f"the test is left out: {missing.message}", rendering.place, missing.hint)
     else:
         node.report.include(rendering.report)
 
@@ -159,6 +163,9 @@ def _declared(spec: TestSpec, options: dict[str, Any], rendering: Rendering, ren
         raise ValueError("has a `where` whose parentheses or quotes do not match")
     rows = f"(SELECT * FROM {tested} WHERE {where}\n)" if where else tested
     arguments = {key: value for key, value in options.items() if key not in _SETTINGS}
+    if conventions_at(project, spec.place.path).allows_unknown_fields:
+        # What a folder or `config` sets is a setting, even one of the project's own making.
+        arguments = {key: arguments[key] for key in arguments if key in spec.options and key not in spec.configured}
     test = Test(kind=kind)
     if macro := renderer.namespaces.generic_test(kind, project.package_of(spec.place.path)):
         test.columns.extend(filter(None, [spec.column and Term.of(spec.column).column]))
@@ -183,7 +190,8 @@ def _declared(spec: TestSpec, options: dict[str, Any], rendering: Rendering, ren
 
 def _built_in(test: Test, spec: TestSpec, arguments: dict[str, Any], rows: str, where: str, tested: Relation) -> str:
     write, required, optional = BUILT_IN[test.kind]
-    refuse_unknown(spec.options, (*required, *optional, *_SETTINGS), f"`{test.kind}`")
+    written = spec.options.with_values({key: spec.options[key] for key in spec.options if key in arguments})
+    refuse_unknown(written, (*required, *optional, *_SETTINGS), f"`{test.kind}`")
     terms = [Term.of(each) for each in values.names(arguments.get("columns") or spec.column or [])]
     if missing := [key for key in required if key not in arguments]:
         raise ValueError(f"needs `{missing[0]}`")

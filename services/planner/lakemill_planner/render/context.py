@@ -19,6 +19,9 @@ class _Config:
     def __call__(self, fields: dict[str, Any] | None = None, /, **keywords: Any) -> str:
         return self._renderer.config(fields, **keywords)
 
+    def set(self, name: str, value: Any) -> str:
+        return self({name: value})
+
     def get(self, name: str, default: Any = None, **_options: Any) -> Any:
         value = self._renderer.current.settings.get(name, default)
         return default if value is None and not self._renderer.project.conventions.settings_have_defaults else value

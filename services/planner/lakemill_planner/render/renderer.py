@@ -62,6 +62,8 @@ class Rendering:
     refs: dict[str, Target] = field(default_factory=dict)
     sources: dict[tuple[str, str], Relation] = field(default_factory=dict)
     config: list[Block] = field(default_factory=list)
+    # dbt's `context`, in which macros may leave values for each other. It is filled when it is first named.
+    context: dict[str, Any] = field(default_factory=dict)
     asks_if_incremental: bool = False
     refers_to_disabled: bool = False
     failed: bool = False

@@ -27,6 +27,7 @@ _LAZY_NAMES = (
     "invocation_args_dict",
     "selected_resources",
     "graph",
+    "context",
     "model",
     "results",
     "schemas",

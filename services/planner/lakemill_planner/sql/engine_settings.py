@@ -16,6 +16,8 @@ _HARMLESS = re.compile(
     r"threads|worker_threads|memory_limit|max_memory|(max_)?temp_directory(_size)?|preserve_insertion_order"
     r"|(s3|http|azure|autoinstall|autoload|enable_progress|enable_object|enable_http|checkpoint|wal|extension)_\w+"
     r"|allow_\w+_extensions|\w+_extension_repository|custom_user_agent|home_directory"
+    r"|max_expression_depth|arrow_large_buffer_size|external_threads|enable_external_file_cache|parquet_metadata_cache"
+    r"|allocator_\w+|partitioned_write_\w+|ca_cert_file|force_download"
 )
 _SYNONYMS = {"null_order": "default_null_order"}
 _UTC = ("utc", "etc/utc", "gmt")

@@ -7,3 +7,4 @@ class Rules(StrategyRules):
     """A merge goes by `unique_key`, and may update only some columns."""
 
     updates_columns = True
+    may_lack_key = True

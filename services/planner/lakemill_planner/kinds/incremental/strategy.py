@@ -22,6 +22,8 @@ class StrategyRules:
     # The field that tells which stored rows a batch replaces. It is empty if none are replaced.
     key = "unique_key"
     takes_delta_keys = False
+    # dbt lets it go without its key, and then it only adds rows.
+    may_lack_key = False
     # A matched row may keep some of its stored values.
     updates_columns = False
     # The query runs for one batch of event time after another, and `lookback` counts those.
@@ -29,7 +31,8 @@ class StrategyRules:
 
     def stand_in(self, given: set[str], conventions: Conventions) -> str:
         """Returns the strategy that takes this one's place, if any. `given` holds the fields that are set."""
-        return ""
+        is_keyless = self.may_lack_key and given.isdisjoint((self.key, "watermark"))
+        return "append" if is_keyless and conventions.keyless_batch_appends else ""
 
     def refusal(self, name: str, given: set[str], filters_itself: bool) -> Refusal | None:
         """`filters_itself` says whether the model narrows its own rows under is_incremental()."""
