@@ -116,6 +116,8 @@ class _SchemaChangeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_SchemaCh
     SCHEMA_CHANGE_APPEND_NEW_COLUMNS: _SchemaChange.ValueType  # 2
     SCHEMA_CHANGE_SYNC_ALL_COLUMNS: _SchemaChange.ValueType  # 3
     SCHEMA_CHANGE_REBUILD: _SchemaChange.ValueType  # 4
+    SCHEMA_CHANGE_IGNORE: _SchemaChange.ValueType  # 5
+    """An added column is left out of the table. Any other change fails."""
 
 class SchemaChange(_SchemaChange, metaclass=_SchemaChangeEnumTypeWrapper): ...
 
@@ -124,6 +126,8 @@ SCHEMA_CHANGE_FAIL: SchemaChange.ValueType  # 1
 SCHEMA_CHANGE_APPEND_NEW_COLUMNS: SchemaChange.ValueType  # 2
 SCHEMA_CHANGE_SYNC_ALL_COLUMNS: SchemaChange.ValueType  # 3
 SCHEMA_CHANGE_REBUILD: SchemaChange.ValueType  # 4
+SCHEMA_CHANGE_IGNORE: SchemaChange.ValueType  # 5
+"""An added column is left out of the table. Any other change fails."""
 Global___SchemaChange: _TypeAlias = SchemaChange  # noqa: Y015
 
 class _VersioningStrategy:

@@ -13,6 +13,7 @@ from duckdb.sqltypes import DuckDBPyType
 from lakemill.tables import fold
 from lakemill.v1.step_pb2 import (
     SCHEMA_CHANGE_APPEND_NEW_COLUMNS,
+    SCHEMA_CHANGE_IGNORE,
     SCHEMA_CHANGE_REBUILD,
     SCHEMA_CHANGE_SYNC_ALL_COLUMNS,
     Incremental,
@@ -108,4 +109,9 @@ class ColumnChange(Generic[Type]):
         retyped = [name for name, _, _ in self.retyped]
         if config.on_schema_change == SCHEMA_CHANGE_APPEND_NEW_COLUMNS:
             return retyped
-        return [*retyped, *self.removed, *(name for name, _ in self.added)]
+        added = () if self.ignored(config) else (name for name, _ in self.added)
+        return [*retyped, *self.removed, *added]
+
+    def ignored(self, config: Incremental) -> list[str]:
+        """Returns the added columns that `on_schema_change` leaves out of the table."""
+        return [name for name, _ in self.added] if config.on_schema_change == SCHEMA_CHANGE_IGNORE else []

@@ -48,8 +48,6 @@ _UNSUPPORTED = {
 _SPELLINGS = {
     ("incremental_strategy", "delete+insert"): "delete_insert",
     ("incremental_strategy", "default"): None,
-    # dbt's default, which drops new columns in silence. Lakemill's own default takes its place.
-    ("on_schema_change", "ignore"): "fail",
     ("materialized", "seed"): "table",
 }
 _UNSUPPORTED_VALUES = {

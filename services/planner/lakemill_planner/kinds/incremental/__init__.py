@@ -75,7 +75,10 @@ class Rules(table.Rules):
         config = _settle(draft)
         node.fingerprint = digest(node.fingerprint, config.SerializeToString())
         # These two come after the fingerprint, since they decide no row.
-        config.on_schema_change = _POLICIES[settings.get("on_schema_change", "fail")]
+        policy = settings.get("on_schema_change", "fail")
+        # A contract promises every column, and the batches of one build must all have the same.
+        is_strict = policy == "ignore" and (settings.enforce_contract or self.runs_in_batches(settings))
+        config.on_schema_change = _POLICIES["fail" if is_strict else policy]
         config.keep_history = settings.get("full_refresh") is False
         node.step.incremental.CopyFrom(config)
         predicates.add(draft, _BATCH_FIELDS)

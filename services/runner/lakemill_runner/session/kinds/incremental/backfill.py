@@ -41,7 +41,7 @@ class _Output:
     def __init__(self, run: StepRun, slicer: Slicer, build: Build, sql: str) -> None:
         self._run, self._work, self._config = run, run.work, run.step.incremental
         self._build, self._sql, self._table = build, sql, build.target.sql
-        stored = build.prepare(sql)
+        stored = build.without_ignored(build.prepare(sql))
         self.column = slicer.event_time(stored.shape)
         self._new = build.align(stored)
         self._model = f"(\n{build.finished_rows(stored)}\n)"

@@ -5,7 +5,7 @@ import importlib
 from lakemill.jsonform import word
 from lakemill.tables import Table, fold, identifier
 from lakemill.v1.session_pb2 import LakeObject
-from lakemill.v1.step_pb2 import Step, Strategy
+from lakemill.v1.step_pb2 import SCHEMA_CHANGE_IGNORE, Step, Strategy
 from lakemill_common.column_rules import ColumnChange, missing_key_columns
 from lakemill_common.storage import Stored
 from lakemill_runner.faults import refusal
@@ -78,7 +78,7 @@ class Build:
             return False
         if not sql:  # A Python model returned no rows, and the types of an empty frame mean nothing.
             return True
-        if self.needs_rebuild(stored := self.prepare(sql)):
+        if self.needs_rebuild(stored := self.without_ignored(self.prepare(sql))):
             return False
         if (new := self.align(stored)).narrow(window):
             self._write(new, batch := self._strategy.batch(new))
@@ -89,6 +89,15 @@ class Build:
         if self._loads:
             self._loads.mark_processed()
         return True
+
+    def without_ignored(self, stored: Stored) -> Stored:
+        """Leaves out the columns that the table lacks, if `on_schema_change` says so."""
+        is_ignoring = self._config.on_schema_change == SCHEMA_CHANGE_IGNORE
+        if not (ignored := is_ignoring and self._column_change(stored).ignored(self._config)):
+            return stored
+        self._work.note(f"left out {', '.join(ignored)}, which the table lacks until a full refresh")
+        sql = f"SELECT * EXCLUDE ({', '.join(map(identifier, ignored))}) FROM (\n{stored.sql}\n)"
+        return Stored(sql, [column for column in stored.shape if column[0] not in ignored], stored.notes)
 
     def needs_rebuild(self, stored: Stored) -> bool:
         if calls := (change := self._column_change(stored)).calls_for_rebuild(self._config):
