@@ -7,6 +7,7 @@
 Only the class's files are used. What its test methods do and expect is for the caller to say in Lakemill's commands.
 """
 
+import copy
 import json
 import os
 import subprocess
@@ -30,26 +31,47 @@ class Case:
 
     fixtures: dict
     constants: dict[str, str]
+    # Where the module is installed, with its data files.
+    folder: str
 
     def install(self, mill) -> None:
         """Makes `mill` this dbt project, under its own name and schema, so that many can share a stack."""
-        project = {"profile": "test", "flags": {"send_anonymous_usage_stats": False}}
+        _write_project(mill, self.files(mill.name))
+
+    def files(self, name: str) -> dict:
+        """Returns the files and folders of this project, under that name."""
         update = self.fixtures.get("project_config_update") or {}
-        project |= yaml.safe_load(update) if isinstance(update, str) else update
+        project = yaml.safe_load(update) if isinstance(update, str) else copy.deepcopy(update)
         named = project.get("name", "test")
         for section in project.values():
             if isinstance(section, dict) and named in section:
-                section[mill.name] = section.pop(named)
-        target = {"type": "duckdb", "path": "test.duckdb", "schema": mill.schema}
-        files = {
-            "dbt_project.yml": project | {"name": mill.name},
-            "profiles.yml": {"test": {"target": "default", "outputs": {"default": target}}},
-        }
+                section[name] = section.pop(named)
+        files: dict = {"dbt_project.yml": project | {"name": name}}
         if selectors := self.fixtures.get("selectors"):
             files["selectors.yml"] = selectors
-        mill.write({"lakemill.yml": None, **dict(_flattened(files, ""))})
         for fixture, folder in FOLDERS.items():
-            mill.write(dict(_flattened(self.fixtures.get(fixture) or {}, f"{folder}/")))
+            files[folder] = files.get(folder, {}) | (self.fixtures.get(fixture) or {})
+        return files
+
+
+def install_together(mill, cases: dict[str, Case]) -> None:
+    """Makes each case a package of one project, so that one build serves all although their models share names.
+
+    A case's key is its package's name, and its tables are in the schema `<mill.schema>_<key>` unless it names another.
+    """
+    packages = {name: case.files(name) for name, case in cases.items()}
+    for name, files in packages.items():
+        for section in ("models", "seeds", "snapshots"):
+            files["dbt_project.yml"][section] = {"schema": name} | files["dbt_project.yml"].get(section, {})
+    _write_project(mill, {"dbt_project.yml": {"name": mill.name}, "dbt_packages": packages})
+
+
+def _write_project(mill, files: dict) -> None:
+    project = {"profile": "test", "flags": {"send_anonymous_usage_stats": False}} | files["dbt_project.yml"]
+    target = {"type": "duckdb", "path": "test.duckdb", "schema": mill.schema}
+    profiles = {"test": {"target": "default", "outputs": {"default": target}}}
+    files = files | {"dbt_project.yml": project, "profiles.yml": profiles}
+    mill.write({"lakemill.yml": None, **dict(_flattened(files, ""))})
 
 
 def load(*names: str, fixtures: tuple[str, ...] = ()) -> dict[str, Case]:

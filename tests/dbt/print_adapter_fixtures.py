@@ -4,18 +4,25 @@ import importlib
 import inspect
 import json
 import sys
+import tempfile
+from pathlib import Path
 
 # The fixtures that hold a project's files and settings. The others may run dbt, and are called only when named.
 PROJECT = (
     *("models", "properties", "macros", "snapshots", "seeds", "tests", "analyses"),
     *("selectors", "project_config_update"),
 )
+# A fixture may write a file here before it reads it.
+SCRATCH = tempfile.TemporaryDirectory()
 
 
 def fixture_value(instance, name):
+    if name == "test_data_dir":
+        return Path(SCRATCH.name, "data")
     function = inspect.unwrap(getattr(type(instance), name))
     needed = list(inspect.signature(function).parameters)[1:]
-    return function(instance, *(fixture_value(instance, each) for each in needed))
+    value = function(instance, *(fixture_value(instance, each) for each in needed))
+    return next(value) if inspect.isgenerator(value) else value
 
 
 def describe(name, more):
@@ -27,6 +34,7 @@ def describe(name, more):
     return {
         "fixtures": {each: fixture_value(instance, each) for each in (*PROJECT, *more) if hasattr(instance, each)},
         "constants": {key: value for key, value in vars(module).items() if isinstance(value, str)},
+        "folder": str(Path(module.__file__).parent),
     }
 
 
