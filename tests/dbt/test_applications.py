@@ -60,3 +60,21 @@ def test_macros_leave_values_in_the_context_of_one_template(mill):
     write(mill, {"macros/m.sql": macro, "models/a.sql": sql, "models/b.sql": sql})
     mill.build()
     assert rows(mill, "a") == rows(mill, "b") == [(1, 2)]
+
+
+def test_the_graph_has_what_a_package_that_audits_a_project_reads(mill):
+    source = """sources:
+      - {name: raw, description: Feeds, loader: ftp, loaded_at_field: at, tables: [{name: t, meta: {owner: me}}]}
+      - {name: slow, freshness: {error_after: {count: 2, period: day}}, external_location: t.csv, tables: [{name: t}]}
+    """
+    model = "models: [{name: a, columns: [{name: id, constraints: [{type: not_null}], tests: [unique]}]}]"
+    sql = """{% if execute %}
+        {% set test = graph.nodes.values() | selectattr('resource_type', '==', 'test') | first %}
+        {% set a, (raw, slow) = graph.nodes[test.attached_node], graph.sources.values() %}
+        select {{ test.config.enabled }} as on, '{{ a.columns.id.constraints[0].type }} {{ a.contract.enforced }}' as a,
+            '{{ raw.source_description }} {{ raw.loader }} {{ raw.loaded_at_field }} {{ raw.meta.owner }}' as raw,
+            '{{ slow.config.freshness.warn_after.count }} {{ slow.freshness.error_after.count }}' as slow
+        {% endif %}"""
+    write(mill, {"models/a.sql": "select 1 as id", "models/a.yml": model, "models/s.yml": source, "models/b.sql": sql})
+    mill.build()
+    assert rows(mill, "b") == [(True, "not_null False", "Feeds ftp at me", "None 2")]

@@ -9,6 +9,15 @@ from lakemill_planner.dbt.resources import Resource
 from lakemill_planner.nodes.node import BODY, Node
 from lakemill_planner.render.references import Target
 
+_TEST_DEFAULTS = {
+    "enabled": True,
+    "materialized": "test",
+    "severity": "ERROR",
+    "fail_calc": "count(*)",
+    **dict.fromkeys(("warn_if", "error_if"), "!= 0"),
+    **dict.fromkeys(("where", "limit", "store_failures", "store_failures_as")),
+}
+
 
 def dbt_graph(project: Project, nodes: list[Node]) -> dict[str, dict[str, Resource]]:
     """Returns its `nodes` and its `sources`, each by their `unique_id`."""
@@ -30,8 +39,9 @@ def dbt_graph(project: Project, nodes: list[Node]) -> dict[str, dict[str, Resour
             test, settings = each.test, each.statement.planned.rendering.settings if each.statement.planned else {}
             table = Relation(project.database, project.default_schema, test.name)
             yield {
-                **resources.node(project, "test", test.name, test.path, {"severity": "ERROR", **settings}, table),
+                **resources.node(project, "test", test.name, test.path, {**_TEST_DEFAULTS, **settings}, table),
                 **edges([*each.refs.values(), *own], node.sources if node.is_check else ()),
+                "raw_code": each.statement.written,
                 "attached_node": models[node.name]["unique_id"] if own else None,
                 "column_name": test.columns[0] if test.columns else None,
                 **({} if test.kind == "sql" else {"test_metadata": _test_metadata(test.kind, settings)}),

@@ -9,7 +9,7 @@ from lakemill_planner.config.conventions import Conventions
 from lakemill_planner.config.yamltext import Block, as_block, as_data, refuse_unknown
 from lakemill_planner.problems import Place, ProjectError
 
-_LABELS = ("meta", "tags")
+_LABELS = ("meta", "tags", "constraints", "quote", "granularity")
 _COLUMN_FIELDS = (
     *("name", "type", "data_type", "description", "tests", "data_tests", "constraints"),
     *("quote", "meta", "tags", "config", "policy_tags", "granularity", "renamed_from"),
@@ -42,7 +42,7 @@ class ColumnSpec:
     # The tests that its `constraints` come to, which hold only under an enforced contract.
     constraints: list[TestSpec] = field(default_factory=list)
     renamed_from: str = ""
-    # Its `meta` and `tags` as they were written. Only templates read them.
+    # Its `meta`, `tags` and the like, as they were written. Only templates read them.
     labels: dict[str, Any] = field(default_factory=dict)
 
     def over(self, earlier: "ColumnSpec") -> "ColumnSpec":

@@ -76,6 +76,8 @@ class Source:
     relation: Relation
     settings: Settings
     freshness: Freshness | None
+    # Its fields as they were written, with those that it takes from its source. Only templates read them.
+    written: Mapping[str, Any]
 
 
 @dataclass(eq=False)

@@ -71,6 +71,8 @@ def node(project: Project, kind: str, name: str, path: str, settings: Mapping[st
         "latest_version": version and version.latest,
         "group": settings.get("group"),
         "access": settings.get("access", "protected"),
+        "contract": {"enforced": False, "alias_types": True, **settings.get("contract", {})},
+        "docs": settings.get("docs", {"show": True}),
         "description": settings.get("description", ""),
         "tags": list(settings.get("tags", ())),
         "meta": dict(settings.get("meta", {})),
@@ -85,7 +87,18 @@ def kind_of_file(path: str) -> str:
 def source(project: Project, declared: Source) -> Resource:
     (source_name, name), settings = declared.names, declared.settings
     found = node(project, "source", name, settings.place.path, settings.for_templates(), declared.relation)
+    written = copy.deepcopy(declared.written)
+    rules = written.get("freshness") or {}
+    unset = {"count": None, "period": None}
+    freshness = {"filter": None, **rules, **{key: rules.get(key) or unset for key in ("warn_after", "error_after")}}
+    checked = {"freshness": freshness, "loaded_at_field": written.get("loaded_at_field")}
     return found | {
+        **checked,
+        "config": found["config"] | checked,
+        "loader": written.get("loader") or "",
+        "source_description": written["source_description"],
+        "meta": written.get("meta") or {},
+        "external": written.get("external"),
         "unique_id": f"source.{found['package_name']}.{source_name}.{name}",
         "fqn": [*found["fqn"][:-1], source_name, name],
         "source_name": source_name,
@@ -96,8 +109,9 @@ def source(project: Project, declared: Source) -> Resource:
 
 def columns(declared: Iterable[ColumnSpec]) -> dict[str, Resource]:
     def described(column: ColumnSpec) -> Resource:
-        labels = {"meta": {}, "tags": [], **copy.deepcopy(column.labels)}
+        labels: Resource = {"meta": {}, "tags": [], "quote": None, "granularity": None, "constraints": []}
+        labels |= copy.deepcopy(column.labels)
         own = {"name": column.name, "description": column.description, "data_type": column.type or None}
-        return {**own, **labels, "config": labels}
+        return {**own, **labels, "config": {key: labels[key] for key in ("meta", "tags")}}
 
     return {column.name: described(column) for column in declared}

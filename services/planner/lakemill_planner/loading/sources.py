@@ -15,7 +15,7 @@ from lakemill_planner.config.files import File
 from lakemill_planner.config.owners import conventions_at, fields_at
 from lakemill_planner.config.project import Project, Source
 from lakemill_planner.config.relation import Relation
-from lakemill_planner.config.yamltext import Block, as_block, refuse_unknown
+from lakemill_planner.config.yamltext import Block, as_block, as_data, refuse_unknown
 from lakemill_planner.loading import project_file
 from lakemill_planner.loading.project_file import setting
 from lakemill_planner.problems import NOWHERE, ProjectError
@@ -75,7 +75,8 @@ def read(source: Block, file: File, renderer: Renderer) -> None:
             [table.with_values(described)], table.place, project.report
         )
         names = (source_name, name)
-        project.sources[names] = Source(names, target, relation, settings, _freshness(options, relation))
+        written = as_data(options) | {"source_description": shared.get("description") or ""}
+        project.sources[names] = Source(names, target, relation, settings, _freshness(options, relation), written)
 
 
 def _overridden(source: Block, override: Block) -> Block:
