@@ -89,7 +89,9 @@ def all_options(command):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
 def test_a_page_names_only_commands_and_options_that_exist(page):
-    for name, rest in re.findall(r"(?:^|`|run: |\")lakemill ([a-z]+)\b([^`|&#\n]*)", page.read_text(), re.MULTILINE):
+    for name, rest in re.findall(
+        r"(?:^|`|run: |\")lakemill ([a-z][a-z-]*)\b([^`|&#\n]*)", page.read_text(), re.MULTILINE
+    ):
         command = lakemill.get_command(None, name)
         assert command, f"lakemill {name}"
         assert set(re.findall(r" (--[a-z-]+)", rest)) <= all_options(command), f"lakemill {name}{rest}"
