@@ -71,10 +71,24 @@ def test_the_graph_has_what_a_package_that_audits_a_project_reads(mill):
     sql = """{% if execute %}
         {% set test = graph.nodes.values() | selectattr('resource_type', '==', 'test') | first %}
         {% set a, (raw, slow) = graph.nodes[test.attached_node], graph.sources.values() %}
-        select {{ test.config.enabled }} as on, '{{ a.columns.id.constraints[0].type }} {{ a.contract.enforced }}' as a,
+        select {{ test.config.enabled }} as on, '{{ test.depends_on.macros[0] }} {{ a.time_spine }}' as macro,
+            '{{ a.columns.id.constraints[0].type }} {{ a.contract.enforced }}' as a,
             '{{ raw.source_description }} {{ raw.loader }} {{ raw.loaded_at_field }} {{ raw.meta.owner }}' as raw,
             '{{ slow.config.freshness.warn_after.count }} {{ slow.freshness.error_after.count }}' as slow
         {% endif %}"""
     write(mill, {"models/a.sql": "select 1 as id", "models/a.yml": model, "models/s.yml": source, "models/b.sql": sql})
     mill.build()
-    assert rows(mill, "b") == [(True, "not_null False", "Feeds ftp at me", "None 2")]
+    assert rows(mill, "b") == [(True, "macro.dbt.test_unique None", "not_null False", "Feeds ftp at me", "None 2")]
+
+
+def test_the_rest_is_built_beside_a_materialization_that_lakemill_lacks(mill):
+    files = {f"models/{name}.sql": f"{{{{ config(materialized='{name}') }}}} select 1" for name in ("dynamic", "heap")}
+    files["models/a.sql"] = """{{ config(depends_on=[ref('z')], env='prod') }}
+        select id, {{ [] | is_list }} as listed, typeof({{ snapshot_get_time() }}) as kind
+        from {{ target.database }}.{{ target.schema }}.z"""
+    write(mill, files | {"models/z.sql": "select 1 as id"}, target="      path: ':memory:'")
+    assert "--exclude 'dynamic+ heap+'" in mill.cli("build", exit=2).stderr
+    mill.build("--exclude", "dynamic+ heap+")
+    assert rows(mill, "a") == [(1, True, "TIMESTAMP")]
+    mill.write({"models/a.sql": "from memory.main.duckdb_databases"})
+    assert "duckdb_databases is not allowed" in mill.cli("plan", exit=2).stderr

@@ -95,7 +95,7 @@ def test_faulty_models_stop_only_a_run_that_holds_them(mill):
     for model in ("raising", "raising_too", "reader", "tested"):
         assert "has an error" in mill.cli("build", "--select", model, "--exclude", "inlined", exit=2).stderr
     # An error in a model's settings leaves in doubt what a selection means.
-    mill.write({"models/raising.sql": "{{ config(tags=1.5, materialized='heap') }} select 1"})
+    mill.write({"models/raising.sql": "{{ config(tags={'a': 1}) }} select 1"})
     mill.cli("build", "--select", "sound", exit=2)
 
 

@@ -53,12 +53,12 @@ def test_a_template_cannot_reach_the_planner_through_model(mill):
 
 
 def test_what_changes_how_dbt_itself_builds_is_refused(mill):
-    target = "      config_options: {default_null_order: nulls_first, allow_unsigned_extensions: true}\n"
+    target = "      config_options: {search_path: raw, allow_unsigned_extensions: true}\n"
     macro = "\n{% macro duckdb__get_delete_insert_merge_sql() %}{% endmacro %}"
     files = {"models/a.sql": "select 1 as id", "macros/m.sql": macro}
     write(mill, files, target=target + "      settings: {TimeZone: Etc/UTC}")
     output = mill.cli("plan", exit=2).stderr
-    assert "profiles.yml:7: the DuckDB setting `default_null_order`" in output
+    assert "profiles.yml:7: the DuckDB setting `search_path`" in output
     assert "macros/m.sql:2: replacing" in output
     assert "2 errors" in output
 

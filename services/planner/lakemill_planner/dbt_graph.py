@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from lakemill.v1.step_pb2 import Test
 from lakemill_planner.config.project import Project
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.dbt import resources
@@ -9,6 +10,7 @@ from lakemill_planner.dbt.resources import Resource
 from lakemill_planner.nodes.node import BODY, Node
 from lakemill_planner.render.references import Target
 
+_PASSED_OVER = dict.fromkeys(("deprecation_date", "time_spine"))
 _TEST_DEFAULTS = {
     "enabled": True,
     "materialized": "test",
@@ -24,13 +26,13 @@ def dbt_graph(project: Project, nodes: list[Node]) -> dict[str, dict[str, Resour
     sources = {names: resources.source(project, each) for names, each in project.sources.items()}
     models = {node.name: _model(project, node) for node in nodes if not node.is_check}
 
-    def edges(refs: Iterable[Target], named: Iterable[tuple[str, str]]) -> Resource:
+    def edges(refs: Iterable[Target], named: Iterable[tuple[str, str]], macros: Iterable[str] = ()) -> Resource:
         parents, read = [models[each.model] for each in refs], [names for names in named if names in sources]
         ids = [each["unique_id"] for each in (*(sources[names] for names in read), *parents)]
         return {
             "refs": [{"name": each["name"], "package": None, "version": None} for each in parents],
             "sources": list(map(list, read)),
-            "depends_on": {"nodes": list(dict.fromkeys(ids)), "macros": []},
+            "depends_on": {"nodes": list(dict.fromkeys(ids)), "macros": list(macros)},
         }
 
     def tests(node: Node) -> Iterator[Resource]:
@@ -40,7 +42,7 @@ def dbt_graph(project: Project, nodes: list[Node]) -> dict[str, dict[str, Resour
             table = Relation(project.database, project.default_schema, test.name)
             yield {
                 **resources.node(project, "test", test.name, test.path, {**_TEST_DEFAULTS, **settings}, table),
-                **edges([*each.refs.values(), *own], node.sources if node.is_check else ()),
+                **edges([*each.refs.values(), *own], node.sources if node.is_check else (), _macros_of(test, project)),
                 "raw_code": each.statement.written,
                 "attached_node": models[node.name]["unique_id"] if own else None,
                 "column_name": test.columns[0] if test.columns else None,
@@ -63,7 +65,15 @@ def _model(project: Project, node: Node) -> Resource:
     if node.kind.is_data:
         found["config"]["materialized"] = "seed"
     code = body.written if (body := node.statements.get(BODY)) else node.step.python.source
-    return found | {"columns": resources.columns(node.settings.columns.values()), "raw_code": code}
+    return found | {"columns": resources.columns(node.settings.columns.values()), "raw_code": code, **_PASSED_OVER}
+
+
+def _macros_of(test: Test, project: Project) -> list[str]:
+    """Packages tell what a generic test checks by the id of its macro."""
+    namespace, _, name = test.kind.rpartition(".")
+    owners = [project.package_of(test.path), project]
+    owner = namespace or next((each.name for each in owners if each and f"test_{name}" in each.macros), "dbt")
+    return [] if test.kind == "sql" else [f"macro.{owner}.test_{name}"]
 
 
 def _test_metadata(kind: str, arguments: Resource) -> Resource:

@@ -81,7 +81,9 @@ class Planning:
             return
         if not nodes and not report.failed:
             report.error("no_models", "the folder has no models", NOWHERE, "add a .sql file, or run `lakemill init`")
-        # An error up to here leaves names, tags or tables in doubt, so it is the whole project's.
+        # An error up to here leaves names, tags or tables in doubt, so it is the whole project's. One that only
+        # says what Lakemill lacks, such as a materialization, does not.
+        lacking = [each for each in report.diagnostics if each.code == "unsupported"]
         settled = len(report.diagnostics)
         with tracer.start_as_current_span("planner.bind"), Binder(project, self._settings, self._lake, memo) as binder:
             graph, bound = second_pass.run(nodes, gathering, binder, report)
@@ -93,7 +95,7 @@ class Planning:
             hook_assembly.add_to_manifest(manifest, gathering.scope.definitions, gathering.run_nodes, graph, report)
             manifest.models.extend(Assembly(graph, bound, units, memo).models())
         if report.failed:
-            model_errors.attach(manifest, report.diagnostics[settled:])
+            model_errors.attach(manifest, [*lacking, *report.diagnostics[settled:]])
         else:
             explain(manifest, binder.shapes, request.refresh_outlooks, report)
 

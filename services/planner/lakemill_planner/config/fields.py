@@ -15,7 +15,7 @@ from lakemill_planner.config.columns import ColumnSpec, TestSpec, column_specs, 
 from lakemill_planner.config.conventions import Conventions
 from lakemill_planner.config.hooks import HookText
 from lakemill_planner.config.yamltext import Block, as_block, as_data, refuse_unknown
-from lakemill_planner.problems import Place, ProjectError, Report, closest, did_you_mean
+from lakemill_planner.problems import Place, ProjectError, Report, closest, did_you_mean, unsupported
 
 # What `materialized` may say: the registry's name for each kind but the checks, which are no models.
 MATERIALIZATIONS = {
@@ -123,6 +123,8 @@ class Fields:
         key = _SYNONYMS.get(key, key)
         value = dbt_fields.translated(key, layer[written])
         settings.places[key] = place
+        if key == "materialized" and self._conventions.allows_unknown_fields and _is_custom(value):
+            raise unsupported(f"the custom materialization {value!r}", f"use {', '.join(MATERIALIZATIONS)}")
         if key in _STRUCTURED:
             self._set_structured(settings, key, value, place)
             if key == "contract" and value:
@@ -198,12 +200,22 @@ def _combined(key: str, earlier: Any, later: Any) -> Any:
     return later
 
 
+def _is_custom(materialization: Any) -> bool:
+    """A name that is close to one of Lakemill's is more likely mistyped."""
+    return isinstance(materialization, str) and not closest(materialization.strip(), MATERIALIZATIONS)
+
+
 def _is_made_up(key: str, value: Any) -> bool:
     """Whether it is a project's own setting that only shares a field's name. It must not rename a table, or fail."""
     if key == "batch_size":
         return str(value).lower() not in ("hour", "day", "month", "year")
     if key == "begin":
         return not re.match(r"\d{4}-\d\d-\d\d", str(value))
+    if key == "env":
+        return not isinstance(value, dict)
+    if key == "depends_on":
+        # dbt has no such setting, but a `ref` inside it makes the edge that its author wanted.
+        return any(not isinstance(each, str) for each in (value if isinstance(value, list | tuple) else [value]))
     if key == "layer":
         return value not in ("staging", "curated")
     return key in ("name", "schema_name", "table_name") or (key == "owner" and not isinstance(value, str))

@@ -62,6 +62,10 @@ def format_column(column: Column) -> dict[str, str]:
     return {"name": column.name, "data_type": column.dtype, "formatted": f"{column.name.lower()} {column.dtype}"}
 
 
+def snapshot_get_time() -> str:
+    return "now()::timestamp"
+
+
 def register_upstream_external_models() -> str:
     """dbt-duckdb makes the views of files again, since its database may be in memory. The lake forgets nothing."""
     return ""
@@ -75,6 +79,12 @@ def macros(statements: Statements) -> dict[str, Callable[..., Any]]:
     own: tuple[Callable[..., Any], ...] = (
         *(convert_datetime, dates_in_range, partition_range, get_intervals_between, get_powers_of_two),
         *(get_quoted_csv, get_list_of_column_names, sql_convert_columns_in_relation),
-        *(get_empty_subquery_sql, get_limit_subquery_sql, format_column, register_upstream_external_models),
+        *(
+            get_empty_subquery_sql,
+            get_limit_subquery_sql,
+            format_column,
+            snapshot_get_time,
+            register_upstream_external_models,
+        ),
     )
     return {each.__name__: each for each in own} | generic_tests.MACROS | {"default_last_day": crossdb.last_day}

@@ -176,6 +176,7 @@ def _environment(lenient: bool) -> _Sandbox:
     environment.filters["checked"] = jinja2.pass_context(lambda _, value: _checked(value))
     environment.filters["resolved"] = jinja2.pass_context(lambda _, value: Lazy.resolved(value))
     environment.filters["as_number"] = lambda value: json.loads(str(value))
+    environment.filters["is_list"] = lambda value: isinstance(value, list)
     return environment
 
 

@@ -183,7 +183,7 @@ class _Vetting:
             self._edits.append(Edit(name.start, end, f"temp.main.{identifier(name.parts[0])}"))
         elif policy.names_a_file(name.parts):
             self._file(".".join(name.parts), name.start, end)
-        elif policy.is_system_view(name.parts):
+        elif policy.is_system_view(name.parts[1:] if self._is_in_memory(name) else name.parts):
             self._query.outside = f"the system view {raw}"
             self._rename_lake(name, end)
         elif len(name.parts) > 1 and first in scope.attached:
@@ -199,6 +199,11 @@ class _Vetting:
                 if policy.is_system_view((table.schema, table.name)) or policy.names_a_file((table.schema, table.name)):
                     raise policy.refusal(raw)
                 self._edits.append(Edit(name.start, end, table.sql))
+
+    def _is_in_memory(self, name: Name) -> bool:
+        """dbt-duckdb names a database with no file `memory`. In such a project the name means the lake."""
+        is_named = len(name.parts) == 3 and fold(name.parts[0]) == fold(self._scope.database) == "memory"
+        return is_named and not policy.is_system_view(name.parts[1:])
 
     def _rename_lake(self, name: Name, end: int) -> None:
         """A project that has a name of its own for the lake looks for that name in the information schema."""
