@@ -11,6 +11,12 @@ from lakemill_common.lake_settings import ALIAS
 _EPHEMERAL_PREFIX = "__dbt__cte__"
 
 
+class RenderedName(str):
+    """A table's name as SQL, which leaves out the database. Where the name is a value in a row, dbt has all of it."""
+
+    in_full: str
+
+
 @dataclass(frozen=True)
 class Relation(Mapping[str, Any]):
     """Names a table for a template, and prints as its SQL. It is a mapping, since that is how dbt_utils knows one."""
@@ -55,7 +61,11 @@ class Relation(Mapping[str, Any]):
     is_cte = is_materialized_view = False
 
     def render(self) -> str:
-        return self.sql or ".".join(map(tables.identifier, filter(None, (self.schema, self.identifier))))
+        if self.sql:
+            return self.sql
+        name = RenderedName(_dotted(self.schema, self.identifier))
+        name.in_full = _dotted(*self.path.values())
+        return name
 
     def include(self, database: bool = True, schema: bool = True, identifier: bool = True) -> "Relation":
         parts = [part for part, wanted in ((self.schema, schema), (self.identifier, identifier)) if wanted]
@@ -101,8 +111,12 @@ class Relation(Mapping[str, Any]):
 
     def __str__(self) -> str:
         if not (self.in_batches and self.event_time):
-            return self.render()
+            return self.sql or _dotted(self.schema, self.identifier)
         # dbt pastes the setting into its filter, so some projects write an expression there.
         is_expression = "(" in self.event_time or "::" in self.event_time
         column = self.event_time if is_expression else tables.identifier(self.event_time)
         return narrowed_to_batch(self.render(), column)
+
+
+def _dotted(*parts: str) -> str:
+    return ".".join(map(tables.identifier, filter(None, parts)))

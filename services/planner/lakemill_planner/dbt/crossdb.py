@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from lakemill_planner.config.relation import Relation, RenderedName
+
 _TYPES = {
     "string": "TEXT",
     "timestamp": "timestamp",
@@ -12,6 +14,11 @@ _TYPES = {
     "int": "integer",
     "boolean": "boolean",
 }
+
+
+def string_literal(value: Any) -> str:
+    text = value.render() if isinstance(value, Relation) else value
+    return f"'{text.in_full if isinstance(text, RenderedName) else text}'"
 
 
 def dateadd(datepart: str, interval: Any, from_date_or_timestamp: Any) -> str:
@@ -86,5 +93,5 @@ MACROS: dict[str, Callable[..., str]] = {
     "split_part": lambda string_text, delimiter_text, part_number: (
         f"string_split({string_text}, {delimiter_text})[{part_number}]"
     ),
-    "string_literal": lambda value: f"'{value}'",
+    "string_literal": string_literal,
 }

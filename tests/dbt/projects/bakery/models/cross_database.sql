@@ -17,6 +17,7 @@ select
     {{ dbt.cast_bool_to_text('quantity > 2') }} as is_large,
     {{ dbt.array_append(dbt.array_concat(dbt.array_construct([1, 2]), dbt.array_construct([])), 'id') }} as list,
     '{{ dbt.escape_single_quotes("it's") }}' as {{ adapter.quote('quoted name') }},
+    {{ dbt.string_literal(ref('products')) }} || {{ dbt.string_literal(ref('stg_sales').render()) }} as relations,
     {{ dbt.date(2026, 2, 3) }} as fixed_day,
     {{ dbt.current_timestamp() }} is not null as has_clock,
     (select {{ dbt.listagg('code', "'+'", 'order by code desc', 2) }} from {{ ref('products') }}) as codes,
