@@ -43,6 +43,7 @@ def blocks(page):
     "page",
     [
         "quickstart",
+        "dbt",
         "changing-models",
         "incremental-models",
         "backfills",

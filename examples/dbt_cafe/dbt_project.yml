@@ -1,0 +1,6 @@
+name: cafe
+profile: cafe
+
+models:
+  cafe:
+    +materialized: table

@@ -1,0 +1,4 @@
+cafe:
+  target: dev
+  outputs:
+    dev: {type: duckdb, path: dev.duckdb, schema: cafe}
