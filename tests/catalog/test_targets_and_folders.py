@@ -49,10 +49,10 @@ def test_a_stored_version_runs_in_an_environment_without_its_profile(mill, proje
 
 
 def test_a_version_that_cannot_be_planned_again_is_refused_in_an_environment(mill):
-    # Environment variables are not stored beside an address that had a password.
-    attach = f"attach: [{{alias: crm, type: postgres, path: 'host={mill.dir} password=x'}}]"
+    # A variable that gave an address its password is not stored.
+    attach = """attach: [{alias: crm, type: postgres, path: "{{ env_var('CRM') }}"}]"""
     mill.write({"lakemill.yml": f"name: {mill.name}\n{attach}", "a.sql": NAMED})
-    mill.cli("apply", env={"PLACE": "applied"})
+    mill.cli("apply", env={"CRM": f"host={mill.dir} password=x"})
     assert "build DIR --env qa" in mill.cli("run", mill.name, "--env", "qa", exit=2).stderr
 
 
