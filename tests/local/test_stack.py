@@ -256,8 +256,7 @@ def test_a_socket_folder_that_another_user_prepared_is_refused(new_stack, tmp_pa
 
 
 def test_logs_stay_bounded_and_keep_their_latest_lines(tmp_path):
-    home = Home(tmp_path, tmp_path / "run")
-    home.logs.mkdir()
+    home = Home(tmp_path)
     with home.log("catalog").open("ab", buffering=0) as log:
         log.write(b"old\n" * 5_000_000 + b"recent\n")
         home.trim_logs()
