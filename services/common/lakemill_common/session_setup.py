@@ -8,6 +8,7 @@ import duckdb
 
 from lakemill.tables import identifier, literal
 from lakemill.v1.hooks_pb2 import SqlMacro
+from lakemill_common import doubles
 from lakemill_common.lake_settings import ALIAS
 
 # What Lakemill runs with. DuckDB's RESET would go back to the machine's zone and locale.
@@ -56,14 +57,14 @@ class SqlMacros:
             execute(f"CREATE OR REPLACE TEMP MACRO {identifier(name)}{definition}")
 
     def store(self, sql: str, execute: Callable[[str], object]) -> str:
-        """Creates them in the lake, for every reader of a view, and returns the query that calls them there."""
+        """Creates them in the lake, for every reader of a view, and returns the query as the lake must get it."""
         for name in self._called(sql):
             definition = self.store(_definition(self._by_name[name]), execute)
             # In an environment the definition names other tables than it was planned with.
             stored = identifier(stored_name(name.rpartition("__")[0], f"lake {definition}"))
             execute(f"CREATE MACRO IF NOT EXISTS {ALIAS}.main.{stored}{definition}")
             sql = sql.replace(identifier(name), stored)
-        return sql
+        return doubles.spelt_out(sql)
 
     def _called(self, sql: str) -> list[str]:
         found = _STORED_NAME.findall(sql) if self._by_name else ()

@@ -1,5 +1,7 @@
 """Writes a view."""
 
+from lakemill.tables import identifier
+from lakemill_common import doubles
 from lakemill_runner.session.kinds import StepRun
 
 
@@ -9,6 +11,11 @@ def write(run: StepRun) -> bool:
     # Replacing a view has all that reads it built again.
     if run.request.stored_sql_hash and run.request.stored_sql_hash == run.templates.sql_hash("sql"):
         return False
-    run.work.create_view(target, f"AS\n{run.step.sql}", existing)
+    sql, names = run.step.sql, ""
+    # A column with no alias is named after its expression, which the lake gets in another spelling.
+    if doubles.spelt_out(sql) != sql:
+        shape = run.work.shape(f"FROM (\n{sql}\n)")
+        names = f"({', '.join(identifier(name) for name, _ in shape)}) "
+    run.work.create_view(target, f"{names}AS\n{sql}", existing)
     run.work.outcome.wrote = run.work.outcome.full = True
     return True
