@@ -204,13 +204,14 @@ def test_maintain_merges_small_files_on_s3_and_removes_those_that_have_expired(n
     admin.write({"rows.csv": "id\n1\n"})
     for _ in range(3):
         admin.cli("load", "rows.csv", "--table", "clicks.events", "--append")
-    bucket.put_object(Key="data/clicks/events/orphan.parquet", Body=b"")
+    bucket.put_object(Key=(foreign := "data/clicks/events/not_ours.parquet"), Body=b"")
     assert len(list(bucket.objects.filter(Prefix="data/clicks/"))) == 4
 
     node.restart("runner-default", LAKEMILL_TRANSACTION_TIME="2s", LAKEMILL_RETENTION="3s")
     wait_until(
-        lambda: admin.cli("maintain", exit=None) and len(list(bucket.objects.filter(Prefix="data/clicks/"))) == 1, 90
+        lambda: admin.cli("maintain", exit=None) and len(list(bucket.objects.filter(Prefix="data/clicks/"))) == 2, 90
     )
+    assert foreign in {each.key for each in bucket.objects.filter(Prefix="data/clicks/")}
     assert admin.query("select count(*) from clicks.events") == [(3,)]
 
 

@@ -44,6 +44,7 @@ def test_users_data_never_decides_the_kind(reader):
     ("error", "kind"),
     [
         (duckdb.Error('Failed to execute query "ROLLBACK": server closed the connection unexpectedly'), "transient"),
+        (duckdb.Error("Failed to get partition information from DuckLake: server closed the connection"), "transient"),
         (duckdb.IOException('IO Error: Unable to connect to Postgres at "": no such file'), "transient"),
         (duckdb.Error('Invalid Error: Failed to execute query "select 1": server closed the connection'), "transient"),
         (duckdb.BinderException('Binder Error: Failed to prepare query "select 1": no connection'), "transient"),

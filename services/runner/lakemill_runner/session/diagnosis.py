@@ -16,8 +16,8 @@ from lakemill_runner.faults import FaultError
 _MAY_BE_AN_OUTAGE = re.compile(
     "(IO|HTTP|Invalid|Connection|TransactionContext|FATAL|INTERNAL) Error: "
     "|Binder Error: Failed to (prepare query|describe prepared statement|[a-z -]+ DuckLake)"
-    # This one has no class at all.
-    '|Failed to execute query "ROLLBACK"'
+    # Some errors of the metadata have no class at all.
+    "|Failed to "
 )
 _OUTAGE = re.compile(
     "Unable to connect to Postgres|server closed the connection|terminating connection|no connection to the server"
