@@ -1,7 +1,9 @@
 """Which files of a folder are sent."""
 
+import functools
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -47,7 +49,10 @@ def test_the_project_file_may_name_other_folders_for_seeds_and_output(tmp_path):
 
 
 @pytest.mark.parametrize("text", ["seed-paths: [", "seed-paths", "seed-paths: {a: [b]}", "seed-paths: " + "[" * 5000])
-def test_a_broken_project_file_is_still_sent_for_the_planner_to_report(tmp_path, text):
+def test_a_broken_project_file_is_still_sent_for_the_planner_to_report(tmp_path, text, request):
+    # The planner's tests raise the limit in this process, and the command has Python's own.
+    request.addfinalizer(functools.partial(sys.setrecursionlimit, sys.getrecursionlimit()))
+    sys.setrecursionlimit(1000)
     assert sent(tmp_path, **{"lakemill.yml": text}) == ["lakemill.yml"]
 
 
