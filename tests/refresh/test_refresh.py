@@ -235,3 +235,14 @@ def test_the_tests_of_a_large_view_read_only_what_changed_and_still_fail(mill, r
     mill.build()
     [step] = mill.json("show", mill.last_run["id"], "--sql")["run"]["steps"]
     assert max(each.get("rows") or 0 for each in step["statements"]) in range(1, 100)
+
+
+def test_a_delete_that_began_before_the_last_build_is_not_missed(mill, run):
+    mill.write({"copied.sql": table("select id, shop from orders")})
+    run("delete from orders where id = 1")
+    slow = mill.lake().cursor()
+    slow.execute(f"begin; delete from lake.{mill.schema}.orders where id = 2")
+    mill.build()
+    slow.execute("commit")
+    mill.build()
+    assert run("select id from copied where id < 4 order by id") == [(0,), (3,)]

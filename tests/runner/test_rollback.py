@@ -1,5 +1,8 @@
 """Rolling back several runs in a row."""
 
+import json
+import time
+
 
 def test_runs_are_rolled_back_from_the_last_to_the_first(mill):
     lake, s, runs = mill.lake(), mill.schema, []
@@ -27,3 +30,20 @@ def test_runs_are_rolled_back_from_the_last_to_the_first(mill):
     mill.cli("rollback", mill.last_run["id"])
     mill.cli("rollback", runs[0])
     assert mill.query(f"select table_name from information_schema.tables where table_schema = '{s}'") == [("raw",)]
+
+
+def test_rows_come_back_although_another_commit_came_during_the_run(mill):
+    lake = mill.lake()
+    model = """-- @model: {materialized: incremental, unique_key: id}
+select range as id, {{ var('round') }} as round from range(10)
+{% if is_incremental() %} where id = {{ var('round') }} and sleep_ms({{ var('round') }} * 500) is null {% endif %}"""
+    mill.write({"a.sql": model})
+    for number in (0, 1):
+        mill.build("--var", f"round={number}")
+    before = mill.query(f"from {mill.schema}.a order by id")
+    building = mill.process("build", "--var", "round=2", "--format", "json")
+    while building.poll() is None:
+        lake.execute(f"create or replace table {mill.schema}.other as select 1 as n")
+        time.sleep(0.2)
+    mill.cli("rollback", json.loads(building.communicate()[0])["run"]["id"])
+    assert mill.query(f"from {mill.schema}.a order by id") == before

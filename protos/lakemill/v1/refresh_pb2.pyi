@@ -511,12 +511,33 @@ class RefreshRecord(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class InputRowsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     SIGNATURE_FIELD_NUMBER: _builtins.int
     FOLDING_FIELD_NUMBER: _builtins.int
     STATES_FIELD_NUMBER: _builtins.int
     REBUILD_SECONDS_FIELD_NUMBER: _builtins.int
     SLOW_REFRESHES_FIELD_NUMBER: _builtins.int
     WRITTEN_WITH_FIELD_NUMBER: _builtins.int
+    INPUT_ROWS_FIELD_NUMBER: _builtins.int
     signature: _builtins.str
     """That of the recipe that the table's rows follow."""
     folding: _builtins.int
@@ -533,6 +554,10 @@ class RefreshRecord(_message.Message):
     def written_with(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
         """The tables that it read after its own transaction had written them."""
 
+    @_builtins.property
+    def input_rows(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How many rows each table had when it was read, by its SQL name."""
+
     def __init__(
         self,
         *,
@@ -542,10 +567,11 @@ class RefreshRecord(_message.Message):
         rebuild_seconds: _builtins.float = ...,
         slow_refreshes: _builtins.int = ...,
         written_with: _abc.Iterable[_step_pb2.TableName] | None = ...,
+        input_rows: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["folding", b"folding", "rebuild_seconds", b"rebuild_seconds", "signature", b"signature", "slow_refreshes", b"slow_refreshes", "states", b"states", "written_with", b"written_with"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["folding", b"folding", "input_rows", b"input_rows", "rebuild_seconds", b"rebuild_seconds", "signature", b"signature", "slow_refreshes", b"slow_refreshes", "states", b"states", "written_with", b"written_with"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -33,7 +33,7 @@ async def roll_back(context: RunContext, session: Session) -> None:
         if problem := await past.change_since(table, snapshots, was_dropped=not undone.write_snapshot):
             raise refusal(f"cannot roll back: {table} {problem}")
         result = started(undone.model, session, table)
-        restore = Restore(target=undone.target, snapshot=snapshot - 1)
+        restore = Restore(target=undone.target, snapshot=await past.before(table, undone, snapshot))
         stands = await stage(context, session, result, f"restored to lake snapshot {snapshot - 1}", restore=restore)
         record = BuildRecord()
         if stands and not undone.adopted:
@@ -71,6 +71,19 @@ class Past:
             if at < undone[-1]:
                 return "has been rolled back already"
         return "" if was_dropped else "has been dropped since"
+
+    async def before(self, table: Table, written: BuildRecord, commit: int) -> int:
+        """Returns a snapshot that shows the table as the commit found it.
+
+        DuckLake may date a delete from the start of its transaction, so the snapshot just before the commit may lack
+        the rows that it deleted.
+        """
+        read = written.read_snapshot
+        if written.restored_snapshot or not 0 < read < commit - 1:
+            return commit - 1
+        state = (await self._session.call(look_back=LookBack(snapshot=commit - 1, changes_after=read - 1))).lake
+        found = _by_name(state).get(table)
+        return max(read, state.complete_after + 1, found.created, *found.changes) if found else commit - 1
 
     async def _objects_at(self, snapshot: int) -> dict[Table, LakeObject]:
         if snapshot not in self._objects:

@@ -51,6 +51,9 @@ class Changes:
             return self._inputs.stage(netted(self._signed(table, source, scan), scan))
 
         rows = self._space.once(table, ("net", source.since, *scan.read_columns), find)
+        # DuckLake may date a delete from the start of its transaction, and so hide it from the feed and the past alike.
+        if self._inputs.recorded_rows.get(table.sql) != self._inputs.count(table) - self._gained(rows):
+            raise DeclinedError(f"the lake's history of {table} does not add up")
         return rows if rows.count else None
 
     def _signed(self, table: Table, source: RefreshSource, scan: RefreshScan) -> str:
@@ -91,9 +94,12 @@ class Changes:
             f"FROM (SELECT *, 1 AS {SIGN} FROM {feed.insertions(*span)} "
             f"UNION ALL SELECT *, -1 FROM {feed.deletions(*span)}) LIMIT {most + 1}"
         )
-        gained = inputs.work.value(f"SELECT coalesce(sum({SIGN}), 0) FROM {rows.name}")
+        gained = self._gained(rows)
         self.shared_seconds += time.perf_counter() - started
         return rows if rows.count <= most and before + gained == now else None
+
+    def _gained(self, signed: Rows) -> int:
+        return int(self._inputs.work.value(f"SELECT coalesce(sum({SIGN}), 0) FROM {signed.name}"))
 
     def _is_altered(self, table: Table, source: RefreshSource, columns: Sequence[str]) -> bool:
         def find() -> set[str]:
@@ -103,7 +109,8 @@ class Changes:
 
     def _count_before(self, table: Table, source: RefreshSource) -> int:
         self._require_history(source)
-        return self._inputs.count_at(table, source.since, at_snapshot(table, source.since))
+        sql = f"SELECT count(*) FROM {at_snapshot(table, source.since)}"
+        return self._space.once(table, ("count", source.since), lambda: int(self._inputs.work.value(sql)))
 
     def _require_history(self, source: RefreshSource) -> None:
         lake, since = self._inputs.work.lake, source.since

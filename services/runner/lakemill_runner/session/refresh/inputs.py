@@ -18,6 +18,7 @@ class Inputs:
 
     def __init__(self, work: UnitOfWork, space: Workspace, task: RefreshTask) -> None:
         self.work, self.space, self.snapshot = work, space, task.snapshot
+        self.recorded_rows = task.record.input_rows
         self.sources = {Table.of(source.name): source for source in task.sources}
 
     def question(self, sql: str) -> RefreshQuestion:
@@ -28,17 +29,10 @@ class Inputs:
 
     def count(self, table: Table) -> int:
         source = self.sources[table]
-        if source.is_written:
-            return self.space.once(table, "count", lambda: int(self.work.value(f"SELECT count(*) FROM {table.sql}")))
-        is_as_it_was = source.since >= source.created and not source.changes
-        count = self.count_at(table, source.since if is_as_it_was else self.snapshot, table.sql)
-        return self.space.lasting.setdefault(("count", table, self.snapshot), count)  # type: ignore[no-any-return]
-
-    def count_at(self, table: Table, snapshot: int, rows: str) -> int:
-        """`rows` names the table as it was at that snapshot. What one run has counted, the next one needs again."""
-        if (key := ("count", table, snapshot)) not in self.space.lasting:
-            self.space.lasting[key] = self.work.value(f"SELECT count(*) FROM {rows}")
-        return int(self.space.lasting[key])
+        is_as_it_was = source.since >= source.created and not (source.changes or source.is_written)
+        if is_as_it_was and table.sql in self.recorded_rows:
+            return self.recorded_rows[table.sql]
+        return self.space.once(table, "count", lambda: int(self.work.value(f"SELECT count(*) FROM {table.sql}")))
 
     def distinct(self, table: Table, expressions: Collection[str], *, sampled: bool = False) -> dict[str, int]:
         """Estimates how many values each expression has. An estimate stands until the table has doubled or halved."""

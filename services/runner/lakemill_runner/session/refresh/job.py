@@ -51,6 +51,9 @@ class Job:
         record = self.run.work.outcome.refresh_record
         record.signature = self.recipe.signature
         record.written_with.extend(each.name for each in self.run.request.refresh.sources if each.is_written)
+        for table, source in self.inputs.sources.items():
+            if not source.is_view:
+                record.input_rows[table.sql] = self.inputs.count(table)
 
     def slicing(self, slicings: Sequence[Slicing], scans: Collection[int], changed: Collection[int]) -> Slicing:
         """Raises DeclinedError."""
