@@ -1,5 +1,6 @@
 """Names and text on their way into SQL."""
 
+import functools
 import re
 import string
 import unicodedata
@@ -49,9 +50,9 @@ class Table:
     def __post_init__(self) -> None:
         object.__setattr__(self, "key", (fold(self.schema), fold(self.name)))
 
-    @classmethod
-    def of(cls, message: TableName) -> "Table":
-        return cls(message.schema, message.name)
+    @staticmethod
+    def of(message: TableName) -> "Table":
+        return _shared(message.schema, message.name)
 
     @property
     def message(self) -> TableName:
@@ -63,3 +64,7 @@ class Table:
 
     def __str__(self) -> str:
         return f"{self.schema}.{self.name}"
+
+
+# A run names each table dozens of times, and a dict finds the very same object without comparing it.
+_shared = functools.lru_cache(maxsize=2**15)(Table)
