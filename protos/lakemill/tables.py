@@ -52,7 +52,16 @@ class Table:
 
     @staticmethod
     def of(message: TableName) -> "Table":
-        return _shared(message.schema, message.name)
+        return Table.named(message.schema, message.name)
+
+    @staticmethod
+    @functools.lru_cache(maxsize=2**15)
+    def named(schema: str, name: str) -> "Table":
+        """A run names each table dozens of times, and a dict finds the very same object without comparing it."""
+        return Table(schema, name)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
 
     @property
     def message(self) -> TableName:
@@ -64,7 +73,3 @@ class Table:
 
     def __str__(self) -> str:
         return f"{self.schema}.{self.name}"
-
-
-# A run names each table dozens of times, and a dict finds the very same object without comparing it.
-_shared = functools.lru_cache(maxsize=2**15)(Table)

@@ -40,7 +40,7 @@ class LakeView(Evidence):
 
     def __init__(self, state: LakeState, records: MutableMapping[Table, BuildRecord]) -> None:
         self.snapshot = state.snapshot
-        self.objects = {Table(each.schema, each.name): each for each in state.objects}
+        self.objects = {Table.named(each.schema, each.name): each for each in state.objects}
         # The open transaction's records lie on top of the slot's, and go with it.
         self.records = ChainMap({}, records)
         # The earlier name of each table that a step of this transaction renames, or is about to.
@@ -108,7 +108,9 @@ class LakeView(Evidence):
         inputs, volatility = as_rendered(test, [test.deferred], record.reads)
         if volatility or not super().is_proven(step, test, record):
             return False
-        return not (self.change_since(step, record, inputs) or self.change_to_answers(step, test.deferred, record))
+        if self.change_since(step, record, inputs):
+            return False
+        return not (test.HasField("deferred") and self.change_to_answers(step, test.deferred, record))
 
     def change_since(self, step: Step, record: BuildRecord, names: Iterable[TableName]) -> Reason | None:
         """Says why these tables may not be as the step's record saw them."""
@@ -157,10 +159,10 @@ class LakeView(Evidence):
         self.records.update((Table.of(record.target), record) for record in records)
 
     def records_of(self, step: Step) -> list[BuildRecord | None]:
-        return [self.records.get(table) for table in targets_of(step)]
+        return list(map(self._record, targets_of(step)))
 
     def logic_of(self, table: Table) -> str:
-        return record.logic_hash if (record := self.records.get(table)) else ""
+        return record.logic_hash if (record := self._record(table)) else ""
 
     def reads_little(self, step: Step) -> bool:
         """A volatile model may read files, and one with no inputs makes its own rows, so neither is known to."""
@@ -185,7 +187,7 @@ class LakeView(Evidence):
 
     def owns(self, table: Table) -> bool:
         """Whatever had this name when the slot last wrote it is the slot's. Anything created later is not."""
-        record, found = self.records.get(table), self.objects.get(table)
+        record, found = self._record(table), self.objects.get(table)
         return bool(record and found and record.write_snapshot and found.created <= record.write_snapshot)
 
     def is_foreign(self, table: Table) -> bool:
@@ -215,6 +217,11 @@ class LakeView(Evidence):
                 behind = [self.history(Table.of(name)) for name in self.records[table].inputs]
                 self._histories[table] = _joined([own, *behind])
         return self._histories[table]
+
+    def _record(self, table: Table) -> BuildRecord | None:
+        """ChainMap's own `get` took a fifth of a run in which nothing had changed."""
+        uncommitted, committed = self.records.maps
+        return (uncommitted and uncommitted.get(table)) or committed.get(table)
 
     def _is_known(self, table: Table) -> bool:
         return self.was_read(table) and not self._histories[table].doubt
