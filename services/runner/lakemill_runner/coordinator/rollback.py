@@ -82,8 +82,9 @@ class Past:
         if written.restored_snapshot or not 0 < read < commit - 1:
             return commit - 1
         state = (await self._session.call(look_back=LookBack(snapshot=commit - 1, changes_after=read - 1))).lake
-        found = _by_name(state).get(table)
-        return max(read, state.complete_after + 1, found.created, *found.changes) if found else commit - 1
+        if (found := _by_name(state).get(table)) and max({found.created, *found.changes}) > read:
+            raise refusal(f"cannot roll back: {table} was changed by another commit while the run was writing it")
+        return max(read, state.complete_after + 1)
 
     async def _objects_at(self, snapshot: int) -> dict[Table, LakeObject]:
         if snapshot not in self._objects:
