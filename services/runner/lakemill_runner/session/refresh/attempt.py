@@ -9,7 +9,6 @@ from lakemill.v1 import refresh_pb2 as pb
 from lakemill.v1.session_pb2 import RunStep
 from lakemill_common.refreshing import STORED_IN_ORDER, must_keep_order
 from lakemill_runner.names import state_table
-from lakemill_runner.session.data_tests import Written
 from lakemill_runner.session.kinds import StepRun, table
 from lakemill_runner.session.refresh import folding, limits, replacing
 from lakemill_runner.session.refresh.changes import Changes
@@ -52,9 +51,6 @@ def write(space: Workspace, run: StepRun) -> bool:
     if replaced is None:
         started, replaced = time.perf_counter(), table.rebuild(run)
         outcome.refresh_record.rebuild_seconds = time.perf_counter() - started
-    if not outcome.wrote:
-        # The tests that held for the table still do.
-        run.tests.written[job.target] = Written(f"(FROM {job.target.sql} LIMIT 0)", frozenset(), key_checked=False)
     if outcome.full and _is_small(job):
         outcome.ClearField("refresh_record")
     else:
