@@ -107,6 +107,19 @@ class Waiter:
         return count
 
 
+class Upkeep:
+    """Keeps one `maintain` going, and counts those that succeed."""
+
+    def __init__(self, mill):
+        self.mill, self.process, self.rounds = mill, mill.process("maintain"), 0
+
+    def poll(self):
+        if self.process.poll() is not None:
+            self.process.communicate()
+            self.rounds += self.process.returncode == 0
+            self.process = self.mill.process("maintain")
+
+
 def test_nothing_is_lost_or_doubled():
     rng = random.Random(SEED)
     with running_cluster(catalogs=2, GROUP_TIME="100ms", MAX_FAULTS=30) as cluster, contextlib.ExitStack() as cleanup:
@@ -120,7 +133,7 @@ def test_nothing_is_lost_or_doubled():
             write_refreshed(mill, writer.table)
             mill.build()
         waiters = [Waiter(mills[0]), Waiter(mills[1], "--threads", "2"), Waiter(mills[2], "--atomic")]
-        reader, upkeep = Reader(mills), [mills[0].process("maintain")]
+        reader, upkeep = Reader(mills), Upkeep(mills[0])
         for client in (reader, writer):
             client.start()
             cleanup.callback(client.join)
@@ -129,11 +142,8 @@ def test_nothing_is_lost_or_doubled():
         def keep_running(seconds):
             deadline = time.monotonic() + seconds
             while time.monotonic() < deadline:
-                for waiter in waiters:
-                    waiter.poll()
-                if upkeep[-1].poll() is not None:
-                    upkeep[-1].communicate()
-                    upkeep.append(mills[0].process("maintain"))
+                for client in (*waiters, upkeep):
+                    client.poll()
                 time.sleep(0.05)
 
         def restart(name):
@@ -164,6 +174,9 @@ def test_nothing_is_lost_or_doubled():
                 rng.shuffle(faults)
             keep_running(rng.uniform(0.3, 2.5))
             faults[number % len(faults)]()
+        # A few faults can cut every round of upkeep short, so the clients go on until one has ended among them.
+        while not upkeep.rounds:
+            keep_running(0.1)
         counts = [waiter.finish() for waiter in waiters]
         for mill, count in zip(mills, counts, strict=True):
             assert_counted(mill, count)
@@ -173,7 +186,6 @@ def test_nothing_is_lost_or_doubled():
             assert_refreshed(mill, writer.table, count)
         assert set(reader.seen) == {WHOLE}
         assert writer.seen == {(writer.ROWS, writer.ROWS, 0)}
-        runs, upkeeps = sum(counts), sum(process.returncode == 0 for process in upkeep)
-        assert upkeeps
-        print(f"{writer.commits} outside commits, {upkeeps} rounds of upkeep")
+        runs = sum(counts)
+        print(f"{writer.commits} outside commits, {upkeep.rounds} rounds of upkeep")
         print(f"{FAULTS} faults, {runs} runs, {runs * len(COUNTERS)} appends, {reader.seen[WHOLE]} reads")
