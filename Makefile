@@ -36,7 +36,7 @@ protos: $(READY)
 	scripts/generate-protos.sh
 
 lock:
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate --generate-hashes \
 		pyproject.toml -o requirements.lock
 
 chaos: setup
