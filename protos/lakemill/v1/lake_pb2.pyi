@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from lakemill.v1 import hooks_pb2 as _hooks_pb2
+from lakemill.v1 import manifest_pb2 as _manifest_pb2
 from lakemill.v1 import step_pb2 as _step_pb2
 import builtins as _builtins
 import sys
@@ -48,6 +49,26 @@ ROW_FORMAT_TEXT: RowFormat.ValueType  # 3
 """A line for each row: a JSON array of its values as text, or null."""
 Global___RowFormat: _TypeAlias = RowFormat  # noqa: Y015
 
+class _Explain:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ExplainEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Explain.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    EXPLAIN_UNSPECIFIED: _Explain.ValueType  # 0
+    EXPLAIN_PLAN: _Explain.ValueType  # 1
+    EXPLAIN_ANALYZE: _Explain.ValueType  # 2
+    """Run the query, and add each operator's rows and time."""
+
+class Explain(_Explain, metaclass=_ExplainEnumTypeWrapper):
+    """A plan comes as rows of the one column `plan`, each a line of its drawing."""
+
+EXPLAIN_UNSPECIFIED: Explain.ValueType  # 0
+EXPLAIN_PLAN: Explain.ValueType  # 1
+EXPLAIN_ANALYZE: Explain.ValueType  # 2
+"""Run the query, and add each operator's rows and time."""
+Global___Explain: _TypeAlias = Explain  # noqa: Y015
+
 class _LoadMode:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -71,18 +92,54 @@ Global___LoadMode: _TypeAlias = LoadMode  # noqa: Y015
 class QueryRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class SeedsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _step_pb2.Seed: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _step_pb2.Seed | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     SQL_FIELD_NUMBER: _builtins.int
     FORMAT_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     FOLDER_FIELD_NUMBER: _builtins.int
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
     SETUP_FIELD_NUMBER: _builtins.int
+    PROJECT_FIELD_NUMBER: _builtins.int
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    EXPLAIN_FIELD_NUMBER: _builtins.int
+    SEEDS_FIELD_NUMBER: _builtins.int
+    FOR_TEMPLATE_FIELD_NUMBER: _builtins.int
     sql: _builtins.str
     format: Global___RowFormat.ValueType
     limit: _builtins.int
     """Give at most this many rows. 0 for all."""
     folder: _builtins.str
     """Where relative file paths start, locally."""
+    project: _builtins.str
+    """A slug or an id: the project whose models and sources `ref()` and `source()` name. If it is needed and empty,
+    it is the project of `folder`.
+    """
+    environment: _builtins.str
+    """Read this environment's tables, where it has its own."""
+    explain: Global___Explain.ValueType
+    """Give DuckDB's plan of the query in place of its rows. `sql` may also start with EXPLAIN or EXPLAIN ANALYZE."""
+    for_template: _builtins.bool
+    """A template asks, so the rows come as in `Answer.rows_json`. The catalog sets this."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.Attachment]:
         """The databases that views may read. The catalog sets this."""
@@ -90,6 +147,10 @@ class QueryRequest(_message.Message):
     @_builtins.property
     def setup(self) -> _hooks_pb2.Setup:
         """The extensions and settings of the projects that built what it reads. The catalog sets this."""
+
+    @_builtins.property
+    def seeds(self) -> _containers.MessageMap[_builtins.str, _step_pb2.Seed]:
+        """Seeds to read into temporary tables of these names. The catalog sets this."""
 
     def __init__(
         self,
@@ -100,10 +161,15 @@ class QueryRequest(_message.Message):
         folder: _builtins.str = ...,
         attachments: _abc.Iterable[_step_pb2.Attachment] | None = ...,
         setup: _hooks_pb2.Setup | None = ...,
+        project: _builtins.str = ...,
+        environment: _builtins.str = ...,
+        explain: Global___Explain.ValueType = ...,
+        seeds: _abc.Mapping[_builtins.str, _step_pb2.Seed] | None = ...,
+        for_template: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["setup", b"setup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "folder", b"folder", "format", b"format", "limit", b"limit", "setup", b"setup", "sql", b"sql"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "environment", b"environment", "explain", b"explain", "folder", b"folder", "for_template", b"for_template", "format", b"format", "limit", b"limit", "project", b"project", "seeds", b"seeds", "setup", b"setup", "sql", b"sql"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -115,8 +181,11 @@ class QueryResponse(_message.Message):
 
     COLUMNS_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
+    IS_PLAN_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
     """The next bytes of the result, cut anywhere."""
+    is_plan: _builtins.bool
+    """In the first message: the rows are the lines of a plan."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.Column]:
         """In the first message."""
@@ -126,14 +195,96 @@ class QueryResponse(_message.Message):
         *,
         columns: _abc.Iterable[_step_pb2.Column] | None = ...,
         data: _builtins.bytes = ...,
+        is_plan: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "data", b"data"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "data", b"data", "is_plan", b"is_plan"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___QueryResponse: _TypeAlias = QueryResponse  # noqa: Y015
+
+@_typing.final
+class PreviewRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    PROJECT_FIELD_NUMBER: _builtins.int
+    SELECTION_FIELD_NUMBER: _builtins.int
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    EXPLAIN_FIELD_NUMBER: _builtins.int
+    project: _builtins.str
+    """Overrides the name in the files."""
+    environment: _builtins.str
+    """Read this environment's tables, where they are built as the folder has them."""
+    limit: _builtins.int
+    """0 for 10. At most 100,000."""
+    format: Global___RowFormat.ValueType
+    explain: Global___Explain.ValueType
+    @_builtins.property
+    def source(self) -> _manifest_pb2.ProjectSource: ...
+    @_builtins.property
+    def selection(self) -> _manifest_pb2.Selection:
+        """It must match one model."""
+
+    def __init__(
+        self,
+        *,
+        source: _manifest_pb2.ProjectSource | None = ...,
+        project: _builtins.str = ...,
+        selection: _manifest_pb2.Selection | None = ...,
+        environment: _builtins.str = ...,
+        limit: _builtins.int = ...,
+        format: Global___RowFormat.ValueType = ...,
+        explain: Global___Explain.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["selection", b"selection", "source", b"source"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "explain", b"explain", "format", b"format", "limit", b"limit", "project", b"project", "selection", b"selection", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PreviewRequest: _TypeAlias = PreviewRequest  # noqa: Y015
+
+@_typing.final
+class PreviewResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    INLINED_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    """The whole result, in the request's format."""
+    model: _builtins.str
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.Column]: ...
+    @_builtins.property
+    def inlined(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The ancestors that were computed along with it, because they are edited or not built."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedCompositeFieldContainer[_manifest_pb2.Diagnostic]: ...
+    def __init__(
+        self,
+        *,
+        columns: _abc.Iterable[_step_pb2.Column] | None = ...,
+        data: _builtins.bytes = ...,
+        model: _builtins.str = ...,
+        inlined: _abc.Iterable[_builtins.str] | None = ...,
+        warnings: _abc.Iterable[_manifest_pb2.Diagnostic] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "data", b"data", "inlined", b"inlined", "model", b"model", "warnings", b"warnings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PreviewResponse: _TypeAlias = PreviewResponse  # noqa: Y015
 
 @_typing.final
 class LoadHeader(_message.Message):

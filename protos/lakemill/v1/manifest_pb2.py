@@ -22,12 +22,13 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from lakemill.v1 import hooks_pb2 as lakemill_dot_v1_dot_hooks__pb2
 from lakemill.v1 import refresh_pb2 as lakemill_dot_v1_dot_refresh__pb2
 from lakemill.v1 import step_pb2 as lakemill_dot_v1_dot_step__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1alakemill/v1/manifest.proto\x12\x0blakemill.v1\x1a\x17lakemill/v1/hooks.proto\x1a\x19lakemill/v1/refresh.proto\x1a\x16lakemill/v1/step.proto\"+\n\nSourceFile\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\"\xa3\x03\n\rProjectSource\x12&\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x17.lakemill.v1.SourceFile\x12\x0e\n\x06\x66older\x18\x02 \x01(\t\x12\x32\n\x04vars\x18\x03 \x03(\x0b\x32$.lakemill.v1.ProjectSource.VarsEntry\x12\x30\n\x03\x65nv\x18\x04 \x03(\x0b\x32#.lakemill.v1.ProjectSource.EnvEntry\x12\x11\n\tunset_env\x18\x05 \x03(\t\x12\x12\n\ngit_commit\x18\x06 \x01(\t\x12,\n\x08packages\x18\x07 \x03(\x0b\x32\x1a.lakemill.v1.PackageSource\x12\x13\n\x06target\x18\x14 \x01(\tH\x00\x88\x01\x01\x12\x15\n\rprofiles_path\x18\x15 \x01(\t\x12\x0f\n\x07profile\x18\x16 \x01(\t\x1a+\n\tVarsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\t\n\x07_target\"W\n\rPackageSource\x12\x0e\n\x06\x66older\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12&\n\x05\x66iles\x18\x03 \x03(\x0b\x32\x17.lakemill.v1.SourceFile\"\x8d\x01\n\nDiagnostic\x12\'\n\x08severity\x18\x01 \x01(\x0e\x32\x15.lakemill.v1.Severity\x12\x0c\n\x04\x63ode\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x0c\n\x04hint\x18\x04 \x01(\t\x12\x0c\n\x04path\x18\x05 \x01(\t\x12\x0c\n\x04line\x18\x06 \x01(\x05\x12\r\n\x05model\x18\x07 \x01(\t\";\n\x0b\x44iagnostics\x12,\n\x0b\x64iagnostics\x18\x01 \x03(\x0b\x32\x17.lakemill.v1.Diagnostic\"\x8c\x05\n\x08Manifest\x12\x0c\n\x04hash\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x16\n\x0e\x64\x65\x66\x61ult_schema\x18\x03 \x01(\t\x12\"\n\x06models\x18\x04 \x03(\x0b\x32\x12.lakemill.v1.Model\x12,\n\x0b\x64iagnostics\x18\x05 \x03(\x0b\x32\x17.lakemill.v1.Diagnostic\x12\x0e\n\x06\x66older\x18\x06 \x01(\t\x12,\n\x0b\x61ttachments\x18\x07 \x03(\x0b\x32\x17.lakemill.v1.Attachment\x12\x12\n\nwanted_env\x18\x08 \x03(\t\x12\x0f\n\x07threads\x18\t \x01(\x05\x12\x1c\n\x14stop_on_stale_source\x18\n \x01(\x08\x12!\n\x05setup\x18\x32 \x01(\x0b\x32\x12.lakemill.v1.Setup\x12$\n\trun_hooks\x18\x33 \x03(\x0b\x32\x11.lakemill.v1.Step\x12$\n\toperation\x18\x34 \x01(\x0b\x32\x11.lakemill.v1.Step\x12\x44\n\x10refresh_outlooks\x18< \x03(\x0b\x32*.lakemill.v1.Manifest.RefreshOutlooksEntry\x12*\n\x06target\x18\x14 \x01(\x0b\x32\x1a.lakemill.v1.ProfileTarget\x12-\n\tselectors\x18\x15 \x03(\x0b\x32\x1a.lakemill.v1.NamedSelector\x12\x14\n\x0cpassword_env\x18\x1e \x03(\t\x1aS\n\x14RefreshOutlooksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.lakemill.v1.RefreshOutlook:\x02\x38\x01\"L\n\rProfileTarget\x12\x0f\n\x07profile\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04yaml\x18\x03 \x01(\t\x12\x0e\n\x06wanted\x18\x04 \x01(\x08\"\xfa\x02\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0c\x63ontent_hash\x18\x02 \x01(\t\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x0c\n\x04tags\x18\x05 \x03(\t\x12\r\n\x05owner\x18\x06 \x01(\t\x12\x13\n\x0b\x63onfig_json\x18\x07 \x01(\t\x12\x1f\n\x04step\x18\x08 \x01(\x0b\x32\x11.lakemill.v1.Step\x12\"\n\x07parents\x18\t \x03(\x0b\x32\x11.lakemill.v1.Edge\x12+\n\x0bsource_refs\x18\n \x03(\x0b\x32\x16.lakemill.v1.SourceRef\x12$\n\x07\x63olumns\x18\x0b \x03(\x0b\x32\x13.lakemill.v1.Column\x12\x11\n\tunchecked\x18\x0c \x01(\t\x12$\n\x03\x61st\x18\r \x01(\x0b\x32\x17.lakemill.v1.AstSummary\x12\'\n\x06\x65rrors\x18\x0e \x03(\x0b\x32\x17.lakemill.v1.Diagnostic\"?\n\x04\x45\x64ge\x12\x0e\n\x06parent\x18\x01 \x01(\t\x12\'\n\x06origin\x18\x02 \x01(\x0e\x32\x17.lakemill.v1.EdgeOrigin\"\x88\x01\n\tSourceRef\x12\x0b\n\x03raw\x18\x01 \x01(\t\x12%\n\x05table\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12%\n\x04kind\x18\x03 \x01(\x0e\x32\x17.lakemill.v1.SourceKind\x12\x10\n\x08internal\x18\x04 \x01(\x08\x12\x0e\n\x06source\x18\x05 \x01(\t\"\xd8\x01\n\nAstSummary\x12\x0e\n\x06parser\x18\x01 \x01(\t\x12\x16\n\x0eparser_version\x18\x02 \x01(\t\x12\x0f\n\x07\x64ialect\x18\x03 \x01(\t\x12\x0e\n\x06status\x18\x04 \x01(\t\x12\x17\n\x0fstatement_count\x18\x05 \x01(\x05\x12&\n\x06tables\x18\x06 \x03(\x0b\x32\x16.lakemill.v1.SourceRef\x12\x0c\n\x04\x63tes\x18\x07 \x03(\t\x12\x15\n\rfallback_mode\x18\x08 \x01(\t\x12\r\n\x05\x65rror\x18\t \x01(\t\x12\x0c\n\x04json\x18\n \x01(\t\",\n\tSelection\x12\x0e\n\x06select\x18\x01 \x03(\t\x12\x0f\n\x07\x65xclude\x18\x02 \x03(\t\"f\n\rNamedSelector\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nis_default\x18\x02 \x01(\x08\x12\x33\n\ndefinition\x18\x03 \x01(\x0b\x32\x1f.lakemill.v1.SelectorDefinition\"\x99\x01\n\x12SelectorDefinition\x12\x0c\n\x04term\x18\x01 \x01(\t\x12.\n\x05parts\x18\x02 \x03(\x0b\x32\x1f.lakemill.v1.SelectorDefinition\x12\x12\n\nintersects\x18\x03 \x01(\x08\x12\x31\n\x08\x65xcluded\x18\x04 \x03(\x0b\x32\x1f.lakemill.v1.SelectorDefinition\"i\n\x0c\x43olumnChange\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12%\n\x04kind\x18\x02 \x01(\x0e\x32\x17.lakemill.v1.ChangeKind\x12\x10\n\x08old_type\x18\x03 \x01(\t\x12\x10\n\x08new_type\x18\x04 \x01(\t\"\xad\x01\n\x0bModelChange\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x04kind\x18\x02 \x01(\x0e\x32\x17.lakemill.v1.ChangeKind\x12&\n\x06target\x18\x03 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x14\n\x0c\x61\x66\x66\x65\x63ts_rows\x18\x04 \x01(\x08\x12*\n\x07\x63olumns\x18\x05 \x03(\x0b\x32\x19.lakemill.v1.ColumnChange\"+\n\tModelName\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\"\xb5\x01\n\x07\x43hanges\x12(\n\x06models\x18\x01 \x03(\x0b\x32\x18.lakemill.v1.ModelChange\x12*\n\ndownstream\x18\x02 \x03(\x0b\x32\x16.lakemill.v1.ModelName\x12)\n\x08\x62reaking\x18\x03 \x03(\x0b\x32\x17.lakemill.v1.Diagnostic\x12)\n\x08warnings\x18\x04 \x03(\x0b\x32\x17.lakemill.v1.Diagnostic\"K\n\x0fProjectManifest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\'\n\x08manifest\x18\x02 \x01(\x0b\x32\x15.lakemill.v1.Manifest\"j\n\nColumnName\x12%\n\x05table\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x0e\n\x06\x63olumn\x18\x02 \x01(\t\x12%\n\x04kind\x18\x03 \x01(\x0e\x32\x17.lakemill.v1.SourceKind\"\x85\x01\n\nColumnEdge\x12\'\n\x06source\x18\x01 \x01(\x0b\x32\x17.lakemill.v1.ColumnName\x12\'\n\x06target\x18\x02 \x01(\x0b\x32\x17.lakemill.v1.ColumnName\x12%\n\x05model\x18\x03 \x01(\x0b\x32\x16.lakemill.v1.ModelName\"\x92\x01\n\rColumnLineage\x12)\n\x08upstream\x18\x01 \x03(\x0b\x32\x17.lakemill.v1.ColumnEdge\x12+\n\ndownstream\x18\x02 \x03(\x0b\x32\x17.lakemill.v1.ColumnEdge\x12)\n\x08warnings\x18\x03 \x03(\x0b\x32\x17.lakemill.v1.Diagnostic\"~\n\x08\x43ontract\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x05table\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\r\n\x05layer\x18\x03 \x01(\t\x12\r\n\x05owner\x18\x04 \x01(\t\x12\x10\n\x08\x65nforced\x18\x05 \x01(\x08\x12\x0c\n\x04yaml\x18\x06 \x01(\t*\x8a\x01\n\nEdgeOrigin\x12\x1b\n\x17\x45\x44GE_ORIGIN_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x45\x44GE_ORIGIN_REF\x10\x01\x12\x1a\n\x16\x45\x44GE_ORIGIN_DEPENDS_ON\x10\x02\x12\x18\n\x14\x45\x44GE_ORIGIN_INFERRED\x10\x03\x12\x14\n\x10\x45\x44GE_ORIGIN_TEST\x10\x04*\x8a\x01\n\nSourceKind\x12\x1b\n\x17SOURCE_KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11SOURCE_KIND_TABLE\x10\x01\x12\x14\n\x10SOURCE_KIND_FILE\x10\x02\x12\x18\n\x14SOURCE_KIND_ATTACHED\x10\x03\x12\x18\n\x14SOURCE_KIND_FUNCTION\x10\x04*r\n\nChangeKind\x12\x1b\n\x17\x43HANGE_KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11\x43HANGE_KIND_ADDED\x10\x01\x12\x17\n\x13\x43HANGE_KIND_CHANGED\x10\x02\x12\x17\n\x13\x43HANGE_KIND_REMOVED\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1alakemill/v1/manifest.proto\x12\x0blakemill.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lakemill/v1/hooks.proto\x1a\x19lakemill/v1/refresh.proto\x1a\x16lakemill/v1/step.proto\"+\n\nSourceFile\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\"\xa3\x03\n\rProjectSource\x12&\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x17.lakemill.v1.SourceFile\x12\x0e\n\x06\x66older\x18\x02 \x01(\t\x12\x32\n\x04vars\x18\x03 \x03(\x0b\x32$.lakemill.v1.ProjectSource.VarsEntry\x12\x30\n\x03\x65nv\x18\x04 \x03(\x0b\x32#.lakemill.v1.ProjectSource.EnvEntry\x12\x11\n\tunset_env\x18\x05 \x03(\t\x12\x12\n\ngit_commit\x18\x06 \x01(\t\x12,\n\x08packages\x18\x07 \x03(\x0b\x32\x1a.lakemill.v1.PackageSource\x12\x13\n\x06target\x18\x14 \x01(\tH\x00\x88\x01\x01\x12\x15\n\rprofiles_path\x18\x15 \x01(\t\x12\x0f\n\x07profile\x18\x16 \x01(\t\x1a+\n\tVarsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\t\n\x07_target\"W\n\rPackageSource\x12\x0e\n\x06\x66older\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12&\n\x05\x66iles\x18\x03 \x03(\x0b\x32\x17.lakemill.v1.SourceFile\"\x8d\x01\n\nDiagnostic\x12\'\n\x08severity\x18\x01 \x01(\x0e\x32\x15.lakemill.v1.Severity\x12\x0c\n\x04\x63ode\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x0c\n\x04hint\x18\x04 \x01(\t\x12\x0c\n\x04path\x18\x05 \x01(\t\x12\x0c\n\x04line\x18\x06 \x01(\x05\x12\r\n\x05model\x18\x07 \x01(\t\";\n\x0b\x44iagnostics\x12,\n\x0b\x64iagnostics\x18\x01 \x03(\x0b\x32\x17.lakemill.v1.Diagnostic\"\xbb\x05\n\x08Manifest\x12\x0c\n\x04hash\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x16\n\x0e\x64\x65\x66\x61ult_schema\x18\x03 \x01(\t\x12\"\n\x06models\x18\x04 \x03(\x0b\x32\x12.lakemill.v1.Model\x12,\n\x0b\x64iagnostics\x18\x05 \x03(\x0b\x32\x17.lakemill.v1.Diagnostic\x12\x0e\n\x06\x66older\x18\x06 \x01(\t\x12,\n\x0b\x61ttachments\x18\x07 \x03(\x0b\x32\x17.lakemill.v1.Attachment\x12\x12\n\nwanted_env\x18\x08 \x03(\t\x12\x0f\n\x07threads\x18\t \x01(\x05\x12\x1c\n\x14stop_on_stale_source\x18\n \x01(\x08\x12!\n\x05setup\x18\x32 \x01(\x0b\x32\x12.lakemill.v1.Setup\x12$\n\trun_hooks\x18\x33 \x03(\x0b\x32\x11.lakemill.v1.Step\x12$\n\toperation\x18\x34 \x01(\x0b\x32\x11.lakemill.v1.Step\x12\x44\n\x10refresh_outlooks\x18< \x03(\x0b\x32*.lakemill.v1.Manifest.RefreshOutlooksEntry\x12*\n\x06target\x18\x14 \x01(\x0b\x32\x1a.lakemill.v1.ProfileTarget\x12-\n\tselectors\x18\x15 \x03(\x0b\x32\x1a.lakemill.v1.NamedSelector\x12\x14\n\x0cpassword_env\x18\x1e \x03(\t\x12-\n\tschedules\x18P \x03(\x0b\x32\x1a.lakemill.v1.NamedSchedule\x1aS\n\x14RefreshOutlooksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.lakemill.v1.RefreshOutlook:\x02\x38\x01\"L\n\rProfileTarget\x12\x0f\n\x07profile\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04yaml\x18\x03 \x01(\t\x12\x0e\n\x06wanted\x18\x04 \x01(\x08\"\xfa\x02\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0c\x63ontent_hash\x18\x02 \x01(\t\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x0c\n\x04tags\x18\x05 \x03(\t\x12\r\n\x05owner\x18\x06 \x01(\t\x12\x13\n\x0b\x63onfig_json\x18\x07 \x01(\t\x12\x1f\n\x04step\x18\x08 \x01(\x0b\x32\x11.lakemill.v1.Step\x12\"\n\x07parents\x18\t \x03(\x0b\x32\x11.lakemill.v1.Edge\x12+\n\x0bsource_refs\x18\n \x03(\x0b\x32\x16.lakemill.v1.SourceRef\x12$\n\x07\x63olumns\x18\x0b \x03(\x0b\x32\x13.lakemill.v1.Column\x12\x11\n\tunchecked\x18\x0c \x01(\t\x12$\n\x03\x61st\x18\r \x01(\x0b\x32\x17.lakemill.v1.AstSummary\x12\'\n\x06\x65rrors\x18\x0e \x03(\x0b\x32\x17.lakemill.v1.Diagnostic\"?\n\x04\x45\x64ge\x12\x0e\n\x06parent\x18\x01 \x01(\t\x12\'\n\x06origin\x18\x02 \x01(\x0e\x32\x17.lakemill.v1.EdgeOrigin\"\x88\x01\n\tSourceRef\x12\x0b\n\x03raw\x18\x01 \x01(\t\x12%\n\x05table\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12%\n\x04kind\x18\x03 \x01(\x0e\x32\x17.lakemill.v1.SourceKind\x12\x10\n\x08internal\x18\x04 \x01(\x08\x12\x0e\n\x06source\x18\x05 \x01(\t\"\xd8\x01\n\nAstSummary\x12\x0e\n\x06parser\x18\x01 \x01(\t\x12\x16\n\x0eparser_version\x18\x02 \x01(\t\x12\x0f\n\x07\x64ialect\x18\x03 \x01(\t\x12\x0e\n\x06status\x18\x04 \x01(\t\x12\x17\n\x0fstatement_count\x18\x05 \x01(\x05\x12&\n\x06tables\x18\x06 \x03(\x0b\x32\x16.lakemill.v1.SourceRef\x12\x0c\n\x04\x63tes\x18\x07 \x03(\t\x12\x15\n\rfallback_mode\x18\x08 \x01(\t\x12\r\n\x05\x65rror\x18\t \x01(\t\x12\x0c\n\x04json\x18\n \x01(\t\",\n\tSelection\x12\x0e\n\x06select\x18\x01 \x03(\t\x12\x0f\n\x07\x65xclude\x18\x02 \x03(\t\"\xad\x01\n\rNamedSchedule\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x63ron\x18\x02 \x01(\t\x12\x10\n\x08timezone\x18\x03 \x01(\t\x12)\n\tselection\x18\x04 \x01(\x0b\x32\x16.lakemill.v1.Selection\x12\x14\n\x0c\x66ull_refresh\x18\x05 \x01(\x08\x12-\n\tnext_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"f\n\rNamedSelector\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nis_default\x18\x02 \x01(\x08\x12\x33\n\ndefinition\x18\x03 \x01(\x0b\x32\x1f.lakemill.v1.SelectorDefinition\"\x99\x01\n\x12SelectorDefinition\x12\x0c\n\x04term\x18\x01 \x01(\t\x12.\n\x05parts\x18\x02 \x03(\x0b\x32\x1f.lakemill.v1.SelectorDefinition\x12\x12\n\nintersects\x18\x03 \x01(\x08\x12\x31\n\x08\x65xcluded\x18\x04 \x03(\x0b\x32\x1f.lakemill.v1.SelectorDefinition\"i\n\x0c\x43olumnChange\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12%\n\x04kind\x18\x02 \x01(\x0e\x32\x17.lakemill.v1.ChangeKind\x12\x10\n\x08old_type\x18\x03 \x01(\t\x12\x10\n\x08new_type\x18\x04 \x01(\t\"\xad\x01\n\x0bModelChange\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x04kind\x18\x02 \x01(\x0e\x32\x17.lakemill.v1.ChangeKind\x12&\n\x06target\x18\x03 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x14\n\x0c\x61\x66\x66\x65\x63ts_rows\x18\x04 \x01(\x08\x12*\n\x07\x63olumns\x18\x05 \x03(\x0b\x32\x19.lakemill.v1.ColumnChange\"+\n\tModelName\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\"\xb5\x01\n\x07\x43hanges\x12(\n\x06models\x18\x01 \x03(\x0b\x32\x18.lakemill.v1.ModelChange\x12*\n\ndownstream\x18\x02 \x03(\x0b\x32\x16.lakemill.v1.ModelName\x12)\n\x08\x62reaking\x18\x03 \x03(\x0b\x32\x17.lakemill.v1.Diagnostic\x12)\n\x08warnings\x18\x04 \x03(\x0b\x32\x17.lakemill.v1.Diagnostic\"K\n\x0fProjectManifest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\'\n\x08manifest\x18\x02 \x01(\x0b\x32\x15.lakemill.v1.Manifest\"j\n\nColumnName\x12%\n\x05table\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x0e\n\x06\x63olumn\x18\x02 \x01(\t\x12%\n\x04kind\x18\x03 \x01(\x0e\x32\x17.lakemill.v1.SourceKind\"\x85\x01\n\nColumnEdge\x12\'\n\x06source\x18\x01 \x01(\x0b\x32\x17.lakemill.v1.ColumnName\x12\'\n\x06target\x18\x02 \x01(\x0b\x32\x17.lakemill.v1.ColumnName\x12%\n\x05model\x18\x03 \x01(\x0b\x32\x16.lakemill.v1.ModelName\"\x92\x01\n\rColumnLineage\x12)\n\x08upstream\x18\x01 \x03(\x0b\x32\x17.lakemill.v1.ColumnEdge\x12+\n\ndownstream\x18\x02 \x03(\x0b\x32\x17.lakemill.v1.ColumnEdge\x12)\n\x08warnings\x18\x03 \x03(\x0b\x32\x17.lakemill.v1.Diagnostic\"~\n\x08\x43ontract\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x05table\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\r\n\x05layer\x18\x03 \x01(\t\x12\r\n\x05owner\x18\x04 \x01(\t\x12\x10\n\x08\x65nforced\x18\x05 \x01(\x08\x12\x0c\n\x04yaml\x18\x06 \x01(\t*\x8a\x01\n\nEdgeOrigin\x12\x1b\n\x17\x45\x44GE_ORIGIN_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x45\x44GE_ORIGIN_REF\x10\x01\x12\x1a\n\x16\x45\x44GE_ORIGIN_DEPENDS_ON\x10\x02\x12\x18\n\x14\x45\x44GE_ORIGIN_INFERRED\x10\x03\x12\x14\n\x10\x45\x44GE_ORIGIN_TEST\x10\x04*\x8a\x01\n\nSourceKind\x12\x1b\n\x17SOURCE_KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11SOURCE_KIND_TABLE\x10\x01\x12\x14\n\x10SOURCE_KIND_FILE\x10\x02\x12\x18\n\x14SOURCE_KIND_ATTACHED\x10\x03\x12\x18\n\x14SOURCE_KIND_FUNCTION\x10\x04*r\n\nChangeKind\x12\x1b\n\x17\x43HANGE_KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11\x43HANGE_KIND_ADDED\x10\x01\x12\x17\n\x13\x43HANGE_KIND_CHANGED\x10\x02\x12\x17\n\x13\x43HANGE_KIND_REMOVED\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,62 +41,64 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PROJECTSOURCE_ENVENTRY']._serialized_options = b'8\001'
   _globals['_MANIFEST_REFRESHOUTLOOKSENTRY']._loaded_options = None
   _globals['_MANIFEST_REFRESHOUTLOOKSENTRY']._serialized_options = b'8\001'
-  _globals['_EDGEORIGIN']._serialized_start=3834
-  _globals['_EDGEORIGIN']._serialized_end=3972
-  _globals['_SOURCEKIND']._serialized_start=3975
-  _globals['_SOURCEKIND']._serialized_end=4113
-  _globals['_CHANGEKIND']._serialized_start=4115
-  _globals['_CHANGEKIND']._serialized_end=4229
-  _globals['_SOURCEFILE']._serialized_start=119
-  _globals['_SOURCEFILE']._serialized_end=162
-  _globals['_PROJECTSOURCE']._serialized_start=165
-  _globals['_PROJECTSOURCE']._serialized_end=584
-  _globals['_PROJECTSOURCE_VARSENTRY']._serialized_start=486
-  _globals['_PROJECTSOURCE_VARSENTRY']._serialized_end=529
-  _globals['_PROJECTSOURCE_ENVENTRY']._serialized_start=531
-  _globals['_PROJECTSOURCE_ENVENTRY']._serialized_end=573
-  _globals['_PACKAGESOURCE']._serialized_start=586
-  _globals['_PACKAGESOURCE']._serialized_end=673
-  _globals['_DIAGNOSTIC']._serialized_start=676
-  _globals['_DIAGNOSTIC']._serialized_end=817
-  _globals['_DIAGNOSTICS']._serialized_start=819
-  _globals['_DIAGNOSTICS']._serialized_end=878
-  _globals['_MANIFEST']._serialized_start=881
-  _globals['_MANIFEST']._serialized_end=1533
-  _globals['_MANIFEST_REFRESHOUTLOOKSENTRY']._serialized_start=1450
-  _globals['_MANIFEST_REFRESHOUTLOOKSENTRY']._serialized_end=1533
-  _globals['_PROFILETARGET']._serialized_start=1535
-  _globals['_PROFILETARGET']._serialized_end=1611
-  _globals['_MODEL']._serialized_start=1614
-  _globals['_MODEL']._serialized_end=1992
-  _globals['_EDGE']._serialized_start=1994
-  _globals['_EDGE']._serialized_end=2057
-  _globals['_SOURCEREF']._serialized_start=2060
-  _globals['_SOURCEREF']._serialized_end=2196
-  _globals['_ASTSUMMARY']._serialized_start=2199
-  _globals['_ASTSUMMARY']._serialized_end=2415
-  _globals['_SELECTION']._serialized_start=2417
-  _globals['_SELECTION']._serialized_end=2461
-  _globals['_NAMEDSELECTOR']._serialized_start=2463
-  _globals['_NAMEDSELECTOR']._serialized_end=2565
-  _globals['_SELECTORDEFINITION']._serialized_start=2568
-  _globals['_SELECTORDEFINITION']._serialized_end=2721
-  _globals['_COLUMNCHANGE']._serialized_start=2723
-  _globals['_COLUMNCHANGE']._serialized_end=2828
-  _globals['_MODELCHANGE']._serialized_start=2831
-  _globals['_MODELCHANGE']._serialized_end=3004
-  _globals['_MODELNAME']._serialized_start=3006
-  _globals['_MODELNAME']._serialized_end=3049
-  _globals['_CHANGES']._serialized_start=3052
-  _globals['_CHANGES']._serialized_end=3233
-  _globals['_PROJECTMANIFEST']._serialized_start=3235
-  _globals['_PROJECTMANIFEST']._serialized_end=3310
-  _globals['_COLUMNNAME']._serialized_start=3312
-  _globals['_COLUMNNAME']._serialized_end=3418
-  _globals['_COLUMNEDGE']._serialized_start=3421
-  _globals['_COLUMNEDGE']._serialized_end=3554
-  _globals['_COLUMNLINEAGE']._serialized_start=3557
-  _globals['_COLUMNLINEAGE']._serialized_end=3703
-  _globals['_CONTRACT']._serialized_start=3705
-  _globals['_CONTRACT']._serialized_end=3831
+  _globals['_EDGEORIGIN']._serialized_start=4090
+  _globals['_EDGEORIGIN']._serialized_end=4228
+  _globals['_SOURCEKIND']._serialized_start=4231
+  _globals['_SOURCEKIND']._serialized_end=4369
+  _globals['_CHANGEKIND']._serialized_start=4371
+  _globals['_CHANGEKIND']._serialized_end=4485
+  _globals['_SOURCEFILE']._serialized_start=152
+  _globals['_SOURCEFILE']._serialized_end=195
+  _globals['_PROJECTSOURCE']._serialized_start=198
+  _globals['_PROJECTSOURCE']._serialized_end=617
+  _globals['_PROJECTSOURCE_VARSENTRY']._serialized_start=519
+  _globals['_PROJECTSOURCE_VARSENTRY']._serialized_end=562
+  _globals['_PROJECTSOURCE_ENVENTRY']._serialized_start=564
+  _globals['_PROJECTSOURCE_ENVENTRY']._serialized_end=606
+  _globals['_PACKAGESOURCE']._serialized_start=619
+  _globals['_PACKAGESOURCE']._serialized_end=706
+  _globals['_DIAGNOSTIC']._serialized_start=709
+  _globals['_DIAGNOSTIC']._serialized_end=850
+  _globals['_DIAGNOSTICS']._serialized_start=852
+  _globals['_DIAGNOSTICS']._serialized_end=911
+  _globals['_MANIFEST']._serialized_start=914
+  _globals['_MANIFEST']._serialized_end=1613
+  _globals['_MANIFEST_REFRESHOUTLOOKSENTRY']._serialized_start=1530
+  _globals['_MANIFEST_REFRESHOUTLOOKSENTRY']._serialized_end=1613
+  _globals['_PROFILETARGET']._serialized_start=1615
+  _globals['_PROFILETARGET']._serialized_end=1691
+  _globals['_MODEL']._serialized_start=1694
+  _globals['_MODEL']._serialized_end=2072
+  _globals['_EDGE']._serialized_start=2074
+  _globals['_EDGE']._serialized_end=2137
+  _globals['_SOURCEREF']._serialized_start=2140
+  _globals['_SOURCEREF']._serialized_end=2276
+  _globals['_ASTSUMMARY']._serialized_start=2279
+  _globals['_ASTSUMMARY']._serialized_end=2495
+  _globals['_SELECTION']._serialized_start=2497
+  _globals['_SELECTION']._serialized_end=2541
+  _globals['_NAMEDSCHEDULE']._serialized_start=2544
+  _globals['_NAMEDSCHEDULE']._serialized_end=2717
+  _globals['_NAMEDSELECTOR']._serialized_start=2719
+  _globals['_NAMEDSELECTOR']._serialized_end=2821
+  _globals['_SELECTORDEFINITION']._serialized_start=2824
+  _globals['_SELECTORDEFINITION']._serialized_end=2977
+  _globals['_COLUMNCHANGE']._serialized_start=2979
+  _globals['_COLUMNCHANGE']._serialized_end=3084
+  _globals['_MODELCHANGE']._serialized_start=3087
+  _globals['_MODELCHANGE']._serialized_end=3260
+  _globals['_MODELNAME']._serialized_start=3262
+  _globals['_MODELNAME']._serialized_end=3305
+  _globals['_CHANGES']._serialized_start=3308
+  _globals['_CHANGES']._serialized_end=3489
+  _globals['_PROJECTMANIFEST']._serialized_start=3491
+  _globals['_PROJECTMANIFEST']._serialized_end=3566
+  _globals['_COLUMNNAME']._serialized_start=3568
+  _globals['_COLUMNNAME']._serialized_end=3674
+  _globals['_COLUMNEDGE']._serialized_start=3677
+  _globals['_COLUMNEDGE']._serialized_end=3810
+  _globals['_COLUMNLINEAGE']._serialized_start=3813
+  _globals['_COLUMNLINEAGE']._serialized_end=3959
+  _globals['_CONTRACT']._serialized_start=3961
+  _globals['_CONTRACT']._serialized_end=4087
 # @@protoc_insertion_point(module_scope)

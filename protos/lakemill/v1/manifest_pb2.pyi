@@ -6,6 +6,7 @@ A project as the user wrote it, and as the planner understood it."""
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from lakemill.v1 import hooks_pb2 as _hooks_pb2
@@ -358,6 +359,7 @@ class Manifest(_message.Message):
     TARGET_FIELD_NUMBER: _builtins.int
     SELECTORS_FIELD_NUMBER: _builtins.int
     PASSWORD_ENV_FIELD_NUMBER: _builtins.int
+    SCHEDULES_FIELD_NUMBER: _builtins.int
     hash: _builtins.str
     """Covers `models`, `folder`, `attachments` and `selectors`."""
     name: _builtins.str
@@ -406,6 +408,10 @@ class Manifest(_message.Message):
     def password_env(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The environment variables that may hold a password which was left out of `attachments`. They are never stored."""
 
+    @_builtins.property
+    def schedules(self) -> _containers.RepeatedCompositeFieldContainer[Global___NamedSchedule]:
+        """From the project file, in its order."""
+
     def __init__(
         self,
         *,
@@ -426,10 +432,11 @@ class Manifest(_message.Message):
         target: Global___ProfileTarget | None = ...,
         selectors: _abc.Iterable[Global___NamedSelector] | None = ...,
         password_env: _abc.Iterable[_builtins.str] | None = ...,
+        schedules: _abc.Iterable[Global___NamedSchedule] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["operation", b"operation", "setup", b"setup", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "default_schema", b"default_schema", "diagnostics", b"diagnostics", "folder", b"folder", "hash", b"hash", "models", b"models", "name", b"name", "operation", b"operation", "password_env", b"password_env", "refresh_outlooks", b"refresh_outlooks", "run_hooks", b"run_hooks", "selectors", b"selectors", "setup", b"setup", "stop_on_stale_source", b"stop_on_stale_source", "target", b"target", "threads", b"threads", "wanted_env", b"wanted_env"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "default_schema", b"default_schema", "diagnostics", b"diagnostics", "folder", b"folder", "hash", b"hash", "models", b"models", "name", b"name", "operation", b"operation", "password_env", b"password_env", "refresh_outlooks", b"refresh_outlooks", "run_hooks", b"run_hooks", "schedules", b"schedules", "selectors", b"selectors", "setup", b"setup", "stop_on_stale_source", b"stop_on_stale_source", "target", b"target", "threads", b"threads", "wanted_env", b"wanted_env"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -678,6 +685,47 @@ class Selection(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Selection: _TypeAlias = Selection  # noqa: Y015
+
+@_typing.final
+class NamedSchedule(_message.Message):
+    """One of the `schedules` of a project file."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    CRON_FIELD_NUMBER: _builtins.int
+    TIMEZONE_FIELD_NUMBER: _builtins.int
+    SELECTION_FIELD_NUMBER: _builtins.int
+    FULL_REFRESH_FIELD_NUMBER: _builtins.int
+    NEXT_TIME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    cron: _builtins.str
+    timezone: _builtins.str
+    """Empty for the project's."""
+    full_refresh: _builtins.bool
+    @_builtins.property
+    def selection(self) -> Global___Selection: ...
+    @_builtins.property
+    def next_time(self) -> _timestamp_pb2.Timestamp:
+        """In a project's `Schedule`, unless that is paused."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        cron: _builtins.str = ...,
+        timezone: _builtins.str = ...,
+        selection: Global___Selection | None = ...,
+        full_refresh: _builtins.bool = ...,
+        next_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["next_time", b"next_time", "selection", b"selection"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cron", b"cron", "full_refresh", b"full_refresh", "name", b"name", "next_time", b"next_time", "selection", b"selection", "timezone", b"timezone"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NamedSchedule: _TypeAlias = NamedSchedule  # noqa: Y015
 
 @_typing.final
 class NamedSelector(_message.Message):

@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from lakemill.v1 import hooks_pb2 as _hooks_pb2
+from lakemill.v1 import lake_pb2 as _lake_pb2
 from lakemill.v1 import manifest_pb2 as _manifest_pb2
 from lakemill.v1 import refresh_pb2 as _refresh_pb2
 from lakemill.v1 import rendering_pb2 as _rendering_pb2
@@ -405,19 +406,228 @@ class VetQueryRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SQL_FIELD_NUMBER: _builtins.int
+    PROJECT_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
     sql: _builtins.str
+    @_builtins.property
+    def project(self) -> Global___QueryProject:
+        """Present if the query may call `ref()` and `source()`."""
+
+    @_builtins.property
+    def plan(self) -> Global___PlanRequest:
+        """The files of that project, if it has a version and the query has a template."""
+
     def __init__(
         self,
         *,
         sql: _builtins.str = ...,
+        project: Global___QueryProject | None = ...,
+        plan: Global___PlanRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "project", b"project"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["sql", b"sql"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "project", b"project", "sql", b"sql"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___VetQueryRequest: _TypeAlias = VetQueryRequest  # noqa: Y015
+
+@_typing.final
+class QueryProject(_message.Message):
+    """What the names in a project's ad hoc query mean."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_HASH_FIELD_NUMBER: _builtins.int
+    ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    source_hash: _builtins.str
+    """Covers `VetQueryRequest.plan`."""
+    @_builtins.property
+    def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.Attachment]: ...
+    @_builtins.property
+    def environment(self) -> Global___BuiltModels: ...
+    def __init__(
+        self,
+        *,
+        source_hash: _builtins.str = ...,
+        attachments: _abc.Iterable[_step_pb2.Attachment] | None = ...,
+        environment: Global___BuiltModels | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "environment", b"environment", "source_hash", b"source_hash"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___QueryProject: _TypeAlias = QueryProject  # noqa: Y015
+
+@_typing.final
+class BuiltModels(_message.Message):
+    """What one slot has built."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Built(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        MODEL_FIELD_NUMBER: _builtins.int
+        TABLE_FIELD_NUMBER: _builtins.int
+        HASH_FIELD_NUMBER: _builtins.int
+        model: _builtins.str
+        hash: _builtins.str
+        """The `Step.hash` that it was built with."""
+        @_builtins.property
+        def table(self) -> _step_pb2.TableName: ...
+        def __init__(
+            self,
+            *,
+            model: _builtins.str = ...,
+            table: _step_pb2.TableName | None = ...,
+            hash: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["table", b"table"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["hash", b"hash", "model", b"model", "table", b"table"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    SCHEMA_PREFIX_FIELD_NUMBER: _builtins.int
+    TABLES_FIELD_NUMBER: _builtins.int
+    schema_prefix: _builtins.str
+    """Empty for production."""
+    @_builtins.property
+    def tables(self) -> _containers.RepeatedCompositeFieldContainer[Global___BuiltModels.Built]: ...
+    def __init__(
+        self,
+        *,
+        schema_prefix: _builtins.str = ...,
+        tables: _abc.Iterable[Global___BuiltModels.Built] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["schema_prefix", b"schema_prefix", "tables", b"tables"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BuiltModels: _TypeAlias = BuiltModels  # noqa: Y015
+
+@_typing.final
+class PlanPreviewRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ReplaysEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _rendering_pb2.Replay: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _rendering_pb2.Replay | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    MANIFEST_FIELD_NUMBER: _builtins.int
+    SELECTION_FIELD_NUMBER: _builtins.int
+    PRODUCTION_FIELD_NUMBER: _builtins.int
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
+    REPLAYS_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def manifest(self) -> _manifest_pb2.Manifest: ...
+    @_builtins.property
+    def selection(self) -> _manifest_pb2.Selection: ...
+    @_builtins.property
+    def production(self) -> Global___BuiltModels: ...
+    @_builtins.property
+    def environment(self) -> Global___BuiltModels: ...
+    @_builtins.property
+    def plan(self) -> Global___PlanRequest:
+        """What the manifest was planned from. It is sent only when the planner asks for it."""
+
+    @_builtins.property
+    def replays(self) -> _containers.MessageMap[_builtins.str, _rendering_pb2.Replay]:
+        """The answers so far, by the model whose template asked."""
+
+    @_builtins.property
+    def run(self) -> _rendering_pb2.RunFacts: ...
+    def __init__(
+        self,
+        *,
+        manifest: _manifest_pb2.Manifest | None = ...,
+        selection: _manifest_pb2.Selection | None = ...,
+        production: Global___BuiltModels | None = ...,
+        environment: Global___BuiltModels | None = ...,
+        plan: Global___PlanRequest | None = ...,
+        replays: _abc.Mapping[_builtins.str, _rendering_pb2.Replay] | None = ...,
+        run: _rendering_pb2.RunFacts | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "manifest", b"manifest", "plan", b"plan", "production", b"production", "run", b"run", "selection", b"selection"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "manifest", b"manifest", "plan", b"plan", "production", b"production", "replays", b"replays", "run", b"run", "selection", b"selection"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanPreviewRequest: _TypeAlias = PlanPreviewRequest  # noqa: Y015
+
+@_typing.final
+class PlanPreviewResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NEEDS_PLAN_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    QUESTION_HASH_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    TABLES_FIELD_NUMBER: _builtins.int
+    INLINED_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    needs_plan: _builtins.bool
+    """A template is deferred: ask again, with `plan`."""
+    question_hash: _builtins.str
+    model: _builtins.str
+    """The model that `query` is for."""
+    @_builtins.property
+    def query(self) -> _lake_pb2.QueryRequest:
+        """The model's rows or, with `question_hash`, what its template or an ancestor's wants to know."""
+
+    @_builtins.property
+    def tables(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
+        """The lake tables and views that `query` names."""
+
+    @_builtins.property
+    def inlined(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedCompositeFieldContainer[_manifest_pb2.Diagnostic]: ...
+    def __init__(
+        self,
+        *,
+        needs_plan: _builtins.bool = ...,
+        query: _lake_pb2.QueryRequest | None = ...,
+        question_hash: _builtins.str = ...,
+        model: _builtins.str = ...,
+        tables: _abc.Iterable[_step_pb2.TableName] | None = ...,
+        inlined: _abc.Iterable[_builtins.str] | None = ...,
+        warnings: _abc.Iterable[_manifest_pb2.Diagnostic] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["query", b"query"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["inlined", b"inlined", "model", b"model", "needs_plan", b"needs_plan", "query", b"query", "question_hash", b"question_hash", "tables", b"tables", "warnings", b"warnings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanPreviewResponse: _TypeAlias = PlanPreviewResponse  # noqa: Y015
 
 @_typing.final
 class VetQueryResponse(_message.Message):
@@ -427,10 +637,13 @@ class VetQueryResponse(_message.Message):
     TABLES_FIELD_NUMBER: _builtins.int
     READS_MORE_FIELD_NUMBER: _builtins.int
     EXTENSIONS_FIELD_NUMBER: _builtins.int
+    EXPLAIN_FIELD_NUMBER: _builtins.int
     sql: _builtins.str
     """The query without a closing semicolon."""
     reads_more: _builtins.bool
     """It may read more than `tables`: files, system views, or whatever a degraded parse hides."""
+    explain: _lake_pb2.Explain.ValueType
+    """What stood before the query."""
     @_builtins.property
     def tables(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
         """The lake tables and views that it names."""
@@ -446,10 +659,11 @@ class VetQueryResponse(_message.Message):
         tables: _abc.Iterable[_step_pb2.TableName] | None = ...,
         reads_more: _builtins.bool = ...,
         extensions: _abc.Iterable[_builtins.str] | None = ...,
+        explain: _lake_pb2.Explain.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["extensions", b"extensions", "reads_more", b"reads_more", "sql", b"sql", "tables", b"tables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["explain", b"explain", "extensions", b"extensions", "reads_more", b"reads_more", "sql", b"sql", "tables", b"tables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

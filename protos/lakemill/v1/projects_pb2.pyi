@@ -177,6 +177,7 @@ class Schedule(_message.Message):
     ON_CHANGE_FIELD_NUMBER: _builtins.int
     ENABLED_FIELD_NUMBER: _builtins.int
     NEXT_TIME_FIELD_NUMBER: _builtins.int
+    NAMED_FIELD_NUMBER: _builtins.int
     cron: _builtins.str
     full_refresh_cron: _builtins.str
     timezone: _builtins.str
@@ -185,7 +186,13 @@ class Schedule(_message.Message):
     enabled: _builtins.bool
     """False while paused."""
     @_builtins.property
-    def next_time(self) -> _timestamp_pb2.Timestamp: ...
+    def next_time(self) -> _timestamp_pb2.Timestamp:
+        """The earliest of all its schedules."""
+
+    @_builtins.property
+    def named(self) -> _containers.RepeatedCompositeFieldContainer[_manifest_pb2.NamedSchedule]:
+        """Those of the current version's project file."""
+
     def __init__(
         self,
         *,
@@ -195,10 +202,11 @@ class Schedule(_message.Message):
         on_change: _builtins.bool = ...,
         enabled: _builtins.bool = ...,
         next_time: _timestamp_pb2.Timestamp | None = ...,
+        named: _abc.Iterable[_manifest_pb2.NamedSchedule] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["next_time", b"next_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cron", b"cron", "enabled", b"enabled", "full_refresh_cron", b"full_refresh_cron", "next_time", b"next_time", "on_change", b"on_change", "timezone", b"timezone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cron", b"cron", "enabled", b"enabled", "full_refresh_cron", b"full_refresh_cron", "named", b"named", "next_time", b"next_time", "on_change", b"on_change", "timezone", b"timezone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -227,6 +227,7 @@ class Run(_message.Message):
     END_TIME_FIELD_NUMBER: _builtins.int
     COUNTS_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
+    SCHEDULE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     state: Global___RunState.ValueType
     kind: Global___RunKind.ValueType
@@ -251,6 +252,8 @@ class Run(_message.Message):
     trace_id: _builtins.str
     origin_run_id: _builtins.str
     """The run that this one retries or rolls back."""
+    schedule: _builtins.str
+    """The name of the project file's schedule that queued it."""
     @_builtins.property
     def selection(self) -> _manifest_pb2.Selection: ...
     @_builtins.property
@@ -294,10 +297,11 @@ class Run(_message.Message):
         end_time: _timestamp_pb2.Timestamp | None = ...,
         counts: Global___StepCounts | None = ...,
         steps: _abc.Iterable[Global___StepResult] | None = ...,
+        schedule: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts", "create_time", b"create_time", "end_time", b"end_time", "options", b"options", "selection", b"selection", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "author", b"author", "compute_profile", b"compute_profile", "counts", b"counts", "create_time", b"create_time", "definition_hash", b"definition_hash", "end_time", b"end_time", "environment", b"environment", "error", b"error", "id", b"id", "kind", b"kind", "options", b"options", "origin_run_id", b"origin_run_id", "project", b"project", "project_id", b"project_id", "runner", b"runner", "selection", b"selection", "start_time", b"start_time", "state", b"state", "steps", b"steps", "trace_id", b"trace_id", "trigger", b"trigger", "version", b"version", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "author", b"author", "compute_profile", b"compute_profile", "counts", b"counts", "create_time", b"create_time", "definition_hash", b"definition_hash", "end_time", b"end_time", "environment", b"environment", "error", b"error", "id", b"id", "kind", b"kind", "options", b"options", "origin_run_id", b"origin_run_id", "project", b"project", "project_id", b"project_id", "runner", b"runner", "schedule", b"schedule", "selection", b"selection", "start_time", b"start_time", "state", b"state", "steps", b"steps", "trace_id", b"trace_id", "trigger", b"trigger", "version", b"version", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -515,11 +519,16 @@ class Statement(_message.Message):
     START_TIME_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
     sql: _builtins.str
     seconds: _builtins.float
     rows: _builtins.int
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def profile(self) -> Global___StatementProfile:
+        """Kept for slow statements."""
+
     def __init__(
         self,
         *,
@@ -527,16 +536,86 @@ class Statement(_message.Message):
         start_time: _timestamp_pb2.Timestamp | None = ...,
         seconds: _builtins.float = ...,
         rows: _builtins.int | None = ...,
+        profile: Global___StatementProfile | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "rows", b"rows", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "profile", b"profile", "rows", b"rows", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "rows", b"rows", "seconds", b"seconds", "sql", b"sql", "start_time", b"start_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "profile", b"profile", "rows", b"rows", "seconds", b"seconds", "sql", b"sql", "start_time", b"start_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rows: _TypeAlias = _typing.Literal["rows"]  # noqa: Y015
     _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rows) -> _WhichOneofReturnType__rows | None: ...
 
 Global___Statement: _TypeAlias = Statement  # noqa: Y015
+
+@_typing.final
+class StatementProfile(_message.Message):
+    """What DuckDB's profiler measured."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Operator(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        DETAIL_FIELD_NUMBER: _builtins.int
+        SECONDS_FIELD_NUMBER: _builtins.int
+        ROWS_FIELD_NUMBER: _builtins.int
+        INPUT_ROWS_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        """Such as "HASH_JOIN"."""
+        detail: _builtins.str
+        """Its table, conditions, groups or the like."""
+        seconds: _builtins.float
+        """Summed over threads."""
+        rows: _builtins.int
+        """The rows that it gave."""
+        input_rows: _builtins.int
+        """The rows that it took from the operators before it."""
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            detail: _builtins.str = ...,
+            seconds: _builtins.float = ...,
+            rows: _builtins.int = ...,
+            input_rows: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "input_rows", b"input_rows", "name", b"name", "rows", b"rows", "seconds", b"seconds"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    OPERATORS_FIELD_NUMBER: _builtins.int
+    CPU_SECONDS_FIELD_NUMBER: _builtins.int
+    PEAK_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    SPILL_BYTES_FIELD_NUMBER: _builtins.int
+    cpu_seconds: _builtins.float
+    """Of all its operators."""
+    peak_memory_bytes: _builtins.int
+    spill_bytes: _builtins.int
+    """The most that it held on disk at once. DuckDB does not tell this by operator."""
+    @_builtins.property
+    def operators(self) -> _containers.RepeatedCompositeFieldContainer[Global___StatementProfile.Operator]:
+        """The costliest, first to last."""
+
+    def __init__(
+        self,
+        *,
+        operators: _abc.Iterable[Global___StatementProfile.Operator] | None = ...,
+        cpu_seconds: _builtins.float = ...,
+        peak_memory_bytes: _builtins.int = ...,
+        spill_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_seconds", b"cpu_seconds", "operators", b"operators", "peak_memory_bytes", b"peak_memory_bytes", "spill_bytes", b"spill_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StatementProfile: _TypeAlias = StatementProfile  # noqa: Y015
 
 @_typing.final
 class LogLine(_message.Message):

@@ -477,6 +477,7 @@ class BuildRecord(_message.Message):
     IS_BEHIND_FIELD_NUMBER: _builtins.int
     SETUP_FIELD_NUMBER: _builtins.int
     DUE_EXPORTS_FIELD_NUMBER: _builtins.int
+    STEP_HASH_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     materialization: _step_pb2.Materialization.ValueType
     hash: _builtins.str
@@ -506,6 +507,8 @@ class BuildRecord(_message.Message):
     """After a rollback: the lake snapshot whose state it was given."""
     is_behind: _builtins.bool
     """Its last write covered a range, and left work for an ordinary build."""
+    step_hash: _builtins.str
+    """`Step.hash`, where `hash` holds the step's `placed_hash`."""
     @_builtins.property
     def target(self) -> _step_pb2.TableName: ...
     @_builtins.property
@@ -573,10 +576,11 @@ class BuildRecord(_message.Message):
         is_behind: _builtins.bool = ...,
         setup: _hooks_pb2.Setup | None = ...,
         due_exports: _abc.Iterable[_hooks_pb2.Export] | None = ...,
+        step_hash: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["refresh", b"refresh", "resume_time", b"resume_time", "setup", b"setup", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "attachments", b"attachments", "comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "due_exports", b"due_exports", "earlier_full_build_hash", b"earlier_full_build_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "is_behind", b"is_behind", "logic_hash", b"logic_hash", "materialization", b"materialization", "may_drop_history", b"may_drop_history", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "reads", b"reads", "refresh", b"refresh", "restored_snapshot", b"restored_snapshot", "resume_time", b"resume_time", "seconds", b"seconds", "setup", b"setup", "target", b"target", "volatility", b"volatility", "warned_tests", b"warned_tests", "write_snapshot", b"write_snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "attachments", b"attachments", "comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "due_exports", b"due_exports", "earlier_full_build_hash", b"earlier_full_build_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "is_behind", b"is_behind", "logic_hash", b"logic_hash", "materialization", b"materialization", "may_drop_history", b"may_drop_history", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "reads", b"reads", "refresh", b"refresh", "restored_snapshot", b"restored_snapshot", "resume_time", b"resume_time", "seconds", b"seconds", "setup", b"setup", "step_hash", b"step_hash", "target", b"target", "volatility", b"volatility", "warned_tests", b"warned_tests", "write_snapshot", b"write_snapshot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
