@@ -6,8 +6,8 @@ from sqlglot import exp
 
 from benchmarks.datasets import Dataset
 from benchmarks.project import Model, Project
+from lakemill.extension_files import extension_file
 from lakemill.tables import literal
-from lakemill_common.lake_settings import extension_file
 
 _LOAD = f"load {literal(extension_file('tpch'))};"
 # Each source table, with the key that its staging view tests.

@@ -1,6 +1,5 @@
 """This module gives each command its `App`, and turns errors into messages and exit codes."""
 
-import contextlib
 import functools
 import os
 import sys
@@ -10,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
+from lakemill.errors import LakemillError, Reason
 from lakemill_cli.local_stack import LocalStack
 from lakemill_cli.output import Output
-from lakemill_cli.refusal import RefusalError
 
 if TYPE_CHECKING:
     from lakemill_cli.client import Client
@@ -30,7 +29,7 @@ class App:
 
     @functools.cached_property
     def client(self) -> "Client":
-        return click.get_current_context().with_resource(contextlib.closing(self.connect()))
+        return click.get_current_context().with_resource(self.connect())
 
     def connect(self) -> "Client":
         stack = None if self.server else LocalStack.of_user()
@@ -39,7 +38,7 @@ class App:
         # Imported only now, so that a stack that was stopped starts meanwhile.
         from lakemill_cli.client import Client
 
-        return Client.local(stack, self.out.note) if stack else Client(self.server)
+        return Client(self.server, note=self.out.note, stack=stack)
 
 
 def command(
@@ -80,13 +79,9 @@ def command(
 
 
 def _report(out: Output, error: Exception) -> NoReturn:
-    from lakemill.errors import LakemillError, Reason
-
     match error:
         case LakemillError():
             failure = error
-        case RefusalError():
-            failure = LakemillError(Reason.INVALID_ARGUMENT, str(error))
         case OSError(filename=str(filename)):
             failure = LakemillError(Reason.INVALID_ARGUMENT, f"{filename}: {error.strerror}")
         case OSError() | UnicodeError():

@@ -1,220 +1,159 @@
-"""This module connects the CLI to the catalog."""
+"""This module is the client that Python programs, the CLI and the MCP server share."""
 
-import copy
-import functools
+import json
 import os
-import re
-import time
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TypedDict, Unpack
 
-import grpc
+from lakemill.v1 import runs_pb2
+from lakemill.v1.manifest_pb2 import Diagnostic, ProjectSource, Selection
+from lakemill.v1.projects_pb2 import ApplyProjectRequest, ApplyProjectResponse
+from lakemill.v1.runs_pb2 import CreateRunRequest, Run, RunOptions, WatchRunResponse
+from lakemill_cli import watching
+from lakemill_cli.connection import Connection
+from lakemill_cli.folder import read_source
+from lakemill_cli.profile import add_profile
+from lakemill_cli.views import runs as views
+from lakemill_cli.views.diagnostics import described
 
-from lakemill.channels import Endpoint
-from lakemill.errors import LakemillError, Reason
-from lakemill.packages import asked_for, digest_of
-from lakemill.v1.access_pb2 import GetStatusRequest
-from lakemill.v1.access_pb2_grpc import AccessServiceStub
-from lakemill.v1.lake_pb2_grpc import LakeServiceStub
-from lakemill.v1.manifest_pb2 import ProjectSource
-from lakemill.v1.projects_pb2_grpc import ProjectServiceStub
-from lakemill.v1.runs_pb2 import RUN_KIND_BUILD, CreateRunRequest, CreateRunResponse, ListRunsRequest
-from lakemill.v1.runs_pb2_grpc import RunServiceStub
-from lakemill_cli import git
-from lakemill_cli.local_stack import LocalStack, StackState, code_stamp
-from lakemill_cli.profile import send_target
-from lakemill_cli.refusal import RefusalError
-
-Response = TypeVar("Response")
-
-# A local service that died is back within this time. A named server that does not answer is more likely a typo.
-_LOCAL_PATIENCE_SECONDS, _REMOTE_PATIENCE_SECONDS = 20.0, 2.0
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
-_PAGE_SIZE = 500
+Folder = str | os.PathLike[str]
 
 
-class Client:
-    """A client holds stubs of the catalog's services, which raise `LakemillError` and wait out a restart."""
+class FolderArguments(TypedDict, total=False):
+    """These say how a folder is read, as `--vars`, `--target` and `--profiles-dir` do."""
 
-    def __init__(self, server: str, stack: LocalStack | None = None) -> None:
-        self._stack = stack
-        token = "" if stack else os.environ.get("LAKEMILL_TOKEN", "").strip()
-        if not (token.isascii() and token.isprintable()):
-            raise RefusalError("LAKEMILL_TOKEN is not a token: 'lakemill token create' makes one")
-        ca_file = os.environ.get("LAKEMILL_TLS_CA", "")
-        headers = {"traceparent": _traceparent()}
-        self.endpoint = Endpoint(server, token, ca_file, lambda: headers)
-        self._channel = self.endpoint.channel()
-        patient = cast(grpc.Channel, _PatientChannel(self._channel, self._attempt))
-        self.projects = ProjectServiceStub(patient)
-        self.runs = RunServiceStub(patient)
-        self.lake = LakeServiceStub(patient)
-        self.access = AccessServiceStub(patient)
+    variables: Mapping[str, object]
+    target: str
+    profiles_dir: str
 
-    @classmethod
-    def local(cls, stack: LocalStack, note: Callable[[str], None]) -> "Client":
-        """Restarts a stack that runs other code than this command's, unless that would interrupt a run."""
-        state = stack.ensure()
-        if state.code_stamp != code_stamp():
-            if _is_busy(state):
-                note("note: the local stack runs older code, and will restart once no run is in progress")
-            else:
-                stack.stop(state.pid)
-                state = stack.ensure()
-        return cls(state.server, stack)
 
-    def close(self) -> None:
-        self._channel.close()
+class RunArguments(TypedDict, total=False):
+    """These say what a run does, as the options of the same names do. `environment` is `--env`."""
 
-    def with_wanted_env(self, method: Callable[[Any], Response], request: Any) -> Response:
-        """Calls again with the environment variables and the profile's target that the plan needs, and no others."""
-        source: ProjectSource = request.source
-        while True:
-            try:
-                return _with_wanted_packages(method, request)
-            except LakemillError as error:
-                target = next((each for each in error.diagnostics if each.code == "wanted_target"), None)
-                if target and source.profiles_path and send_target(source, target.path, target.message):
-                    continue
-                wanted = {each.message for each in error.diagnostics if each.code == "wanted_env"}
-                if not (wanted := wanted - {*source.env, *source.unset_env}):
-                    raise
-            if "LAKEMILL_TOKEN" in wanted:
-                raise RefusalError("a template reads LAKEMILL_TOKEN, which would be stored with the project: remove it")
-            source.env.update({name: os.environ[name] for name in wanted if name in os.environ})
-            source.unset_env.extend(sorted(wanted - os.environ.keys()))
+    select: str
+    exclude: str
+    environment: str
+    full_refresh: bool
+    force: bool
+    # Every other option, such as `RunOptions(atomic=True, threads=4)`.
+    options: RunOptions
+    # With False, the run is returned as it was queued.
+    wait: bool
+    # With False, a run that did not succeed is returned, and raises nothing.
+    check: bool
 
-    def create_run(self, request: CreateRunRequest) -> CreateRunResponse:
-        """Queues a run. A folder that is not the project's own is let in if git shows it to be another checkout."""
+
+class BuildArguments(FolderArguments, RunArguments):
+    """A run of a folder takes both kinds of argument."""
+
+
+class RunFailedError(Exception):
+    """A run ended without success. The message shows each failure as the CLI does, and `run` has every step."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__("\n".join([views.summary(run), *views.problems(run)]).rstrip())
+        self.run = run
+
+    def __reduce__(self) -> tuple[type["RunFailedError"], tuple[Run]]:
+        return type(self), (self.run,)
+
+
+class Client(Connection):
+    """A client builds, runs and follows projects. A call that is refused raises `LakemillError`.
+
+    The stubs `projects`, `runs`, `lake` and `access` reach the rest of the gRPC API.
+    """
+
+    def plan(self, folder: Folder, **arguments: Unpack[FolderArguments]) -> ApplyProjectResponse:
+        """Checks a folder and writes nothing. The answer's `errors` and `changes` say what was found."""
+        _refuse_unknown(arguments, FolderArguments)
+        request = ApplyProjectRequest(source=_source(folder, arguments), validate_only=True)
+        return self.with_wanted_env(self.projects.ApplyProject, request)
+
+    def apply(self, folder: Folder, **arguments: Unpack[FolderArguments]) -> ApplyProjectResponse:
+        """Stores a folder as its project's current version, unless nothing has changed."""
+        _refuse_unknown(arguments, FolderArguments)
+        request = ApplyProjectRequest(source=_source(folder, arguments))
+        return self.with_wanted_env(self.projects.ApplyProject, request)
+
+    def build(self, folder: Folder, **arguments: Unpack[BuildArguments]) -> Run:
+        """Stores a folder as a version, then builds and tests what has changed. An environment stores no version."""
+        _refuse_unknown(arguments, BuildArguments)
+        request, source = _request(runs_pb2.RUN_KIND_BUILD, arguments), _source(folder, arguments)
+        if request.environment:
+            request.source.CopyFrom(source)
+        else:
+            self._warn(self.apply_for(request, ApplyProjectRequest(source=source)).warnings)
+        return self._carry_out(request, arguments)
+
+    def test(self, folder: Folder, **arguments: Unpack[BuildArguments]) -> Run:
+        """Runs a folder's tests against the tables as they are."""
+        _refuse_unknown(arguments, BuildArguments)
+        request = _request(runs_pb2.RUN_KIND_TEST, arguments)
+        request.source.CopyFrom(_source(folder, arguments))
+        return self._carry_out(request, arguments)
+
+    def run(self, project: str, **arguments: Unpack[RunArguments]) -> Run:
+        """Builds and tests a project as it was last applied."""
+        _refuse_unknown(arguments, RunArguments)
+        request = _request(runs_pb2.RUN_KIND_BUILD, arguments)
+        request.project = project
+        return self._carry_out(request, arguments)
+
+    def get_run(self, run_id: str) -> Run:
+        """Returns a run as it stands. Wherever a run's id is taken, `PROJECT@last` names the latest build."""
+        return self.runs.GetRun(runs_pb2.GetRunRequest(run_id=self.run_id(run_id))).run
+
+    def watch(self, run_id: str, *, logs: bool = False) -> Iterator[WatchRunResponse]:
+        """Yields each change to a run, across restarts of the server. The last has its final state and every step."""
+        return watching.watch(self, self.run_id(run_id), self._note, logs)
+
+    def wait(self, run_id: str, *, check: bool = True) -> Run:
+        """Returns a run once it has ended. Raises `RunFailedError` if it did not succeed, unless `check` is False."""
+        *_, last = self.watch(run_id)
+        if check and last.run.state != runs_pb2.RUN_STATE_SUCCEEDED:
+            raise RunFailedError(last.run)
+        return last.run
+
+    def cancel(self, run_id: str) -> Run:
+        """Asks a run to stop, and does not wait for that. What it has committed stays."""
+        return self.runs.CancelRun(runs_pb2.CancelRunRequest(run_id=self.run_id(run_id))).run
+
+    def _carry_out(self, request: CreateRunRequest, arguments: RunArguments) -> Run:
+        queued = self.create_run(request)
+        self._warn(queued.warnings)
+        if not arguments.get("wait", True):
+            return queued.run
         try:
-            return self.with_wanted_env(self.runs.CreateRun, request)
-        except LakemillError as error:
-            owner = next((each.path for each in error.diagnostics if each.code == "other_folder"), "")
-            if not (owner and git.are_checkouts_of_one_folder(Path(owner), Path(request.source.folder))):
-                raise
-        request.same_project = True
-        return self.with_wanted_env(self.runs.CreateRun, request)
-
-    def run_id(self, name: str) -> str:
-        """Resolves `PROJECT@last` to the id of production's latest build. Any other name is an id already."""
-        if not name.endswith("@last"):
-            return name
-        request = ListRunsRequest(project=name.removesuffix("@last"), kind=RUN_KIND_BUILD, environment="", page_size=1)
-        if not request.project or not (runs := self.runs.ListRuns(request).runs):
-            raise LakemillError(Reason.NOT_FOUND, f"{name} names no run: 'lakemill runs' lists those that exist")
-        return str(runs[0].id)
-
-    def pages(self, method: Callable[[Any], Response], request: Any, limit: int = 0) -> Response:
-        """Fetches all the pages of a list, or enough for `limit` items, and joins them into one response."""
-        whole: Any = None
-        count = 0
-        while True:
-            request.page_size = min(limit - count, _PAGE_SIZE) if limit else _PAGE_SIZE
-            page: Any = method(request)
-            count += len(getattr(page, page.DESCRIPTOR.fields[0].name))
-            if whole is None:
-                whole = page
-            else:
-                whole.MergeFrom(page)
-            whole.next_page_token = request.page_token = page.next_page_token
-            if not page.next_page_token or 0 < limit <= count:
-                return cast(Response, whole)
-
-    def _attempt(self, call: Callable[[], Response], repeatable: bool) -> Response:
-        deadline = time.monotonic() + (_LOCAL_PATIENCE_SECONDS if self._stack else _REMOTE_PATIENCE_SECONDS)
-        while True:
-            try:
-                return call()
-            except grpc.RpcError as error:
-                failure = LakemillError.from_rpc(error)
-                if failure.reason != Reason.UNAVAILABLE:
-                    raise failure from error
-                if not repeatable or time.monotonic() > deadline:
-                    # Only a server that answered sends trailers. Its own message says what it lacks.
-                    answered = cast(grpc.Call, error).trailing_metadata()
-                    raise (failure if answered else self._unavailable(failure)) from error
-            time.sleep(0.1)
-            if self._stack:
-                self._stack.ensure()
-
-    def _unavailable(self, failure: LakemillError) -> LakemillError:
-        check = f"see the logs in {self._stack.home / 'logs'}" if self._stack else "check --server or LAKEMILL_SERVER"
-        return LakemillError(Reason.UNAVAILABLE, f"{self.endpoint.address} is unavailable: {check} ({failure})")
-
-
-class _PatientChannel:
-    def __init__(self, channel: Any, attempt: Callable[[Callable[[], Any], bool], Any]) -> None:
-        self._channel, self._attempt = channel, attempt
-
-    def unary_unary(self, path: str, **options: Any) -> Callable[[Any], Any]:
-        method = self._channel.unary_unary(path, **options)
-
-        def call(request: Any) -> Any:
-            if hasattr(request, "request_id") and not request.request_id:
-                request.request_id = str(uuid.uuid4())
-            # Only CreateToken is unsafe to repeat: the other calls read, set a state, or act once for a request id.
-            return self._attempt(functools.partial(method, request), not path.endswith("/CreateToken"))
-
-        return call
-
-    def unary_stream(self, path: str, **options: Any) -> Callable[..., Iterator[Any]]:
-        method = self._channel.unary_stream(path, **options)
-
-        def begin(request: Any, timeout: float | None) -> tuple[Any, Any]:
-            stream = method(request, timeout=timeout)
-            return stream, next(stream, None)
-
-        def call(request: Any, timeout: float | None = None) -> Iterator[Any]:
-            """Once a message has been passed on, only the caller knows whether it may start again."""
-            stream, message = self._attempt(functools.partial(begin, request, timeout), True)
-            try:
-                while message is not None:
-                    yield message
-                    message = self._attempt(lambda: next(stream, None), False)
-            finally:
-                stream.cancel()
-
-        return call
-
-    def stream_unary(self, path: str, **options: Any) -> Callable[[Iterator[Any]], Any]:
-        method = self._channel.stream_unary(path, **options)
-        return lambda requests: self._attempt(functools.partial(method, requests), False)
-
-
-def _with_wanted_packages(method: Callable[[Any], Response], request: Any) -> Response:
-    """Names the packages by their digests, and sends the files of only those that the catalog lacks."""
-    if not request.source.packages:
-        return method(request)
-    slim = copy.deepcopy(request)
-    for package in slim.source.packages:
-        package.digest = digest_of(package.files)
-        package.ClearField("files")
-    try:
-        return method(slim)
-    except LakemillError as error:
-        if not (wanted := asked_for(error, slim.source.packages)):
+            return self.wait(queued.run.id, check=arguments.get("check", True))
+        except KeyboardInterrupt:
+            self.cancel(queued.run.id)
             raise
-    files = {each.folder: each.files for each in request.source.packages}
-    for package in wanted:
-        package.files.extend(files[package.folder])
-    return method(slim)
+
+    def _warn(self, warnings: Iterable[Diagnostic]) -> None:
+        for line in described(warnings):
+            self._note(line)
 
 
-def _traceparent() -> str:
-    """Returns the trace that TRACEPARENT names, such as an orchestrator's, or else a new one for this command."""
-    given = os.environ.get("TRACEPARENT", "")
-    return given if _TRACEPARENT.fullmatch(given) else f"00-{os.urandom(16).hex()}-{os.urandom(8).hex()}-01"
+def _refuse_unknown(arguments: Mapping[str, object], known: type) -> None:
+    """A misspelt `environment` must not build production."""
+    if unknown := arguments.keys() - known.__annotations__.keys():
+        raise TypeError(f"unexpected argument {min(unknown)!r}: choose from {', '.join(known.__annotations__)}")
 
 
-def _is_busy(state: StackState) -> bool:
-    """A stack that cannot say counts as busy: its runner may be at work while its catalog restarts."""
-    client = Client(state.server)
-    try:
-        status = client.access.GetStatus(GetStatusRequest())
-    except LakemillError:
-        return True
-    finally:
-        client.close()
-    return bool(status.running_runs)
+def _source(folder: Folder, arguments: FolderArguments) -> ProjectSource:
+    # Each value travels as YAML, of which JSON is a part.
+    variables = {name: json.dumps(value, default=str) for name, value in arguments.get("variables", {}).items()}
+    source = read_source(Path(folder).expanduser(), variables)
+    return add_profile(source, arguments.get("profiles_dir"), arguments.get("target"))
+
+
+def _request(kind: "runs_pb2.RunKind.ValueType", arguments: RunArguments) -> CreateRunRequest:
+    options = RunOptions(full_refresh=arguments.get("full_refresh", False), force=arguments.get("force", False))
+    options.MergeFrom(arguments.get("options", RunOptions()))
+    select, exclude = arguments.get("select"), arguments.get("exclude")
+    selection = Selection(select=[] if select is None else [select], exclude=[exclude] if exclude else [])
+    return CreateRunRequest(
+        kind=kind, selection=selection, options=options, environment=arguments.get("environment", "")
+    )

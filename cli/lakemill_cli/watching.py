@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from lakemill.errors import LakemillError, Reason
 from lakemill.v1.runs_pb2 import (
     RUN_STATE_CANCELLED,
     RUN_STATE_FAILED,
@@ -20,7 +21,7 @@ from lakemill_cli.output import Output
 from lakemill_cli.progress import progress_for
 
 if TYPE_CHECKING:
-    from lakemill_cli.client import Client
+    from lakemill_cli.connection import Connection
 
 ENDED = (RUN_STATE_SUCCEEDED, RUN_STATE_FAILED, RUN_STATE_CANCELLED)
 # The run goes on without us, so giving up early would report a failure that is none.
@@ -28,11 +29,9 @@ _RECONNECT_SECONDS = 600
 
 
 def watch(
-    client: "Client", run_id: str, note: Callable[[str], None], include_logs: bool = False
+    client: "Connection", run_id: str, note: Callable[[str], None], include_logs: bool = False
 ) -> Iterator[WatchRunResponse]:
     """Yields each change to the run. The last has the run's final state and all its steps."""
-    from lakemill.errors import LakemillError, Reason
-
     request = WatchRunRequest(run_id=run_id, include_logs=include_logs)
     lost_at = None
     while True:
@@ -55,7 +54,7 @@ def watch(
 class Waiter:
     """A waiter shows a run's progress until it ends. One Ctrl-C or SIGTERM cancels the run, and a second leaves."""
 
-    def __init__(self, client: "Client", out: Output) -> None:
+    def __init__(self, client: "Connection", out: Output) -> None:
         self._client, self._out = client, out
         self._run_id = ""
         self.interrupted = False
@@ -92,8 +91,6 @@ class Waiter:
             threading.Thread(target=self._cancel, daemon=True).start()
 
     def _cancel(self) -> None:
-        from lakemill.errors import LakemillError
-
         self._out.note("Cancelling the run. Press Ctrl-C again to leave without waiting.")
         try:
             self._client.runs.CancelRun(CancelRunRequest(run_id=self._run_id))

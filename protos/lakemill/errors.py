@@ -2,11 +2,13 @@
 
 import enum
 from collections.abc import Iterable
-from typing import cast
-
-import grpc
+from typing import TYPE_CHECKING, cast
 
 from lakemill.v1.manifest_pb2 import Diagnostic, Diagnostics
+
+# The CLI raises these errors before it needs gRPC, which is slow to import.
+if TYPE_CHECKING:
+    import grpc
 
 DOMAIN = "lakemill"
 # Trailers hold 8 KB by default, and gRPC drops the whole error when they overflow.
@@ -36,7 +38,9 @@ class Reason(enum.StrEnum):
     INTERNAL = "INTERNAL"
 
     @property
-    def code(self) -> grpc.StatusCode:
+    def code(self) -> "grpc.StatusCode":
+        import grpc
+
         match self:
             case Reason.INVALID_PROJECT | Reason.BAD_SELECTOR | Reason.BAD_QUERY | Reason.BAD_FILE:
                 return grpc.StatusCode.INVALID_ARGUMENT
@@ -48,10 +52,6 @@ class Reason(enum.StrEnum):
                 return grpc.StatusCode.RESOURCE_EXHAUSTED
             case _:
                 return grpc.StatusCode[self.name]
-
-
-# For errors that gRPC raises by itself.
-_REASON_BY_CODE = {reason.code: reason for reason in reversed(Reason)}
 
 
 class LakemillError(Exception):
@@ -66,7 +66,7 @@ class LakemillError(Exception):
     def __str__(self) -> str:
         return self.message
 
-    def to_status(self) -> grpc.Status:
+    def to_status(self) -> "grpc.Status":
         # Imported late: the CLI pays for these only when something fails.
         from google.rpc import error_details_pb2, status_pb2
         from grpc_status import rpc_status
@@ -82,15 +82,17 @@ class LakemillError(Exception):
         return rpc_status.to_status(status)
 
     @classmethod
-    def from_rpc(cls, error: grpc.RpcError) -> "LakemillError":
+    def from_rpc(cls, error: "grpc.RpcError") -> "LakemillError":
         """The error that the server raised, or the nearest one to a failure of the transport."""
         from google.rpc import error_details_pb2, status_pb2
 
-        call = cast(grpc.Call, error)
+        call = cast("grpc.Call", error)
         trailers = dict(cast(Iterable[tuple[str, bytes]], tuple(call.trailing_metadata() or ())))
         info, details = error_details_pb2.ErrorInfo(), Diagnostics()
         for detail in status_pb2.Status.FromString(trailers.get("grpc-status-details-bin", b"")).details:
             detail.Unpack(info)
             detail.Unpack(details)
-        reason = Reason.__members__.get(info.reason) or _REASON_BY_CODE.get(call.code(), Reason.INTERNAL)
+        # An error that gRPC raises by itself names no reason.
+        by_code = (each for each in Reason if each.code == call.code())
+        reason = Reason.__members__.get(info.reason) or next(by_code, Reason.INTERNAL)
         return cls(reason, call.details() or call.code().name, details.diagnostics)

@@ -11,8 +11,8 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from lakemill.extension_files import extension_file
 from lakemill_common.engine_options import EngineOptions
-from lakemill_common.lake_settings import extension_file
 from tests.planner.harness import Harness, columns
 
 

@@ -5,9 +5,9 @@ import json
 import duckdb
 import pytest
 
+from lakemill.extension_files import extension_file
 from lakemill.v1 import planner_pb2 as api
 from lakemill.v1.manifest_pb2 import ProjectManifest
-from lakemill_common.lake_settings import extension_file
 from tests.planner.harness import said
 
 

@@ -9,7 +9,7 @@ from collections import Counter
 import duckdb
 import pytest
 
-from lakemill_common.lake_settings import extension_file
+from lakemill.extension_files import extension_file
 
 EVERY_QUERY = os.environ.get("REFRESH_TPC") == "all"
 # By suite: its generator, and the tables that change, each with a key and a measure.

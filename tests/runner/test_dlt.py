@@ -5,7 +5,7 @@ import re
 import dlt
 from dlt.destinations.impl.ducklake.configuration import DuckLakeCredentials
 
-from lakemill_common.lake_settings import extension_file
+from lakemill.extension_files import extension_file
 
 
 def test_each_dlt_load_is_processed_once(mill, tmp_path, monkeypatch):

@@ -62,8 +62,7 @@ def test_upkeep_deletes_only_what_this_lake_wrote(mill, tmp_path):
     )
     second.execute(f"create schema {s}; create table {s}.a as from range(100)")
     mill.cli("cancel", run)
-    elsewhere = duckdb.connect(config={"autoinstall_known_extensions": False})
-    elsewhere.execute(mill.cli("attach").stdout.partition("CREATE")[0])
+    elsewhere = open_lake("")
     elsewhere.execute(f"attach 'ducklake:{tmp_path}/other.ducklake' as other (data_path '{data}/'); use other")
     elsewhere.execute(f"create schema {s}; create table {s}.a as from range(100)")
     own = [data / "mine.parquet", data / s / "a" / "mine.parquet", tmp_path / "one.parquet", data / "two.parquet"]

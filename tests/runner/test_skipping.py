@@ -55,12 +55,11 @@ def test_a_source_written_during_the_run_is_picked_up_by_the_next(mill):
     lake, s = mill.lake(), mill.schema
     lake.execute(f"create schema {s}; create table {s}.raw as select 1 as n")
     writes_meanwhile = f"""
-import duckdb
+import lakemill
 
 def model(ctx, session):
     rows = ctx.source("{s}", "raw").to_arrow_table()
-    with duckdb.connect() as other:
-        other.execute({mill.cli("attach", "--writable").stdout!r})
+    with lakemill.connect({mill.stack.server!r}, writable=True) as other:
         other.execute("insert into {s}.raw select 2 where (select count(*) from {s}.raw) = 1")
     return rows
 """

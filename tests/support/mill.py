@@ -13,8 +13,8 @@ import grpc
 from click.testing import CliRunner
 
 from lakemill.channels import Endpoint
+from lakemill.extension_files import extension_file
 from lakemill_cli.main import lakemill
-from lakemill_common.lake_settings import extension_file
 from tests.support.stack import LAKEMILL, Stack
 
 

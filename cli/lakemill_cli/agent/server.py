@@ -1,6 +1,5 @@
 """This module offers the tools over MCP. Each call gets a client of its own, and a short answer."""
 
-import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterable
@@ -14,7 +13,6 @@ from mcp.types import ToolAnnotations
 from lakemill.errors import LakemillError
 from lakemill_cli.agent import tools
 from lakemill_cli.app import App
-from lakemill_cli.refusal import RefusalError
 from lakemill_cli.text import safe_block
 from lakemill_cli.views.diagnostics import described
 
@@ -42,11 +40,11 @@ def _served(app: App, tool: Callable[..., Iterable[str]]) -> Callable[..., str]:
     @functools.wraps(tool)
     def call(**arguments: Any) -> str:
         try:
-            with contextlib.closing(app.connect()) as client:
+            with app.connect() as client:
                 return _shortened(tool(client, **arguments))
         except LakemillError as error:
             raise ToolError(_shortened([error.message, *described(error.diagnostics)])) from error
-        except (RefusalError, OSError, ValueError) as error:
+        except (OSError, ValueError) as error:
             raise ToolError(_shortened([str(error)])) from error
 
     # The SDK makes the tool's schema from its signature, where the client has no place.

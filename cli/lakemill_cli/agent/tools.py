@@ -8,7 +8,7 @@ from lakemill.errors import LakemillError, Reason
 from lakemill.v1 import projects_pb2, runs_pb2
 from lakemill.v1.lake_pb2 import ROW_FORMAT_TEXT, QueryRequest
 from lakemill.v1.manifest_pb2 import Selection
-from lakemill.v1.runs_pb2 import CreateRunRequest, GetRunRequest, Run, RunOptions
+from lakemill.v1.runs_pb2 import CreateRunRequest, Run, RunOptions
 from lakemill_cli.arguments import day_of, parse_moment
 from lakemill_cli.client import Client
 from lakemill_cli.folder import read_source
@@ -40,8 +40,7 @@ def describe_project(client: Client, project: str, model: str = "") -> Iterable[
 
 def plan_directory(client: Client, directory: str) -> Iterator[str]:
     """Checks the project files in a local directory, and says what they change and what is wrong. Writes nothing."""
-    request = projects_pb2.ApplyProjectRequest(source=add_profile(read_source(Path(directory))), validate_only=True)
-    response = client.with_wanted_env(client.projects.ApplyProject, request)
+    response = client.plan(directory)
     yield f"{counted(len(response.errors), 'error')}; {plans.tally(response.changes)}"
     yield from described((*response.errors, *response.warnings))
     yield from plans.consequences(response)
@@ -71,13 +70,13 @@ def list_failures(client: Client, day: str = "yesterday", project: str = "") -> 
     cut = f"; the latest {_MAX_FAILED_RUNS} follow" if len(failed) > _MAX_FAILED_RUNS else ""
     yield f"{counted(len(failed), 'run')} failed on {since:%Y-%m-%d}{cut}."
     for each in failed[:_MAX_FAILED_RUNS]:
-        run = client.runs.GetRun(GetRunRequest(run_id=each.id)).run
+        run = client.get_run(each.id)
         yield from (f"{shown(run.create_time)} {runs.summary(run)}", *runs.problems(run))
 
 
 def show_run(client: Client, run_id: str) -> Iterable[str]:
     """Says how a run is going or how it ended, with its failures."""
-    return _outcome(client.runs.GetRun(GetRunRequest(run_id=run_id)).run)
+    return _outcome(client.get_run(run_id))
 
 
 def trace_column(client: Client, column: str) -> Iterator[str]:
@@ -123,11 +122,10 @@ def build_directory(client: Client, directory: str, environment: str = "") -> It
     With `environment`, builds what differs into schemas of that name instead, and leaves production alone.
     """
     source = add_profile(read_source(Path(directory)))
-    request = CreateRunRequest(source=source, environment=environment)
+    request = CreateRunRequest(source=source, environment=environment) if environment else CreateRunRequest()
     if not environment:
-        applied = client.with_wanted_env(client.projects.ApplyProject, projects_pb2.ApplyProjectRequest(source=source))
+        applied = client.apply_for(request, projects_pb2.ApplyProjectRequest(source=source))
         yield from (plans.headline(applied), *described(applied.warnings))
-        request = CreateRunRequest(project=applied.project.id, version=applied.version.number)
     yield from _run(client, request)
 
 

@@ -9,7 +9,6 @@ from lakemill.v1.projects_pb2 import ApplyProjectRequest, ProjectSettings
 from lakemill.v1.runs_pb2 import RUN_KIND_BUILD, RUN_KIND_FRESHNESS, RUN_KIND_TEST, CreateRunRequest, RunOptions
 from lakemill_cli import options, running
 from lakemill_cli.app import App, command
-from lakemill_cli.commands.plan import send
 from lakemill_cli.views import plans
 
 
@@ -53,16 +52,12 @@ def build(
     elif same_project:
         raise click.UsageError("--same-project goes with --env. To move the project to this folder, pass --adopt")
     else:
-        request.one_off = bool(selection.select or selection.exclude or source.vars)
-        request.selection.CopyFrom(selection)
-        request.full_refresh = run_options.full_refresh
-        # The warning about older rows asks for a full refresh, so it is pointless during one.
-        applied = send(app, request, source, settings, hush="older_rows" if run_options.full_refresh else None)
+        request.MergeFrom(ApplyProjectRequest(source=source, settings=settings))
+        applied = app.client.apply_for(run, request)
+        app.out.warn(applied.warnings)
         if applied.created or applied.version.number != applied.project.current_version:
             app.out.note(plans.headline(applied))
         app.out.note(*plans.target(applied.target), *plans.orphans(applied))
-        # The run names its version, since that may be a one-off, or someone else may apply another meanwhile.
-        run.project, run.version = applied.project.id, applied.version.number
     return running.carry_out(app, lambda: running.create(app, run), run_results=run_results)
 
 

@@ -53,10 +53,10 @@ def apply(app: App, source: ProjectSource, request: ApplyProjectRequest, setting
 
 
 def send(
-    app: App, request: ApplyProjectRequest, source: ProjectSource, settings: ProjectSettings, hush: str | None = None
+    app: App, request: ApplyProjectRequest, source: ProjectSource, settings: ProjectSettings
 ) -> ApplyProjectResponse:
     request.source.CopyFrom(source)
     request.settings.CopyFrom(settings)
     response = app.client.with_wanted_env(app.client.projects.ApplyProject, request)
-    app.out.warn(warning for warning in response.warnings if warning.code != hush)
+    app.out.warn(response.warnings)
     return response

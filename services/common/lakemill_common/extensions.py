@@ -6,9 +6,9 @@ from pathlib import Path
 
 import duckdb
 
+from lakemill.extension_files import extension_file
 from lakemill.tables import literal
 from lakemill_common.engine_options import EngineOptions
-from lakemill_common.lake_settings import extension_file
 
 
 class ExtensionError(Exception):

@@ -3,9 +3,9 @@
 import os
 import re
 from dataclasses import dataclass, field
-from importlib import resources
 from pathlib import Path
 
+from lakemill.extension_files import extension_file
 from lakemill.tables import identifier, literal
 from lakemill_common import credentials, settings
 from lakemill_common.engine_options import EngineOptions
@@ -62,10 +62,11 @@ class LakeSettings:
 
     def load_sql(self) -> list[str]:
         names = ("postgres_scanner", "ducklake", *(["httpfs"] if self.uses_network else []))
-        statements = [f"LOAD {literal(extension_file(name))}" for name in names]
-        if self.uses_network and self.storage_ca:
-            statements.append(f"SET GLOBAL ca_cert_file = {literal(self.storage_ca)}")
-        return statements
+        return [*(f"LOAD {literal(extension_file(name))}" for name in names), *self.trust_sql()]
+
+    def trust_sql(self) -> list[str]:
+        is_needed = self.uses_network and self.storage_ca
+        return [f"SET GLOBAL ca_cert_file = {literal(self.storage_ca)}"] if is_needed else []
 
     def storage_sql(self) -> list[str]:
         """Without this, s3:// means AWS's own server, and no keys."""
@@ -119,9 +120,3 @@ def _s3_options() -> dict[str, str]:
 
 def _aws(name: str) -> str:
     return os.environ.get(f"AWS_{name}", "").strip()
-
-
-def extension_file(name: str) -> str:
-    """DuckDB's signed extension, from the package that carries it, so that nothing is downloaded."""
-    [release] = (resources.files(f"duckdb_extension_{name}") / "extensions").iterdir()
-    return str(release / f"{name}.duckdb_extension")

@@ -83,8 +83,8 @@ class LakeService(LakeServiceServicer):
         async with self._session(OpenSession(), Reason.INTERNAL, self._settings.query_seconds):
             statements = self._settings.lake.attach_sql(*([] if request.writable else ["READ_ONLY"]))
         if self._settings.lake.local_files:
-            # The client is on this machine, and need not download the extensions.
-            statements[:0] = self._settings.lake.load_sql()
+            # The client is on this machine, so it can read the same certificates.
+            statements[:0] = self._settings.lake.trust_sql()
         return lake.GetAttachSqlResponse(sql="".join(f"{statement};\n" for statement in statements))
 
     @contextlib.asynccontextmanager
