@@ -14,6 +14,7 @@ from lakemill.v1.step_pb2 import SEVERITY_WARN, Test
 from lakemill_common.changes import placed_hash
 from lakemill_common.storage import storable
 from lakemill_runner.names import FAILURES_SCHEMA
+from lakemill_runner.session import json_rows
 from lakemill_runner.session.templates import Templates
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
@@ -105,8 +106,8 @@ class DataTests:
             count = self._work.value(f"SELECT count(*) FROM {offenders}")
         result.failing_rows, result.verdict = math.ceil(abs(count)), self._verdict(test, count)
         if result.failing_rows and result.verdict != VERDICT_PASSED:
-            samples = self._work.run(f"SELECT to_json(offending_row) FROM {offenders} LIMIT {_SAMPLES}")
-            result.samples.extend(row for (row,) in samples if len(row) <= _SAMPLE_CHARACTERS)
+            samples = json_rows.samples(self._work, "offending_row", offenders, _SAMPLES)
+            result.samples.extend(row for row in samples if len(row) <= _SAMPLE_CHARACTERS)
             if test.store_failures:
                 result.stored_in.CopyFrom(self._set_aside(test, f"FROM {offenders}").message)
 

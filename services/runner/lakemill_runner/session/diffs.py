@@ -9,6 +9,7 @@ from lakemill.errors import LakemillError, Reason
 from lakemill.tables import Table, fold, identifier, literal
 from lakemill.v1.lake_pb2 import DiffRequest, DiffResponse, DiffSide
 from lakemill_common.storage import Shape
+from lakemill_runner.session import json_rows
 from lakemill_runner.session.ducklake import at_snapshot
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
@@ -101,8 +102,7 @@ class _Diff:
 
     def _count(self, condition: str, shown: str, samples: MutableSequence[str]) -> int:
         rows = f"lakemill_pairs AS pair WHERE {condition}"
-        found = self._work.run(f"SELECT to_json({shown}) FROM {rows} ORDER BY {shown} LIMIT {self._samples}")
-        samples.extend(sample for (sample,) in found)
+        samples.extend(json_rows.samples(self._work, shown, f"{rows} ORDER BY {shown}", self._samples))
         return int(self._work.value(f"SELECT count(*) FROM {rows}"))
 
     def _shape(self, rows: str) -> Shape:

@@ -14,6 +14,7 @@ from lakemill.tables import identifier, literal
 from lakemill.v1.lake_pb2 import ROW_FORMAT_CSV, ROW_FORMAT_TEXT, QueryRequest, QueryResponse
 from lakemill.v1.step_pb2 import Column
 from lakemill_common.storage import Shape, shape_of
+from lakemill_runner.session.json_rows import object_text
 from lakemill_runner.session.unit_of_work import execute
 
 # Each hop costs less for large messages, but gRPC's usual limit is 4 MiB.
@@ -82,8 +83,7 @@ def _layout(request: QueryRequest, shape: Shape) -> tuple[str, str, str, str]:
         return header.getvalue().removesuffix("\r\n") + "\n", "", f"{fields}, chr(10)", ""
     if request.format == ROW_FORMAT_TEXT:
         return "", "", f"json_array({', '.join(f'{column}::VARCHAR' for _, column, _ in columns)}), chr(10)", ""
-    members = ", ".join(f"{literal(name)}: {_json_value(column, kind)}" for name, column, kind in columns)
-    return "[\n\t", ",\n\t", f"to_json({{{members}}})", "\n]\n"
+    return "[\n\t", ",\n\t", object_text(columns), "\n]\n"
 
 
 def _csv_field(column: str, kind: DuckDBPyType) -> str:
@@ -93,11 +93,3 @@ def _csv_field(column: str, kind: DuckDBPyType) -> str:
         return text
     marks = " OR ".join(f"contains({text}, {literal(mark)})" for mark in ',"\r\n')
     return f"""CASE WHEN {text} = '' OR {marks} THEN '"' || replace({text}, '"', '""') || '"' ELSE {text} END"""
-
-
-def _json_value(column: str, kind: DuckDBPyType) -> str:
-    if kind.id not in ("float", "double"):
-        return column
-    # JSON has no NaN or infinity, and a FLOAT would be widened: 0.1 to 0.10000000149.
-    number = f"{column}::VARCHAR::DOUBLE" if kind.id == "float" else column
-    return f"CASE WHEN isfinite({column}) THEN to_json({number}) ELSE to_json({column}::VARCHAR) END"

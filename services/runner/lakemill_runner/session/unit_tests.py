@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from lakemill.v1.runs_pb2 import VERDICT_FAILED, VERDICT_PASSED
 from lakemill.v1.step_pb2 import Test
+from lakemill_runner.session import json_rows
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
 _SAMPLES, _SAMPLE_CHARACTERS = 20, 4000
@@ -22,8 +23,8 @@ def all_pass(work: UnitOfWork, tests: Sequence[Test]) -> bool:
             result.error = str(error).partition("\n")[0]
             raise
         if result.failing_rows:
-            samples = work.run(f"SELECT to_json(differing_row) FROM {differences} LIMIT {_SAMPLES}")
-            result.samples.extend(row for (row,) in samples if len(row) <= _SAMPLE_CHARACTERS)
+            samples = json_rows.samples(work, "differing_row", differences, _SAMPLES)
+            result.samples.extend(row for row in samples if len(row) <= _SAMPLE_CHARACTERS)
         else:
             result.verdict = VERDICT_PASSED
     return all(result.verdict == VERDICT_PASSED for result in work.outcome.tests)
