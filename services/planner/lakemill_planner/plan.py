@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
+from lakemill.profiles import PROFILES
 from lakemill.v1.manifest_pb2 import Manifest, ProjectSource
 from lakemill.v1.planner_pb2 import PlanRequest
 from lakemill.v1.step_pb2 import Attachment
@@ -106,7 +107,8 @@ class Planning:
         shared = [file for file in files if file.kind in loader.SHARED_KINDS]
         given = (source.target, sorted(source.vars.items()), sorted(source.env.items()), sorted(source.unset_env))
         paths = (*loader.ROOT_FILES, *(package.file.place.path for package in project.packages.values()))
-        root_files = (contents.get(path, b"\0") for path in paths)
+        # A version keeps only the chosen target of its profile, and its replays must find the nodes of its plan.
+        root_files = (project.profile_target.yaml if path == PROFILES else contents.get(path, b"\0") for path in paths)
         macros_and_docs = (part for file in shared if _is_shared(file) for part in (file.path, file.content))
         context = digest(
             repr((project.default_schema, source.profile, *given)),
@@ -114,7 +116,7 @@ class Planning:
             *root_files,
             *macros_and_docs,
         )
-        key = ("project", context, request.environment, *shared)
+        key = ("project", context, contents.get(PROFILES), request.environment, *shared)
         if remembered := memo.get(key):
             project = remembered
         else:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, MutableMapping
 from dataclasses import dataclass
 
 from lakemill.kinds import kind_of, materialized_as
-from lakemill.step_sql import is_deferred, tables_read, template_key
+from lakemill.step_sql import is_deferred, tables_read, template_key, templates_of
 from lakemill.tables import Table
 from lakemill.v1.rendering_pb2 import Reads
 from lakemill.v1.session_pb2 import LakeState
@@ -165,13 +165,19 @@ class LakeView(Evidence):
         return record.logic_hash if (record := self._record(table)) else ""
 
     def reads_little(self, step: Step) -> bool:
-        """A volatile model may read files, and one with no inputs makes its own rows, so neither is known to."""
-        if step.volatility or is_deferred(step) or not step.inputs or self._keeps_much(step):
+        """A volatile model may read files, and one with no inputs makes its own rows, so neither is known to.
+
+        A deferred template is taken to read what it read last time.
+        """
+        records = list(filter(None, self.records_of(step)))
+        reads = records[0].reads if records else {}
+        if any(each.cause and template_key(each) not in reads for each in templates_of(step)):
             return False
+        inputs, volatility = as_rendered(step, step.deferred, reads)
         # A join can make much out of little, which only the last build shows.
-        if any(record and record.seconds > _SMALL_SECONDS for record in self.records_of(step)):
+        if volatility or not inputs or self._keeps_much(step) or any(x.seconds > _SMALL_SECONDS for x in records):
             return False
-        return all(self.history(Table.of(name)).is_small for name in step.inputs)
+        return all(self.history(Table.of(name)).is_small for name in inputs)
 
     def reads_only_lake(self, step: Step) -> bool:
         """Whether the step and its tests are known to read no file but the lake's own."""
