@@ -45,6 +45,11 @@ def read_source(folder: Path, variables: Mapping[str, str] | None = None) -> Pro
     return source
 
 
+def file_stamps(folder: Path) -> dict[str, tuple[int, int]]:
+    """Returns the size and the time of the last save of each file that `read_source` reads."""
+    return {path: (size, os.stat(f"{folder}/{path}").st_mtime_ns) for path, size in _files(folder)}  # noqa: PTH116
+
+
 def install_folder(root: Path) -> str:
     """Returns what the paths of the installed packages start with."""
     written = next(iter(_path_settings(root).get("packages-install-path", ())), DEFAULT_INSTALL_FOLDER)

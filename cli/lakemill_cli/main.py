@@ -14,6 +14,7 @@ _SECTIONS = {
         "init": ("init", "Write a starter project."),
         "deps": ("deps", "Install the dbt packages of packages.yml."),
         "build": ("build", "Apply a folder, run it and wait: the everyday command."),
+        "preview": ("preview", "Show the first rows of a model, without building it."),
         "plan": ("plan", "Check a folder, and show what would change."),
         "compile": ("plan", "Print the SQL that a folder would run."),
         "apply": ("plan", "Store a folder as a version."),

@@ -31,7 +31,7 @@ CALLERS_OF_THE_CATALOG = {
     **dict.fromkeys(("Query", "Diff", "ServerReflectionInfo"), READERS),
     **{name: {"editor", "admin"} for name in ("ApplyProject", "CompileProject", "UpdateProject", "DeleteProject")},
     **{name: {"editor", "admin"} for name in ("CreateRun", "CancelRun", "RetryRun", "RollbackRun")},
-    **{name: {"editor", "admin"} for name in ("DropEnvironment", "Load")},
+    **{name: {"editor", "admin"} for name in ("DropEnvironment", "Load", "Preview")},
     **{name: {"admin"} for name in ("CreateToken", "ListTokens", "RevokeToken", "GetAttachSql", "Maintain")},
     **{
         name: {"service"}

@@ -7,12 +7,13 @@ import click
 from lakemill.v1.manifest_pb2 import ProjectSource, Selection
 from lakemill.v1.projects_pb2 import ApplyProjectRequest, ProjectSettings
 from lakemill.v1.runs_pb2 import RUN_KIND_BUILD, RUN_KIND_FRESHNESS, RUN_KIND_TEST, CreateRunRequest, RunOptions
-from lakemill_cli import options, running
+from lakemill_cli import options, rerunning, running
 from lakemill_cli.app import App, command
 from lakemill_cli.views import plans
 
 
 @command()
+@rerunning.on_save
 @options.source
 @options.selection
 @options.building
@@ -47,6 +48,8 @@ def build(
         run.MergeFrom(
             CreateRunRequest(project=request.name, source=source, environment=environment, build_everything=full)
         )
+    elif click.get_current_context().params["watch"]:
+        raise click.UsageError("--watch goes with --env, so that no save reaches production")
     elif full:
         raise click.UsageError("--full goes with --env. Did you mean --full-refresh or --force?")
     elif same_project:

@@ -4,14 +4,14 @@ import codecs
 import itertools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 import click
 
 from lakemill.v1 import lake_pb2 as pb
-from lakemill.v1.step_pb2 import TableName
+from lakemill.v1.step_pb2 import Column, TableName
 from lakemill_cli.app import App, command
 from lakemill_cli.arguments import PAIR, TABLE
 from lakemill_cli.listing import Listing, shown
@@ -20,7 +20,7 @@ from lakemill_cli.text import counted, indented, safe_block
 from lakemill_cli.views import rows
 
 _CHUNK_BYTES = 2**20
-_ROW_FORMATS = {"table": pb.ROW_FORMAT_TEXT, "json": pb.ROW_FORMAT_JSON, "csv": pb.ROW_FORMAT_CSV}
+ROW_FORMATS = {"table": pb.ROW_FORMAT_TEXT, "json": pb.ROW_FORMAT_JSON, "csv": pb.ROW_FORMAT_CSV}
 
 
 @command()
@@ -82,17 +82,33 @@ def load(
 @command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
 @click.argument("sql")
 @click.option("--limit", type=click.IntRange(1, 2**62), metavar="N", help="At most this many rows.")
-def query(app: App, sql: str, limit: int | None) -> None:
-    """Run one read-only query, and stream its rows. '-' reads the query from stdin."""
+@click.option("--project", default="", help="Whose models ref() names. By default, the current folder's project.")
+@click.option("--env", "environment", default="", metavar="NAME", help="Read this environment's own tables.")
+def query(app: App, sql: str, limit: int | None, project: str, environment: str) -> None:
+    """Run one read-only query, and stream its rows. '-' reads the query from stdin.
+
+    It may hold {{ ref('model') }} and {{ source('source', 'table') }}, and may start with EXPLAIN or EXPLAIN ANALYZE.
+    """
     if sql == "-":
         sql = sys.stdin.buffer.read().decode("utf-8-sig")
-    request = pb.QueryRequest(sql=sql, format=_ROW_FORMATS[app.out.format], limit=limit or 0, folder=str(Path.cwd()))
+    request = pb.QueryRequest(
+        sql=sql,
+        format=ROW_FORMATS[app.out.format],
+        limit=limit or 0,
+        folder=str(Path.cwd()),
+        project=project,
+        environment=environment,
+    )
     responses = app.client.lake.Query(request)
     first = next(responses)
+    print_rows(app, first.columns, (each.data for each in itertools.chain([first], responses)), first.is_plan)
+
+
+def print_rows(app: App, columns: Sequence[Column], chunks: Iterable[bytes], is_plan: bool) -> None:
+    """Prints a result that came in the format which `ROW_FORMATS` gives for the app's."""
     app.out.has_begun = True
-    chunks = (response.data for response in itertools.chain([first], responses))
     if app.out.format == "table":
-        sys.stdout.writelines(rows.table(first.columns, chunks))
+        sys.stdout.writelines(rows.drawing(chunks) if is_plan else rows.table(columns, chunks))
     elif sys.stdout.isatty():
         sys.stdout.writelines(map(safe_block, codecs.iterdecode(chunks, "utf-8")))
     else:

@@ -2,9 +2,10 @@
 
 import click
 
+from lakemill.kinds import kind_of
 from lakemill.v1.manifest_pb2 import ProjectSource, Selection
 from lakemill.v1.projects_pb2 import ApplyProjectRequest, ApplyProjectResponse, CompileProjectRequest, ProjectSettings
-from lakemill_cli import options
+from lakemill_cli import options, rerunning
 from lakemill_cli.app import REFUSED, App, command
 from lakemill_cli.text import counted
 from lakemill_cli.views import plans, steps
@@ -12,6 +13,7 @@ from lakemill_cli.views.diagnostics import described
 
 
 @command()
+@rerunning.on_save
 @options.source
 @options.applying
 @options.settings
@@ -35,11 +37,16 @@ def plan(
 @click.option("--default-schema", help="The schema of models that name none.")
 @options.selection
 def compile_sql(app: App, source: ProjectSource, name: str, default_schema: str | None, selection: Selection) -> None:
-    """Print the SQL of the models in DIR and of their tests, with templates rendered. Writes nothing."""
+    """Print the SQL of the models in DIR and of their tests, with templates rendered. Writes nothing.
+
+    When one model is selected, all but its query is in comments, so the output can be piped to 'query -'.
+    """
     request = CompileProjectRequest(source=source, name=name, default_schema=default_schema, selection=selection)
     response = app.client.with_wanted_env(app.client.projects.CompileProject, request)
     app.out.warn(response.warnings)
-    app.out.result(response, steps.compiled(response.steps), steps.script(response.steps))
+    models = [step for step in response.steps if kind_of(step).owns_tables]
+    only = models[0] if len(models) == 1 and selection.select else None
+    app.out.result(response, steps.compiled(response.steps), steps.script(response.steps, only))
 
 
 @command()

@@ -31,6 +31,11 @@ def table(columns: Sequence[Column], chunks: Iterable[bytes]) -> Iterator[str]:
     yield f"({text.counted(count, 'row')})\n"
 
 
+def drawing(chunks: Iterable[bytes]) -> Iterator[str]:
+    """Yields the lines of a query's plan, which need no heading."""
+    return (f"{text.safe_line(json.loads(line)[0])}\n" for line in _lines(chunks))
+
+
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
     pieces: list[bytes] = []
     for chunk in chunks:

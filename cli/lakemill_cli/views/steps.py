@@ -1,6 +1,6 @@
 """This module shows the SQL of steps, as it was compiled and as it really ran."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from lakemill.hooks import HOOKS, text_of
 from lakemill.jsonform import word
@@ -28,21 +28,23 @@ def compiled(steps: Iterable[Step]) -> Listing:
     return Listing(("model", "materialized", "target", "sql", "incremental_sql"), rows)
 
 
-def script(steps: Iterable[Step]) -> Iterator[str]:
+def script(steps: Iterable[Step], only: Step | None = None) -> Iterator[str]:
+    """With `only`, all but that step's own query is in comments, so that the whole can be run as that query."""
+    beside = _statement if only is None else _commented
     for step in steps:
         yield _comment(f"{step.model}: {word(Materialization, step.materialization)} {targets(step)}".rstrip())
-        yield from _hooks(step, is_post=False)
+        yield from _hooks(step, beside, is_post=False)
         if kind_of(step).is_data:
             yield _comment(f"loaded from {step.path}")
         elif kind_of(step).runs_code:
             yield from map(_comment, step.python.source.splitlines())
         elif step.sql:
-            yield _statement(step.sql)
-        yield from _hooks(step, is_post=True)
+            yield _statement(step.sql) if step == only else beside(step.sql)
+        yield from _hooks(step, beside, is_post=True)
         for path, sql, _ in sql_fields(step):
             if path[0] not in ("sql", "python", HOOKS):
                 title = f"test {path[1]}" if path[0] == "tests" else _TITLES.get(path[-1], path[-1])
-                yield from (_comment(f"{step.model}: {title}"), _statement(sql))
+                yield from (_comment(f"{step.model}: {title}"), beside(sql))
         for cause in dict.fromkeys(each.cause for each in templates_of(step) if each.cause):
             yield _comment(f"{step.model}: the run renders more, from a template that {cause}")
         yield ""
@@ -68,14 +70,18 @@ def targets(step: Step) -> str:
     return ", ".join(shown(output.target) for output in step.outputs)
 
 
-def _hooks(step: Step, is_post: bool) -> Iterator[str]:
+def _hooks(step: Step, written: Callable[[str], str], is_post: bool) -> Iterator[str]:
     for hook in (each for each in step.hooks if each.is_post == is_post and each.statements):
         yield _comment(f"{step.model}: the hook at {hook.place}{', when incremental' * hook.for_increment}")
-        yield from (_statement(sql) if (sql := text_of(each)) else _comment(each.note) for each in hook.statements)
+        yield from (written(sql) if (sql := text_of(each)) else _comment(each.note) for each in hook.statements)
 
 
 def _comment(text: str) -> str:
     return f"-- {safe_line(text)}"
+
+
+def _commented(sql: str) -> str:
+    return "\n".join(map(_comment, _statement(sql).splitlines()))
 
 
 def _statement(sql: str) -> str:

@@ -131,8 +131,8 @@ class QueryRequest(_message.Message):
     folder: _builtins.str
     """Where relative file paths start, locally."""
     project: _builtins.str
-    """A slug or an id: the project whose models and sources `ref()` and `source()` name. If it is needed and empty,
-    it is the project of `folder`.
+    """A slug or an id: the project whose models and sources `{{ ref() }}` and `{{ source() }}` name. If it is needed
+    and empty, it is the project of `folder`.
     """
     environment: _builtins.str
     """Read this environment's tables, where it has its own."""

@@ -40,6 +40,11 @@ class LakeServiceStub(object):
                 request_serializer=lakemill_dot_v1_dot_lake__pb2.QueryRequest.SerializeToString,
                 response_deserializer=lakemill_dot_v1_dot_lake__pb2.QueryResponse.FromString,
                 _registered_method=True)
+        self.Preview = channel.unary_unary(
+                '/lakemill.v1.LakeService/Preview',
+                request_serializer=lakemill_dot_v1_dot_lake__pb2.PreviewRequest.SerializeToString,
+                response_deserializer=lakemill_dot_v1_dot_lake__pb2.PreviewResponse.FromString,
+                _registered_method=True)
         self.Load = channel.stream_unary(
                 '/lakemill.v1.LakeService/Load',
                 request_serializer=lakemill_dot_v1_dot_lake__pb2.LoadRequest.SerializeToString,
@@ -68,6 +73,14 @@ class LakeServiceServicer(object):
 
     def Query(self, request, context):
         """One read-only query. Fails with BAD_QUERY, LIMIT_EXCEEDED or PERMISSION_DENIED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Preview(self, request, context):
+        """The first rows of one model as a folder has it. Writes nothing. Fails with INVALID_PROJECT, BAD_SELECTOR, BAD_QUERY
+        or NOT_FOUND, and with INVALID_ARGUMENT if it needs a model that only a build can compute.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -109,6 +122,11 @@ def add_LakeServiceServicer_to_server(servicer, server):
                     servicer.Query,
                     request_deserializer=lakemill_dot_v1_dot_lake__pb2.QueryRequest.FromString,
                     response_serializer=lakemill_dot_v1_dot_lake__pb2.QueryResponse.SerializeToString,
+            ),
+            'Preview': grpc.unary_unary_rpc_method_handler(
+                    servicer.Preview,
+                    request_deserializer=lakemill_dot_v1_dot_lake__pb2.PreviewRequest.FromString,
+                    response_serializer=lakemill_dot_v1_dot_lake__pb2.PreviewResponse.SerializeToString,
             ),
             'Load': grpc.stream_unary_rpc_method_handler(
                     servicer.Load,
@@ -159,6 +177,33 @@ class LakeService(object):
             '/lakemill.v1.LakeService/Query',
             lakemill_dot_v1_dot_lake__pb2.QueryRequest.SerializeToString,
             lakemill_dot_v1_dot_lake__pb2.QueryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Preview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/lakemill.v1.LakeService/Preview',
+            lakemill_dot_v1_dot_lake__pb2.PreviewRequest.SerializeToString,
+            lakemill_dot_v1_dot_lake__pb2.PreviewResponse.FromString,
             options,
             channel_credentials,
             insecure,

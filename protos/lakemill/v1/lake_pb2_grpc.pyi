@@ -35,6 +35,10 @@ class LakeServiceStub:
     def __new__(cls, channel: _aio.Channel) -> LakeServiceAsyncStub: ...
     Query: _grpc.UnaryStreamMultiCallable[_lake_pb2.QueryRequest, _lake_pb2.QueryResponse]
     """One read-only query. Fails with BAD_QUERY, LIMIT_EXCEEDED or PERMISSION_DENIED."""
+    Preview: _grpc.UnaryUnaryMultiCallable[_lake_pb2.PreviewRequest, _lake_pb2.PreviewResponse]
+    """The first rows of one model as a folder has it. Writes nothing. Fails with INVALID_PROJECT, BAD_SELECTOR, BAD_QUERY
+    or NOT_FOUND, and with INVALID_ARGUMENT if it needs a model that only a build can compute.
+    """
     Load: _grpc.StreamUnaryMultiCallable[_lake_pb2.LoadRequest, _lake_pb2.LoadResponse]
     """One file into the lake, in one commit. Fails with BAD_FILE, or with ALREADY_EXISTS for a table that exists when no
     mode is given, and for one that a project has built, unless rows are appended to a model that keeps its history.
@@ -53,6 +57,10 @@ class LakeServiceAsyncStub(LakeServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Query: _aio.UnaryStreamMultiCallable[_lake_pb2.QueryRequest, _lake_pb2.QueryResponse]  # type: ignore[assignment]
     """One read-only query. Fails with BAD_QUERY, LIMIT_EXCEEDED or PERMISSION_DENIED."""
+    Preview: _aio.UnaryUnaryMultiCallable[_lake_pb2.PreviewRequest, _lake_pb2.PreviewResponse]  # type: ignore[assignment]
+    """The first rows of one model as a folder has it. Writes nothing. Fails with INVALID_PROJECT, BAD_SELECTOR, BAD_QUERY
+    or NOT_FOUND, and with INVALID_ARGUMENT if it needs a model that only a build can compute.
+    """
     Load: _aio.StreamUnaryMultiCallable[_lake_pb2.LoadRequest, _lake_pb2.LoadResponse]  # type: ignore[assignment]
     """One file into the lake, in one commit. Fails with BAD_FILE, or with ALREADY_EXISTS for a table that exists when no
     mode is given, and for one that a project has built, unless rows are appended to a model that keeps its history.
@@ -74,6 +82,16 @@ class LakeServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_lake_pb2.QueryResponse], _abc.AsyncIterator[_lake_pb2.QueryResponse]]:
         """One read-only query. Fails with BAD_QUERY, LIMIT_EXCEEDED or PERMISSION_DENIED."""
+
+    @_abc_1.abstractmethod
+    def Preview(
+        self,
+        request: _lake_pb2.PreviewRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_lake_pb2.PreviewResponse, _abc.Awaitable[_lake_pb2.PreviewResponse]]:
+        """The first rows of one model as a folder has it. Writes nothing. Fails with INVALID_PROJECT, BAD_SELECTOR, BAD_QUERY
+        or NOT_FOUND, and with INVALID_ARGUMENT if it needs a model that only a build can compute.
+        """
 
     @_abc_1.abstractmethod
     def Load(

@@ -411,7 +411,7 @@ class VetQueryRequest(_message.Message):
     sql: _builtins.str
     @_builtins.property
     def project(self) -> Global___QueryProject:
-        """Present if the query may call `ref()` and `source()`."""
+        """Present if the query has a template, or reads an environment."""
 
     @_builtins.property
     def plan(self) -> Global___PlanRequest:
@@ -441,8 +441,11 @@ class QueryProject(_message.Message):
     SOURCE_HASH_FIELD_NUMBER: _builtins.int
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    HAS_TEMPLATE_FIELD_NUMBER: _builtins.int
     source_hash: _builtins.str
     """Covers `VetQueryRequest.plan`."""
+    has_template: _builtins.bool
+    """The query calls `ref()` or `source()`."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.Attachment]: ...
     @_builtins.property
@@ -453,10 +456,11 @@ class QueryProject(_message.Message):
         source_hash: _builtins.str = ...,
         attachments: _abc.Iterable[_step_pb2.Attachment] | None = ...,
         environment: Global___BuiltModels | None = ...,
+        has_template: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "environment", b"environment", "source_hash", b"source_hash"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "environment", b"environment", "has_template", b"has_template", "source_hash", b"source_hash"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -588,19 +592,22 @@ class PlanPreviewResponse(_message.Message):
 
     NEEDS_PLAN_FIELD_NUMBER: _builtins.int
     QUERY_FIELD_NUMBER: _builtins.int
-    QUESTION_HASH_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     TABLES_FIELD_NUMBER: _builtins.int
     INLINED_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     needs_plan: _builtins.bool
     """A template is deferred: ask again, with `plan`."""
-    question_hash: _builtins.str
     model: _builtins.str
     """The model that `query` is for."""
     @_builtins.property
     def query(self) -> _lake_pb2.QueryRequest:
-        """The model's rows or, with `question_hash`, what its template or an ancestor's wants to know."""
+        """The model's rows or, with `answers`, what its template or an ancestor's wants to know."""
+
+    @_builtins.property
+    def answers(self) -> _containers.RepeatedCompositeFieldContainer[_rendering_pb2.Answer]:
+        """That template's answers so far. The last is to be filled in from `query`."""
 
     @_builtins.property
     def tables(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
@@ -615,7 +622,7 @@ class PlanPreviewResponse(_message.Message):
         *,
         needs_plan: _builtins.bool = ...,
         query: _lake_pb2.QueryRequest | None = ...,
-        question_hash: _builtins.str = ...,
+        answers: _abc.Iterable[_rendering_pb2.Answer] | None = ...,
         model: _builtins.str = ...,
         tables: _abc.Iterable[_step_pb2.TableName] | None = ...,
         inlined: _abc.Iterable[_builtins.str] | None = ...,
@@ -623,7 +630,7 @@ class PlanPreviewResponse(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["query", b"query"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["inlined", b"inlined", "model", b"model", "needs_plan", b"needs_plan", "query", b"query", "question_hash", b"question_hash", "tables", b"tables", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "inlined", b"inlined", "model", b"model", "needs_plan", b"needs_plan", "query", b"query", "tables", b"tables", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

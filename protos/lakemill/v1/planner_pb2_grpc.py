@@ -65,6 +65,11 @@ class PlannerServiceStub(object):
                 request_serializer=lakemill_dot_v1_dot_planner__pb2.VetQueryRequest.SerializeToString,
                 response_deserializer=lakemill_dot_v1_dot_planner__pb2.VetQueryResponse.FromString,
                 _registered_method=True)
+        self.PlanPreview = channel.unary_unary(
+                '/lakemill.v1.PlannerService/PlanPreview',
+                request_serializer=lakemill_dot_v1_dot_planner__pb2.PlanPreviewRequest.SerializeToString,
+                response_deserializer=lakemill_dot_v1_dot_planner__pb2.PlanPreviewResponse.FromString,
+                _registered_method=True)
         self.ParseAst = channel.unary_unary(
                 '/lakemill.v1.PlannerService/ParseAst',
                 request_serializer=lakemill_dot_v1_dot_planner__pb2.ParseAstRequest.SerializeToString,
@@ -128,6 +133,13 @@ class PlannerServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PlanPreview(self, request, context):
+        """Writes the query of a preview, or the next question of a deferred template that it needs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ParseAst(self, request, context):
         """Gives DuckDB's whole tree for each query.
         """
@@ -181,6 +193,11 @@ def add_PlannerServiceServicer_to_server(servicer, server):
                     servicer.VetQuery,
                     request_deserializer=lakemill_dot_v1_dot_planner__pb2.VetQueryRequest.FromString,
                     response_serializer=lakemill_dot_v1_dot_planner__pb2.VetQueryResponse.SerializeToString,
+            ),
+            'PlanPreview': grpc.unary_unary_rpc_method_handler(
+                    servicer.PlanPreview,
+                    request_deserializer=lakemill_dot_v1_dot_planner__pb2.PlanPreviewRequest.FromString,
+                    response_serializer=lakemill_dot_v1_dot_planner__pb2.PlanPreviewResponse.SerializeToString,
             ),
             'ParseAst': grpc.unary_unary_rpc_method_handler(
                     servicer.ParseAst,
@@ -361,6 +378,33 @@ class PlannerService(object):
             '/lakemill.v1.PlannerService/VetQuery',
             lakemill_dot_v1_dot_planner__pb2.VetQueryRequest.SerializeToString,
             lakemill_dot_v1_dot_planner__pb2.VetQueryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PlanPreview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/lakemill.v1.PlannerService/PlanPreview',
+            lakemill_dot_v1_dot_planner__pb2.PlanPreviewRequest.SerializeToString,
+            lakemill_dot_v1_dot_planner__pb2.PlanPreviewResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -45,6 +45,8 @@ class PlannerServiceStub:
     """Says what changed between two manifests, and whom that breaks."""
     VetQuery: _grpc.UnaryUnaryMultiCallable[_planner_pb2.VetQueryRequest, _planner_pb2.VetQueryResponse]
     """Checks that ad hoc SQL is one query that reaches only what it may. Fails with BAD_QUERY."""
+    PlanPreview: _grpc.UnaryUnaryMultiCallable[_planner_pb2.PlanPreviewRequest, _planner_pb2.PlanPreviewResponse]
+    """Writes the query of a preview, or the next question of a deferred template that it needs."""
     ParseAst: _grpc.UnaryUnaryMultiCallable[_planner_pb2.ParseAstRequest, _planner_pb2.ParseAstResponse]
     """Gives DuckDB's whole tree for each query."""
     TraceColumn: _grpc.UnaryUnaryMultiCallable[_planner_pb2.TraceColumnRequest, _planner_pb2.TraceColumnResponse]
@@ -69,6 +71,8 @@ class PlannerServiceAsyncStub(PlannerServiceStub):
     """Says what changed between two manifests, and whom that breaks."""
     VetQuery: _aio.UnaryUnaryMultiCallable[_planner_pb2.VetQueryRequest, _planner_pb2.VetQueryResponse]  # type: ignore[assignment]
     """Checks that ad hoc SQL is one query that reaches only what it may. Fails with BAD_QUERY."""
+    PlanPreview: _aio.UnaryUnaryMultiCallable[_planner_pb2.PlanPreviewRequest, _planner_pb2.PlanPreviewResponse]  # type: ignore[assignment]
+    """Writes the query of a preview, or the next question of a deferred template that it needs."""
     ParseAst: _aio.UnaryUnaryMultiCallable[_planner_pb2.ParseAstRequest, _planner_pb2.ParseAstResponse]  # type: ignore[assignment]
     """Gives DuckDB's whole tree for each query."""
     TraceColumn: _aio.UnaryUnaryMultiCallable[_planner_pb2.TraceColumnRequest, _planner_pb2.TraceColumnResponse]  # type: ignore[assignment]
@@ -126,6 +130,14 @@ class PlannerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_planner_pb2.VetQueryResponse, _abc.Awaitable[_planner_pb2.VetQueryResponse]]:
         """Checks that ad hoc SQL is one query that reaches only what it may. Fails with BAD_QUERY."""
+
+    @_abc_1.abstractmethod
+    def PlanPreview(
+        self,
+        request: _planner_pb2.PlanPreviewRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_planner_pb2.PlanPreviewResponse, _abc.Awaitable[_planner_pb2.PlanPreviewResponse]]:
+        """Writes the query of a preview, or the next question of a deferred template that it needs."""
 
     @_abc_1.abstractmethod
     def ParseAst(

@@ -23,7 +23,7 @@ _READING = (
 )
 _EDITING = (
     "ApplyProject CompileProject UpdateProject DeleteProject CreateRun CancelRun RetryRun RollbackRun "
-    "DropEnvironment Load"
+    "DropEnvironment Load Preview"
 )
 _ADMINISTERING = "CreateToken ListTokens RevokeToken GetAttachSql Maintain"
 _WORKING = "Heartbeat ClaimRun ReportRun RenderTemplate GetRefreshRecipe ListChanges"

@@ -6,12 +6,27 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from lakemill.v1.rendering_pb2 import Replay
+
+# Each replay carries all the answers so far, so the time grows with the square of their number.
+_MOST_QUESTIONS = 1_000
+_MOST_BYTES = 32 * 2**20
+
 # A value of one of these types travels as its tag and its text. A datetime is also a date, so it comes first.
 _TAGGED: dict[str, tuple[type, Callable[[str], Any]]] = {
     "decimal": (decimal.Decimal, decimal.Decimal),
     "datetime": (datetime.datetime, datetime.datetime.fromisoformat),
     "date": (datetime.date, datetime.date.fromisoformat),
 }
+
+
+def excess(replay: Replay) -> str:
+    """Says which limit a template's answers are past, if any."""
+    if len(replay.answers) > _MOST_QUESTIONS:
+        return f"the template asks over {_MOST_QUESTIONS:,} questions: ask for more in each query"
+    if replay.ByteSize() > _MOST_BYTES:
+        return f"the template's queries give over {_MOST_BYTES // 2**20} MiB: do that work in SQL"
+    return ""
 
 
 def to_json(rows: Sequence[Sequence[Any]]) -> str:

@@ -86,7 +86,8 @@ class Host:
             if self._may_run_away(request.plan):
                 self._unstoppable.append(request.source_hash)
             return request.source_hash in self._unstoppable
-        return isinstance(request, PlanRequest) and any(_UNSTOPPABLE.search(f.content) for f in request.source.files)
+        plan = getattr(request, "plan", request)
+        return isinstance(plan, PlanRequest) and any(_UNSTOPPABLE.search(file.content) for file in plan.source.files)
 
     def _ask(self, child: "_Child", question: Any) -> Any:
         deadline = time.monotonic() + self._seconds

@@ -9,6 +9,8 @@ from lakemill_planner import limits, queries
 from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.compile.snapshot import compile_snapshot
 from lakemill_planner.plan import Planning
+from lakemill_planner.previewing import Preview
+from lakemill_planner.query_names import QueryNames
 from lakemill_planner.refresh.recipes import recipe_for
 from lakemill_planner.replaying import Replayers
 from lakemill_planner.review import column_lineage, contracts
@@ -55,7 +57,13 @@ class Planner:
         return response
 
     def VetQuery(self, request: api.VetQueryRequest) -> api.VetQueryResponse:
-        return queries.vet_query(request.sql, self._settings)
+        project, version = request.project, None
+        if request.HasField("plan"):
+            version = self._replayers.of(project.source_hash, request.plan, project.attachments)
+        return queries.vet_query(request, QueryNames(version, project.environment), self._settings)
+
+    def PlanPreview(self, request: api.PlanPreviewRequest) -> api.PlanPreviewResponse:
+        return Preview(request, self._replayers, self._lake).response()
 
     def ParseAst(self, request: api.ParseAstRequest) -> api.ParseAstResponse:
         return api.ParseAstResponse(trees=ast.serialize(request.queries, whole=True))

@@ -44,13 +44,18 @@ class Replayers:
 
     def get(self, request: RenderRequest) -> "Replayer | None":
         """Returns None if the request lacks the files, and they are not here."""
+        if request.HasField("plan"):
+            return self.of(request.source_hash, request.plan, request.attachments)
         found = self._by_hash.get(request.source_hash)
-        if not found and request.HasField("plan"):
-            found = Replayer(*self._gather(request.plan, request.attachments))
+        return found and self._keep(request.source_hash, found)
+
+    def of(self, source_hash: str, plan: PlanRequest, attachments: Sequence[Attachment]) -> "Replayer":
+        return self._keep(source_hash, self._by_hash.get(source_hash) or Replayer(*self._gather(plan, attachments)))
+
+    def _keep(self, source_hash: str, found: "Replayer") -> "Replayer":
         with self._lock:
-            if found:
-                self._by_hash.pop(request.source_hash, None)
-                self._by_hash[request.source_hash] = found
+            self._by_hash.pop(source_hash, None)
+            self._by_hash[source_hash] = found
             if len(self._by_hash) > _REMEMBERED_PROJECTS:
                 del self._by_hash[next(iter(self._by_hash))]
         return found

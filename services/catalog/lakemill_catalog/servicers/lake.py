@@ -7,12 +7,12 @@ from lakemill.errors import LakemillError, Reason
 from lakemill.tables import Table
 from lakemill.v1 import lake_pb2 as pb
 from lakemill.v1.lake_pb2_grpc import LakeServiceServicer
-from lakemill.v1.planner_pb2 import VetQueryRequest
 from lakemill.v1.step_pb2 import TableName
-from lakemill_catalog import attachments, ownership, query_setup, slots, versions
+from lakemill_catalog import attachments, ownership, query_projects, query_setup, slots, versions
 from lakemill_catalog.access import caller
 from lakemill_catalog.database import Database
 from lakemill_catalog.planning import Planning
+from lakemill_catalog.previews import Previews
 from lakemill_catalog.runners import Lakes
 from lakemill_common.requests import Context
 
@@ -24,16 +24,22 @@ class LakeService(LakeServiceServicer):
         self._database = database
         self._planner = planner
         self._lakes = lakes
+        self._previews = Previews(database, planner, lakes)
 
     async def Query(self, request: pb.QueryRequest, context: Context) -> AsyncIterator[pb.QueryResponse]:
-        vetted = await (await self._planner.stub()).VetQuery(VetQueryRequest(sql=request.sql))
+        asked, stub = await query_projects.vetting_request(self._database, request), await self._planner.stub()
+        vetted = await self._planner.with_packages(lambda: stub.VetQuery(asked), asked.plan.source)
+        explain = request.explain or vetted.explain
+        # A plan holds the counts and the bounds of the tables behind a view.
+        if caller().scopes and explain:
+            raise LakemillError(Reason.PERMISSION_DENIED, "your token covers only some tables, so it cannot EXPLAIN")
         if caller().scopes and vetted.reads_more:
             raise LakemillError(
                 Reason.PERMISSION_DENIED, "your token covers only some tables, and this query may read more"
             )
         _require_readable(vetted.tables)
         forwarded = pb.QueryRequest(
-            sql=vetted.sql, format=request.format, limit=max(request.limit, 0), folder=request.folder
+            sql=vetted.sql, format=request.format, limit=max(request.limit, 0), folder=request.folder, explain=explain
         )
         async with self._database.connection() as connection:
             forwarded.attachments.extend(await attachments.for_query(connection, map(Table.of, vetted.tables)))
@@ -46,6 +52,9 @@ class LakeService(LakeServiceServicer):
                 yield part
         finally:
             stream.cancel()
+
+    async def Preview(self, request: pb.PreviewRequest, context: Context) -> pb.PreviewResponse:
+        return await self._previews.preview(request)
 
     async def Load(self, request_iterator: AsyncIterator[pb.LoadRequest], context: Context) -> pb.LoadResponse:
         first = await anext(request_iterator, pb.LoadRequest())

@@ -14,6 +14,10 @@ def redirected(sql: str, parsed: ast.Parsed, moved: Mapping[Table, Table]) -> st
     return edited(sql, [*edits, *column_edits(sql, parsed, names)])
 
 
+def tables_in(sql: str, parsed: ast.Parsed) -> set[Table]:
+    return {table for _, table, _ in _lake_tables(sql, parsed)}
+
+
 def inlined_name(model: str) -> str:
     """Returns the name of the CTE that an ephemeral model becomes."""
     return f"_inlined_{model}"

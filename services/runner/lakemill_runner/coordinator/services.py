@@ -61,6 +61,9 @@ class LakeService(LakeServiceServicer):
         if response.outcome.rows > most:
             raise LakemillError(Reason.LIMIT_EXCEEDED, f"the query gives over {most:,} rows (LAKEMILL_QUERY_ROWS)")
 
+    async def Preview(self, request: lake.PreviewRequest, context: Context) -> lake.PreviewResponse:
+        raise LakemillError(Reason.INVALID_ARGUMENT, "ask the catalog, which sends a runner only the query")
+
     async def Load(self, request_iterator: AsyncIterator[lake.LoadRequest], context: Context) -> lake.LoadResponse:
         header, most = (await anext(request_iterator, lake.LoadRequest())).header, self._settings.load_bytes
         if header.size > most:

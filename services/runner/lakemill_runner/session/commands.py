@@ -13,7 +13,7 @@ from lakemill.v1.lake_pb2 import ListChangesRequest, ListChangesResponse, QueryR
 from lakemill.v1.session_pb2 import FAULT_KIND_REPLAY, Epoch, LeaseSessionRequest, LeaseSessionResponse, RunStep
 from lakemill_runner.faults import FaultError
 from lakemill_runner.names import fence_table
-from lakemill_runner.session import diffs, exports, fencing, queries, quirks, upkeep
+from lakemill_runner.session import ad_hoc, diffs, exports, fencing, quirks, upkeep
 from lakemill_runner.session.data_tests import DataTests
 from lakemill_runner.session.database import Database
 from lakemill_runner.session.ducklake import WritableLake, float_bounds
@@ -132,8 +132,8 @@ class Commands:
         self._database.set(preserve_insertion_order="true")
         work.begin()  # It never commits.
         try:
-            work.outcome.rows = queries.stream(
-                self._lake.connection, request, lambda part: self._send(LeaseSessionResponse(query=part, more=True))
+            work.outcome.rows = ad_hoc.answer(
+                work, request, lambda part: self._send(LeaseSessionResponse(query=part, more=True))
             )
         finally:
             work.roll_back()

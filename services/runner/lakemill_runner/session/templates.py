@@ -18,10 +18,7 @@ from lakemill_runner.session.unit_of_work import UnitOfWork
 # Has a planner replay a template, by way of the session's runner.
 Render = Callable[[Replay], Rendered]
 
-# Each replay carries all the answers so far, so the time grows with the square of their number.
-_MOST_QUESTIONS = 1_000
 _MOST_ROWS = 100_000
-_MOST_BYTES = 32 * 2**20
 _HIDDEN_COLUMNS = ("rowid", "snapshot_id", "file_row_number")
 
 
@@ -70,10 +67,8 @@ class Templates:
                 replay.answers.add(question_hash=rendered.question.hash)
             else:
                 replay.answers.append(self._answer(rendered.question))
-            if len(replay.answers) > _MOST_QUESTIONS:
-                raise refusal(f"the template asks over {_MOST_QUESTIONS:,} questions: ask for more in each query")
-            if replay.ByteSize() > _MOST_BYTES:
-                raise refusal(f"the template's queries give over {_MOST_BYTES // 2**20} MiB: do that work in SQL")
+            if excess := answer_rows.excess(replay):
+                raise refusal(excess)
         self._work.outcome.printed += "".join(f"{line}\n" for line in rendered.printed)
         if rendered.error:
             raise refusal(rendered.error)
@@ -87,11 +82,9 @@ class Templates:
         if question.HasField("table"):
             shape = self._shape(Table.of(question.table))
             return Answer(question_hash=question.hash, columns=shape.columns, is_view=shape.is_view)
-        sql = self._batch.put_into(question.sql) if self._batch else question.sql
-        description, rows = self._work.fetch(sql, _first_rows)
-        if len(rows) > _MOST_ROWS:
-            raise refusal(f"a query of the template gives over {_MOST_ROWS:,} rows: do that work in SQL")
-        return Answer(question_hash=question.hash, columns=description, rows_json=answer_rows.to_json(rows))
+        answer = answer_query(self._work, self._batch.put_into(question.sql) if self._batch else question.sql)
+        answer.question_hash = question.hash
+        return answer
 
     def _shape(self, table: Table) -> TableShape:
         try:
@@ -108,6 +101,13 @@ class Templates:
         except duckdb.BinderException:
             return True
         return False
+
+
+def answer_query(work: UnitOfWork, sql: str) -> Answer:
+    description, rows = work.fetch(sql, _first_rows)
+    if len(rows) > _MOST_ROWS:
+        raise refusal(f"a query of the template gives over {_MOST_ROWS:,} rows: do that work in SQL")
+    return Answer(columns=description, rows_json=answer_rows.to_json(rows))
 
 
 def _first_rows(result: duckdb.DuckDBPyConnection) -> tuple[list[Column], list[tuple[object, ...]]]:

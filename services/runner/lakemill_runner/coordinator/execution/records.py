@@ -40,6 +40,7 @@ def after_step(
                 model=step.model,
                 materialization=step.materialization,
                 hash=placed_hash(step),
+                step_hash=step.placed_hash and step.hash,
                 logic_hash=logic,
                 full_build_hash=_logic_of_rows(step, logic, outcome, before),
                 earlier_full_build_hash=before.full_build_hash if outcome.wrote else before.earlier_full_build_hash,
