@@ -29,6 +29,8 @@ CHANNEL_OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1_000),
 )
+# By default gRPC sends every call to the first address of a name, and looks the name up twice a minute at most.
+_BALANCING = (("grpc.lb_policy_name", "round_robin"), ("grpc.dns_min_time_between_resolutions_ms", 2_000))
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Endpoint:
     trace_headers: Callable[[], Mapping[str, str]] = dict
     # The name that the server's certificate must bear, where that is not the address's host.
     tls_name: str = ""
+    # Calls take turns among all the servers that the address's name has.
+    balanced: bool = False
 
     def channel(self) -> grpc.Channel:
         return cast(grpc.Channel, _Channel(self._open(grpc), self))
@@ -57,7 +61,8 @@ class Endpoint:
             return api.insecure_channel(self.address, CHANNEL_OPTIONS)
         roots = Path(self.ca_file).read_bytes() if self.ca_file else None
         named = [("grpc.ssl_target_name_override", self.tls_name)] if self.tls_name else []
-        return api.secure_channel(self.address, grpc.ssl_channel_credentials(roots), (*CHANNEL_OPTIONS, *named))
+        options = (*CHANNEL_OPTIONS, *named, *(_BALANCING if self.balanced else ()))
+        return api.secure_channel(self.address, grpc.ssl_channel_credentials(roots), options)
 
 
 def is_unix(address: str) -> bool:

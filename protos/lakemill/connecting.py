@@ -24,7 +24,7 @@ def connect(
     with Connection(server, token=token, ca_file=ca_file) as catalog:
         attach_sql = catalog.lake.GetAttachSql(GetAttachSqlRequest(writable=writable)).sql
     connection = duckdb.connect()
-    for name in ("postgres_scanner", "ducklake", "httpfs"):
+    for name in ("postgres_scanner", "ducklake", "httpfs", *(["aws"] if "credential_chain" in attach_sql else [])):
         connection.load_extension(extension_file(name))
     # A view then gives the rows that it gives to models and tests.
     connection.execute("SET GLOBAL TimeZone = 'UTC'")

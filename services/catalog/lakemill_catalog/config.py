@@ -11,6 +11,8 @@ class CatalogSettings:
         self.network = Network()
         self.database_url = settings.required("DATABASE_URL")
         self.planner = settings.required("PLANNER")
+        # The name in the planners' certificate, where their address has another.
+        self.planner_tls_name = settings.text("PLANNER_TLS_NAME")
         # The first admin, who makes the other tokens.
         self.admin_token = settings.text("ADMIN_TOKEN")
         # The clients share the services' machine, so folders mean something.

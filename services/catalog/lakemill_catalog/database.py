@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import ssl
 from collections.abc import AsyncIterator
 from importlib import resources
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -11,6 +12,7 @@ import asyncpg
 import structlog
 
 from lakemill.errors import LakemillError, Reason
+from lakemill_catalog.postgres_url import connect_arguments
 from lakemill_common.settings import SettingsError
 
 if TYPE_CHECKING:
@@ -48,7 +50,11 @@ class Database:
             """Nothing here changes a session, so the pool's round trip to reset one would be wasted."""
 
         pool = await asyncpg.create_pool(
-            url, min_size=0, max_size=connections, reset=keep_as_is, server_settings=_SERVER_SETTINGS
+            **connect_arguments(url),
+            min_size=0,
+            max_size=connections,
+            reset=keep_as_is,
+            server_settings=_SERVER_SETTINGS,
         )
         try:
             yield cls(pool)
@@ -76,8 +82,15 @@ async def migrate(url: str, stopping: asyncio.Event) -> None:
     """Waits for Postgres, which may be starting beside us, and brings its schema up to date."""
     for tries in itertools.count(1):
         try:
-            connection = await asyncpg.connect(url)
+            connection = await asyncpg.connect(**connect_arguments(url))
             break
+        except ssl.SSLCertVerificationError as error:
+            raise SettingsError(
+                f"cannot verify the server of LAKEMILL_DATABASE_URL ({error.verify_message}): "
+                "name its authority in sslrootcert or PGSSLROOTCERT"
+            ) from None
+        except asyncpg.UndefinedObjectError as error:
+            raise SettingsError(f"LAKEMILL_DATABASE_URL: {error}") from None
         except OUTAGES as error:
             if stopping.is_set():
                 raise SettingsError("stopped while waiting for Postgres") from None

@@ -46,7 +46,7 @@ class Planning:
     """This is the catalog's client of the planner. It adds what projects have stored, and caches run plans."""
 
     def __init__(self, database: Database, settings: CatalogSettings) -> None:
-        self._channel = settings.network.peer(settings.planner)
+        self._channel = settings.network.peer(settings.planner, settings.planner_tls_name, balanced=True)
         self._stub = PlannerServiceStub(self._channel)
         self._database = database
         self._run_plans = Recent[Snapshot](4)

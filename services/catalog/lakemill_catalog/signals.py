@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import asyncpg
 
 from lakemill_catalog.database import OUTAGES, Connection
+from lakemill_catalog.postgres_url import connect_arguments
 from lakemill_common.serving import wait_at_most
 
 # Something may have become claimable. Every other topic is a run's id.
@@ -53,7 +54,7 @@ class Signals:
             await asyncio.sleep(0.2)
 
     async def _listen_until_lost(self) -> None:
-        connection, lost = await asyncpg.connect(self._url), asyncio.Event()
+        connection, lost = await asyncpg.connect(**connect_arguments(self._url)), asyncio.Event()
         try:
             connection.add_termination_listener(lambda _: lost.set())
             await connection.add_listener(_CHANNEL, lambda _connection, _pid, _channel, topic: self._wake(str(topic)))

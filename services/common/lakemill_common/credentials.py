@@ -17,6 +17,8 @@ _SECRETS = (
     "PGPASSWORD",
 )
 _PASSWORD = re.compile(r"://[^:/@]*:([^?]+)@|password=([^&\s]+)")
+# A role's token is known only to DuckDB, so it is told by the places in which S3's errors quote one.
+_ROLE_TOKEN = re.compile(r"(<Token-\d+>|x-amz-security-token[:=] ?)[^\s<&]+", re.IGNORECASE)
 
 
 def of_this_process() -> list[str]:
@@ -37,4 +39,4 @@ def spellings(secrets: Iterable[str]) -> list[str]:
 def redact(text: str, spelled: Iterable[str]) -> str:
     for secret in spelled:
         text = text.replace(secret, "***")
-    return text
+    return _ROLE_TOKEN.sub(r"\1***", text)

@@ -30,6 +30,8 @@ def connect(settings: LakeSettings) -> duckdb.DuckDBPyConnection:
         config={
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
+            # Anyone can have a community extension signed.
+            "allow_community_extensions": False,
             "allow_persistent_secrets": False,
             # The cache takes a file that was rewritten within the second, at the same size, for the old one.
             "enable_external_file_cache": False,
@@ -40,10 +42,6 @@ def connect(settings: LakeSettings) -> duckdb.DuckDBPyConnection:
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
     for statement in (*settings.load_sql(), *settings.storage_sql()):
         connection.execute(statement)
-    if settings.uses_network:
-        # httpfs copies AWS's variables into settings, which unlike secrets can be read back.
-        for name in ("s3_access_key_id", "s3_secret_access_key", "s3_session_token"):
-            connection.execute(f"SET GLOBAL {name} = ''")
     return connection
 
 

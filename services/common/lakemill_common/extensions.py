@@ -1,12 +1,11 @@
 """Finds the files of the extensions that projects ask for."""
 
 import contextlib
-import importlib.util
 from pathlib import Path
 
 import duckdb
 
-from lakemill.extension_files import extension_file
+from lakemill.extension_files import extension_file, is_installed
 from lakemill.tables import literal
 from lakemill_common.engine_options import EngineOptions
 
@@ -24,7 +23,7 @@ def file_of(extension: str, options: EngineOptions, *, download: bool = True) ->
     if extension not in options.extensions:
         hint = "have it listed in LAKEMILL_ALLOWED_EXTENSIONS"
         raise ExtensionError(f"the extension {extension!r} is not allowed", hint)
-    if _has_wheel(extension):
+    if is_installed(extension):
         return extension_file(extension)
     config = {"autoinstall_known_extensions": False} | (
         {"extension_directory": options.directory} if options.directory else {}
@@ -54,7 +53,3 @@ def at_hand(options: EngineOptions) -> list[str]:
             file_of(extension, options, download=False)
             found.append(extension)
     return found
-
-
-def _has_wheel(name: str) -> bool:
-    return importlib.util.find_spec(f"duckdb_extension_{name}") is not None

@@ -2,8 +2,9 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from lakemill.extension_files import extension_file
 from lakemill.tables import identifier, literal
@@ -13,6 +14,9 @@ from lakemill_common.settings import SettingsError
 
 # What every session calls the lake.
 ALIAS = "lake"
+
+# A platform sets one of these when it gives the process a role.
+_ROLE_VARIABLES = ("WEB_IDENTITY_TOKEN_FILE", "CONTAINER_CREDENTIALS_FULL_URI", "CONTAINER_CREDENTIALS_RELATIVE_URI")
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class LakeSettings:
     # Folders and s3:// prefixes that exports may write to.
     export_locations: tuple[str, ...] = ()
     engine: EngineOptions = field(default_factory=EngineOptions)
+    # A runner may bring a lake of an older DuckLake version up to date, which shuts older clients out.
+    may_migrate: bool = False
 
     @classmethod
     def from_env(cls) -> "LakeSettings":
@@ -52,7 +58,16 @@ class LakeSettings:
             export_locations=exported,
             engine=EngineOptions.from_env(settings.flag("LOCAL_FILES")),
             storage_ca=settings.text("S3_CA"),
+            may_migrate=settings.flag("MIGRATE_LAKE"),
         )
+
+    def for_long_transactions(self) -> "LakeSettings":
+        """DuckLake leaves its Postgres transaction idle while a statement runs, and managed servers end those."""
+        address, _, query = self.url.partition("?")
+        parameters = dict(each.partition("=")[::2] for each in query.split("&") if each)
+        own = unquote(parameters["options"]) if "options" in parameters else os.environ.get("PGOPTIONS", "")
+        parameters["options"] = quote(f"-c idle_in_transaction_session_timeout=0 {own}".strip())
+        return replace(self, url=f"{address}?{'&'.join(map('='.join, parameters.items()))}")
 
     @property
     def uses_network(self) -> bool:
@@ -60,9 +75,14 @@ class LakeSettings:
             re.match("(s3|https?)://", place) for place in (self.data, *self.allowed_locations, *self.export_locations)
         )
 
+    @property
+    def uses_role(self) -> bool:
+        return "PROVIDER" in self.s3
+
     def load_sql(self) -> list[str]:
-        names = ("postgres_scanner", "ducklake", *(["httpfs"] if self.uses_network else []))
-        return [*(f"LOAD {literal(extension_file(name))}" for name in names), *self.trust_sql()]
+        names = ("postgres_scanner", "ducklake", *(["aws"] if self.uses_role else []))
+        loads = [f"LOAD {literal(extension_file(name))}" for name in names]
+        return [*loads, *(httpfs_sql() if self.uses_network else []), *self.trust_sql()]
 
     def trust_sql(self) -> list[str]:
         is_needed = self.uses_network and self.storage_ca
@@ -94,8 +114,14 @@ class LakeSettings:
         return credentials.redact(text, credentials.spellings([*own, *credentials.of_this_process()]))
 
 
+def httpfs_sql() -> list[str]:
+    """httpfs copies AWS's variables into settings, which unlike secrets can be read back. So they are emptied."""
+    copied = ("s3_access_key_id", "s3_secret_access_key", "s3_session_token")
+    return [f"LOAD {literal(extension_file('httpfs'))}", *(f"SET GLOBAL {name} = ''" for name in copied)]
+
+
 def _s3_options() -> dict[str, str]:
-    """Lakemill's settings, else the variables of AWS's own tools. Nothing is looked up over the network."""
+    """Lakemill's settings, else the variables of AWS's own tools. Only a role's keys are looked up over the network."""
     keys = {
         "KEY_ID": settings.text("S3_KEY_ID"),
         "SECRET": settings.text("S3_SECRET"),
@@ -106,6 +132,8 @@ def _s3_options() -> dict[str, str]:
         keys = dict(zip(keys, map(_aws, ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN")), strict=True))
     if bool(keys["KEY_ID"]) != bool(keys["SECRET"]):
         raise SettingsError("set both LAKEMILL_S3_KEY_ID and LAKEMILL_S3_SECRET, or neither")
+    if settings.flag("S3_USE_ROLE", not keys["KEY_ID"] and any(map(_aws, _ROLE_VARIABLES))):
+        keys = {"PROVIDER": "credential_chain", "REFRESH": "auto"}
     scheme, _, host = settings.text("S3_ENDPOINT", _aws("ENDPOINT_URL_S3") or _aws("ENDPOINT_URL")).rpartition("://")
     options = {
         **keys,

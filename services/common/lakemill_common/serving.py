@@ -25,6 +25,8 @@ from lakemill_common.settings import SettingsError
 _GRACE_SECONDS = 1.0
 # By default gRPC shares a port that is taken, and each call would go to either service.
 _OWN_PORT = ("grpc.so_reuseport", 0)
+# A client looks for new replicas only when a connection ends. The calls on an old one still finish.
+_AGE_LIMIT = ("grpc.max_connection_age_ms", 60_000)
 _IP_ADDRESS = re.compile(r"([\d.]+|\[.*\]):\d+")
 
 
@@ -50,9 +52,9 @@ class Network:
         if self.tls_ca and not Path(self.tls_ca).is_file():
             raise SettingsError(f"LAKEMILL_TLS_CA: there is no file {self.tls_ca}")
 
-    def peer(self, address: str) -> grpc.aio.Channel:
-        name = self.tls_peer_name if _IP_ADDRESS.fullmatch(address) else ""
-        return Endpoint(address, self.service_token, self.tls_ca, telemetry.trace_headers, name).aio_channel()
+    def peer(self, address: str, tls_name: str = "", *, balanced: bool = False) -> grpc.aio.Channel:
+        name = tls_name or (self.tls_peer_name if _IP_ADDRESS.fullmatch(address) else "")
+        return Endpoint(address, self.service_token, self.tls_ca, telemetry.trace_headers, name, balanced).aio_channel()
 
     def is_service(self, token: str) -> bool:
         """With no service token set, the socket's file permissions are the guard."""
@@ -67,10 +69,15 @@ class Network:
 
 @contextlib.asynccontextmanager
 async def serve(
-    network: Network, services: Mapping[str, Callable[[grpc.aio.Server], None]], authorize: Authorize
+    network: Network,
+    services: Mapping[str, Callable[[grpc.aio.Server], None]],
+    authorize: Authorize,
+    *,
+    balanced: bool = False,
 ) -> AsyncIterator[None]:
     """Listens while the block runs. `services` maps each full service name to what adds it to a server."""
-    server = grpc.aio.server(interceptors=[RequestInterceptor(authorize)], options=(*CHANNEL_OPTIONS, _OWN_PORT))
+    options = (*CHANNEL_OPTIONS, _OWN_PORT, *([_AGE_LIMIT] if balanced and not is_unix(network.listen) else []))
+    server = grpc.aio.server(interceptors=[RequestInterceptor(authorize)], options=options)
     for add in services.values():
         add(server)
     reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server)

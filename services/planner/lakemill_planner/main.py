@@ -28,7 +28,8 @@ async def _run(stopping: asyncio.Event) -> None:
     handlers = {name: functools.partial(_answer, host, packages, name) for name in _SERVICE.methods_by_name}
     servicer: Any = SimpleNamespace(**handlers)
     add = functools.partial(planner_pb2_grpc.add_PlannerServiceServicer_to_server, servicer)
-    async with serve(network, {_SERVICE.full_name: add}, network.services_only), in_background(_warm_up(host)):
+    listening = serve(network, {_SERVICE.full_name: add}, network.services_only, balanced=True)
+    async with listening, in_background(_warm_up(host)):
         await stopping.wait()
 
 

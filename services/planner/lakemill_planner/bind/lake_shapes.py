@@ -11,6 +11,7 @@ from lakemill.tables import Table, fold, literal
 from lakemill_common import engine
 from lakemill_common.lake import Lake
 from lakemill_common.lake_settings import LakeSettings
+from lakemill_common.role_keys import RoleKeys
 from lakemill_planner.render.adapter import Shape
 
 T = TypeVar("T")
@@ -105,5 +106,7 @@ class LakeShapes:
             self._connection.execute("SET threads = 1")
             if lake := Lake.read_only(self._connection, self.settings):
                 engine.confine(self._connection, self.settings)
-                self._lake = lake
+                self._lake, self._keys = lake, RoleKeys(self._connection, self.settings)
+        else:
+            self._keys.renew()  # A view may read files.
         return self._lake

@@ -16,8 +16,9 @@ from typing import BinaryIO
 import duckdb
 
 from lakemill.v1.rendering_pb2 import Rendered, Replay
-from lakemill.v1.session_pb2 import LeaseSessionRequest, LeaseSessionResponse
+from lakemill.v1.session_pb2 import FAULT_KIND_TRANSIENT, LeaseSessionRequest, LeaseSessionResponse
 from lakemill_common.lake_settings import LakeSettings
+from lakemill_common.role_keys import RoleKeys
 from lakemill_runner.framing import LENGTH, framed
 from lakemill_runner.session.commands import Commands
 from lakemill_runner.session.database import Database
@@ -29,7 +30,8 @@ _PATIENCE_SECONDS = 15
 
 
 def main() -> None:
-    runner, scratch, settings = socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2]), LakeSettings.from_env()
+    runner, scratch = socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2])
+    settings = LakeSettings.from_env().for_long_transactions()
     threading.Thread(target=_die_with_runner, args=[os.dup(0), scratch], daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     commands, requests = None, _requests(runner.makefile("rb"))
@@ -43,7 +45,9 @@ def main() -> None:
 
     try:
         database = Database(settings, scratch)
-        commands = Commands(database, _open_lake(database.connection, settings), send, render)
+        keys = RoleKeys(database.connection, settings)
+        lake = _open_lake(database.connection, settings)
+        commands = Commands(database, lake, send, render)
     except Exception as error:
         failure = error
     for request in requests:
@@ -51,13 +55,20 @@ def main() -> None:
         try:
             if not commands:
                 raise failure
+            if request.WhichOneof("command") in ("open", "begin"):
+                keys.renew()
             with database.blaming_attachments():
                 commands.carry_out(request, response)
         except Exception as error:
             response.fault.CopyFrom(diagnose(error, committing=request.HasField("commit")))
             response.fault.message = settings.redact(response.fault.message)
             response.fault.ends_session |= not commands
+            if commands and keys.may_have_caused(error):
+                response.fault.kind, response.fault.ends_session = FAULT_KIND_TRANSIENT, True
         send(response)
+        # Nobody waits for this now, and in a large lake it would take the next run most of its time.
+        if request.HasField("commit") and not response.HasField("fault"):
+            lake.load_schema()
 
 
 def _open_lake(connection: duckdb.DuckDBPyConnection, settings: LakeSettings) -> WritableLake:

@@ -18,12 +18,15 @@ _MAY_BE_AN_OUTAGE = re.compile(
     "|Binder Error: Failed to (prepare query|describe prepared statement|[a-z -]+ DuckLake)"
     # Some errors of the metadata have no class at all.
     "|Failed to "
+    "|Invalid Configuration Error: Secret Validation Failure"
 )
 _OUTAGE = re.compile(
     "Unable to connect to Postgres|server closed the connection|terminating connection|no connection to the server"
     "|connection (to server|not open|pointer is NULL)|the database system is|Failed to .* DuckLake"
     "|Failed to (execute|prepare) query|No space left on device|Disk quota exceeded|Input/output error"
     r"|Could not write file|HTTP (5\d\d|429)|Could not (establish connection|connect to server)|Timeout was reached"
+    # The server that hands out a role's keys did not.
+    "|Secret Validation Failure"
 )
 _CONFLICT = re.compile("TransactionContext Error: .*(Transaction conflict|Exceeded the maximum retry count)", re.DOTALL)
 # A path may be computed from users' data.

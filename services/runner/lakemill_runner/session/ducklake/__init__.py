@@ -1,6 +1,7 @@
 """All that the runner knows of DuckLake's functions and metadata tables."""
 
 import base64
+import contextlib
 import json
 import re
 import time
@@ -15,8 +16,8 @@ import duckdb
 from lakemill.tables import RESERVED_PREFIX, Table, identifier, literal
 from lakemill.v1.session_pb2 import LakeObject, LakeState
 from lakemill.v1.workers_pb2 import Commit
-from lakemill_common.lake import Lake
-from lakemill_common.lake_settings import ALIAS, LakeSettings
+from lakemill_common.lake import Lake, attach
+from lakemill_common.lake_settings import ALIAS, LakeSettings, httpfs_sql
 from lakemill_runner.faults import refusal
 from lakemill_runner.session.ducklake.preparing import prepare
 
@@ -34,8 +35,7 @@ class WritableLake(Lake):
     @classmethod
     def open(cls, connection: duckdb.DuckDBPyConnection, settings: LakeSettings) -> "WritableLake":
         """Creates the lake if need be."""
-        for statement in settings.attach_sql():
-            connection.execute(statement)
+        attach(connection, settings, *(["AUTOMATIC_MIGRATION true"] if settings.may_migrate else []))
         # Writers of different tables race for the next snapshot id. The default gives up after 10 tries.
         connection.execute(
             "SET ducklake_max_retry_count = 60; SET ducklake_retry_wait_ms = 20; SET ducklake_retry_backoff = 1.07"
@@ -45,12 +45,20 @@ class WritableLake(Lake):
             if lake.metadata("select 1 from ducklake_data_file limit 1"):
                 raise refusal(f"the lake's files are in {settings.data}, which this runner does not have: mount it")
             Path(settings.data).mkdir(parents=True, exist_ok=True)
+        # DuckDB's own cipher only reads. The one that writes comes with httpfs.
+        if lake.metadata("select 1 from ducklake_metadata where key = 'encrypted' and value = 'true'"):
+            connection.execute(";".join(httpfs_sql()))
         prepare(lake)
         return lake
 
     def current_snapshot(self) -> int:
         """In a transaction this pins the snapshot, which BEGIN alone does not."""
-        return self._number(f"FROM ducklake_current_snapshot('{ALIAS}')")
+        return self._number(f"FROM system.main.ducklake_current_snapshot('{ALIAS}')")
+
+    def load_schema(self) -> None:
+        """DuckLake loads every table's definition at the first bare name after any has changed. This does it now."""
+        with contextlib.suppress(duckdb.Error):  # The next command will meet the same error, and report it.
+            self.connection.execute("FROM range(0)").fetchall()
 
     def commit(self, commit: Commit) -> int:
         """Commits the open transaction so that `commits` finds it again, and gives its snapshot."""
@@ -60,7 +68,7 @@ class WritableLake(Lake):
         message, extra_info = literal(f"run {commit.run_id}"), literal(json.dumps(info))
         self.connection.execute(f"CALL {ALIAS}.set_commit_message('{_AUTHOR}', {message}, extra_info => {extra_info})")
         self.connection.execute("COMMIT")
-        return self._number(f"FROM ducklake_last_committed_snapshot('{ALIAS}')")
+        return self._number(f"FROM system.main.ducklake_last_committed_snapshot('{ALIAS}')")
 
     def commits(self, slot: str, after: int) -> list[Commit]:
         start = json.dumps({"slot": slot})[:-1]
