@@ -12,7 +12,7 @@ import asyncpg
 import grpc
 import pytest
 
-from lakemill_catalog.schedules import next_time
+from lakemill_common.cron import next_time
 from tests.catalog.faulty_planner import faulty_planner
 from tests.faults.cluster import running_cluster
 from tests.support.waiting import wait_until
@@ -91,6 +91,50 @@ def test_a_long_downtime_makes_one_run_of_each_cron(cluster, mill):
         ("schedule", False),
         ("schedule", True),
     ]
+    mill.cli("delete", mill.name)
+
+
+def test_each_schedule_of_the_project_file_builds_its_own_selection(cluster, mill):
+    def write_schedules(*entries):
+        mill.write(
+            {"lakemill.yml": f"name: {mill.name}\ndefault_schema: {mill.schema}\nschedules: [{', '.join(entries)}]"}
+        )
+
+    def named():
+        return {
+            each["name"]: each.get("next_time") for each in mill.json("get", mill.name)["project"]["schedule"]["named"]
+        }
+
+    mill.write({"b.sql": TABLE + "select 2 as n"})
+    for entry, complaint in {
+        "{name: x, cron: '61 * * * *'}": "lakemill.yml:3",
+        "{name: x, cron: '@daily', timezone: Mars}": "unknown time zone",
+        "{name: x, cron: '@daily', selekt: a}": "did you mean 'select'",
+        "{name: x, cron: '@daily', select: 'tag:typo'}": "in the schedule 'x'",
+        "{name: x, cron: '@daily', exclude: a b}": "matches nothing",
+        "{name: x}": "needs a `name` and a `cron`",
+    }.items():
+        write_schedules(entry)
+        assert complaint in mill.cli("apply", exit=2).stderr
+
+    first = "{name: events, cron: '0 0 1 1 *', select: a}"
+    write_schedules(first, "{name: finance, cron: '0 0 1 1 *', timezone: Asia/Tokyo, exclude: a}")
+    assert mill.json("apply")["schedule_change"] == "set"
+    assert [time[5:16] for time in named().values()] == ["01-01T00:00", "12-31T15:00"]
+    both_due = f"update projects set next_named_times = '{{2020-01-01, 2020-01-01}}' where slug = '{mill.name}'"
+    meddle(cluster, cluster.catalog_url, both_due)
+    wait_until(lambda: len(runs(mill, "succeeded")) == 2 and min(named().values()) > datetime.now(UTC).isoformat())
+    built = {
+        run["schedule"]: [each["model"] for each in mill.json("show", run["id"])["run"]["steps"]] for run in runs(mill)
+    }
+    assert built == {"events": ["a"], "finance": ["b"]}
+
+    write_schedules(first)
+    mill.build("--select", "a")
+    mill.cli("pause", mill.name)
+    assert named() == {"events": None, "finance": None}
+    mill.cli("apply", "--enable")
+    assert [name for name, time in named().items() if time] == ["events"]
     mill.cli("delete", mill.name)
 
 

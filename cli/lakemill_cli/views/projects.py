@@ -35,6 +35,7 @@ def schedule(plan: Schedule) -> str:
     parts = (
         plan.cron and f"{plan.cron} {zone}",
         plan.full_refresh_cron and f"full refresh {plan.full_refresh_cron} {zone}",
+        *(f"{each.name}: {each.cron} {each.timezone or zone}" for each in plan.named),
         "on change" if plan.on_change else "",
     )
     text = ", ".join(filter(None, parts))

@@ -25,7 +25,7 @@ def runs(listed: Iterable[Run]) -> Listing:
             word(RunState, run.state),
             run.environment,
             run.version or None,
-            run.trigger,
+            _trigger(run),
             run.create_time,
             seconds(run),
             tally(run),
@@ -113,7 +113,7 @@ def details(run: Run) -> Iterator[str]:
         selected=" ".join(run.selection.select),
         excluded=" ".join(run.selection.exclude),
         range=range_in_words(options.event_time_start, options.event_time_end) if has_range else None,
-        trigger=run.trigger,
+        trigger=_trigger(run),
         follows_run=run.origin_run_id,
         author=run.author,
         profile=run.compute_profile,
@@ -214,3 +214,7 @@ def why(step: StepResult) -> str:
 def _first_line(text: str) -> str:
     line = text.partition("\n")[0]
     return line if len(line) <= 100 else line[:99] + "…"
+
+
+def _trigger(run: Run) -> str:
+    return f"{run.trigger} {run.schedule}".rstrip()

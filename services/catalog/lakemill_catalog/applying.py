@@ -10,7 +10,7 @@ from lakemill.v1.manifest_pb2 import Changes, Diagnostic, Manifest
 from lakemill.v1.planner_pb2 import PURPOSE_BUILD
 from lakemill.v1.projects_pb2 import ApplyProjectRequest, ApplyProjectResponse, PlannedModel, Project, Version
 from lakemill.v1.step_pb2 import SEVERITY_ERROR, SEVERITY_WARN
-from lakemill_catalog import folders, older_rows, planning, projects, renames, slots, versions
+from lakemill_catalog import folders, older_rows, planning, projects, renames, schedules, slots, versions
 from lakemill_catalog.access import caller
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Connection, Database, Row
@@ -106,8 +106,10 @@ class Applying:
     async def _review(self, request: ApplyProjectRequest, planned: PlannedFolder) -> ApplyProjectResponse:
         """Gathers all that `plan` shows. It raises what an apply would, unless this is only a plan."""
         manifest, _, name, project = planned
+        before = project["named_schedules"] if project else b""
+        named = before if request.one_off else schedules.stored(manifest.schedules)
         response = ApplyProjectResponse(
-            schedule_change=schedule_change(request.settings),
+            schedule_change=schedule_change(request.settings, before, named),
             warnings=planning.warnings_of(manifest),
             errors=planning.errors_of(manifest),
             target=manifest.target.name,
@@ -190,7 +192,8 @@ async def _store(
         await versions.store(connection, project["id"], version, draft)
         columns = {**columns, "latest_version": version.number}
     if not request.one_off:
-        columns = {**columns, "current_version": version.number}
+        named = schedules.stored(planned.manifest.schedules)
+        columns = {**columns, "current_version": version.number, "named_schedules": named}
     await folders.move_environments(connection, project, columns["folder"])
     project = await projects.update(connection, project, columns)
     response.version.CopyFrom(version)

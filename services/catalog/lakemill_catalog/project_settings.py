@@ -8,10 +8,11 @@ from lakemill.errors import LakemillError, Reason
 from lakemill.v1 import projects_pb2
 from lakemill.v1.lake_pb2 import ListChangesRequest
 from lakemill.v1.projects_pb2 import ProjectSettings, ScheduleChange
-from lakemill_catalog import runners, schedules
+from lakemill_catalog import runners
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Database, Row
 from lakemill_catalog.runners import DEFAULT_PROFILE, Lakes
+from lakemill_common import cron
 
 _MAX_TEXT = 10_000
 
@@ -33,9 +34,9 @@ class SettingsCheck:
         if given.compute_profile == DEFAULT_PROFILE:
             columns["compute_profile"] = ""
         if given.HasField("cron_timezone"):
-            columns["cron_timezone"] = schedules.zone(given.cron_timezone or "UTC").key
-        for cron in filter(None, (given.cron, given.full_refresh_cron)):
-            schedules.check(cron)
+            columns["cron_timezone"] = cron.zone(given.cron_timezone or "UTC").key
+        for expression in filter(None, (given.cron, given.full_refresh_cron)):
+            cron.check(expression)
         await self.require_profiles([given.compute_profile])
         self._check_webhook(given.failure_webhook)
         if given.on_change and not (project and project["on_change"]):
@@ -70,10 +71,11 @@ class SettingsCheck:
             )
 
 
-def schedule_change(given: ProjectSettings) -> ScheduleChange.ValueType:
-    if given.cron or given.full_refresh_cron or given.on_change:
+def schedule_change(given: ProjectSettings, named_before: bytes, named: bytes) -> ScheduleChange.ValueType:
+    """The other two arguments are the schedules of the project file, as they are stored."""
+    if given.cron or given.full_refresh_cron or given.on_change or named not in (b"", named_before):
         return projects_pb2.SCHEDULE_CHANGE_SET
-    if any(given.HasField(name) for name in ("cron", "full_refresh_cron", "on_change")):
+    if named != named_before or any(given.HasField(name) for name in ("cron", "full_refresh_cron", "on_change")):
         return projects_pb2.SCHEDULE_CHANGE_CLEARED
     if given.HasField("cron_timezone") or given.HasField("enabled"):
         return projects_pb2.SCHEDULE_CHANGE_SET

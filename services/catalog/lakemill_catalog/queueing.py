@@ -53,7 +53,7 @@ class Queue:
         self._check = check
         self._settings = settings
 
-    async def create(self, request: CreateRunRequest, trigger: str = "manual") -> CreateRunResponse:
+    async def create(self, request: CreateRunRequest, trigger: str = "manual", schedule: str = "") -> CreateRunResponse:
         kind, environment = request.kind or runs_pb2.RUN_KIND_BUILD, slots.environment_name(request.environment)
         if kind not in (*_PURPOSES, runs_pb2.RUN_KIND_PRUNE) or (kind not in _PURPOSES and environment):
             raise LakemillError(Reason.INVALID_ARGUMENT, "a run of that kind has a call of its own")
@@ -67,7 +67,12 @@ class Queue:
             raise LakemillError(Reason.INVALID_ARGUMENT, "production runs only what was applied: name an environment")
         response = CreateRunResponse()
         run = Run(
-            kind=kind, environment=environment, trigger=trigger, selection=request.selection, options=request.options
+            kind=kind,
+            environment=environment,
+            trigger=trigger,
+            schedule=schedule,
+            selection=request.selection,
+            options=request.options,
         )
         if from_folder:
             project, manifest, asked = await self._plan_folder(request, environment, response)
@@ -183,20 +188,20 @@ class Queue:
         run_id = await connection.fetchval(
             """
             insert into runs (id, request_id, project_id, slot, environment, kind, trigger, full_refresh, profile,
-                definition_hash, only_models, assignment, total_steps)
-            values ($1, $2, nullif($3, ''), $4, $5, $6, $7, $8, $9, nullif($10, ''), $11, $12, $13)
+                definition_hash, only_models, assignment, total_steps, schedule)
+            values ($1, $2, nullif($3, ''), $4, $5, $6, $7, $8, $9, nullif($10, ''), $11, $12, $13, $14)
             on conflict do nothing returning id
             """,
             *(secrets.token_hex(6), key, run.project_id, slot, run.environment, word(RunKind, run.kind), run.trigger),
             *(run.options.full_refresh, run.compute_profile, run.definition_hash, only_models),
-            *(assignment.SerializeToString(), len(run_plan.steps if run_plan else only_models or ())),
+            *(assignment.SerializeToString(), len(run_plan.steps if run_plan else only_models or ()), run.schedule),
         ) or await connection.fetchval(
             """
             select id from runs where request_id = $1
-                or (slot, trigger, full_refresh) = ($2, $3, $4) and state in ('queued', 'running')
+                or (slot, trigger, full_refresh, schedule) = ($2, $3, $4, $5) and state in ('queued', 'running')
             order by request_id = $1 desc nulls last, position desc limit 1
             """,
-            *(key, slot, run.trigger, run.options.full_refresh),
+            *(key, slot, run.trigger, run.options.full_refresh, run.schedule),
         )
         await signals.notify(connection, signals.QUEUE)
         return runs.message(await runs.get(connection, run_id))

@@ -1,71 +1,81 @@
-"""Cron in a time zone."""
+"""Keeps a project's schedules, each with the time at which it fires next: its two settings, and those of its file."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
-from typing import Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from typing import Any, NamedTuple
 
-from cronsim import CronSim, CronSimError
-
-from lakemill.errors import LakemillError, Reason
+from lakemill.v1.manifest_pb2 import NamedSchedule
 from lakemill.v1.projects_pb2 import Schedule
 from lakemill_catalog.database import Row
+from lakemill_common import cron
 
 # Each cron column, with the column of its next time.
-CRONS = {"cron": "next_cron_time", "full_refresh_cron": "next_full_refresh_time"}
-
-_NICKNAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
-
-
-def check(cron: str) -> None:
-    """Refuses a schedule that a user gives. One of six fields that is already stored goes on, with seconds first."""
-    # Some schedulers read a sixth field as seconds and others as a year, so it would fire when few expect it to.
-    if len(cron.split()) > 5:
-        raise _not_a_schedule(cron, "it has too many fields")
-    next_time(cron, "UTC", datetime.now(UTC))
+_CRONS = {"cron": "next_cron_time", "full_refresh_cron": "next_full_refresh_time"}
+# This condition holds for the rows of `projects` that have a schedule to fire.
+IS_DUE = "(next_cron_time <= now() or next_full_refresh_time <= now() or now() >= any(next_named_times))"
 
 
-def next_time(cron: str, timezone: str, after: datetime) -> datetime:
-    """A fixed time that the clocks skip fires when they land, and one that they repeat fires once."""
-    try:
-        times = CronSim(_NICKNAMES.get(cron, cron), after.astimezone(zone(timezone)))
-        # Within the repeated hour, the first pass is already behind us.
-        return next(utc for time in times if (utc := time.astimezone(UTC)) > after)
-    except (CronSimError, StopIteration) as error:
-        raise _not_a_schedule(cron, str(error).lower() or "it never fires") from None
+class Timer(NamedTuple):
+    """A timer is one schedule of a project, with the place where its next time is stored."""
+
+    schedule: NamedSchedule
+    # SQL for that place in `projects`.
+    column: str
+    time: datetime
+    # It differs between the timers of a project.
+    key: str
 
 
-def zone(name: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise LakemillError(
-            Reason.INVALID_ARGUMENT, f"unknown time zone {name!r}: use a name like 'Europe/Berlin' or 'UTC'"
-        ) from None
+def timers(project: Row) -> list[Timer]:
+    """A paused project has none."""
+    found = [
+        Timer(NamedSchedule(cron=project[name], full_refresh=name != "cron"), column, project[column], name)
+        for name, column in _CRONS.items()
+        if project[column]
+    ]
+    for number, (schedule, time) in enumerate(zip(_named(project), project["next_named_times"], strict=False), 1):
+        found.append(Timer(schedule, f"next_named_times[{number}]", time, f"schedule {schedule.name}"))
+    return found
 
 
-def next_times(project: Mapping[str, Any], changed: Collection[str]) -> dict[str, datetime | None]:
+def stored(named: Iterable[NamedSchedule]) -> bytes:
+    """Returns the value of the column `named_schedules`."""
+    return Schedule(named=named).SerializeToString(deterministic=True)
+
+
+def next_time(schedule: NamedSchedule, project: Row | Mapping[str, Any], after: datetime) -> datetime:
+    return cron.next_time(schedule.cron, schedule.timezone or project["cron_timezone"], after)
+
+
+def next_times(project: Mapping[str, Any], changed: Collection[str]) -> dict[str, Any]:
     """For the crons that these changed columns affect. Resuming counts from now, so nothing missed is made up."""
-    now, zone_name = datetime.now(UTC), project["cron_timezone"]
-    return {
-        column: next_time(project[cron], zone_name, now) if project[cron] and project["enabled"] else None
-        for cron, column in CRONS.items()
-        if {cron, "cron_timezone", "enabled"} & set(changed)
+    now, is_on = datetime.now(UTC), project["enabled"]
+    affects_all = not {"cron_timezone", "enabled"}.isdisjoint(changed)
+    columns: dict[str, Any] = {
+        column: next_time(NamedSchedule(cron=project[name]), project, now) if project[name] and is_on else None
+        for name, column in _CRONS.items()
+        if affects_all or name in changed
     }
+    if affects_all or "named_schedules" in changed:
+        columns["next_named_times"] = [next_time(each, project, now) for each in _named(project) if is_on]
+    return columns
 
 
 def message(row: Row) -> Schedule:
-    return Schedule(
+    schedule = Schedule(
         cron=row["cron"],
         full_refresh_cron=row["full_refresh_cron"],
         timezone=row["cron_timezone"],
         on_change=row["on_change"],
         enabled=row["enabled"],
-        next_time=min(filter(None, (row[column] for column in CRONS.values())), default=None),
+        named=_named(row),
     )
+    for each, time in zip(schedule.named, row["next_named_times"], strict=False):
+        each.next_time.FromDatetime(time)
+    if times := [timer.time for timer in timers(row)]:
+        schedule.next_time.FromDatetime(min(times))
+    return schedule
 
 
-def _not_a_schedule(cron: str, problem: str) -> LakemillError:
-    return LakemillError(
-        Reason.INVALID_ARGUMENT, f"{cron!r} is not a schedule ({problem}): write five fields, like '0 6 * * *'"
-    )
+def _named(project: Row | Mapping[str, Any]) -> list[NamedSchedule]:
+    return list(Schedule.FromString(project["named_schedules"]).named)

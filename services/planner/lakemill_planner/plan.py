@@ -73,6 +73,7 @@ class Planning:
         manifest.attachments.extend(project.attachments)
         manifest.password_env.extend(sorted(project.password_env))
         manifest.selectors.extend(project.selectors)
+        manifest.schedules.extend(project.schedules)
 
         gathering = Gathering(project, context, memo, report)
         nodes = gathering.nodes(files, self._settings, self._lake, request.operation)

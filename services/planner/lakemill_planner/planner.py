@@ -7,6 +7,7 @@ from lakemill.v1 import planner_pb2 as api
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_planner import limits, queries
 from lakemill_planner.bind.lake_shapes import LakeShapes
+from lakemill_planner.compile.schedules import check_selections
 from lakemill_planner.compile.snapshot import compile_snapshot
 from lakemill_planner.plan import Planning
 from lakemill_planner.previewing import Preview
@@ -35,6 +36,7 @@ class Planner:
     def Plan(self, request: api.PlanRequest) -> api.PlanResponse:
         response = api.PlanResponse()
         self._planning.plan(request, response.manifest)
+        check_selections(response.manifest)
         return response
 
     def Compile(self, request: api.CompileRequest) -> api.CompileResponse:

@@ -3,14 +3,13 @@
 A request id made from the occasion lets every replica try, and only one run result.
 """
 
-from datetime import UTC, datetime
-
 import grpc
 import structlog
 
 from lakemill.errors import LakemillError, Reason
 from lakemill.tables import Table
 from lakemill.v1.lake_pb2 import ListChangesRequest
+from lakemill.v1.manifest_pb2 import NamedSchedule
 from lakemill.v1.runs_pb2 import CreateRunRequest, RunOptions
 from lakemill_catalog import schedules, versions, views
 from lakemill_catalog.database import Connection, Database, Row
@@ -35,9 +34,9 @@ class Scheduler:
         self._tasks = ProjectTasks()
 
     async def fire_crons(self) -> None:
-        is_due = " or ".join(f"{column} <= now()" for column in schedules.CRONS.values())
         async with self._database.connection() as connection:
-            due = await connection.fetch(f"select id, slug from projects where ({is_due}) and current_version > 0")
+            query = f"select id, slug from projects where {schedules.IS_DUE} and current_version > 0"
+            due = await connection.fetch(query)
         for project_id, slug in due:
             self._tasks.start(slug, self._fire_crons_of, project_id)
 
@@ -50,20 +49,19 @@ class Scheduler:
                 await self._fire_watchers(seen, changes.snapshot, set(versions.keys(map(Table.of, changes.tables))))
 
     async def _fire_crons_of(self, project_id: str) -> None:
-        for cron, column in schedules.CRONS.items():
-            # The project is read now, since it may have been paused while this task waited for its turn.
+        # The project is read each time, since it may have been paused or applied while this task waited.
+        while True:
             async with self._database.connection() as connection:
-                query = f"select * from projects where id = $1 and {column} <= now()"
+                query = f"select *, now() from projects where id = $1 and {schedules.IS_DUE}"
                 if not (project := await connection.fetchrow(query, project_id)):
-                    continue
-            await self._queue_run(project, "schedule", f"{cron}:{project[column]}", cron == "full_refresh_cron")
+                    return
+            timer = min(schedules.timers(project), key=lambda each: each.time)
+            await self._queue_run(project, "schedule", f"{timer.key}:{timer.time}", timer.schedule)
             # From now, and not from the time that was due: what a downtime missed makes one run.
-            following = schedules.next_time(
-                project[cron], project["cron_timezone"], max(datetime.now(UTC), project[column])
-            )
+            following = schedules.next_time(timer.schedule, project, project["now"])
             async with self._database.connection() as connection:
-                query = f"update projects set {column} = $3 where id = $1 and {column} = $2"
-                await connection.execute(query, project_id, project[column], following)
+                query = f"update projects set {timer.column} = $3 where id = $1 and {timer.column} = $2"
+                await connection.execute(query, project_id, timer.time, following)
 
     async def _fire_watchers(self, seen: int, snapshot: int, changed: set[str]) -> None:
         async with self._database.connection() as connection:
@@ -82,16 +80,20 @@ class Scheduler:
             query = "select true from projects where id = $1 and on_change and enabled and seen_snapshot = $2"
             if not await connection.fetchval(query, project["id"], seen):
                 return
-        await self._queue_run(project, "change", f"change:{snapshot}", full_refresh=False)
+        await self._queue_run(project, "change", f"change:{snapshot}", NamedSchedule())
         async with self._database.connection() as connection:
             await _mark_seen(connection, [project["id"]], seen, snapshot)
 
-    async def _queue_run(self, project: Row, trigger: str, occasion: str, full_refresh: bool) -> None:
-        options = RunOptions(full_refresh=full_refresh)
-        request = CreateRunRequest(project=project["id"], options=options, request_id=f"{project['id']}:{occasion}")
+    async def _queue_run(self, project: Row, trigger: str, occasion: str, schedule: NamedSchedule) -> None:
+        request = CreateRunRequest(
+            project=project["id"],
+            selection=schedule.selection,
+            options=RunOptions(full_refresh=schedule.full_refresh),
+            request_id=f"{project['id']}:{occasion}",
+        )
         with tracer.start_as_current_span(trigger, attributes={"lakemill.project": project["slug"]}):
             try:
-                await self._queue.create(request, trigger)
+                await self._queue.create(request, trigger, schedule.name)
             except (LakemillError, grpc.RpcError) as error:
                 failure = error if isinstance(error, LakemillError) else LakemillError.from_rpc(error)
                 if failure.reason in _TRANSIENT:

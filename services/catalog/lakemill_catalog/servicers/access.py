@@ -54,8 +54,9 @@ class AccessService(AccessServiceServicer):
                 """
                 select count(*) filter (where state = 'queued') as queued_runs,
                     count(*) filter (where state = 'running') as running_runs,
-                    (select count(*) from projects where enabled and (on_change or cron || full_refresh_cron <> ''))
-                        as scheduled_projects
+                    (select count(*) from projects
+                        where enabled and (on_change or cron || full_refresh_cron <> '' or named_schedules <> '')
+                    ) as scheduled_projects
                 from runs where state in ('queued', 'running')
                 """
             )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lakemill.tables import Table, fold
-from lakemill.v1.manifest_pb2 import NamedSelector, ProfileTarget
+from lakemill.v1.manifest_pb2 import NamedSchedule, NamedSelector, ProfileTarget
 from lakemill.v1.step_pb2 import Attachment, Freshness
 from lakemill_common.lake_settings import ALIAS
 from lakemill_planner.config.conventions import Conventions
@@ -136,6 +136,7 @@ class Project:
     # What property files set for the tests that are written as queries, by their package and name.
     test_properties: dict[tuple[Package | None, str], Block] = field(default_factory=dict)
     selectors: list[NamedSelector] = field(default_factory=list)
+    schedules: list[NamedSchedule] = field(default_factory=list)
     layout: Layout = _NO_LAYOUT
     sources: dict[tuple[str, str], Source] = field(default_factory=dict)
     unit_tests: list[UnitTestEntry] = field(default_factory=list)

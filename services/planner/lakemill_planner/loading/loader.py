@@ -21,6 +21,7 @@ from lakemill_planner.loading import (
     profile,
     project_file,
     properties,
+    schedules,
     selectors_file,
     snapshots,
 )
@@ -61,6 +62,7 @@ def start(request: PlanRequest, contents: Contents, settings: LakeSettings) -> t
     own = {path: content for path, content in contents.items() if not path.startswith(project.install_folder)}
     project.layout = project_file.layout(own, renderer)
     project.selectors = selectors_file.read(contents, renderer)
+    project.schedules = schedules.read(file, renderer)
     # The project's own files come first, since its sources and docs win over a package's.
     filled = [file for file in (*project.layout.sort(own), *installed) if not _is_placeholder(file, project)]
     files = list(snapshots.split(filled, conventions))

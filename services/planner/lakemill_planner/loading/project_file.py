@@ -42,7 +42,7 @@ _KEYS = (
         RUN_START,
         RUN_END,
     ),
-    *("extensions", "settings"),
+    *("schedules", "extensions", "settings"),
     *(key for keys in _PATH_KEYS.values() for key in keys),
     # dbt's, which change nothing here.
     *("version", "config-version", "require-dbt-version", "target-path", "log-path", "clean-targets", "asset-paths"),
