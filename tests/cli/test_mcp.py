@@ -6,7 +6,7 @@ from mcp import Client, StdioServerParameters, stdio_client
 
 from tests.support.stack import LAKEMILL
 
-WRITING = {"run_model", "run_folder", "full_refresh", "build_directory"}
+WRITING = {"run_model", "run_folder", "full_refresh", "backfill", "ci", "build_directory"}
 
 
 def agent(mill, *flags):
@@ -59,6 +59,22 @@ async def test_an_agent_can_use_every_tool(mill):
         await ask("full_refresh", fails=True, project=project, model="+facts")
         await ask("full_refresh", project=project, model="facts")
         assert (await ask("query", sql=f"select id from {schema}.facts")).split() == ["id", "--", "2", "(1", "row)"]
+
+        daily = "{{ config(materialized='incremental', unique_key='day', event_time='day') }} "
+        daily += "select date '2026-03-01' + range::int as day, amount from range(2), {{ ref('stg') }}"
+        mill.write({"models/daily.sql": daily})
+        assert "2026-03-02" in await ask("preview", directory=".", model="daily")
+        await ask("build_directory", directory=".")
+        lake.execute(f"update {schema}.events set amount = 77")
+        await ask("backfill", project=project, select="daily", start="2026-03-02", end="2026-03-03")
+        by_day = await ask("query", sql="select list(amount order by day) from {{ ref('daily') }}", project=project)
+        assert "[10, 77]" in by_day
+        mill.write({"models/daily.sql": daily.replace("amount from", "amount * 1000 as amount from")})
+        tried = await ask("ci", directory=".")
+        assert tried.startswith("ci passed")
+        assert "77000" in tried
+        assert not mill.json("env", "list", project)["environments"]
+        await ask("ci", fails=True, directory=".", run_id="unknown")
 
         lake.execute(f"insert into {schema}.events values (4711, 1), (4711, 2)")
         assert "4711" in await ask("run_tests", project=project)

@@ -4,17 +4,19 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from lakemill.durations import parse_event_time
 from lakemill.errors import LakemillError, Reason
 from lakemill.v1 import projects_pb2, runs_pb2
-from lakemill.v1.lake_pb2 import ROW_FORMAT_TEXT, QueryRequest
-from lakemill.v1.manifest_pb2 import Selection
+from lakemill.v1.lake_pb2 import EXPLAIN_PLAN, EXPLAIN_UNSPECIFIED, ROW_FORMAT_TEXT, PreviewRequest, QueryRequest
+from lakemill.v1.manifest_pb2 import Changes, Selection
 from lakemill.v1.runs_pb2 import CreateRunRequest, Run, RunOptions
+from lakemill_cli import trials
 from lakemill_cli.arguments import day_of, parse_moment
 from lakemill_cli.client import Client
 from lakemill_cli.folder import read_source
 from lakemill_cli.listing import shown
 from lakemill_cli.profile import add_profile
-from lakemill_cli.text import counted
+from lakemill_cli.text import counted, some_of
 from lakemill_cli.views import plans, projects, rows, runs
 from lakemill_cli.views.diagnostics import described
 from lakemill_cli.views.lineage import Graph
@@ -23,6 +25,8 @@ from lakemill_cli.watching import ENDED
 # Agents' hosts commonly give up on a call after a minute.
 _WAIT_SECONDS = 50
 _MAX_ROWS, _MAX_FAILED_RUNS = 200, 10
+# What each `ci` whose run has not been seen to end would change, by the run's id.
+_open_trials: dict[str, Changes] = {}
 
 
 def list_projects(client: Client) -> Iterable[str]:
@@ -86,12 +90,49 @@ def trace_column(client: Client, column: str) -> Iterator[str]:
     yield from Graph.of_columns(lineage).tree()
 
 
-def query(client: Client, sql: str, limit: int = 50) -> Iterator[str]:
-    """Runs one read-only DuckDB query on the lake, and gives up to `limit` rows (at most 200)."""
+def preview(
+    client: Client, directory: str, model: str, limit: int = 10, environment: str = "", explain: bool = False
+) -> Iterator[str]:
+    """Gives the first rows (at most 200) of a model as the files in a local directory have it now. Writes nothing.
+
+    Edited or unbuilt ancestors are computed along with it, and the others are read from production or `environment`.
+    With `explain`, gives DuckDB's plan instead.
+    """
+    request = PreviewRequest(
+        source=add_profile(read_source(Path(directory))),
+        selection=_selection(model),
+        environment=environment,
+        limit=max(1, min(limit, _MAX_ROWS)),
+        format=ROW_FORMAT_TEXT,
+        explain=EXPLAIN_PLAN if explain else EXPLAIN_UNSPECIFIED,
+    )
+    response = client.with_wanted_env(client.lake.Preview, request)
+    yield from described(response.warnings)
+    if response.inlined:
+        yield f"Computed along with it: {some_of(response.inlined)}"
+    yield "".join(rows.drawing([response.data]) if explain else rows.table(response.columns, [response.data]))
+
+
+def query(client: Client, sql: str, limit: int = 50, project: str = "", environment: str = "") -> Iterator[str]:
+    """Runs one read-only DuckDB query on the lake, and gives up to `limit` rows (at most 200).
+
+    With `project` it may hold {{ ref('model') }} and {{ source('source', 'table') }}, and with `environment` too it
+    reads that environment's tables. It may start with EXPLAIN or EXPLAIN ANALYZE.
+    """
     limit = max(1, min(limit, _MAX_ROWS))
     # One more than is shown, to learn whether there are more.
-    request = QueryRequest(sql=sql, format=ROW_FORMAT_TEXT, limit=limit + 1, folder=str(Path.cwd()))
+    request = QueryRequest(
+        sql=sql,
+        format=ROW_FORMAT_TEXT,
+        limit=limit + 1,
+        folder=str(Path.cwd()),
+        project=project,
+        environment=environment,
+    )
     responses = list(client.lake.Query(request))
+    if responses[0].is_plan:
+        yield "".join(rows.drawing(each.data for each in responses))
+        return
     lines = [line + b"\n" for line in b"".join(each.data for each in responses).splitlines()]
     if len(lines) > limit:
         yield f"The result has more than {counted(limit, 'row')}. These are the first."
@@ -116,6 +157,39 @@ def full_refresh(client: Client, project: str, model: str) -> Iterable[str]:
     return _run(client, CreateRunRequest(project=project, selection=_selection(model), options=options))
 
 
+def backfill(client: Client, project: str, select: str, start: str, end: str) -> Iterable[str]:
+    """Computes a range of time of incremental models again in production, and replaces just that range.
+
+    `start` is in the range and `end` is not: dates or times such as 2026-03-01, in UTC. `select` is "orders", or
+    "orders+" to go on to its descendants.
+    """
+    if not select.strip():
+        raise ValueError("name the models in `select`")
+    options = RunOptions(backfill=True)
+    options.event_time_start.FromDatetime(parse_event_time(start))
+    options.event_time_end.FromDatetime(parse_event_time(end))
+    return _run(client, CreateRunRequest(project=project, selection=_selection(select), options=options))
+
+
+def ci(client: Client, directory: str, select: str = "", run_id: str = "") -> Iterator[str]:
+    """Builds and tests what a local directory changes in a throwaway environment, and compares it with production.
+
+    Production is never written. If the answer says that the run has not ended, call this again with its `run_id`.
+    """
+    if not run_id:
+        request = trials.run_request(add_profile(read_source(Path(directory))))
+        request.selection.CopyFrom(_selection(select))
+        queued = client.create_run(request)
+        _open_trials[run_id := queued.run.id] = queued.changes
+    elif run_id not in _open_trials:
+        raise ValueError(f"no call of ci waits for the run {run_id!r}: leave run_id out, or use show_run")
+    if (run := _waited_for(client, run_id)).state not in ENDED:
+        yield f"Run {run_id} has not ended: call ci again with that run_id."
+        return
+    trial = trials.conclude(client, run, _open_trials.pop(run_id))
+    yield from ("ci passed" if trial.passed else "ci failed", *trials.report(trial), *filter(None, [trial.warning]))
+
+
 def build_directory(client: Client, directory: str, environment: str = "") -> Iterator[str]:
     """Stores the project files in a local directory as the current version, then builds and tests it in production.
 
@@ -138,9 +212,10 @@ READING = (
     list_failures,
     show_run,
     trace_column,
+    preview,
     query,
 )
-WRITING = (run_model, run_folder, full_refresh, build_directory)
+WRITING = (run_model, run_folder, full_refresh, backfill, ci, build_directory)
 
 
 def _selection(text: str) -> Selection:
@@ -148,13 +223,17 @@ def _selection(text: str) -> Selection:
 
 
 def _run(client: Client, request: CreateRunRequest) -> Iterable[str]:
-    run_id = client.create_run(request).run.id
+    return _outcome(_waited_for(client, client.create_run(request).run.id))
+
+
+def _waited_for(client: Client, run_id: str) -> Run:
+    """Returns the run once it has ended, or as it stands when the host would soon give up."""
     try:
         deque(client.runs.WatchRun(runs_pb2.WatchRunRequest(run_id=run_id), timeout=_WAIT_SECONDS), maxlen=0)
     except LakemillError as error:
         if error.reason not in (Reason.DEADLINE_EXCEEDED, Reason.UNAVAILABLE):
             raise
-    return show_run(client, run_id)
+    return client.get_run(run_id)
 
 
 def _outcome(run: Run) -> Iterator[str]:
