@@ -38,6 +38,7 @@ WORKLOADS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "diamond": partial(graphs.shaped, shapes.diamond),
     "many-columns": partial(graphs.shaped, shapes.many_columns),
     "plan": graphs.plan,
+    "preview": graphs.preview,
     "packaged": packaged.build,
     "unit-tests": unit_tests.run,
     "cold-start": graphs.cold_start,

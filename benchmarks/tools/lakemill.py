@@ -121,6 +121,9 @@ class Lakemill(Tool):
     def plan(self) -> Sample:
         return self.run("plan")
 
+    def preview(self, model: str) -> Sample:
+        return self.run("preview", "--select", model, "--limit", "10")
+
 
 class Floor(Lakemill):
     """The same statements in one transaction, on a connection to the same kind of lake that is already open."""

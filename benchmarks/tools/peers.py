@@ -93,6 +93,9 @@ class Dbt(Peer):
     def plan(self) -> Sample:
         return self.run("parse", *self._OPTIONS)
 
+    def preview(self, model: str) -> Sample:
+        return self.run("show", *self._OPTIONS, "--select", model, "--limit", "10", "--no-write-json")
+
     def _publish(self, *selection: str) -> Sample:
         sample = self.run("build", *self._OPTIONS, *selection)
         (self.folder / "production").mkdir(exist_ok=True)

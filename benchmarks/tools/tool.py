@@ -104,6 +104,10 @@ class Tool(abc.ABC):
         """Reads and checks the project without running it."""
         raise NotImplementedError
 
+    def preview(self, model: str) -> Sample:
+        """Prints the first ten rows of a model as its file has it now, and builds nothing."""
+        raise NotImplementedError
+
 
 def _checksum(database: duckdb.DuckDBPyConnection, relation: str) -> str:
     return str(database.sql(f"select count(*), sum(hash(*columns(*))) from {relation}").fetchall())

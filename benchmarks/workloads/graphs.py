@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from benchmarks import shapes
 from benchmarks.bench import CONTENDERS, Bench
-from benchmarks.measure import Sample
+from benchmarks.measure import BenchmarkError, Sample
 from benchmarks.project import Project
 from benchmarks.report import Row, Target
 from benchmarks.tools.lakemill import Lakemill
@@ -34,6 +34,22 @@ def plan(bench: Bench) -> Iterator[Row]:
     label = f"`plan` against `dbt parse`, {len(project.models):,} models"
     targets = {f"{label}, cold": Target(2), f"{label}, warm, one file edited": Target(4)}
     return bench.compare(project, script, targets, (Lakemill, Dbt), builds=False)
+
+
+def preview(bench: Bench) -> Iterator[Row]:
+    project = shapes.layered(bench.scaled(1000, least=10))
+
+    def script(tool: Tool) -> Iterator[Sample]:
+        tool.build()
+        # No row of the edited model has a smaller amount, so the output shows whether the edit was read.
+        tool.write(project.with_leaf_edited(mark := 777 * 10**12))
+        sample = tool.preview(project.models[-1].name)
+        if tool.output.read_text().replace(",", "").count(str(mark)[:6]) < 10:
+            raise BenchmarkError(f"{tool.name} did not show ten edited rows")
+        yield sample
+
+    label = f"`preview` against `dbt show`, {len(project.models):,} models, one edited"
+    return bench.compare(project, script, {label: Target(10)}, (Lakemill, Dbt), builds=False)
 
 
 def cold_start(bench: Bench) -> Iterator[Row]:
