@@ -474,6 +474,7 @@ class RefreshSource(_message.Message):
     SINCE_FIELD_NUMBER: _builtins.int
     CHANGES_FIELD_NUMBER: _builtins.int
     IS_WRITTEN_FIELD_NUMBER: _builtins.int
+    READERS_SECONDS_FIELD_NUMBER: _builtins.int
     is_view: _builtins.bool
     created: _builtins.int
     """The lake snapshot that created it."""
@@ -481,6 +482,8 @@ class RefreshSource(_message.Message):
     """The table's rows follow from the source as it was at this lake snapshot."""
     is_written: _builtins.bool
     """The open transaction has written it."""
+    readers_seconds: _builtins.float
+    """How long all the tables take to rebuild that could be refreshed from its changes."""
     @_builtins.property
     def name(self) -> _step_pb2.TableName: ...
     @_builtins.property
@@ -496,10 +499,11 @@ class RefreshSource(_message.Message):
         since: _builtins.int = ...,
         changes: _abc.Iterable[_builtins.int] | None = ...,
         is_written: _builtins.bool = ...,
+        readers_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "created", b"created", "is_view", b"is_view", "is_written", b"is_written", "name", b"name", "since", b"since"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "created", b"created", "is_view", b"is_view", "is_written", b"is_written", "name", b"name", "readers_seconds", b"readers_seconds", "since", b"since"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -538,6 +542,7 @@ class RefreshRecord(_message.Message):
     SLOW_REFRESHES_FIELD_NUMBER: _builtins.int
     WRITTEN_WITH_FIELD_NUMBER: _builtins.int
     INPUT_ROWS_FIELD_NUMBER: _builtins.int
+    FOLDED_ROWS_FIELD_NUMBER: _builtins.int
     signature: _builtins.str
     """That of the recipe that the table's rows follow."""
     folding: _builtins.int
@@ -546,6 +551,8 @@ class RefreshRecord(_message.Message):
     """How long the last full build took to write."""
     slow_refreshes: _builtins.int
     """How many refreshes in a row have taken longer than that. Past a limit, it counts the rebuilds that follow."""
+    folded_rows: _builtins.int
+    """How many rows the table has, if it was made from states."""
     @_builtins.property
     def states(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """A checksum of each of those states. Empty when there are none."""
@@ -568,10 +575,11 @@ class RefreshRecord(_message.Message):
         slow_refreshes: _builtins.int = ...,
         written_with: _abc.Iterable[_step_pb2.TableName] | None = ...,
         input_rows: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        folded_rows: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["folding", b"folding", "input_rows", b"input_rows", "rebuild_seconds", b"rebuild_seconds", "signature", b"signature", "slow_refreshes", b"slow_refreshes", "states", b"states", "written_with", b"written_with"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["folded_rows", b"folded_rows", "folding", b"folding", "input_rows", b"input_rows", "rebuild_seconds", b"rebuild_seconds", "signature", b"signature", "slow_refreshes", b"slow_refreshes", "states", b"states", "written_with", b"written_with"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,7 +3,7 @@
 import copy
 import functools
 import sys
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Mapping, MutableMapping
 from dataclasses import dataclass
 
@@ -55,6 +55,15 @@ class LakeView(Evidence):
         """What the slot's hooks have made, and nothing else has replaced since."""
         made = (table for table, record in self.records.items() if materialized_as(record.materialization).is_hook)
         return {table for table in made if not self.is_foreign(table)}
+
+    @functools.cached_property
+    def readers_seconds(self) -> Mapping[str, float]:
+        """For each table's SQL name, how long the tables take to rebuild that could be refreshed from its changes."""
+        seconds: dict[str, float] = defaultdict(float)
+        for record in self.records.values():
+            for name in record.refresh.input_rows:
+                seconds[name] += record.refresh.rebuild_seconds
+        return seconds
 
     def loss(self, record: BuildRecord) -> Reason | None:
         if not record.write_snapshot:

@@ -157,5 +157,5 @@ def _require_promise(job: Job, changes: Changes) -> None:
     if before.slow_refreshes >= limits.SLOW_REFRESHES:
         record.slow_refreshes = (before.slow_refreshes + 1) % (limits.SLOW_REFRESHES + limits.REBUILDS_BEFORE_RETRY)
         raise DeclinedError("its last refreshes took longer than a rebuild")
-    if before.rebuild_seconds < limits.QUICK_SECONDS and not all(map(changes.is_at_hand, touched)):
+    if before.rebuild_seconds < limits.QUICK_SECONDS and not all(map(changes.is_worth_reading, touched)):
         raise DeclinedError("a rebuild is quicker than finding what changed")

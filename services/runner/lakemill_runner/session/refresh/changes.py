@@ -1,14 +1,14 @@
 """Finds how a table's rows have changed: each distinct row, with how many more copies of it there are than before."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from lakemill.tables import Table, fold, identifier, literal
 from lakemill.v1.refresh_pb2 import RefreshRecipe, RefreshScan, RefreshSource
 from lakemill_common.changes import Cause
 from lakemill_runner.session.ducklake import at_snapshot, feed
 from lakemill_runner.session.refresh.inputs import Inputs, listed
-from lakemill_runner.session.refresh.limits import Limits
+from lakemill_runner.session.refresh.limits import QUICK_SECONDS, Limits
 from lakemill_runner.session.refresh.workspace import DeclinedError, Rows
 
 SIGN = "_lakemill_sign"
@@ -31,7 +31,11 @@ class Changes:
     def is_at_hand(self, table: Table) -> bool:
         """Whether its changes cost nothing more to read."""
         source = self._inputs.sources[table]
-        return source.is_written or source.created > source.since or ("feed", source.since) in self._space.about(table)
+        return source.is_written or source.created > source.since or _feed_key(source) in self._space.about(table)
+
+    def is_worth_reading(self, table: Table) -> bool:
+        """Steps that are each quicker to rebuild than its feed is to read may still gain by reading it once for all."""
+        return self.is_at_hand(table) or self._inputs.sources[table].readers_seconds >= 2 * QUICK_SECONDS
 
     def has_other_count(self, table: Table) -> bool:
         """This is a quick way to know that it has changed in every column."""
@@ -48,7 +52,12 @@ class Changes:
         source = self._inputs.sources[table]
 
         def find() -> Rows:
-            return self._inputs.stage(netted(self._signed(table, source, scan), scan))
+            listed_rows = self._listed_changes(table, source, scan)
+            # Where no row was deleted none cancels another, and all the scans share one list and what comes of it.
+            if listed_rows and self._gained(listed_rows) == listed_rows.count:
+                return listed_rows
+            signed = f"FROM {listed_rows.name}" if listed_rows else self._compared(table, source, scan)
+            return self._inputs.stage(netted(signed, scan))
 
         rows = self._space.once(table, ("net", source.since, *scan.read_columns), find)
         # DuckLake may date a delete from the start of its transaction, and so hide it from the feed and the past alike.
@@ -56,9 +65,7 @@ class Changes:
             raise DeclinedError(f"the lake's history of {table} does not add up")
         return rows if rows.count else None
 
-    def _signed(self, table: Table, source: RefreshSource, scan: RefreshScan) -> str:
-        if rows := self._listed_changes(table, source, scan):
-            return f"FROM {rows.name}"
+    def _compared(self, table: Table, source: RefreshSource, scan: RefreshScan) -> str:
         self._require_comparable(table)
         self._require_history(source)
         columns, before = listed(scan.read_columns), at_snapshot(table, source.since)
@@ -72,7 +79,7 @@ class Changes:
             return None if _has_committed_changes(source) else self._space.refreshed.get(table)
         if source.created > source.since or self._is_altered(table, source, scan.read_columns):
             return None
-        return self._space.once(table, ("feed", source.since), lambda: self._from_feed(table, source))
+        return self._space.once(table, _feed_key(source), lambda: self._from_feed(table, source))
 
     def _exported(self, past: str, scan: RefreshScan) -> str:
         """A transaction sees its own writes even in the past of a table, so another connection reads that."""
@@ -99,7 +106,8 @@ class Changes:
         return rows if rows.count <= most and before + gained == now else None
 
     def _gained(self, signed: Rows) -> int:
-        return int(self._inputs.work.value(f"SELECT coalesce(sum({SIGN}), 0) FROM {signed.name}"))
+        sql = f"SELECT coalesce(sum({SIGN}), 0) FROM {signed.name}"
+        return self._space.once(None, sql, lambda: int(self._inputs.work.value(sql)))
 
     def _is_altered(self, table: Table, source: RefreshSource, columns: Sequence[str]) -> bool:
         def find() -> set[str]:
@@ -136,6 +144,11 @@ def netted(signed: str, scan: RefreshScan) -> str:
         f"SELECT {', '.join(columns) or listed(())}, sum({SIGN})::BIGINT AS {SIGN} FROM ({signed}) AS signed "
         f"GROUP BY {', '.join(groups) or '()'} HAVING sum(signed.{SIGN}) <> 0"
     )
+
+
+def _feed_key(source: RefreshSource) -> Hashable:
+    """Tables that were built at different moments still share the feed, if the same commits have followed both."""
+    return "feed", *source.changes
 
 
 def _has_committed_changes(source: RefreshSource) -> bool:

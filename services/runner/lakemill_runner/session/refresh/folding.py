@@ -49,8 +49,10 @@ def fold(job: Job, slicer: Slicer, changed: Collection[int]) -> bool:
     is_folded = {scan for each in folding.folds for scan in each.scans}.issuperset(changed)
     replaces = not is_folded or not all(state.is_stored for state in states)
     if replaces:
-        work.outcome.refresh.rows_deleted = work.value(f"SELECT count(*) FROM {job.target.sql}")
+        work.outcome.refresh.rows_deleted = record.folded_rows
         _write_table(job, folding, states, [name for name, _ in work.columns_of(job.target)])
+    else:
+        work.outcome.refresh_record.folded_rows = record.folded_rows
     if _are_small(job, folding, states):
         _keep(job, record.folding, states)
     work.outcome.refresh.way = pb.REFRESH_WAY_FOLD
@@ -144,6 +146,7 @@ def _write_table(job: Job, folding: pb.Folding, states: Sequence[State], names: 
     outcome = job.run.work.outcome
     sql = in_order(sql) if job.run.step.stores_in_order else sql
     outcome.rows = job.run.work.create_table(job.target, sql, job.run.targets[job.target])
+    outcome.refresh_record.folded_rows = outcome.rows
     outcome.wrote = outcome.full = True
 
 

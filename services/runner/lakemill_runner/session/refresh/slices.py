@@ -123,12 +123,17 @@ class Slicer:
         return self._inputs.space.once(None, sql, find)
 
     def _copy(self, scan: int, expression: str, values: Values | None) -> Rows:
-        """Copies the rows that have these values, or all. A copy that lacks columns is made again with more."""
+        """Copies the rows that have these values, or all.
+
+        A copy that lacks columns is made again with more, and the session's next run copies those at once.
+        """
         table, wanted = Table.of(self._scans[scan].table.name), self._scans[scan].read_columns
         known, key = self._inputs.space.about(table), ("slice", values and (expression, values.fingerprint))
         columns, rows = known.get(key, ((), None))
         if not rows or not set(wanted) <= set(columns):
-            columns = tuple(dict.fromkeys((*columns, *wanted)))
+            usual = self._inputs.space.lasting.setdefault(("sliced columns", table, values and expression), set())
+            usual.update(wanted)
+            columns = tuple(each.name for each in self._scans[scan].table.columns if each.name in usual)
             everything = f"SELECT {listed(columns)} FROM {table.sql}"
             rows = self._inputs.stage(values.select(listed(columns), table.sql, expression) if values else everything)
             known[key] = columns, rows
