@@ -535,6 +535,26 @@ class RefreshRecord(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class EstimatesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     SIGNATURE_FIELD_NUMBER: _builtins.int
     FOLDING_FIELD_NUMBER: _builtins.int
     STATES_FIELD_NUMBER: _builtins.int
@@ -543,6 +563,7 @@ class RefreshRecord(_message.Message):
     WRITTEN_WITH_FIELD_NUMBER: _builtins.int
     INPUT_ROWS_FIELD_NUMBER: _builtins.int
     FOLDED_ROWS_FIELD_NUMBER: _builtins.int
+    ESTIMATES_FIELD_NUMBER: _builtins.int
     signature: _builtins.str
     """That of the recipe that the table's rows follow."""
     folding: _builtins.int
@@ -565,6 +586,10 @@ class RefreshRecord(_message.Message):
     def input_rows(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """How many rows each table had when it was read, by its SQL name."""
 
+    @_builtins.property
+    def estimates(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """About how many values some expressions have in its inputs, at their present size."""
+
     def __init__(
         self,
         *,
@@ -576,10 +601,11 @@ class RefreshRecord(_message.Message):
         written_with: _abc.Iterable[_step_pb2.TableName] | None = ...,
         input_rows: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         folded_rows: _builtins.int = ...,
+        estimates: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["folded_rows", b"folded_rows", "folding", b"folding", "input_rows", b"input_rows", "rebuild_seconds", b"rebuild_seconds", "signature", b"signature", "slow_refreshes", b"slow_refreshes", "states", b"states", "written_with", b"written_with"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["estimates", b"estimates", "folded_rows", b"folded_rows", "folding", b"folding", "input_rows", b"input_rows", "rebuild_seconds", b"rebuild_seconds", "signature", b"signature", "slow_refreshes", b"slow_refreshes", "states", b"states", "written_with", b"written_with"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

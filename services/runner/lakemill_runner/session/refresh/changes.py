@@ -7,11 +7,10 @@ from lakemill.tables import Table, fold, identifier, literal
 from lakemill.v1.refresh_pb2 import RefreshRecipe, RefreshScan, RefreshSource
 from lakemill_common.changes import Cause
 from lakemill_runner.session.ducklake import at_snapshot, feed
-from lakemill_runner.session.refresh.inputs import Inputs, listed
+from lakemill_runner.session.refresh.inputs import SIGN, Inputs, listed
 from lakemill_runner.session.refresh.limits import QUICK_SECONDS, Limits
 from lakemill_runner.session.refresh.workspace import DeclinedError, Rows
 
-SIGN = "_lakemill_sign"
 # Values of these types can differ and be equal: 0.0 and -0.0, or a month and 30 days.
 _LOOSELY_EQUAL = ("FLOAT", "DOUBLE", "INTERVAL", "TIME WITH TIME ZONE", "VARIANT")
 
@@ -54,14 +53,14 @@ class Changes:
         def find() -> Rows:
             listed_rows = self._listed_changes(table, source, scan)
             # Where no row was deleted none cancels another, and all the scans share one list and what comes of it.
-            if listed_rows and self._gained(listed_rows) == listed_rows.count:
+            if listed_rows and self._inputs.gained(listed_rows.name) == listed_rows.count:
                 return listed_rows
             signed = f"FROM {listed_rows.name}" if listed_rows else self._compared(table, source, scan)
             return self._inputs.stage(netted(signed, scan))
 
         rows = self._space.once(table, ("net", source.since, *scan.read_columns), find)
         # DuckLake may date a delete from the start of its transaction, and so hide it from the feed and the past alike.
-        if self._inputs.recorded_rows.get(table.sql) != self._inputs.count(table) - self._gained(rows):
+        if self._inputs.recorded_rows.get(table.sql) != self._inputs.count(table) - self._inputs.gained(rows.name):
             raise DeclinedError(f"the lake's history of {table} does not add up")
         return rows if rows.count else None
 
@@ -101,13 +100,9 @@ class Changes:
             f"FROM (SELECT *, 1 AS {SIGN} FROM {feed.insertions(*span)} "
             f"UNION ALL SELECT *, -1 FROM {feed.deletions(*span)}) LIMIT {most + 1}"
         )
-        gained = self._gained(rows)
+        gained = self._inputs.gained(rows.name)
         self.shared_seconds += time.perf_counter() - started
         return rows if rows.count <= most and before + gained == now else None
-
-    def _gained(self, signed: Rows) -> int:
-        sql = f"SELECT coalesce(sum({SIGN}), 0) FROM {signed.name}"
-        return self._space.once(None, sql, lambda: int(self._inputs.work.value(sql)))
 
     def _is_altered(self, table: Table, source: RefreshSource, columns: Sequence[str]) -> bool:
         def find() -> set[str]:

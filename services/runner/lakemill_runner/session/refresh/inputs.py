@@ -1,6 +1,7 @@
 """The tables and views that a step reads, as the open transaction sees them."""
 
 import math
+from collections import ChainMap
 from collections.abc import Collection
 
 from lakemill.tables import Table, identifier
@@ -11,6 +12,8 @@ from lakemill_runner.session.refresh.workspace import Rows, Workspace
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
 SAMPLE_ROWS = 50_000
+# In a list of changes, this column says how many more copies of the row there are than before.
+SIGN = "_lakemill_sign"
 
 
 class Inputs:
@@ -19,6 +22,9 @@ class Inputs:
     def __init__(self, work: UnitOfWork, space: Workspace, task: RefreshTask) -> None:
         self.work, self.space, self.snapshot = work, space, task.snapshot
         self.recorded_rows = task.record.input_rows
+        # An hourly run seldom finds the session of the last, so the record keeps the estimates too.
+        self._estimates = ChainMap(space.lasting.setdefault("estimates", {}), dict(task.record.estimates))
+        self.used_estimates: dict[str, int] = {}
         self.sources = {Table.of(source.name): source for source in task.sources}
 
     def question(self, sql: str) -> RefreshQuestion:
@@ -34,16 +40,22 @@ class Inputs:
             return self.recorded_rows[table.sql]
         return self.space.once(table, "count", lambda: int(self.work.value(f"SELECT count(*) FROM {table.sql}")))
 
+    def gained(self, signed: str) -> int:
+        """Adds up the signs of some changes. `signed` can follow FROM."""
+        sql = f"SELECT coalesce(sum({SIGN}), 0) FROM {signed}"
+        return self.space.once(None, sql, lambda: int(self.work.value(sql)))
+
     def distinct(self, table: Table, expressions: Collection[str], *, sampled: bool = False) -> dict[str, int]:
         """Estimates how many values each expression has. An estimate stands until the table has doubled or halved."""
         size = int(math.log2(self.count(table) + 1))
-        known = self.space.lasting.setdefault(("distinct", table, size, sampled), {})
-        if missing := [each for each in dict.fromkeys(expressions) if each not in known]:
+        keys = {each: f"{table.sql} {size} {int(sampled)} {each}" for each in expressions}
+        if missing := [each for each, key in keys.items() if key not in self._estimates]:
             values = ", ".join(f"TRY({each}) AS v{number}" for number, each in enumerate(missing))
             rows = f"SELECT {values} FROM {table.sql}{f' LIMIT {SAMPLE_ROWS}' * sampled}"
             [counts] = self.work.run(f"SELECT approx_count_distinct(COLUMNS(*)) FROM ({rows})")
-            known.update(zip(missing, counts, strict=True))
-        return {each: max(known[each], 1) for each in expressions}
+            self._estimates.update(zip(map(keys.get, missing), counts, strict=True))
+        self.used_estimates |= {key: self._estimates[key] for key in keys.values()}
+        return {each: max(self._estimates[key], 1) for each, key in keys.items()}
 
     def _described(self, table: Table, source: RefreshSource) -> RefreshInput:
         if source.is_view:

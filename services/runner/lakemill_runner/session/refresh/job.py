@@ -50,6 +50,7 @@ class Job:
         """Records what the next run needs in order to go on from here."""
         record = self.run.work.outcome.refresh_record
         record.signature = self.recipe.signature
+        record.estimates.update(self.inputs.used_estimates)
         record.written_with.extend(each.name for each in self.run.request.refresh.sources if each.is_written)
         for table, source in self.inputs.sources.items():
             if not source.is_view:

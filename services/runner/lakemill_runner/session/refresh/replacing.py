@@ -5,7 +5,7 @@ from collections.abc import Collection
 from lakemill.tables import fold, identifier
 from lakemill.v1.refresh_pb2 import REFRESH_WAY_REPLACE
 from lakemill_runner.session.data_tests import Written
-from lakemill_runner.session.refresh.changes import SIGN
+from lakemill_runner.session.refresh.inputs import SIGN
 from lakemill_runner.session.refresh.job import Job
 from lakemill_runner.session.refresh.slices import Slicer, Values, over
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from lakemill.tables import Table, identifier, literal
 from lakemill.v1.refresh_pb2 import RefreshRecipe, RefreshScan, Slicing, Tie
 from lakemill_common.refreshing import scan_name
-from lakemill_runner.session.refresh.changes import SIGN, netted
-from lakemill_runner.session.refresh.inputs import Inputs, listed
+from lakemill_runner.session.refresh.changes import netted
+from lakemill_runner.session.refresh.inputs import SIGN, Inputs, listed
 from lakemill_runner.session.refresh.limits import FEW_ROWS
 from lakemill_runner.session.refresh.workspace import Rows
 
@@ -143,6 +143,10 @@ class Slicer:
     def _as_it_was(self, tie: Tie, new: Rows, values: Values | None) -> Rows:
         assert values
         scan, changes = self._scans[tie.term.scan], self._changed[tie.term.scan]
+        # New keys have nothing to undo, whichever columns a step reads.
+        gains = values.select(SIGN, changes.name, tie.term.expression)
+        if self._inputs.gained(f"({gains})") == new.count:
+            return Rows(f"(FROM {new.name} LIMIT 0)", 0)
         columns = listed(scan.read_columns)
         undone = values.select(f"{columns}, -{SIGN}", changes.name, tie.term.expression)
         signed = f"SELECT {columns}, 1 AS {SIGN} FROM {new.name} UNION ALL {undone}"
