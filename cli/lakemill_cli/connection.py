@@ -164,6 +164,7 @@ class Connection:
             time.sleep(0.1)
             if self._stack:
                 self._stack.ensure()
+                self._stack.refuse_full_disk()
 
     def _unavailable(self, failure: LakemillError) -> LakemillError:
         check = f"see the logs in {self._stack.home / 'logs'}" if self._stack else "check --server or LAKEMILL_SERVER"

@@ -1,7 +1,6 @@
 """This module finds, starts and stops the local stack, whose supervisor is `python -m lakemill_local`."""
 
 import contextlib
-import fcntl
 import importlib.util
 import itertools
 import json
@@ -20,6 +19,8 @@ from lakemill_cli.refusal import RefusalError
 _SERVER_PACKAGES = ("lakemill", *(f"lakemill_{part}" for part in ("common", "planner", "catalog", "runner", "local")))
 # A start may have to wait for Postgres' crash recovery, and a stop for a runner's last commit.
 _PATIENCE_SECONDS = 120
+# Postgres stops when it cannot add a segment of this size to its log.
+_LEAST_FREE_BYTES = 16 * 2**20
 # By default glibc gives each large message back to the kernel, and keeps few of the small blocks that DuckDB plans
 # with. This saves a fifth of a large query's time and a thirtieth of a small model's. The Dockerfile sets the same.
 _MALLOC_TUNING = (
@@ -61,6 +62,9 @@ class LocalStack:
             return None
         try:
             published = json.loads((self.home / "stack.json").read_bytes())
+            # A copy of a home has the original's file, until its own stack has written one.
+            if published.get("home", str(self.home)) != str(self.home):
+                return None
             return StackState(**{field: published[field] for field in StackState.__annotations__})
         except (FileNotFoundError, ValueError):
             return None
@@ -79,9 +83,8 @@ class LocalStack:
         self._prepare_home()
         with self._log.open("ab") as log:
             self._log_offset = log.tell()
-            # With -P and another working folder, no file beside the user's models can stand in for a module.
             self._launched = subprocess.Popen(
-                [sys.executable, "-P", "-m", "lakemill_local", self.home, code_stamp()],
+                self._command("serve", code_stamp()),
                 cwd=self.home,
                 env={"GLIBC_TUNABLES": _MALLOC_TUNING, **os.environ},
                 stdin=subprocess.DEVNULL,
@@ -96,6 +99,7 @@ class LocalStack:
             if self._launched and self._launched.poll() is not None:
                 failed, self._launched = self._launched.returncode > 0, None
                 if failed:
+                    self.refuse_full_disk()
                     words = self._log.read_bytes()[self._log_offset :].decode(errors="replace").strip()
                     raise RefusalError(f"the local stack did not start: {words}")
             # A supervisor that lost a race must have gone, or it could start a stack after the next `down`.
@@ -114,9 +118,43 @@ class LocalStack:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGTERM)
 
+    def back_up(self, target: Path) -> None:
+        self.ensure()
+        self._run("backup", target)
+
+    def restore(self, source: Path) -> Path | None:
+        """Restarts the stack on the backup's state. Returns the folder that keeps the state before, if any."""
+        self._prepare_home()
+        kept = Path(self._run("restore", source))
+        if state := self.settled_state():
+            self.stop(state.pid)
+        self.ensure()
+        return kept if kept.exists() else None
+
+    def refuse_full_disk(self) -> None:
+        """For when the stack does not answer: with no room for its logs, it could not say why."""
+        disk = os.statvfs(self.home)
+        if disk.f_bavail * disk.f_frsize < _LEAST_FREE_BYTES:
+            raise RefusalError(
+                f"the disk that holds {self.home} is full, so Postgres cannot write: free 100 MB there, "
+                "and then 'lakemill maintain --older-than 0s' can free the lake's history"
+            )
+
+    def _command(self, name: str, argument: object) -> list[str]:
+        """With -P and another working folder, no file beside the user's models can stand in for a module."""
+        return [sys.executable, "-P", "-m", "lakemill_local", name, str(self.home), str(argument)]
+
+    def _run(self, name: str, path: Path) -> str:
+        done = subprocess.run(self._command(name, path.resolve()), cwd=self.home, capture_output=True, text=True)
+        if done.returncode:
+            raise RefusalError(done.stderr.strip())
+        return done.stdout
+
     def _is_locked(self) -> bool:
         try:
             with (self.home / "stack.lock").open("rb") as lock:
+                import fcntl  # Windows has none, and no lock file either.
+
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
@@ -125,6 +163,11 @@ class LocalStack:
         return False
 
     def _prepare_home(self) -> None:
+        if sys.platform == "win32":
+            raise RefusalError(
+                "the local stack does not run on Windows: install Lakemill inside WSL, "
+                "or name a server with --server or LAKEMILL_SERVER"
+            )
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = self.home / "stack.lock"
         # As after `sudo -E lakemill`: root's files would lock the owner out of their own stack.

@@ -42,6 +42,8 @@ lake:
   s3:
     # Keys: key-id, secret, and perhaps session-token.
     secret: lakemill-s3
+    # In place of that Secret: a ServiceAccount of yours that has an IAM role. The planner and the runners run as it.
+    serviceAccount: ""
     region: ""
     # For a server other than AWS's, as https://HOST:PORT.
     endpoint: ""
@@ -103,7 +105,8 @@ runner:
     requests: {cpu: "2", memory: 8Gi}
     limits: {cpu: "2", memory: 8Gi}
   scratch:
-    size: 20Gi
+    # For spill files and for what `load` uploads. A node's disk of 20 GiB has no room for much more.
+    size: 10Gi
     # Empty for the node's own disk.
     storageClass: ""
   duckdb:

@@ -28,5 +28,7 @@ def connect(
         connection.load_extension(extension_file(name))
     # A view then gives the rows that it gives to models and tests.
     connection.execute("SET GLOBAL TimeZone = 'UTC'")
+    # The local stack does not stop for idleness while it has a connection.
+    connection.execute("SET GLOBAL pg_pool_idle_timeout_millis = 0")
     connection.execute(attach_sql)
     return connection

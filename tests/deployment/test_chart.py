@@ -1,5 +1,6 @@
 """What the chart renders."""
 
+import re
 import subprocess
 
 import pytest
@@ -66,6 +67,29 @@ def test_a_pool_that_scales_to_zero_leaves_its_size_to_keda_and_is_known_to_the_
     assert release.env("catalog")["LAKEMILL_KNOWN_PROFILES"] == "default,large,odd_size,own"
 
 
+def test_a_pool_starts_a_pod_when_its_demand_cannot_be_read(release):
+    [scaler] = release.all("ScaledObject").values()
+    settings = scaler["triggers"][0]["metadata"]
+    assert (settings["ignoreNullValues"], scaler["fallback"]["replicas"]) == ("false", 1)
+    depth = settings["query"].partition(" + ")[0]
+    assert re.findall(r"(\w+)=~", depth) == ["job", "exported_job"]
+    assert "vector" not in depth
+
+
+def test_the_catalog_is_given_every_planners_address(release):
+    assert release.env("catalog")["LAKEMILL_PLANNER"] == "lakemill-planner-pods:7400"
+    assert release.all("Service")["planner-pods"]["clusterIP"] == "None"
+
+
+def test_with_a_role_only_the_lakes_services_have_it_and_none_has_keys():
+    release = Release({"lake": {"data": "s3://lake/data", "s3": {"serviceAccount": "lake"}}})
+    accounts = {name: release.pod(name).get("serviceAccountName") for name in release.all("Deployment")}
+    assert accounts == {"catalog": None, "gateway": None, "planner": "lake", "runner-default": "lake"}
+    assert [name for name in release.env("planner") if "_S3_" in name] == ["LAKEMILL_S3_USE_ROLE"]
+    reaching = [name for name, policy in release.all("NetworkPolicy").items() if "169.254.170.23" in str(policy)]
+    assert reaching == ["planner", "runner"]
+
+
 def test_every_pod_is_confined_budgeted_and_given_time_to_drain(release):
     assert not release.text.count("kind: Secret")
     assert release.all("PodDisruptionBudget").keys() == release.all("Deployment").keys()
@@ -112,7 +136,7 @@ def test_the_network_policies_admit_just_the_calls_that_the_services_make(releas
     [
         ({"pools": {"large": {"scrach": {}}}}, "scrach"),
         ({"pools": {"default": {"replicas": 0}}}, "must keep a pod"),
-        ({"runner": {"duckdb": {"spill": "50Gi"}}}, "does not suit a scratch volume of 20Gi"),
+        ({"runner": {"duckdb": {"spill": "50Gi"}}}, "does not suit a scratch volume of 10Gi"),
     ],
 )
 def test_values_that_would_not_work_are_refused(values, complaint):

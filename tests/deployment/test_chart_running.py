@@ -53,7 +53,8 @@ def release(bucket, collector):
 @pytest.fixture(scope="module")
 def node(site, release):
     tls = site.new_folder("tls")
-    subprocess.run([REPOSITORY / "deploy/make-certificate.sh", tls, "localhost", RUNNER_NAME], check=True)
+    names = ("localhost", "lakemill-planner", RUNNER_NAME)
+    subprocess.run([REPOSITORY / "deploy/make-certificate.sh", tls, *names], check=True)
     secrets = {
         "lakemill-auth": {"service-token": SERVICE_TOKEN, "admin-token": ADMIN_TOKEN},
         "lakemill-tls": {name: (tls / name).read_text() for name in ("tls.crt", "tls.key", "ca.crt")},

@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from lakemill_local.home import Home, socket_folder
+from tests.support.mill import open_lake
 from tests.support.stack import LAKEMILL, Stack
 from tests.support.waiting import wait_until
 
@@ -187,13 +188,15 @@ def test_new_code_restarts_the_stack_but_never_during_a_run(new_stack, tmp_path,
     assert stack.up()["pid"] == second
 
 
-def test_an_idle_stack_stops_unless_it_has_a_schedule(new_stack, tmp_path):
+def test_an_idle_stack_stops_unless_it_has_a_schedule_or_an_attached_client(new_stack, tmp_path):
     stack = new_stack(LAKEMILL_IDLE_TIMEOUT="1s")
     stack.run("init", tmp_path / "hourly")
     stack.run("apply", tmp_path / "hourly", "--cron", "0 0 1 1 *")
     processes = family(stack)
     wait_until(lambda: status(stack)["idle_seconds"] > 2.5)
-    stack.run("pause", "hourly")
+    with open_lake(stack.run("attach").stdout):
+        stack.run("pause", "hourly")
+        wait_until(lambda: status(stack)["idle_seconds"] > 3.5)
     wait_until_gone(processes)
 
 

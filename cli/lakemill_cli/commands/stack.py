@@ -1,13 +1,18 @@
-"""`up`, `down` and `status` start, stop and show the local stack."""
+"""These commands start, stop, show, save and restore the local stack."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+
+import click
 
 from lakemill.jsonform import to_json, word
 from lakemill.v1.access_pb2 import GetStatusRequest, GetStatusResponse, Role
+from lakemill.v1.lake_pb2 import GetAttachSqlRequest
 from lakemill_cli.app import App, command
 from lakemill_cli.listing import Listing, facts
 from lakemill_cli.local_stack import LocalStack, StackState
+from lakemill_cli.refusal import RefusalError
 
 
 @command()
@@ -45,6 +50,36 @@ def status(app: App) -> None:
     app.server = data["server"]
     response = app.client.access.GetStatus(GetStatusRequest())
     _print(app, {**data, **to_json(response)}, _status(data, response))
+
+
+@command()
+@click.argument("path", type=click.Path(path_type=Path))
+def backup(app: App, path: Path) -> None:
+    """Save the local stack's projects, runs and lake in the new folder PATH. Builds may go on meanwhile."""
+    stack = _local_only(app)
+    # The lake exists once a runner has opened it.
+    app.client.lake.GetAttachSql(GetAttachSqlRequest())
+    stack.back_up(path)
+    app.out.result({"path": str(path)}, Listing(("path",), [(str(path),)]), [f"Saved {stack.home} in {path}."])
+
+
+@command()
+@click.argument("path", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def restore(app: App, path: Path) -> None:
+    """Replace the local stack's state with the backup in PATH, and restart it. The state before is kept aside."""
+    stack = _local_only(app)
+    kept = str(stack.restore(path) or "")
+    lines = [f"Restored {path} into {stack.home}."]
+    if kept:
+        lines.append(f"What was there is now in {kept}: open it as a LAKEMILL_HOME, or remove it.")
+    app.out.result({"home": str(stack.home), "kept": kept}, Listing(("home", "kept"), [(str(stack.home), kept)]), lines)
+
+
+def _local_only(app: App) -> LocalStack:
+    stack = LocalStack.of_user()
+    if app.server and not ((state := stack.settled_state()) and state.server == app.server):
+        raise RefusalError(f"this is for the local stack, and {app.server} is another server: see docs/operations.md")
+    return stack
 
 
 def _describe(stack: LocalStack, state: StackState | None) -> dict[str, Any]:

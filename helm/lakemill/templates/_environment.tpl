@@ -53,9 +53,11 @@
 {{- define "lakemill.lakeEnv" -}}
 {{- $s3 := .Values.lake.s3 }}
 {{- include "lakemill.secretVariable" (list "LAKEMILL_LAKE_URL" .Values.postgres.secret "lake-url") }}
+{{- if not $s3.serviceAccount }}
 {{- include "lakemill.secretVariable" (list "LAKEMILL_S3_KEY_ID" $s3.secret "key-id") }}
 {{- include "lakemill.secretVariable" (list "LAKEMILL_S3_SECRET" $s3.secret "secret") }}
 {{- include "lakemill.secretVariable" (list "LAKEMILL_S3_SESSION_TOKEN" $s3.secret "session-token" true) }}
+{{- end }}
 {{- include "lakemill.variables" (dict
   "LAKEMILL_ALLOWED_EXTENSIONS" (join "," .Values.duckdb.allowedExtensions)
   "LAKEMILL_ALLOWED_LOCATIONS" (join "," .Values.lake.allowedLocations)
@@ -66,5 +68,6 @@
   "LAKEMILL_S3_CA" (empty $s3.caSecret | ternary "" "/etc/lakemill/s3/ca.crt")
   "LAKEMILL_S3_ENDPOINT" $s3.endpoint
   "LAKEMILL_S3_REGION" $s3.region
-  "LAKEMILL_S3_URL_STYLE" $s3.urlStyle) }}
+  "LAKEMILL_S3_URL_STYLE" $s3.urlStyle
+  "LAKEMILL_S3_USE_ROLE" (not (empty $s3.serviceAccount))) }}
 {{- end -}}

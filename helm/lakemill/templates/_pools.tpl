@@ -17,11 +17,20 @@
 {{/*
 The sessions that a profile needs, in PromQL: runs in the queue, steps that wait, and what is in use. That last is the
 larger of its runs and its sessions, since a run of another profile may have borrowed one. Every catalog reports the
-same counts, hence `max`.
+same counts, hence `max`. They report a queue's depth even when it is 0, so without that the answer is empty: an error.
 */}}
 {{- define "lakemill.demand" -}}
-{{- $of := printf `{job=~"%s/.+",lakemill_profile="%s"}` (include "lakemill.serviceNamespace" .root | replace "." "[.]") .profile }}
-{{- $runs := printf "(max(lakemill_runs_active%s) or vector(0))" $of }}
-{{- $sessions := printf "(sum(lakemill_sessions_active%s) or vector(0))" $of -}}
-(max(lakemill_queue_depth{{ $of }}) or vector(0)) + (sum(lakemill_sessions_waiting{{ $of }}) or vector(0)) + ({{ $runs }} > {{ $sessions }} or {{ $sessions }})
+{{- $depth := include "lakemill.series" (list . "lakemill_queue_depth") }}
+{{- $waiting := include "lakemill.series" (list . "lakemill_sessions_waiting") | printf "(sum(%s) or vector(0))" }}
+{{- $runs := include "lakemill.series" (list . "lakemill_runs_active") | printf "(max(%s) or vector(0))" }}
+{{- $sessions := include "lakemill.series" (list . "lakemill_sessions_active") | printf "(sum(%s) or vector(0))" -}}
+max({{ $depth }}) + {{ $waiting }} + ({{ $runs }} > {{ $sessions }} or {{ $sessions }})
+{{- end -}}
+
+{{/* Takes a list: a pool and a metric. A scrape renames `job` to `exported_job`, unless it has `honor_labels`. */}}
+{{- define "lakemill.series" -}}
+{{- $pool := first . }}
+{{- $job := include "lakemill.serviceNamespace" $pool.root | replace "." "[.]" }}
+{{- $of := printf `job=~"%s/.+",lakemill_profile="%s"` $job $pool.profile }}
+{{- printf "%s{%s} or %s{exported_%s}" (last .) $of (last .) $of }}
 {{- end -}}

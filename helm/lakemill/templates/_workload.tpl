@@ -2,11 +2,12 @@
 {{- define "lakemill.workload" -}}
 {{- $values := .root.Values }}
 {{- $isGateway := eq .component "gateway" }}
+{{- $opensLake := has .component (list "planner" "runner") }}
 {{- $authorities := dict }}
 {{- if and $values.postgres.caSecret (not $isGateway) }}
 {{- $_ := set $authorities "postgres" $values.postgres.caSecret }}
 {{- end }}
-{{- if and $values.lake.s3.caSecret (has .component (list "planner" "runner")) }}
+{{- if and $values.lake.s3.caSecret $opensLake }}
 {{- $_ := set $authorities "s3" $values.lake.s3.caSecret }}
 {{- end }}
 apiVersion: apps/v1
@@ -28,6 +29,10 @@ spec:
       annotations: {{ toJson . }}
       {{- end }}
     spec:
+      {{- if and $values.lake.s3.serviceAccount $opensLake }}
+      # EKS mounts a token for the role by itself. The one for Kubernetes' API stays out.
+      serviceAccountName: {{ $values.lake.s3.serviceAccount | quote }}
+      {{- end }}
       automountServiceAccountToken: false
       # Else a Service named lakemill-catalog would set LAKEMILL_CATALOG_PORT and the like.
       enableServiceLinks: false
@@ -162,6 +167,9 @@ metadata:
   {{- end }}
 spec:
   type: {{ dig "service" "type" "ClusterIP" .values }}
+  {{- if .headless }}
+  clusterIP: None
+  {{- end }}
   selector:
     {{- include "lakemill.selector" . | nindent 4 }}
   ports:

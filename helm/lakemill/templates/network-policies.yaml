@@ -35,6 +35,11 @@ spec:
         - podSelector:
             matchLabels:
               {{- include "lakemill.releaseLabels" $ | nindent 14 }}
+    {{- if and $.Values.lake.s3.serviceAccount (has $component (list "planner" "runner")) }}
+    # EKS Pod Identity hands out the pod's own role here, and never the node's.
+    - ports: [{port: 80}]
+      to: [{ipBlock: {cidr: 169.254.170.23/32}}, {ipBlock: {cidr: "fd00:ec2::23/128"}}]
+    {{- end }}
     {{- range $.Values.networkPolicy.egress }}
     - {{ toJson . }}
     {{- end }}

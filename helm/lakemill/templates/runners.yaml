@@ -33,12 +33,15 @@ spec:
   scaleTargetRef: {name: {{ include "lakemill.name" $unit }}}
   minReplicaCount: {{ $pool.autoscaling.minReplicas }}
   maxReplicaCount: {{ $pool.autoscaling.maxReplicas }}
+  # While the demand cannot be read, runs go on, slowly. A pool at zero would otherwise never start.
+  fallback: {failureThreshold: 3, replicas: {{ max 1 $pool.autoscaling.minReplicas }}}
   triggers:
     - type: prometheus
       metricType: AverageValue
       metadata:
         serverAddress: {{ required "autoscaling needs prometheus.address" $.Values.prometheus.address | quote }}
         query: {{ include "lakemill.demand" $unit | quote }}
+        ignoreNullValues: "false"
         threshold: {{ $pool.sessions | quote }}
 {{- end }}
 {{- end }}

@@ -101,7 +101,8 @@ def run_service(name: str, main: Callable[[asyncio.Event], Awaitable[None]]) -> 
     async def until_stopped() -> None:
         stopping = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+            with contextlib.suppress(NotImplementedError):  # On Windows, where `lakemill ui` runs the gateway.
+                asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         await main(stopping)
 
     try:

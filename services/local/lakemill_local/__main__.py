@@ -1,18 +1,29 @@
-"""`python -m lakemill_local HOME [CODE_STAMP]`: the CLI starts this in the background."""
+"""`python -m lakemill_local COMMAND HOME ARGUMENT`, which only the CLI runs.
+
+It starts `serve HOME CODE_STAMP` in the background, and waits for `backup HOME PATH` and `restore HOME PATH`.
+"""
 
 import os
 import sys
 from pathlib import Path
 
 from lakemill_common.settings import SettingsError
+from lakemill_local import backups, services
 from lakemill_local.home import Home
 from lakemill_local.supervisor import Supervisor
 
 
-def main(home: str, code_stamp: str = "") -> None:
+def main(command: str, home: str, argument: str) -> None:
     os.umask(0o077)
+    services.clean_environment()
     try:
-        Supervisor(Home(Path(home)), code_stamp).run()
+        match command:
+            case "serve":
+                Supervisor(Home(Path(home)), argument).run()
+            case "backup":
+                backups.back_up(Home(Path(home)), Path(argument))
+            case "restore":
+                print(backups.stage(Home(Path(home)), Path(argument)), end="")
     except (SettingsError, OSError) as error:
         sys.exit(str(error))
 

@@ -18,6 +18,8 @@ from lakemill_common.settings import SettingsError
 _FIT_FOR_SOCKETS = re.compile(r"[\w/.-]{1,70}", re.ASCII)
 # Each log has one earlier generation beside it.
 _MAX_LOG_BYTES = 8 * 2**20
+# Room for a segment of Postgres' log, and as much again.
+_BALLAST_BYTES = 32 * 2**20
 
 
 class Home:
@@ -63,6 +65,18 @@ class Home:
         draft = self.state.with_suffix(".new")
         draft.write_text(json.dumps(state))
         draft.replace(self.state)
+
+    def tend_ballast(self) -> None:
+        """Holds a little of the disk, and gives it up when the rest is full, so that Postgres can go on."""
+        ballast, free = self.path / "ballast", shutil.disk_usage(self.path).free
+        if free < _BALLAST_BYTES // 2:
+            ballast.unlink(missing_ok=True)
+        elif free > _BALLAST_BYTES * 3 and not ballast.exists():
+            with ballast.open("wb") as file:
+                if hasattr(os, "posix_fallocate"):
+                    os.posix_fallocate(file.fileno(), 0, _BALLAST_BYTES)
+                else:
+                    file.write(bytes(_BALLAST_BYTES))
 
     def trim_logs(self) -> None:
         """Copies and truncates, because the writers keep their files open, in append mode."""

@@ -1,30 +1,32 @@
 """A private Postgres server, from the system's programs, on a Unix socket only."""
 
 import glob
-import os
 import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
 from lakemill_common import settings
 from lakemill_common.settings import SettingsError
 from lakemill_local.accounts import Account
+from lakemill_local.durability import rename_durably
 
 USER = "lakemill"
 # Only names the socket file. It is spelled out in URLs so that a client's $PGPORT cannot change it.
 _PORT = 5432
-# Debian, Red Hat and Homebrew keep the server's programs off the PATH.
+# Debian, Red Hat, Homebrew, Postgres.app, MacPorts and EDB's installer keep the server's programs off the PATH.
 _INSTALLS = (
     "/usr/lib/postgresql/*/bin",
     "/usr/pgsql-*/bin",
     "/opt/homebrew/opt/postgresql*/bin",
     "/usr/local/opt/postgresql*/bin",
+    "/Applications/Postgres.app/Contents/Versions/*/bin",
+    "/opt/local/lib/postgresql*/bin",
+    "/Library/PostgreSQL/*/bin",
 )
 _HOW_TO_INSTALL = (
     "install it with 'sudo apt-get install postgresql{debian}', 'brew install postgresql@{brew}' or "
@@ -53,6 +55,8 @@ class Postgres:
     folder: Path
     socket_folder: Path
     databases: tuple[str, ...] = ()
+    # By database, a statement to run before the server starts, if the folder is not where it was last time.
+    after_move: Mapping[str, str] = field(default_factory=dict)
 
     def url(self, database: str) -> str:
         return f"postgresql://{USER}@/{database}?host={self.socket_folder}&port={_PORT}"
@@ -75,10 +79,16 @@ class Postgres:
 
     def serve(self) -> NoReturn:
         """Replaces this process with the server, after creating the cluster if there is none. SIGINT stops it."""
-        account, programs = Account.for_postgres(), self._programs()
+        account, programs = Account.for_postgres(), self.programs()
         cluster, sockets = account.hand_over(self.folder / "cluster"), account.hand_over(self.socket_folder)
+        location = self.folder / "location"
         if not self._data.exists():
+            location.write_bytes(bytes(self.folder))
             self._create(account, programs, cluster)
+        elif not location.exists() or location.read_bytes() != bytes(self.folder):
+            for database, statement in self.after_move.items():
+                account.run([*_single_user(programs, cluster / "data"), "-j", database], statement)
+            location.write_bytes(bytes(self.folder))
         options = {**_SETTINGS, "unix_socket_directories": sockets}
         flags = [f"--{name}={value}" for name, value in options.items()]
         account.become([str(programs / "postgres"), "-D", str(cluster / "data"), *flags])
@@ -99,15 +109,10 @@ class Postgres:
         account.run([str(programs / "initdb"), "-D", its_draft, *options])
         if self.databases:
             statements = "".join(f"CREATE DATABASE {name}\n" for name in self.databases)
-            single_user = ["--single", "-F", "-D", its_draft, "--exit_on_error=on", "postgres"]
-            account.run([str(programs / "postgres"), *single_user], statements)
-        # initdb syncs its 1,500 files one by one, which takes seconds. At once, they share the disk's flushes.
-        with ThreadPoolExecutor(64) as threads:
-            list(threads.map(_sync, [draft, *draft.rglob("*")]))
-        draft.rename(self._data)
-        _sync(self._data.parent)
+            account.run([*_single_user(programs, cluster / "draft"), "-F", "postgres"], statements)
+        rename_durably(draft, self._data)
 
-    def _programs(self) -> Path:
+    def programs(self) -> Path:
         """The first install that can open the cluster: its files belong to one major version."""
         version_file = self._data / "PG_VERSION"
         wanted = version_file.read_text().strip() if version_file.exists() else ""
@@ -118,6 +123,11 @@ class Postgres:
             raise SettingsError("Postgres is not installed: " + _HOW_TO_INSTALL.format(debian="", brew=17, conda=""))
         how = _HOW_TO_INSTALL.format(debian=f"-{wanted}", brew=wanted, conda=f"={wanted}")
         raise SettingsError(f"{self._data} needs Postgres {wanted}, which is not installed: {how}")
+
+
+def _single_user(programs: Path, data: Path) -> list[str]:
+    """The command that runs statements from its input, while no server is up."""
+    return [str(programs / "postgres"), "--single", "-D", str(data), "--exit_on_error=on"]
 
 
 def _installs() -> Iterator[Path]:
@@ -134,11 +144,3 @@ def _installs() -> Iterator[Path]:
 def _major(programs: Path) -> str:
     banner = subprocess.run([programs / "postgres", "--version"], capture_output=True, text=True).stdout
     return found[0] if (found := re.search(r"\d+", banner)) else ""
-
-
-def _sync(path: Path) -> None:
-    handle = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)

@@ -4,10 +4,13 @@ import importlib
 import os
 import socket
 
+from lakemill_local import relocation
 from lakemill_local.home import Home
 from lakemill_local.postgres import Postgres
 
 CATALOG_DATABASE, LAKE_DATABASE = "catalog", "lake"
+# What the services' connections are called in Postgres, which tells them from a user's.
+APPLICATION_NAME = "lakemill-service"
 _PROFILES = "default,small,medium,large"
 # In the user's shell these speak of a deployment, of another Postgres or of one command.
 _NOT_INHERITED = (
@@ -29,10 +32,22 @@ _NOT_INHERITED = (
 )
 
 
-def serve(name: str, home: Home, postgres: Postgres) -> None:
-    """Runs the service in this process."""
+def postgres_of(home: Home) -> Postgres:
+    after_move = {CATALOG_DATABASE: relocation.FORGET_RUNNERS, LAKE_DATABASE: relocation.point_lake_at(home.lake)}
+    return Postgres(home.postgres, home.sockets / "postgres", (CATALOG_DATABASE, LAKE_DATABASE), after_move)
+
+
+def clean_environment() -> None:
+    """Makes the environment of the user's shell fit for this process and its children."""
     for variable in [variable for variable in os.environ if variable.startswith(_NOT_INHERITED)]:
         del os.environ[variable]
+    # With no proxy variable at all, Python asks macOS for its proxies, which can crash a forked process.
+    os.environ["no_proxy"] = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "localhost"
+
+
+def serve(name: str, home: Home, postgres: Postgres) -> None:
+    """Runs the service in this process."""
+    os.environ["PGAPPNAME"] = APPLICATION_NAME
     os.environ.update({f"LAKEMILL_{key}": value for key, value in _settings(name, home, postgres).items()})
     importlib.import_module(f"lakemill_{name}.main").main()
 

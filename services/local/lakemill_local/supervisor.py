@@ -13,11 +13,10 @@ from datetime import UTC, datetime
 
 from lakemill_common import settings
 from lakemill_common.settings import SettingsError
-from lakemill_local import children, services
+from lakemill_local import backups, children, services
 from lakemill_local.children import Child
 from lakemill_local.home import Home
 from lakemill_local.idleness import IdleWatch
-from lakemill_local.postgres import Postgres
 
 # Postgres refuses to start for a moment after a kill, until its old backends have noticed.
 _MAX_FAILED_STARTS = 5
@@ -32,11 +31,9 @@ class Supervisor:
 
     def __init__(self, home: Home, code_stamp: str) -> None:
         self._home, self._code_stamp = home, code_stamp
-        self._postgres = Postgres(
-            home.postgres, home.sockets / "postgres", (services.CATALOG_DATABASE, services.LAKE_DATABASE)
-        )
+        self._postgres = services.postgres_of(home)
         self._children = {child.name: child for child in self._describe_children()}
-        self._idleness = IdleWatch(home.address("catalog"), settings.seconds("IDLE_TIMEOUT", "3h"), home.log("stack"))
+        self._idleness = IdleWatch(home, settings.seconds("IDLE_TIMEOUT", "3h"))
         self._ready = False
         self._stop_reason = ""
 
@@ -45,11 +42,13 @@ class Supervisor:
         os.chdir(self._home.path)
         if not (lock := self._home.lock()):
             return
+        self._home.tend_ballast()
         earlier = self._home.read_state().get("pid")
         self._publish()
         children.post_guard(lock)
         if earlier:
             children.kill_leftovers(earlier, self._home.path)
+        backups.finish_restores(self._home)
         wakeups = self._catch_signals()
         try:
             self._start(self._children["postgres"])
@@ -109,6 +108,7 @@ class Supervisor:
             self._publish()
         if self._ready:
             with _unless_disk_is_full:
+                self._home.tend_ballast()
                 self._home.trim_logs()
             if self._idleness.is_idle():
                 self._stop_reason = "idle"
@@ -132,6 +132,7 @@ class Supervisor:
         self._home.write_state(
             {
                 "pid": os.getpid(),
+                "home": str(self._home.path),
                 "ready": self._ready,
                 "server": self._home.address("catalog"),
                 "code_stamp": self._code_stamp,

@@ -39,7 +39,7 @@ class Node(Services):
 
     def run(self, release: Release, secrets: dict[str, dict[str, str]]) -> None:
         self._addresses = {
-            f"lakemill-{name}:{spec['ports'][0]['port']}": f"localhost:{self.port(name)}"
+            f"lakemill-{name}:{spec['ports'][0]['port']}": f"localhost:{self.port(name.removesuffix('-pods'))}"
             for name, spec in release.all("Service").items()
         }
         for name in release.all("Deployment"):

@@ -24,7 +24,7 @@ class Site:
         self.folder, self.port = folder, free_port()
         self.authority, self.ca_file = trustme.CA(), folder / "ca.crt"
         self.authority.cert_pem.write_to_path(self.ca_file)
-        self.programs = Postgres(folder, folder)._programs()
+        self.programs = Postgres(folder, folder).programs()
         self._numbers = itertools.count(1)
 
     def new_folder(self, name: str) -> Path:
