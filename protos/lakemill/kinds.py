@@ -39,7 +39,10 @@ class Kind(NamedTuple):
     is_check: bool = False
     # Its file holds rows and no logic.
     is_data: bool = False
-    # It runs users' code, which needs a process to itself, and is never replayed with other steps.
+    # What it is written in, if DuckDB does not compute it. Such a model sees only what has committed and gives all its
+    # rows in one call, so it commits by itself. No plan can look into its logic.
+    foreign_language: str = ""
+    # It runs users' code on the runner, which needs a process to itself.
     runs_code: bool = False
     # It belongs to hooks and to no model: a step that only runs some, or a table that they have made.
     is_hook: bool = False
@@ -52,7 +55,7 @@ class Kind(NamedTuple):
     @property
     def is_refreshable(self) -> bool:
         """Whether its table holds just what its query gives, so that it can be kept up from what changed."""
-        return self.stores_rows and not (self.holds_history or self.is_data or self.runs_code)
+        return self.stores_rows and not (self.holds_history or self.is_data or self.foreign_language)
 
     @property
     def resource_type(self) -> str:
@@ -76,8 +79,12 @@ _BY_MATERIALIZATION = {
         "hook_table", owns_tables=True, stores_rows=True, holds_history=True, is_hook=True
     ),
 }
-# These take their rows from something other than SQL, and store them as their materialization does.
-_BY_BODY = {"seed": Kind("seed", is_data=True), "python": Kind("python", runs_code=True)}
+# These take their rows from something other than DuckDB's SQL, and store them as their materialization does.
+_BY_BODY = {
+    "seed": Kind("seed", is_data=True),
+    "python": Kind("python", foreign_language="Python", runs_code=True),
+    "spark": Kind("spark", foreign_language="Spark SQL"),
+}
 
 
 def kind_of(step: Step) -> Kind:

@@ -12,7 +12,8 @@ from google.protobuf.message import Message
 from lakemill.tables import Table
 from lakemill.v1.step_pb2 import Deferred, Step
 
-# A Python model's `refs` and `sources` hold what can follow this word.
+# The maps in which a model in a foreign language has its inputs. They hold what can follow the word below.
+_RELATIONS = (("python", "refs"), ("python", "sources"))
 _FROM = "FROM "
 
 
@@ -29,10 +30,15 @@ class SqlField(NamedTuple):
 def sql_fields(step: Step) -> list[SqlField]:
     """Lists every query of the step and of its tests, except those that only the run can render."""
     fields = list(_within(step, ()))
-    for group in ("refs", "sources"):
-        relations = getattr(step.python, group)
-        fields += (_relation(relations, ("python", group, name)) for name in sorted(relations) if relations[name])
+    for body, group in _RELATIONS:
+        relations = getattr(getattr(step, body), group)
+        fields += (_relation(relations, (body, group, name)) for name in sorted(relations) if relations[name])
     return fields
+
+
+def foreign_code(step: Step) -> str:
+    """Returns what gives all the rows of a model that DuckDB does not compute. It is empty for any other."""
+    return step.python.source
 
 
 def tables_read(step: Step) -> set[Table]:

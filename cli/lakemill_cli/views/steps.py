@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from lakemill.hooks import HOOKS, text_of
 from lakemill.jsonform import word
 from lakemill.kinds import kind_of
-from lakemill.step_sql import sql_fields, templates_of
+from lakemill.step_sql import foreign_code, sql_fields, templates_of
 from lakemill.v1.runs_pb2 import Run
 from lakemill.v1.step_pb2 import Materialization, Step
 from lakemill_cli.listing import Listing, shown
@@ -36,8 +36,8 @@ def script(steps: Iterable[Step], only: Step | None = None) -> Iterator[str]:
         yield from _hooks(step, beside, is_post=False)
         if kind_of(step).is_data:
             yield _comment(f"loaded from {step.path}")
-        elif kind_of(step).runs_code:
-            yield from map(_comment, step.python.source.splitlines())
+        elif kind_of(step).foreign_language:
+            yield from map(_comment, foreign_code(step).splitlines())
         elif step.sql:
             yield _statement(step.sql) if step == only else beside(step.sql)
         yield from _hooks(step, beside, is_post=True)

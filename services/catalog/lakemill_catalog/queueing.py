@@ -302,10 +302,12 @@ def _check_options(options: RunOptions, run_plan: Snapshot, profiles: list[str])
         raise LakemillError(Reason.INVALID_ARGUMENT, f"--threads must be from 1 to {MAX_THREADS}")
     if not (options.run_timeout_seconds >= 0 and options.step_timeout_seconds >= 0):
         raise LakemillError(Reason.INVALID_ARGUMENT, "a time limit cannot be below zero")
+    languages = (kind_of(step).foreign_language for step in run_plan.steps) if options.atomic else ()
+    language = next(filter(None, languages), "")
     obstacles = {
         "more than one thread": options.threads > 1,
         f"mixed compute profiles ({', '.join(profiles)})": len(profiles) > 1,
-        "Python models": options.atomic and any(kind_of(step).runs_code for step in run_plan.steps),
+        f"{language} models": bool(language),
     }
     for obstacle, is_there in obstacles.items():
         if options.atomic and is_there:

@@ -48,8 +48,8 @@ class Redactor:
 
     def _is_open(self, step: Step) -> bool:
         read = [*step.inputs, *(name for test in step.tests for name in (*test.inputs, *test.unit.seeds))]
-        # Python, hooks, and volatile and deferred steps may read what no list of inputs shows.
-        reads_more = step.volatility or step.hooks or kind_of(step).runs_code or is_deferred(step)
+        # Foreign code, hooks, and volatile and deferred steps may read what no list of inputs shows.
+        reads_more = step.volatility or step.hooks or kind_of(step).foreign_language or is_deferred(step)
         lists_all_reads = bool(step.outputs) and not reads_more
         return lists_all_reads and _open([*(output.target for output in step.outputs), *read])
 

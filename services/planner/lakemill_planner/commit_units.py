@@ -29,8 +29,8 @@ class CommitUnits:
             return ""
         members = reach([declarer], self._children) & reach([runs_with], self._parents)
         steps = [self._steps[index] for index in sorted(members)]
-        if python := next((step for step in steps if kind_of(step).runs_code), None):
-            return f"{python.model} is Python, which commits by itself"
+        if alone := next((step for step in steps if kind_of(step).foreign_language), None):
+            return f"{alone.model} is {kind_of(alone).foreign_language}, which commits by itself"
         if len({step.compute_profile for step in steps}) > 1:
             return "they run on different compute profiles"
         # An edge back makes the unit a cycle, so that a later unit which overlaps it takes in all of it.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from lakemill.step_sql import foreign_code
 from lakemill.v1.step_pb2 import Test
 from lakemill_planner.config.project import Project
 from lakemill_planner.config.relation import Relation
@@ -64,7 +65,7 @@ def _model(project: Project, node: Node) -> Resource:
     found = resources.node(project, node.kind.resource_type, node.name, path, node.settings.for_templates(), table)
     if node.kind.is_data:
         found["config"]["materialized"] = "seed"
-    code = body.written if (body := node.statements.get(BODY)) else node.step.python.source
+    code = body.written if (body := node.statements.get(BODY)) else foreign_code(node.step)
     return found | {"columns": resources.columns(node.settings.columns.values()), "raw_code": code, **_PASSED_OVER}
 
 

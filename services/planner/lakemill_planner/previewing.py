@@ -45,7 +45,7 @@ class Preview:
         stale = self._stale(sorted(reach([selected], lineage.parents)))
         needed = sorted(reach([selected], [[each for each in parents if each in stale] for parents in lineage.parents]))
         # A model in SQL is computed even if it is built, since its sources may have new rows.
-        if kind_of(lineage.models[selected].step).runs_code and selected not in stale:
+        if kind_of(lineage.models[selected].step).foreign_language and selected not in stale:
             needed = []
         self._check([lineage.models[index] for index in needed])
         with contextlib.suppress(_IncompleteError):
@@ -103,7 +103,7 @@ class Preview:
             raise LakemillError(Reason.INVALID_PROJECT, f"{computed[-1].name} cannot be previewed as it is", errors)
         for model in computed:
             kind = kind_of(model.step)
-            if kind.runs_code or (kind.keeps_versions and model is not computed[-1]):
+            if kind.foreign_language or (kind.keeps_versions and model is not computed[-1]):
                 raise LakemillError(
                     Reason.INVALID_ARGUMENT,
                     f"only a build can compute the {kind.name} model {model.name}, and it is not built as the folder "
@@ -127,7 +127,7 @@ class Preview:
         if kind.is_data:
             self._response.query.seeds[name := rewriting.inlined_name(step.model)].CopyFrom(step.seed)
             self._names[Table.of(step.outputs[0].target)] = name
-        if kind.is_data or kind.runs_code:
+        if kind.is_data or kind.foreign_language:
             return f"FROM {Table.of(step.outputs[0].target).sql}"
         # An ephemeral model's own step lacks the ephemeral models that it reads.
         return self._replayed(step) if kind.is_inlined or not step.sql else step.sql

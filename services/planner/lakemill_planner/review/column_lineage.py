@@ -122,8 +122,8 @@ class _Tracing(contextlib.ExitStack):
         project, model, output = self.producers[table]
         writer = ModelName(project=project.project, model=model.name)
         try:
-            if kind_of(model.step).runs_code:
-                raise UntraceableError("it is Python")
+            if language := kind_of(model.step).foreign_language:
+                raise UntraceableError(f"it is {language}")
             if cause := next((each.cause for each in model.step.deferred if each.path == ["sql"]), ""):
                 raise UntraceableError(f"its template {cause}")
             for sql in _row_queries(model):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from lakemill.kinds import kind_of
+from lakemill.step_sql import foreign_code
 from lakemill.tables import Table, fold
 from lakemill.v1.manifest_pb2 import Diagnostic, Model
 from lakemill.v1.planner_pb2 import CompareRequest
@@ -73,7 +74,7 @@ def _likeness(old: _Built, new: _Built) -> float:
     one, other = old[0].step, new[0].step
     if kind_of(one).keeps_versions != kind_of(other).keeps_versions:
         return 0
-    if old[1].name == new[1].name or (one.sql or one.python.source) == (other.sql or other.python.source) != "":
+    if old[1].name == new[1].name or (one.sql or foreign_code(one)) == (other.sql or foreign_code(other)) != "":
         return 2
     names = [{fold(column.name) for column in _own_columns(*each)} for each in (old, new)]
     if all(names):

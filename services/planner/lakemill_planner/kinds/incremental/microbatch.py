@@ -42,10 +42,10 @@ class Rules(StrategyRules):
 
     def complete(self, draft: Draft, config: Incremental) -> None:
         node, settings = draft.node, draft.node.settings
-        if node.kind.runs_code:
+        if language := node.kind.foreign_language:
             hint = "use `insert_overwrite` with a `watermark`, which `backfill` also takes"
             place = settings.place_of("incremental_strategy")
-            node.report.error("bad_incremental", "a Python model cannot be a microbatch", place, hint)
+            node.report.error("bad_incremental", f"a {language} model cannot be a microbatch", place, hint)
         if not (lookback := settings.get("lookback", "1")).isdigit() or len(lookback) > 6:
             message = "under microbatch, `lookback` is a number of batches"
             node.report.error("bad_incremental", message, settings.place_of("lookback"), "write a whole number")

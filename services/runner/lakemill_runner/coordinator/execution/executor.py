@@ -107,14 +107,14 @@ class Executor:
             await self._run_alone(step, opening)
 
     def _own_opening(self, step: Step, group: Group) -> OpenSession | None:
-        """Python, a profile other than the run's, and another project's attachments need a session of their own."""
-        progress, runs_code = self._progress, kind_of(step).runs_code
+        """Foreign code, another profile than the run's and another project's attachments need their own session."""
+        progress, kind = self._progress, kind_of(step)
         attachments = progress.other_attachments(self._walk.unit_of(step), group.lake)
-        if not (runs_code or attachments or (step.compute_profile and progress.has_mixed_profiles)):
+        if not (kind.foreign_language or attachments or (step.compute_profile and progress.has_mixed_profiles)):
             return None
         if progress.options.atomic:
             raise refusal("--atomic cannot read another project's attachments")
-        return self._context.opening(step.compute_profile, runs_code, attachments)
+        return self._context.opening(step.compute_profile, kind.runs_code, attachments)
 
     async def _run_alone(self, step: Step, opening: OpenSession) -> None:
         await self._commit()

@@ -34,8 +34,8 @@ def slice_for(
     if not decision.reason or not (is_microbatch or has_range):
         return None
     asked = Slice(is_due=decision.reason.cause is not Cause.RANGE, is_held=options.atomic or _must_be_whole(step))
-    # A Python model gives all its rows in one call, so batches would only repeat that call.
-    if not kind_of(step).runs_code:
+    # A model in a foreign language gives all its rows in one call, so batches would only repeat that call.
+    if not kind_of(step).foreign_language:
         asked.size = step.batch_size if is_microbatch else options.batch_size or step.batch_size
     if has_range:
         asked.MergeFrom(Slice(start_time=options.event_time_start, end_time=options.event_time_end))

@@ -14,7 +14,12 @@ const titled = ([name, text]) => [TITLES[name] ?? name, text];
 
 export function CompiledStep({ step: { sql, ...step } }) {
   const others = [step, ...Object.values(step).filter((part) => typeof part === "object")].flatMap(queriesIn);
-  const texts = [["Compiled SQL", sql], ["Python", step.python?.source], ...others.map(titled)];
+  const foreign = [
+    ["Python", step.python?.source],
+    ["Spark SQL", step.spark?.source],
+    [TITLES.sql, step.spark?.incremental_source],
+  ];
+  const texts = [["Compiled SQL", sql], ...foreign, ...others.map(titled)];
   return texts.map(([title, text]) => text && html`<${Section} title=${title}><${Code} text=${text} /><//>`);
 }
 

@@ -20,7 +20,8 @@ def write(run: StepRun, builds: list[Build], rows: Rows) -> bool:
     if slicer.is_first and slicer.asked_span:
         slicer.start(slicer.asked_span)
     # Such a model tells what is new from the rows that it has, which the range is about to change.
-    if slicer.asked.is_due and (reads_own_rows(run.step) or config.delta_keys_sql or kind_of(run.step).runs_code):
+    reads_itself = reads_own_rows(run.step) or config.delta_keys_sql or kind_of(run.step).foreign_language
+    if slicer.asked.is_due and reads_itself:
         bring_up_to_date(run, builds, rows)
         run.work.note(*[_CAUGHT_UP] * run.work.outcome.wrote)
         slicer.outcome.caught_up = True
