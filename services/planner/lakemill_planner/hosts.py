@@ -27,7 +27,8 @@ log = structlog.get_logger()
 _STACK_BYTES = 64 * 2**20
 _WATCH_SECONDS = 0.05
 # A template can call these modules, which run in C where the sandbox's limits cannot stop them.
-_UNSTOPPABLE = re.compile(rb"\bmodules\b(?!\.(datetime|pytz)\b)")
+# The pattern starts with the word itself, which is searched for many times faster than a boundary.
+_UNSTOPPABLE = re.compile(rb"modules(?<!\wmodules)\b(?!\.(datetime|pytz)\b)")
 
 
 class Threads:

@@ -42,7 +42,7 @@ class Workbench:
     @classmethod
     def closed(cls, settings: LakeSettings) -> "Workbench":
         """Makes one for queries that read only the lake, in a twentieth of the time that `open` takes."""
-        return cls(scratch.connect(), settings)
+        return cls(scratch.fresh(), settings)
 
     @classmethod
     def open(

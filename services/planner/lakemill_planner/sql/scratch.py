@@ -1,6 +1,7 @@
 """Provides empty DuckDB instances that reach nothing outside themselves."""
 
 import functools
+import queue
 import threading
 from typing import Any
 
@@ -10,6 +11,7 @@ from duckdb.sqltypes import DuckDBPyType
 from lakemill.tables import fold
 
 _lock = threading.Lock()
+_spares: queue.SimpleQueue[duckdb.DuckDBPyConnection] = queue.SimpleQueue()
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -17,6 +19,16 @@ def connect() -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(config={"threads": 1, **dict.fromkeys(closed, False)})
     connection.execute("SET python_enable_replacements = false; SET enable_progress_bar = false; SET TimeZone = 'UTC'")
     return connection
+
+
+def fresh() -> duckdb.DuckDBPyConnection:
+    """Is like `connect`, but opens the next one in the background. That takes a sixth of the plan after an edit."""
+    try:
+        return _spares.get_nowait()
+    except queue.Empty:
+        return connect()
+    finally:
+        threading.Thread(target=lambda: _spares.put(connect())).start()
 
 
 def rows(sql: str) -> list[tuple[Any, ...]]:

@@ -5,7 +5,7 @@ import functools
 import sys
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Mapping, MutableMapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from lakemill.kinds import kind_of, materialized_as
 from lakemill.step_sql import is_deferred, tables_read, template_key, templates_of
@@ -22,8 +22,7 @@ _UNCOMMITTED = sys.maxsize
 _SMALL_ROWS, _SMALL_BYTES, _SMALL_SECONDS = 100_000, 2**20, 0.5
 
 
-@dataclass(frozen=True)
-class History:
+class History(NamedTuple):
     """What is known of the changes to a table, or to a view and all that lies behind it."""
 
     # Why nothing can be proven of it.
@@ -252,7 +251,8 @@ class LakeView(Evidence):
             return History(Reason(Cause.FOREIGN_VIEW if found else Cause.UNKNOWN_INPUT, table))
         if found.is_view and (volatility := self.records[table].volatility):
             return History(Reason(Cause.VOLATILE_VIEW, table, volatility))
-        snapshots = sorted({found.created, *found.changes[-2:]}, reverse=True)[:2]
+        changes = found.changes
+        snapshots = sorted({found.created, *changes[-2:]}, reverse=True)[:2] if changes else [found.created]
         return History(None, tuple((at, table) for at in snapshots), found.bytes, found.bytes < _SMALL_BYTES)
 
 
