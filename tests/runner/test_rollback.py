@@ -3,6 +3,8 @@
 import json
 import time
 
+from tests.support.waiting import wait_until
+
 
 def test_runs_are_rolled_back_from_the_last_to_the_first(mill):
     lake, s, runs = mill.lake(), mill.schema, []
@@ -47,3 +49,18 @@ select range as id, {{ var('round') }} as round from range(10)
         time.sleep(0.2)
     mill.cli("rollback", json.loads(building.communicate()[0])["run"]["id"])
     assert mill.query(f"from {mill.schema}.a order by id") == before
+
+
+def test_a_row_that_another_writer_added_during_the_run_is_not_rolled_back(mill):
+    lake = mill.lake()
+    model = """-- @model: {materialized: incremental, incremental_strategy: append}
+select {{ var('round') }} as round {% if is_incremental() %} where sleep_ms(1000) is null {% endif %}"""
+    mill.write({"a.sql": model})
+    mill.build("--var", "round=0")
+    building = mill.process("build", "--var", "round=1", "--format", "json")
+    wait_until(lambda: len(mill.json("runs", mill.name)["runs"]) == 2)
+    wait_until(lambda: mill.json("show", f"{mill.name}@last")["run"]["steps"][0]["state"] != "pending")
+    lake.execute(f"insert into {mill.schema}.a values (7)")
+    refused = mill.cli("rollback", json.loads(building.communicate()[0])["run"]["id"], exit=1)
+    assert "cannot roll back" in refused.stdout
+    assert mill.query(f"from {mill.schema}.a order by round") == [(0,), (1,), (7,)]
