@@ -38,8 +38,7 @@ class Changes:
 
     def has_other_count(self, table: Table) -> bool:
         """This is a quick way to know that it has changed in every column."""
-        source = self._inputs.sources[table]
-        return not self.is_at_hand(table) and self._count_before(table, source) != self._inputs.count(table)
+        return not self.is_at_hand(table) and self._inputs.count_before(table) != self._inputs.count(table)
 
     def by_scan(self, recipe: RefreshRecipe) -> dict[int, Rows]:
         """Returns the changes to the columns that each scan reads, for the scans that have any."""
@@ -60,7 +59,7 @@ class Changes:
 
         rows = self._space.once(table, ("net", source.since, *scan.read_columns), find)
         # DuckLake may date a delete from the start of its transaction, and so hide it from the feed and the past alike.
-        if self._inputs.recorded_rows.get(table.sql) != self._inputs.count(table) - self._inputs.gained(rows.name):
+        if self._inputs.count_before(table) != self._inputs.count(table) - self._inputs.gained(rows.name):
             raise DeclinedError(f"the lake's history of {table} does not add up")
         return rows if rows.count else None
 
@@ -92,7 +91,8 @@ class Changes:
     def _from_feed(self, table: Table, source: RefreshSource) -> Rows | None:
         """Returns nothing if the feed is too long to be of use, or its rows do not add up."""
         started, inputs, span = time.perf_counter(), self._inputs, (table, source.changes[0], source.changes[-1])
-        now, before = inputs.count(table), self._count_before(table, source)
+        self._require_history(source)
+        now, before = inputs.count(table), inputs.count_before(table)
         most = self._limits.changed_rows(max(now, before))
         if abs(now - before) > most:
             return None
@@ -109,11 +109,6 @@ class Changes:
             return feed.altered_columns(self._inputs.work.lake, table, source.created, source.since)
 
         return not self._space.once(table, ("altered", source.since), find).isdisjoint(map(fold, columns))
-
-    def _count_before(self, table: Table, source: RefreshSource) -> int:
-        self._require_history(source)
-        sql = f"SELECT count(*) FROM {at_snapshot(table, source.since)}"
-        return self._space.once(table, ("count", source.since), lambda: int(self._inputs.work.value(sql)))
 
     def _require_history(self, source: RefreshSource) -> None:
         lake, since = self._inputs.work.lake, source.since

@@ -18,7 +18,7 @@ _STORED, _NEW, _OLD = 0, 1, -1
 
 
 class State(NamedTuple):
-    """The state of one fold, in a temporary table."""
+    """The state of one fold, in a temporary table or a query of one."""
 
     rows: Rows
     checksum: str
@@ -31,7 +31,7 @@ def build(job: Job, number: int) -> None:
     recipe, folding, shape = job.recipe, job.recipe.foldings[number], job.run.work.shape(job.run.step.sql)
     if [str(kind) for _, kind in shape] != [column.type for column in recipe.columns]:
         raise DeclinedError("its columns are not those that were planned")
-    states = [_state(job, fold, job.inputs.stage(over(fold.sql, recipe.scans, {}))) for fold in folding.folds]
+    states = [_state(job, fold, job.inputs.stage(over(fold.sql, recipe.scans, {})).name) for fold in folding.folds]
     _write_table(job, folding, states, [name for name, _ in shape])
     if _are_small(job, folding, states):
         _keep(job, number, states)
@@ -62,7 +62,7 @@ def fold(job: Job, slicer: Slicer, changed: Collection[int]) -> bool:
 def _stored(job: Job, fold: pb.Fold, table: Table, checksum: str) -> State:
     is_there = any(Table(each.schema, each.name) == table for each in job.run.request.states)
     if is_there and [name for name, _ in job.run.work.columns_of(table)] == [each.name for each in fold.columns]:
-        state = _state(job, fold, job.inputs.stage(f"FROM {table.sql}"))
+        state = _state(job, fold, job.inputs.stage(f"FROM {table.sql}").name)
         if state.checksum == checksum:
             return state._replace(is_stored=True)
     raise DeclinedError(f"its state in {table} changed outside the project")
@@ -106,12 +106,12 @@ def _added_up(job: Job, fold: pb.Fold, stored: State, partial_results: list[str]
         raise DeclinedError("a group lost its least or greatest value, or a part of a floating-point sum")
     # An aggregate with no GROUP BY has its row even when it has nothing to aggregate.
     columns = ", ".join(f"new{each.name} AS {each.name}" for each in fold.columns)
-    rows = job.inputs.stage(f"SELECT {columns} FROM {added.name} WHERE new{count} > 0 OR {not groups}")
+    rows = f"(SELECT {columns} FROM {added.name} WHERE new{count} > 0 OR {not groups})"
     state = _state(job, fold, rows)
     if state.checksum != stored.checksum:
         return state
     # DuckDB's hash is too weak to prove that by itself: a sum of -1 has the hash of 0.
-    return state if job.run.work.run(f"FROM {rows.name} EXCEPT FROM {stored.rows.name} LIMIT 1") else stored
+    return state if job.run.work.run(f"FROM {rows} EXCEPT FROM {stored.rows.name} LIMIT 1") else stored
 
 
 def _combined(column: pb.StateColumn, kept: str) -> tuple[str, str]:
@@ -131,13 +131,13 @@ def _combined(column: pb.StateColumn, kept: str) -> tuple[str, str]:
     return value, f"{old} {reaches} {stored} AND NOT coalesce({new} {reaches} {old}, false)"
 
 
-def _state(job: Job, fold: pb.Fold, rows: Rows) -> State:
+def _state(job: Job, fold: pb.Fold, rows: str) -> State:
     checksum = f"sum(hash(hash({', '.join(each.name for each in fold.columns)})))"
     beyond = " OR ".join(fold.limits) or "false"
-    [(hashes, is_inexact)] = job.run.work.run(f"SELECT {checksum}, bool_or({beyond}) FROM {rows.name}")
+    [(count, hashes, is_inexact)] = job.run.work.run(f"SELECT count(*), {checksum}, bool_or({beyond}) FROM {rows}")
     if is_inexact:
         raise DeclinedError("a sum is too large for its average to be computed exactly from it")
-    return State(rows, f"{rows.count}:{hashes}")
+    return State(Rows(rows, count), f"{count}:{hashes}")
 
 
 def _write_table(job: Job, folding: pb.Folding, states: Sequence[State], names: Sequence[str]) -> None:

@@ -21,7 +21,7 @@ class Inputs:
 
     def __init__(self, work: UnitOfWork, space: Workspace, task: RefreshTask) -> None:
         self.work, self.space, self.snapshot = work, space, task.snapshot
-        self.recorded_rows = task.record.input_rows
+        self._recorded_rows = task.record.input_rows
         # An hourly run seldom finds the session of the last, so the record keeps the estimates too.
         self._estimates = ChainMap(space.lasting.setdefault("estimates", {}), dict(task.record.estimates))
         self.used_estimates: dict[str, int] = {}
@@ -36,9 +36,13 @@ class Inputs:
     def count(self, table: Table) -> int:
         source = self.sources[table]
         is_as_it_was = source.since >= source.created and not (source.changes or source.is_written)
-        if is_as_it_was and table.sql in self.recorded_rows:
-            return self.recorded_rows[table.sql]
+        if is_as_it_was and table.sql in self._recorded_rows:
+            return self._recorded_rows[table.sql]
         return self.space.once(table, "count", lambda: int(self.work.value(f"SELECT count(*) FROM {table.sql}")))
+
+    def count_before(self, table: Table) -> int:
+        """How many rows the last build saw. It is negative if that did not read the table."""
+        return self._recorded_rows.get(table.sql, -1)
 
     def gained(self, signed: str) -> int:
         """Adds up the signs of some changes. `signed` can follow FROM."""

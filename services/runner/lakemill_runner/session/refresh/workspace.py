@@ -20,7 +20,7 @@ class DeclinedError(Exception):
 
 
 class Rows(NamedTuple):
-    """A temporary table."""
+    """A temporary table, or a query of one that can follow FROM."""
 
     name: str
     count: int  # type: ignore[assignment]
