@@ -58,6 +58,7 @@ WORKLOADS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "idle": lifetime.idle,
     "run-500": lifetime.five_hundredth_run,
     "history": lifetime.long_history,
+    "crowded": lifetime.crowded_lake,
     "reads": reads.usual_project,
     "models-10000": reads.huge_project,
     "two-runners": fleet.two_runners,

@@ -107,3 +107,23 @@ _COPY_RUN = """
         jsonb_populate_record(runs, jsonb_build_object('id', runs.id || '-' || number, 'request_id', null)) as copy
     where runs.id = $1
 """
+
+
+def crowded_lake(bench: Bench) -> Iterator[Row]:
+    """The pause stands for the time between two commands of a person's."""
+    others = bench.scaled(5000, least=10)
+    with Lakemill.fresh(shapes.layered(5)) as mill, mill.connect() as lake:
+
+        def rebuild() -> Sample:
+            time.sleep(1)
+            return mill.run("build", str(mill.folder), "--force")
+
+        mill.build()
+        alone = bench.median(rebuild)
+        columns = ", ".join(f"c{number} integer" for number in range(8))
+        for first in range(0, others, 500):
+            tables = (f"create table other.t{n} ({columns})" for n in range(first, min(first + 500, others)))
+            lake.execute(f"begin; create schema if not exists other; {'; '.join(tables)}; commit")
+        rebuild()
+        label = f"A rebuild of 5 models beside {others:,} other tables, against one beside none"
+        yield at_most(label, bench.median(rebuild), alone, 1.2)
