@@ -3,6 +3,7 @@
 Standard input carries nothing: it closes when the runner dies.
 """
 
+import contextlib
 import os
 import shutil
 import socket
@@ -20,6 +21,7 @@ from lakemill.v1.session_pb2 import FAULT_KIND_TRANSIENT, LeaseSessionRequest, L
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_common.role_keys import RoleKeys
 from lakemill_runner.framing import LENGTH, framed
+from lakemill_runner.session import disk
 from lakemill_runner.session.commands import Commands
 from lakemill_runner.session.database import Database
 from lakemill_runner.session.diagnosis import diagnose
@@ -27,6 +29,8 @@ from lakemill_runner.session.ducklake import WritableLake
 
 # Postgres may be starting beside us, or another session may be creating the lake.
 _PATIENCE_SECONDS = 15
+# These write next to nothing, or are how a full disk is freed.
+_NEVER_STOPPED = ("open", "fence", "begin", "commit", "abandon", "drop", "compact", "sweep")
 
 
 def main() -> None:
@@ -57,7 +61,7 @@ def main() -> None:
                 raise failure
             if request.WhichOneof("command") in ("open", "begin"):
                 keys.renew()
-            with database.blaming_attachments():
+            with _guarding_disk(lake, scratch, request), database.blaming_attachments():
                 commands.carry_out(request, response)
         except Exception as error:
             response.fault.CopyFrom(diagnose(error, committing=request.HasField("commit")))
@@ -69,6 +73,15 @@ def main() -> None:
         # Nobody waits for this now, and in a large lake it would take the next run most of its time.
         if request.HasField("commit") and not response.HasField("fault"):
             lake.load_schema()
+
+
+def _guarding_disk(
+    lake: WritableLake, scratch: Path, request: LeaseSessionRequest
+) -> contextlib.AbstractContextManager[None]:
+    command = request.WhichOneof("command")
+    if command in _NEVER_STOPPED:
+        return contextlib.nullcontext()
+    return disk.watching(lake, scratch, writes_lake=request.run_step.build or command in ("load", "restore"))
 
 
 def _open_lake(connection: duckdb.DuckDBPyConnection, settings: LakeSettings) -> WritableLake:

@@ -32,6 +32,9 @@ _HARMLESS = {"merge_adjacent", "rewrite_delete", "compacted_table", "inline_flus
 class WritableLake(Lake):
     """A session's connection to the lake, which commits and reads the lake's history."""
 
+    # Where its files are. It is empty for a lake on S3.
+    folder = ""
+
     @classmethod
     def open(cls, connection: duckdb.DuckDBPyConnection, settings: LakeSettings) -> "WritableLake":
         """Creates the lake if need be."""
@@ -41,7 +44,8 @@ class WritableLake(Lake):
             "SET ducklake_max_retry_count = 60; SET ducklake_retry_wait_ms = 20; SET ducklake_retry_backoff = 1.07"
         )
         lake = cls(connection)
-        if "://" not in settings.data and not Path(settings.data).is_dir():
+        lake.folder = "" if "://" in settings.data else settings.data
+        if lake.folder and not Path(lake.folder).is_dir():
             if lake.metadata("select 1 from ducklake_data_file limit 1"):
                 raise refusal(f"the lake's files are in {settings.data}, which this runner does not have: mount it")
             Path(settings.data).mkdir(parents=True, exist_ok=True)

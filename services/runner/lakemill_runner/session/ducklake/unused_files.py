@@ -38,6 +38,18 @@ def remove(lake: Lake, age_seconds: float, run_times: Sequence[Upkeep.Period]) -
     return len(lake.connection.execute(f"CALL ducklake_cleanup_old_files('{ALIAS}', {older})").fetchall())
 
 
+def never_committed(lake: Lake, paths: Collection[str], since_ms: int) -> list[str]:
+    """Returns those of the files that DuckLake has created since then, and that no table lists."""
+    new = [path for path in paths if _created_ms(path) >= since_ms]
+    listed = _listed_by_any_lake(lake, new) if new else set()
+    return [path for path in new if posixpath.basename(path) not in listed]
+
+
+def _created_ms(path: str) -> int:
+    """It is -1 for a file that DuckLake has not named."""
+    return int(name[1] + name[2], 16) if (name := _DUCKLAKE_FILE.fullmatch(path)) else -1
+
+
 def _left_by_runs(lake: Lake, paths: list[str], data_path: str, run_times: Sequence[Upkeep.Period]) -> list[str]:
     """No list has the files of an interrupted run. They are told by their names, their folders and their times."""
     rows = lake.metadata("select s.path || t.path from ducklake_table t join ducklake_schema s using (schema_id)")
@@ -46,9 +58,7 @@ def _left_by_runs(lake: Lake, paths: list[str], data_path: str, run_times: Seque
     return [
         path
         for path in paths
-        if (name := _DUCKLAKE_FILE.fullmatch(path))
-        and path.startswith(folders)
-        and any(start <= int(name[1] + name[2], 16) <= end for start, end in periods)
+        if path.startswith(folders) and any(start <= _created_ms(path) <= end for start, end in periods)
     ]
 
 
