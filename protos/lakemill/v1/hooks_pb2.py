@@ -22,9 +22,10 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from lakemill.v1 import exports_pb2 as lakemill_dot_v1_dot_exports__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17lakemill/v1/hooks.proto\x12\x0blakemill.v1\"\xa7\x01\n\x05Setup\x12\x12\n\nextensions\x18\x01 \x03(\t\x12\x32\n\x08settings\x18\x02 \x03(\x0b\x32 .lakemill.v1.Setup.SettingsEntry\x12%\n\x06macros\x18\x03 \x03(\x0b\x32\x15.lakemill.v1.SqlMacro\x1a/\n\rSettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x8d\x01\n\x08SqlMacro\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0bgives_table\x18\x02 \x01(\x08\x12\x31\n\toverloads\x18\x03 \x03(\x0b\x32\x1e.lakemill.v1.SqlMacro.Overload\x1a+\n\x08Overload\x12\x12\n\nparameters\x18\x01 \x01(\t\x12\x0b\n\x03sql\x18\x02 \x01(\t\"\x84\x01\n\x04Hook\x12\x0f\n\x07is_post\x18\x01 \x01(\x08\x12\x1a\n\rfor_increment\x18\x02 \x01(\x08H\x00\x88\x01\x01\x12.\n\nstatements\x18\x03 \x03(\x0b\x32\x1a.lakemill.v1.HookStatement\x12\r\n\x05place\x18\x04 \x01(\tB\x10\n\x0e_for_increment\"\xfe\x03\n\rHookStatement\x12\x31\n\x06\x65\x66\x66\x65\x63t\x18\x01 \x01(\x0e\x32!.lakemill.v1.HookStatement.Effect\x12\x0c\n\x04head\x18\x02 \x01(\t\x12\x0e\n\x06schema\x18\x03 \x01(\t\x12\r\n\x05table\x18\x04 \x01(\t\x12\x0e\n\x06middle\x18\x05 \x01(\t\x12\x0b\n\x03sql\x18\x06 \x01(\t\x12\x0c\n\x04skip\x18\x07 \x01(\x05\x12\x0c\n\x04note\x18\x08 \x01(\t\x12\x0f\n\x07setting\x18\t \x01(\t\x12\x12\n\x05value\x18\n \x01(\tH\x00\x88\x01\x01\x12#\n\x06\x65xport\x18\x0b \x01(\x0b\x32\x13.lakemill.v1.Export\"\xff\x01\n\x06\x45\x66\x66\x65\x63t\x12\x16\n\x12\x45\x46\x46\x45\x43T_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x45\x46\x46\x45\x43T_NOTE\x10\x01\x12\x10\n\x0c\x45\x46\x46\x45\x43T_QUERY\x10\x02\x12\x17\n\x13\x45\x46\x46\x45\x43T_CREATE_TABLE\x10\x03\x12\x16\n\x12\x45\x46\x46\x45\x43T_CREATE_VIEW\x10\x04\x12\x16\n\x12\x45\x46\x46\x45\x43T_CHANGE_ROWS\x10\x05\x12\x10\n\x0c\x45\x46\x46\x45\x43T_ALTER\x10\x06\x12\x0f\n\x0b\x45\x46\x46\x45\x43T_DROP\x10\x07\x12\x12\n\x0e\x45\x46\x46\x45\x43T_COMMENT\x10\x08\x12\x0e\n\nEFFECT_SET\x10\t\x12\x17\n\x13\x45\x46\x46\x45\x43T_SET_VARIABLE\x10\n\x12\x11\n\rEFFECT_EXPORT\x10\x0b\x42\x08\n\x06_value\"\xc9\x01\n\x06\x45xport\x12\x0b\n\x03sql\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0f\n\x07options\x18\x03 \x01(\t\x12\x15\n\rclears_folder\x18\x04 \x01(\x08\x12\x16\n\x0e\x61\x64\x64s_to_folder\x18\x05 \x01(\x08\x12\x33\n\x08settings\x18\x06 \x03(\x0b\x32!.lakemill.v1.Export.SettingsEntry\x1a/\n\rSettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"-\n\tOperation\x12\r\n\x05macro\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17lakemill/v1/hooks.proto\x12\x0blakemill.v1\x1a\x19lakemill/v1/exports.proto\"\xa7\x01\n\x05Setup\x12\x12\n\nextensions\x18\x01 \x03(\t\x12\x32\n\x08settings\x18\x02 \x03(\x0b\x32 .lakemill.v1.Setup.SettingsEntry\x12%\n\x06macros\x18\x03 \x03(\x0b\x32\x15.lakemill.v1.SqlMacro\x1a/\n\rSettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x8d\x01\n\x08SqlMacro\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0bgives_table\x18\x02 \x01(\x08\x12\x31\n\toverloads\x18\x03 \x03(\x0b\x32\x1e.lakemill.v1.SqlMacro.Overload\x1a+\n\x08Overload\x12\x12\n\nparameters\x18\x01 \x01(\t\x12\x0b\n\x03sql\x18\x02 \x01(\t\"\x84\x01\n\x04Hook\x12\x0f\n\x07is_post\x18\x01 \x01(\x08\x12\x1a\n\rfor_increment\x18\x02 \x01(\x08H\x00\x88\x01\x01\x12.\n\nstatements\x18\x03 \x03(\x0b\x32\x1a.lakemill.v1.HookStatement\x12\r\n\x05place\x18\x04 \x01(\tB\x10\n\x0e_for_increment\"\xfe\x03\n\rHookStatement\x12\x31\n\x06\x65\x66\x66\x65\x63t\x18\x01 \x01(\x0e\x32!.lakemill.v1.HookStatement.Effect\x12\x0c\n\x04head\x18\x02 \x01(\t\x12\x0e\n\x06schema\x18\x03 \x01(\t\x12\r\n\x05table\x18\x04 \x01(\t\x12\x0e\n\x06middle\x18\x05 \x01(\t\x12\x0b\n\x03sql\x18\x06 \x01(\t\x12\x0c\n\x04skip\x18\x07 \x01(\x05\x12\x0c\n\x04note\x18\x08 \x01(\t\x12\x0f\n\x07setting\x18\t \x01(\t\x12\x12\n\x05value\x18\n \x01(\tH\x00\x88\x01\x01\x12#\n\x06\x65xport\x18\x0b \x01(\x0b\x32\x13.lakemill.v1.Export\"\xff\x01\n\x06\x45\x66\x66\x65\x63t\x12\x16\n\x12\x45\x46\x46\x45\x43T_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x45\x46\x46\x45\x43T_NOTE\x10\x01\x12\x10\n\x0c\x45\x46\x46\x45\x43T_QUERY\x10\x02\x12\x17\n\x13\x45\x46\x46\x45\x43T_CREATE_TABLE\x10\x03\x12\x16\n\x12\x45\x46\x46\x45\x43T_CREATE_VIEW\x10\x04\x12\x16\n\x12\x45\x46\x46\x45\x43T_CHANGE_ROWS\x10\x05\x12\x10\n\x0c\x45\x46\x46\x45\x43T_ALTER\x10\x06\x12\x0f\n\x0b\x45\x46\x46\x45\x43T_DROP\x10\x07\x12\x12\n\x0e\x45\x46\x46\x45\x43T_COMMENT\x10\x08\x12\x0e\n\nEFFECT_SET\x10\t\x12\x17\n\x13\x45\x46\x46\x45\x43T_SET_VARIABLE\x10\n\x12\x11\n\rEFFECT_EXPORT\x10\x0b\x42\x08\n\x06_value\"-\n\tOperation\x12\r\n\x05macro\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,26 +34,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SETUP_SETTINGSENTRY']._loaded_options = None
   _globals['_SETUP_SETTINGSENTRY']._serialized_options = b'8\001'
-  _globals['_EXPORT_SETTINGSENTRY']._loaded_options = None
-  _globals['_EXPORT_SETTINGSENTRY']._serialized_options = b'8\001'
-  _globals['_SETUP']._serialized_start=41
-  _globals['_SETUP']._serialized_end=208
-  _globals['_SETUP_SETTINGSENTRY']._serialized_start=161
-  _globals['_SETUP_SETTINGSENTRY']._serialized_end=208
-  _globals['_SQLMACRO']._serialized_start=211
-  _globals['_SQLMACRO']._serialized_end=352
-  _globals['_SQLMACRO_OVERLOAD']._serialized_start=309
-  _globals['_SQLMACRO_OVERLOAD']._serialized_end=352
-  _globals['_HOOK']._serialized_start=355
-  _globals['_HOOK']._serialized_end=487
-  _globals['_HOOKSTATEMENT']._serialized_start=490
-  _globals['_HOOKSTATEMENT']._serialized_end=1000
-  _globals['_HOOKSTATEMENT_EFFECT']._serialized_start=735
-  _globals['_HOOKSTATEMENT_EFFECT']._serialized_end=990
-  _globals['_EXPORT']._serialized_start=1003
-  _globals['_EXPORT']._serialized_end=1204
-  _globals['_EXPORT_SETTINGSENTRY']._serialized_start=161
-  _globals['_EXPORT_SETTINGSENTRY']._serialized_end=208
-  _globals['_OPERATION']._serialized_start=1206
-  _globals['_OPERATION']._serialized_end=1251
+  _globals['_SETUP']._serialized_start=68
+  _globals['_SETUP']._serialized_end=235
+  _globals['_SETUP_SETTINGSENTRY']._serialized_start=188
+  _globals['_SETUP_SETTINGSENTRY']._serialized_end=235
+  _globals['_SQLMACRO']._serialized_start=238
+  _globals['_SQLMACRO']._serialized_end=379
+  _globals['_SQLMACRO_OVERLOAD']._serialized_start=336
+  _globals['_SQLMACRO_OVERLOAD']._serialized_end=379
+  _globals['_HOOK']._serialized_start=382
+  _globals['_HOOK']._serialized_end=514
+  _globals['_HOOKSTATEMENT']._serialized_start=517
+  _globals['_HOOKSTATEMENT']._serialized_end=1027
+  _globals['_HOOKSTATEMENT_EFFECT']._serialized_start=762
+  _globals['_HOOKSTATEMENT_EFFECT']._serialized_end=1017
+  _globals['_OPERATION']._serialized_start=1029
+  _globals['_OPERATION']._serialized_end=1074
 # @@protoc_insertion_point(module_scope)

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from lakemill.v1 import exports_pb2 as _exports_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -233,7 +234,7 @@ class HookStatement(_message.Message):
     """For SET and SET_VARIABLE: what is set. SET with no value goes back to the project's."""
     value: _builtins.str
     @_builtins.property
-    def export(self) -> Global___Export: ...
+    def export(self) -> _exports_pb2.Export: ...
     def __init__(
         self,
         *,
@@ -247,7 +248,7 @@ class HookStatement(_message.Message):
         note: _builtins.str = ...,
         setting: _builtins.str = ...,
         value: _builtins.str | None = ...,
-        export: Global___Export | None = ...,
+        export: _exports_pb2.Export | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "export", b"export", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -258,70 +259,6 @@ class HookStatement(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__value) -> _WhichOneofReturnType__value | None: ...
 
 Global___HookStatement: _TypeAlias = HookStatement  # noqa: Y015
-
-@_typing.final
-class Export(_message.Message):
-    """Rows that leave the lake once their step has committed."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    @_typing.final
-    class SettingsEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
-        def __init__(
-            self,
-            *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-    SQL_FIELD_NUMBER: _builtins.int
-    PATH_FIELD_NUMBER: _builtins.int
-    OPTIONS_FIELD_NUMBER: _builtins.int
-    CLEARS_FOLDER_FIELD_NUMBER: _builtins.int
-    ADDS_TO_FOLDER_FIELD_NUMBER: _builtins.int
-    SETTINGS_FIELD_NUMBER: _builtins.int
-    sql: _builtins.str
-    """It reads the lake at the snapshot in DuckDB's variable `lakemill_snapshot`."""
-    path: _builtins.str
-    """An absolute path, or an s3:// URL."""
-    options: _builtins.str
-    """Those of DuckDB's COPY, with their parentheses."""
-    clears_folder: _builtins.bool
-    """The path is a folder, and the files in it that this export does not write are removed."""
-    adds_to_folder: _builtins.bool
-    """The path is a folder, and may already hold files."""
-    @_builtins.property
-    def settings(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """The settings that hooks had changed when it was asked for."""
-
-    def __init__(
-        self,
-        *,
-        sql: _builtins.str = ...,
-        path: _builtins.str = ...,
-        options: _builtins.str = ...,
-        clears_folder: _builtins.bool = ...,
-        adds_to_folder: _builtins.bool = ...,
-        settings: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adds_to_folder", b"adds_to_folder", "clears_folder", b"clears_folder", "options", b"options", "path", b"path", "settings", b"settings", "sql", b"sql"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Export: _TypeAlias = Export  # noqa: Y015
 
 @_typing.final
 class Operation(_message.Message):

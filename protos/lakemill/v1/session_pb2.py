@@ -24,6 +24,7 @@ _sym_db = _symbol_database.Default()
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from lakemill.v1 import batches_pb2 as lakemill_dot_v1_dot_batches__pb2
+from lakemill.v1 import exports_pb2 as lakemill_dot_v1_dot_exports__pb2
 from lakemill.v1 import hooks_pb2 as lakemill_dot_v1_dot_hooks__pb2
 from lakemill.v1 import lake_pb2 as lakemill_dot_v1_dot_lake__pb2
 from lakemill.v1 import refresh_pb2 as lakemill_dot_v1_dot_refresh__pb2
@@ -33,7 +34,7 @@ from lakemill.v1 import step_pb2 as lakemill_dot_v1_dot_step__pb2
 from lakemill.v1 import workers_pb2 as lakemill_dot_v1_dot_workers__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19lakemill/v1/session.proto\x12\x0blakemill.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19lakemill/v1/batches.proto\x1a\x17lakemill/v1/hooks.proto\x1a\x16lakemill/v1/lake.proto\x1a\x19lakemill/v1/refresh.proto\x1a\x1blakemill/v1/rendering.proto\x1a\x16lakemill/v1/runs.proto\x1a\x16lakemill/v1/step.proto\x1a\x19lakemill/v1/workers.proto\"\x91\x06\n\x13LeaseSessionRequest\x12(\n\x04open\x18\x01 \x01(\x0b\x32\x18.lakemill.v1.OpenSessionH\x00\x12#\n\x05\x66\x65nce\x18\x02 \x01(\x0b\x32\x12.lakemill.v1.FenceH\x00\x12#\n\x05\x62\x65gin\x18\x03 \x01(\x0b\x32\x12.lakemill.v1.BeginH\x00\x12(\n\x08run_step\x18\x04 \x01(\x0b\x32\x14.lakemill.v1.RunStepH\x00\x12\'\n\x07restore\x18\x05 \x01(\x0b\x32\x14.lakemill.v1.RestoreH\x00\x12!\n\x04\x64rop\x18\x06 \x01(\x0b\x32\x11.lakemill.v1.DropH\x00\x12%\n\x06\x63ommit\x18\x07 \x01(\x0b\x32\x13.lakemill.v1.CommitH\x00\x12\'\n\x07\x61\x62\x61ndon\x18\x08 \x01(\x0b\x32\x14.lakemill.v1.AbandonH\x00\x12\'\n\x07\x63ompact\x18\t \x01(\x0b\x32\x14.lakemill.v1.CompactH\x00\x12#\n\x05sweep\x18\n \x01(\x0b\x32\x12.lakemill.v1.SweepH\x00\x12*\n\x05query\x18\x0b \x01(\x0b\x32\x19.lakemill.v1.QueryRequestH\x00\x12\'\n\x04load\x18\x0c \x01(\x0b\x32\x17.lakemill.v1.LoadHeaderH\x00\x12(\n\x04\x64iff\x18\r \x01(\x0b\x32\x18.lakemill.v1.DiffRequestH\x00\x12\x37\n\x0clist_changes\x18\x0e \x01(\x0b\x32\x1f.lakemill.v1.ListChangesRequestH\x00\x12*\n\tlook_back\x18\x10 \x01(\x0b\x32\x15.lakemill.v1.LookBackH\x00\x12)\n\x08rendered\x18\x11 \x01(\x0b\x32\x15.lakemill.v1.RenderedH\x00\x12+\n\x06\x65xport\x18\x32 \x01(\x0b\x32\x19.lakemill.v1.WriteExportsH\x00\x12+\n\x06limits\x18\x0f \x01(\x0b\x32\x1b.lakemill.v1.ComputeProfileB\t\n\x07\x63ommand\"\xcb\x03\n\x14LeaseSessionResponse\x12!\n\x05\x66\x61ult\x18\x01 \x01(\x0b\x32\x12.lakemill.v1.Fault\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12\x0e\n\x06runner\x18\x03 \x01(\t\x12\x0f\n\x07session\x18\x04 \x01(\t\x12$\n\x07\x63ommits\x18\x05 \x03(\x0b\x32\x13.lakemill.v1.Commit\x12$\n\x04lake\x18\x06 \x01(\x0b\x32\x16.lakemill.v1.LakeState\x12)\n\x07outcome\x18\x07 \x01(\x0b\x32\x18.lakemill.v1.StepOutcome\x12\x10\n\x08snapshot\x18\x08 \x01(\x03\x12)\n\x05query\x18\t \x01(\x0b\x32\x1a.lakemill.v1.QueryResponse\x12\'\n\x04load\x18\n \x01(\x0b\x32\x19.lakemill.v1.LoadResponse\x12\'\n\x04\x64iff\x18\x0b \x01(\x0b\x32\x19.lakemill.v1.DiffResponse\x12\x36\n\x0clist_changes\x18\x0c \x01(\x0b\x32 .lakemill.v1.ListChangesResponse\x12#\n\x06replay\x18\r \x01(\x0b\x32\x13.lakemill.v1.Replay\"\x91\x01\n\x05\x46\x61ult\x12$\n\x04kind\x18\x01 \x01(\x0e\x32\x16.lakemill.v1.FaultKind\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12+\n\x06limits\x18\x04 \x01(\x0b\x32\x1b.lakemill.v1.ComputeProfile\x12\x14\n\x0c\x65nds_session\x18\x05 \x01(\x08\"\x8f\x01\n\x0bOpenSession\x12\x0f\n\x07profile\x18\x01 \x01(\t\x12\x0e\n\x06python\x18\x02 \x01(\x08\x12\x0e\n\x06\x66older\x18\x03 \x01(\t\x12,\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32\x17.lakemill.v1.Attachment\x12!\n\x05setup\x18\x1e \x01(\x0b\x32\x12.lakemill.v1.Setup\"%\n\x05\x45poch\x12\x0c\n\x04slot\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x03\"X\n\x05\x46\x65nce\x12!\n\x05\x65poch\x18\x01 \x01(\x0b\x32\x12.lakemill.v1.Epoch\x12\x1a\n\rcommits_after\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x10\n\x0e_commits_after\"X\n\x05\x42\x65gin\x12!\n\x05\x65poch\x18\x01 \x01(\x0b\x32\x12.lakemill.v1.Epoch\x12\x1a\n\rchanges_after\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x10\n\x0e_changes_after\"3\n\x08LookBack\x12\x10\n\x08snapshot\x18\x01 \x01(\x03\x12\x15\n\rchanges_after\x18\x02 \x01(\x03\"_\n\tLakeState\x12\x10\n\x08snapshot\x18\x01 \x01(\x03\x12\x16\n\x0e\x63omplete_after\x18\x02 \x01(\x03\x12(\n\x07objects\x18\x03 \x03(\x0b\x32\x17.lakemill.v1.LakeObject\"l\n\nLakeObject\x12\x0e\n\x06schema\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07is_view\x18\x03 \x01(\x08\x12\x0f\n\x07\x63reated\x18\x04 \x01(\x03\x12\x0f\n\x07\x63hanges\x18\x05 \x03(\x03\x12\r\n\x05\x62ytes\x18\x06 \x01(\x03\"\x88\x04\n\x07RunStep\x12\x1f\n\x04step\x18\x01 \x01(\x0b\x32\x11.lakemill.v1.Step\x12\r\n\x05\x62uild\x18\x02 \x01(\x08\x12\x14\n\x0c\x66ull_refresh\x18\x03 \x01(\x08\x12\x0f\n\x07\x63omment\x18\x04 \x01(\x08\x12)\n\x08\x65xisting\x18\x05 \x03(\x0b\x32\x17.lakemill.v1.LakeObject\x12\x14\n\x0cproven_tests\x18\x06 \x03(\t\x12\x17\n\x0f\x66\x61ilures_prefix\x18\x07 \x01(\t\x12\x13\n\x0bmax_threads\x18\x08 \x01(\x05\x12\x14\n\x0creads_little\x18\t \x01(\x08\x12\x17\n\x0freads_only_lake\x18\n \x01(\x08\x12)\n\x07refresh\x18< \x01(\x0b\x32\x18.lakemill.v1.RefreshTask\x12\'\n\x06states\x18= \x03(\x0b\x32\x17.lakemill.v1.LakeObject\x12\x16\n\x0everify_refresh\x18> \x01(\x08\x12\x11\n\tis_intact\x18( \x01(\x08\x12 \n\x05moves\x18) \x03(\x0b\x32\x11.lakemill.v1.Move\x12\x17\n\x0fstored_sql_hash\x18\x0b \x01(\t\x12!\n\x05slice\x18* \x01(\x0b\x32\x12.lakemill.v1.Slice\x12+\n\x0bhook_tables\x18\x32 \x03(\x0b\x32\x16.lakemill.v1.TableName\"k\n\x04Move\x12\'\n\x06source\x18\x01 \x01(\x0b\x32\x17.lakemill.v1.LakeObject\x12&\n\x06target\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x12\n\nkeeps_rows\x18\x03 \x01(\x08\"\xb4\x05\n\x0bStepOutcome\x12\r\n\x05wrote\x18\x01 \x01(\x08\x12\x0c\n\x04\x66ull\x18\x02 \x01(\x08\x12\x11\n\x04rows\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12\r\n\x05notes\x18\x04 \x03(\t\x12*\n\nstatements\x18\x05 \x03(\x0b\x32\x16.lakemill.v1.Statement\x12&\n\x05tests\x18\x06 \x03(\x0b\x32\x17.lakemill.v1.TestResult\x12/\n\x0bloaded_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07printed\x18\x08 \x01(\t\x12\x11\n\tannotated\x18\t \x01(\x08\x12\x16\n\x0emetadata_bytes\x18\n \x01(\x03\x12\x10\n\x08\x66\x61ilures\x18\x0b \x03(\t\x12\x36\n\x10refresh_question\x18< \x01(\x0b\x32\x1c.lakemill.v1.RefreshQuestion\x12+\n\x07refresh\x18= \x01(\x0b\x32\x1a.lakemill.v1.RefreshReport\x12\x32\n\x0erefresh_record\x18> \x01(\x0b\x32\x1a.lakemill.v1.RefreshRecord\x12\x32\n\x05reads\x18\x0c \x03(\x0b\x32#.lakemill.v1.StepOutcome.ReadsEntry\x12(\n\x05slice\x18\r \x01(\x0b\x32\x19.lakemill.v1.SliceOutcome\x12+\n\x0bhook_writes\x18\x32 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12$\n\x07\x65xports\x18\x33 \x03(\x0b\x32\x13.lakemill.v1.Export\x1a@\n\nReadsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.lakemill.v1.Reads:\x02\x38\x01\x42\x07\n\x05_rows\"F\n\x0cWriteExports\x12$\n\x07\x65xports\x18\x01 \x03(\x0b\x32\x13.lakemill.v1.Export\x12\x10\n\x08snapshot\x18\x02 \x01(\x03\"C\n\x07Restore\x12&\n\x06target\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x10\n\x08snapshot\x18\x02 \x01(\x03\"A\n\x04\x44rop\x12(\n\x07objects\x18\x01 \x03(\x0b\x32\x17.lakemill.v1.LakeObject\x12\x0f\n\x07schemas\x18\x02 \x03(\t\"\t\n\x07\x41\x62\x61ndon\"T\n\x07\x43ompact\x12&\n\x06tables\x18\x01 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12!\n\x05\x65poch\x18\x02 \x01(\x0b\x32\x12.lakemill.v1.Epoch\"a\n\x05Sweep\x12#\n\x06upkeep\x18\x01 \x01(\x0b\x32\x13.lakemill.v1.Upkeep\x12\x19\n\x11retention_seconds\x18\x02 \x01(\x01\x12\x18\n\x10\x66ile_age_seconds\x18\x03 \x01(\x01*\xf8\x01\n\tFaultKind\x12\x1a\n\x16\x46\x41ULT_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x46\x41ULT_KIND_USER\x10\x01\x12\x15\n\x11\x46\x41ULT_KIND_MEMORY\x10\x02\x12\x14\n\x10\x46\x41ULT_KIND_SPILL\x10\x03\x12\x15\n\x11\x46\x41ULT_KIND_KILLED\x10\x04\x12\x15\n\x11\x46\x41ULT_KIND_REPLAY\x10\x05\x12\x18\n\x14\x46\x41ULT_KIND_TRANSIENT\x10\x06\x12\x15\n\x11\x46\x41ULT_KIND_FENCED\x10\x07\x12\x16\n\x12\x46\x41ULT_KIND_CRASHED\x10\x08\x12\x16\n\x12\x46\x41ULT_KIND_REFRESH\x10\x14\x32i\n\x0eSessionService\x12W\n\x0cLeaseSession\x12 .lakemill.v1.LeaseSessionRequest\x1a!.lakemill.v1.LeaseSessionResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19lakemill/v1/session.proto\x12\x0blakemill.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19lakemill/v1/batches.proto\x1a\x19lakemill/v1/exports.proto\x1a\x17lakemill/v1/hooks.proto\x1a\x16lakemill/v1/lake.proto\x1a\x19lakemill/v1/refresh.proto\x1a\x1blakemill/v1/rendering.proto\x1a\x16lakemill/v1/runs.proto\x1a\x16lakemill/v1/step.proto\x1a\x19lakemill/v1/workers.proto\"\x91\x06\n\x13LeaseSessionRequest\x12(\n\x04open\x18\x01 \x01(\x0b\x32\x18.lakemill.v1.OpenSessionH\x00\x12#\n\x05\x66\x65nce\x18\x02 \x01(\x0b\x32\x12.lakemill.v1.FenceH\x00\x12#\n\x05\x62\x65gin\x18\x03 \x01(\x0b\x32\x12.lakemill.v1.BeginH\x00\x12(\n\x08run_step\x18\x04 \x01(\x0b\x32\x14.lakemill.v1.RunStepH\x00\x12\'\n\x07restore\x18\x05 \x01(\x0b\x32\x14.lakemill.v1.RestoreH\x00\x12!\n\x04\x64rop\x18\x06 \x01(\x0b\x32\x11.lakemill.v1.DropH\x00\x12%\n\x06\x63ommit\x18\x07 \x01(\x0b\x32\x13.lakemill.v1.CommitH\x00\x12\'\n\x07\x61\x62\x61ndon\x18\x08 \x01(\x0b\x32\x14.lakemill.v1.AbandonH\x00\x12\'\n\x07\x63ompact\x18\t \x01(\x0b\x32\x14.lakemill.v1.CompactH\x00\x12#\n\x05sweep\x18\n \x01(\x0b\x32\x12.lakemill.v1.SweepH\x00\x12*\n\x05query\x18\x0b \x01(\x0b\x32\x19.lakemill.v1.QueryRequestH\x00\x12\'\n\x04load\x18\x0c \x01(\x0b\x32\x17.lakemill.v1.LoadHeaderH\x00\x12(\n\x04\x64iff\x18\r \x01(\x0b\x32\x18.lakemill.v1.DiffRequestH\x00\x12\x37\n\x0clist_changes\x18\x0e \x01(\x0b\x32\x1f.lakemill.v1.ListChangesRequestH\x00\x12*\n\tlook_back\x18\x10 \x01(\x0b\x32\x15.lakemill.v1.LookBackH\x00\x12)\n\x08rendered\x18\x11 \x01(\x0b\x32\x15.lakemill.v1.RenderedH\x00\x12+\n\x06\x65xport\x18\x32 \x01(\x0b\x32\x19.lakemill.v1.WriteExportsH\x00\x12+\n\x06limits\x18\x0f \x01(\x0b\x32\x1b.lakemill.v1.ComputeProfileB\t\n\x07\x63ommand\"\xcb\x03\n\x14LeaseSessionResponse\x12!\n\x05\x66\x61ult\x18\x01 \x01(\x0b\x32\x12.lakemill.v1.Fault\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12\x0e\n\x06runner\x18\x03 \x01(\t\x12\x0f\n\x07session\x18\x04 \x01(\t\x12$\n\x07\x63ommits\x18\x05 \x03(\x0b\x32\x13.lakemill.v1.Commit\x12$\n\x04lake\x18\x06 \x01(\x0b\x32\x16.lakemill.v1.LakeState\x12)\n\x07outcome\x18\x07 \x01(\x0b\x32\x18.lakemill.v1.StepOutcome\x12\x10\n\x08snapshot\x18\x08 \x01(\x03\x12)\n\x05query\x18\t \x01(\x0b\x32\x1a.lakemill.v1.QueryResponse\x12\'\n\x04load\x18\n \x01(\x0b\x32\x19.lakemill.v1.LoadResponse\x12\'\n\x04\x64iff\x18\x0b \x01(\x0b\x32\x19.lakemill.v1.DiffResponse\x12\x36\n\x0clist_changes\x18\x0c \x01(\x0b\x32 .lakemill.v1.ListChangesResponse\x12#\n\x06replay\x18\r \x01(\x0b\x32\x13.lakemill.v1.Replay\"\x91\x01\n\x05\x46\x61ult\x12$\n\x04kind\x18\x01 \x01(\x0e\x32\x16.lakemill.v1.FaultKind\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12+\n\x06limits\x18\x04 \x01(\x0b\x32\x1b.lakemill.v1.ComputeProfile\x12\x14\n\x0c\x65nds_session\x18\x05 \x01(\x08\"\x8f\x01\n\x0bOpenSession\x12\x0f\n\x07profile\x18\x01 \x01(\t\x12\x0e\n\x06python\x18\x02 \x01(\x08\x12\x0e\n\x06\x66older\x18\x03 \x01(\t\x12,\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32\x17.lakemill.v1.Attachment\x12!\n\x05setup\x18\x1e \x01(\x0b\x32\x12.lakemill.v1.Setup\"%\n\x05\x45poch\x12\x0c\n\x04slot\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x03\"X\n\x05\x46\x65nce\x12!\n\x05\x65poch\x18\x01 \x01(\x0b\x32\x12.lakemill.v1.Epoch\x12\x1a\n\rcommits_after\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x10\n\x0e_commits_after\"X\n\x05\x42\x65gin\x12!\n\x05\x65poch\x18\x01 \x01(\x0b\x32\x12.lakemill.v1.Epoch\x12\x1a\n\rchanges_after\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x10\n\x0e_changes_after\"3\n\x08LookBack\x12\x10\n\x08snapshot\x18\x01 \x01(\x03\x12\x15\n\rchanges_after\x18\x02 \x01(\x03\"_\n\tLakeState\x12\x10\n\x08snapshot\x18\x01 \x01(\x03\x12\x16\n\x0e\x63omplete_after\x18\x02 \x01(\x03\x12(\n\x07objects\x18\x03 \x03(\x0b\x32\x17.lakemill.v1.LakeObject\"l\n\nLakeObject\x12\x0e\n\x06schema\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07is_view\x18\x03 \x01(\x08\x12\x0f\n\x07\x63reated\x18\x04 \x01(\x03\x12\x0f\n\x07\x63hanges\x18\x05 \x03(\x03\x12\r\n\x05\x62ytes\x18\x06 \x01(\x03\"\x88\x04\n\x07RunStep\x12\x1f\n\x04step\x18\x01 \x01(\x0b\x32\x11.lakemill.v1.Step\x12\r\n\x05\x62uild\x18\x02 \x01(\x08\x12\x14\n\x0c\x66ull_refresh\x18\x03 \x01(\x08\x12\x0f\n\x07\x63omment\x18\x04 \x01(\x08\x12)\n\x08\x65xisting\x18\x05 \x03(\x0b\x32\x17.lakemill.v1.LakeObject\x12\x14\n\x0cproven_tests\x18\x06 \x03(\t\x12\x17\n\x0f\x66\x61ilures_prefix\x18\x07 \x01(\t\x12\x13\n\x0bmax_threads\x18\x08 \x01(\x05\x12\x14\n\x0creads_little\x18\t \x01(\x08\x12\x17\n\x0freads_only_lake\x18\n \x01(\x08\x12)\n\x07refresh\x18< \x01(\x0b\x32\x18.lakemill.v1.RefreshTask\x12\'\n\x06states\x18= \x03(\x0b\x32\x17.lakemill.v1.LakeObject\x12\x16\n\x0everify_refresh\x18> \x01(\x08\x12\x11\n\tis_intact\x18( \x01(\x08\x12 \n\x05moves\x18) \x03(\x0b\x32\x11.lakemill.v1.Move\x12\x17\n\x0fstored_sql_hash\x18\x0b \x01(\t\x12!\n\x05slice\x18* \x01(\x0b\x32\x12.lakemill.v1.Slice\x12+\n\x0bhook_tables\x18\x32 \x03(\x0b\x32\x16.lakemill.v1.TableName\"k\n\x04Move\x12\'\n\x06source\x18\x01 \x01(\x0b\x32\x17.lakemill.v1.LakeObject\x12&\n\x06target\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x12\n\nkeeps_rows\x18\x03 \x01(\x08\"\xb4\x05\n\x0bStepOutcome\x12\r\n\x05wrote\x18\x01 \x01(\x08\x12\x0c\n\x04\x66ull\x18\x02 \x01(\x08\x12\x11\n\x04rows\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12\r\n\x05notes\x18\x04 \x03(\t\x12*\n\nstatements\x18\x05 \x03(\x0b\x32\x16.lakemill.v1.Statement\x12&\n\x05tests\x18\x06 \x03(\x0b\x32\x17.lakemill.v1.TestResult\x12/\n\x0bloaded_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07printed\x18\x08 \x01(\t\x12\x11\n\tannotated\x18\t \x01(\x08\x12\x16\n\x0emetadata_bytes\x18\n \x01(\x03\x12\x10\n\x08\x66\x61ilures\x18\x0b \x03(\t\x12\x36\n\x10refresh_question\x18< \x01(\x0b\x32\x1c.lakemill.v1.RefreshQuestion\x12+\n\x07refresh\x18= \x01(\x0b\x32\x1a.lakemill.v1.RefreshReport\x12\x32\n\x0erefresh_record\x18> \x01(\x0b\x32\x1a.lakemill.v1.RefreshRecord\x12\x32\n\x05reads\x18\x0c \x03(\x0b\x32#.lakemill.v1.StepOutcome.ReadsEntry\x12(\n\x05slice\x18\r \x01(\x0b\x32\x19.lakemill.v1.SliceOutcome\x12+\n\x0bhook_writes\x18\x32 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12$\n\x07\x65xports\x18\x33 \x03(\x0b\x32\x13.lakemill.v1.Export\x1a@\n\nReadsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.lakemill.v1.Reads:\x02\x38\x01\x42\x07\n\x05_rows\"F\n\x0cWriteExports\x12$\n\x07\x65xports\x18\x01 \x03(\x0b\x32\x13.lakemill.v1.Export\x12\x10\n\x08snapshot\x18\x02 \x01(\x03\"C\n\x07Restore\x12&\n\x06target\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x10\n\x08snapshot\x18\x02 \x01(\x03\"A\n\x04\x44rop\x12(\n\x07objects\x18\x01 \x03(\x0b\x32\x17.lakemill.v1.LakeObject\x12\x0f\n\x07schemas\x18\x02 \x03(\t\"\t\n\x07\x41\x62\x61ndon\"T\n\x07\x43ompact\x12&\n\x06tables\x18\x01 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12!\n\x05\x65poch\x18\x02 \x01(\x0b\x32\x12.lakemill.v1.Epoch\"a\n\x05Sweep\x12#\n\x06upkeep\x18\x01 \x01(\x0b\x32\x13.lakemill.v1.Upkeep\x12\x19\n\x11retention_seconds\x18\x02 \x01(\x01\x12\x18\n\x10\x66ile_age_seconds\x18\x03 \x01(\x01*\xf8\x01\n\tFaultKind\x12\x1a\n\x16\x46\x41ULT_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x46\x41ULT_KIND_USER\x10\x01\x12\x15\n\x11\x46\x41ULT_KIND_MEMORY\x10\x02\x12\x14\n\x10\x46\x41ULT_KIND_SPILL\x10\x03\x12\x15\n\x11\x46\x41ULT_KIND_KILLED\x10\x04\x12\x15\n\x11\x46\x41ULT_KIND_REPLAY\x10\x05\x12\x18\n\x14\x46\x41ULT_KIND_TRANSIENT\x10\x06\x12\x15\n\x11\x46\x41ULT_KIND_FENCED\x10\x07\x12\x16\n\x12\x46\x41ULT_KIND_CRASHED\x10\x08\x12\x16\n\x12\x46\x41ULT_KIND_REFRESH\x10\x14\x32i\n\x0eSessionService\x12W\n\x0cLeaseSession\x12 .lakemill.v1.LeaseSessionRequest\x1a!.lakemill.v1.LeaseSessionResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,48 +43,48 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_STEPOUTCOME_READSENTRY']._loaded_options = None
   _globals['_STEPOUTCOME_READSENTRY']._serialized_options = b'8\001'
-  _globals['_FAULTKIND']._serialized_start=4037
-  _globals['_FAULTKIND']._serialized_end=4285
-  _globals['_LEASESESSIONREQUEST']._serialized_start=283
-  _globals['_LEASESESSIONREQUEST']._serialized_end=1068
-  _globals['_LEASESESSIONRESPONSE']._serialized_start=1071
-  _globals['_LEASESESSIONRESPONSE']._serialized_end=1530
-  _globals['_FAULT']._serialized_start=1533
-  _globals['_FAULT']._serialized_end=1678
-  _globals['_OPENSESSION']._serialized_start=1681
-  _globals['_OPENSESSION']._serialized_end=1824
-  _globals['_EPOCH']._serialized_start=1826
-  _globals['_EPOCH']._serialized_end=1863
-  _globals['_FENCE']._serialized_start=1865
-  _globals['_FENCE']._serialized_end=1953
-  _globals['_BEGIN']._serialized_start=1955
-  _globals['_BEGIN']._serialized_end=2043
-  _globals['_LOOKBACK']._serialized_start=2045
-  _globals['_LOOKBACK']._serialized_end=2096
-  _globals['_LAKESTATE']._serialized_start=2098
-  _globals['_LAKESTATE']._serialized_end=2193
-  _globals['_LAKEOBJECT']._serialized_start=2195
-  _globals['_LAKEOBJECT']._serialized_end=2303
-  _globals['_RUNSTEP']._serialized_start=2306
-  _globals['_RUNSTEP']._serialized_end=2826
-  _globals['_MOVE']._serialized_start=2828
-  _globals['_MOVE']._serialized_end=2935
-  _globals['_STEPOUTCOME']._serialized_start=2938
-  _globals['_STEPOUTCOME']._serialized_end=3630
-  _globals['_STEPOUTCOME_READSENTRY']._serialized_start=3557
-  _globals['_STEPOUTCOME_READSENTRY']._serialized_end=3621
-  _globals['_WRITEEXPORTS']._serialized_start=3632
-  _globals['_WRITEEXPORTS']._serialized_end=3702
-  _globals['_RESTORE']._serialized_start=3704
-  _globals['_RESTORE']._serialized_end=3771
-  _globals['_DROP']._serialized_start=3773
-  _globals['_DROP']._serialized_end=3838
-  _globals['_ABANDON']._serialized_start=3840
-  _globals['_ABANDON']._serialized_end=3849
-  _globals['_COMPACT']._serialized_start=3851
-  _globals['_COMPACT']._serialized_end=3935
-  _globals['_SWEEP']._serialized_start=3937
-  _globals['_SWEEP']._serialized_end=4034
-  _globals['_SESSIONSERVICE']._serialized_start=4287
-  _globals['_SESSIONSERVICE']._serialized_end=4392
+  _globals['_FAULTKIND']._serialized_start=4064
+  _globals['_FAULTKIND']._serialized_end=4312
+  _globals['_LEASESESSIONREQUEST']._serialized_start=310
+  _globals['_LEASESESSIONREQUEST']._serialized_end=1095
+  _globals['_LEASESESSIONRESPONSE']._serialized_start=1098
+  _globals['_LEASESESSIONRESPONSE']._serialized_end=1557
+  _globals['_FAULT']._serialized_start=1560
+  _globals['_FAULT']._serialized_end=1705
+  _globals['_OPENSESSION']._serialized_start=1708
+  _globals['_OPENSESSION']._serialized_end=1851
+  _globals['_EPOCH']._serialized_start=1853
+  _globals['_EPOCH']._serialized_end=1890
+  _globals['_FENCE']._serialized_start=1892
+  _globals['_FENCE']._serialized_end=1980
+  _globals['_BEGIN']._serialized_start=1982
+  _globals['_BEGIN']._serialized_end=2070
+  _globals['_LOOKBACK']._serialized_start=2072
+  _globals['_LOOKBACK']._serialized_end=2123
+  _globals['_LAKESTATE']._serialized_start=2125
+  _globals['_LAKESTATE']._serialized_end=2220
+  _globals['_LAKEOBJECT']._serialized_start=2222
+  _globals['_LAKEOBJECT']._serialized_end=2330
+  _globals['_RUNSTEP']._serialized_start=2333
+  _globals['_RUNSTEP']._serialized_end=2853
+  _globals['_MOVE']._serialized_start=2855
+  _globals['_MOVE']._serialized_end=2962
+  _globals['_STEPOUTCOME']._serialized_start=2965
+  _globals['_STEPOUTCOME']._serialized_end=3657
+  _globals['_STEPOUTCOME_READSENTRY']._serialized_start=3584
+  _globals['_STEPOUTCOME_READSENTRY']._serialized_end=3648
+  _globals['_WRITEEXPORTS']._serialized_start=3659
+  _globals['_WRITEEXPORTS']._serialized_end=3729
+  _globals['_RESTORE']._serialized_start=3731
+  _globals['_RESTORE']._serialized_end=3798
+  _globals['_DROP']._serialized_start=3800
+  _globals['_DROP']._serialized_end=3865
+  _globals['_ABANDON']._serialized_start=3867
+  _globals['_ABANDON']._serialized_end=3876
+  _globals['_COMPACT']._serialized_start=3878
+  _globals['_COMPACT']._serialized_end=3962
+  _globals['_SWEEP']._serialized_start=3964
+  _globals['_SWEEP']._serialized_end=4061
+  _globals['_SESSIONSERVICE']._serialized_start=4314
+  _globals['_SESSIONSERVICE']._serialized_end=4419
 # @@protoc_insertion_point(module_scope)

@@ -10,6 +10,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from lakemill.v1 import batches_pb2 as _batches_pb2
+from lakemill.v1 import exports_pb2 as _exports_pb2
 from lakemill.v1 import hooks_pb2 as _hooks_pb2
 from lakemill.v1 import lake_pb2 as _lake_pb2
 from lakemill.v1 import refresh_pb2 as _refresh_pb2
@@ -700,7 +701,7 @@ class StepOutcome(_message.Message):
         """What its hooks wrote, apart from its outputs."""
 
     @_builtins.property
-    def exports(self) -> _containers.RepeatedCompositeFieldContainer[_hooks_pb2.Export]:
+    def exports(self) -> _containers.RepeatedCompositeFieldContainer[_exports_pb2.Export]:
         """What is to be written once it has committed."""
 
     def __init__(
@@ -723,7 +724,7 @@ class StepOutcome(_message.Message):
         reads: _abc.Mapping[_builtins.str, _rendering_pb2.Reads] | None = ...,
         slice: _batches_pb2.SliceOutcome | None = ...,
         hook_writes: _abc.Iterable[_step_pb2.TableName] | None = ...,
-        exports: _abc.Iterable[_hooks_pb2.Export] | None = ...,
+        exports: _abc.Iterable[_exports_pb2.Export] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "loaded_time", b"loaded_time", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows", "slice", b"slice"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -743,11 +744,11 @@ class WriteExports(_message.Message):
     SNAPSHOT_FIELD_NUMBER: _builtins.int
     snapshot: _builtins.int
     @_builtins.property
-    def exports(self) -> _containers.RepeatedCompositeFieldContainer[_hooks_pb2.Export]: ...
+    def exports(self) -> _containers.RepeatedCompositeFieldContainer[_exports_pb2.Export]: ...
     def __init__(
         self,
         *,
-        exports: _abc.Iterable[_hooks_pb2.Export] | None = ...,
+        exports: _abc.Iterable[_exports_pb2.Export] | None = ...,
         snapshot: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015

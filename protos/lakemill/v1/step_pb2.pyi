@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from lakemill.v1 import batches_pb2 as _batches_pb2
+from lakemill.v1 import exports_pb2 as _exports_pb2
 from lakemill.v1 import hooks_pb2 as _hooks_pb2
 import builtins as _builtins
 import sys
@@ -372,6 +373,7 @@ class Step(_message.Message):
     SOURCE_LINES_FIELD_NUMBER: _builtins.int
     DEFERRED_FIELD_NUMBER: _builtins.int
     HOOKS_FIELD_NUMBER: _builtins.int
+    EXPORTS_FIELD_NUMBER: _builtins.int
     REFRESH_MODE_FIELD_NUMBER: _builtins.int
     STORES_IN_ORDER_FIELD_NUMBER: _builtins.int
     READS_IN_ORDER_FIELD_NUMBER: _builtins.int
@@ -446,6 +448,10 @@ class Step(_message.Message):
     def hooks(self) -> _containers.RepeatedCompositeFieldContainer[_hooks_pb2.Hook]:
         """In the order in which they run, whenever the step is built."""
 
+    @_builtins.property
+    def exports(self) -> _containers.RepeatedCompositeFieldContainer[_exports_pb2.Export]:
+        """Where its rows go after a build in production. They are no part of `hash`."""
+
     def __init__(
         self,
         *,
@@ -474,6 +480,7 @@ class Step(_message.Message):
         source_lines: _abc.Iterable[_builtins.int] | None = ...,
         deferred: _abc.Iterable[Global___Deferred] | None = ...,
         hooks: _abc.Iterable[_hooks_pb2.Hook] | None = ...,
+        exports: _abc.Iterable[_exports_pb2.Export] | None = ...,
         refresh_mode: Global___RefreshMode.ValueType = ...,
         stores_in_order: _builtins.bool = ...,
         reads_in_order: _builtins.bool = ...,
@@ -482,7 +489,7 @@ class Step(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "freshness", b"freshness", "incremental", b"incremental", "python", b"python", "seed", b"seed", "sql", b"sql", "versioning", b"versioning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "batch_size", b"batch_size", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "event_time", b"event_time", "freshness", b"freshness", "hash", b"hash", "hooks", b"hooks", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "package", b"package", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "reads_in_order", b"reads_in_order", "refresh_mode", b"refresh_mode", "seed", b"seed", "source_lines", b"source_lines", "sql", b"sql", "stores_in_order", b"stores_in_order", "tests", b"tests", "version_standing", b"version_standing", "versioning", b"versioning", "volatility", b"volatility"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "batch_size", b"batch_size", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "event_time", b"event_time", "exports", b"exports", "freshness", b"freshness", "hash", b"hash", "hooks", b"hooks", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "package", b"package", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "reads_in_order", b"reads_in_order", "refresh_mode", b"refresh_mode", "seed", b"seed", "source_lines", b"source_lines", "sql", b"sql", "stores_in_order", b"stores_in_order", "tests", b"tests", "version_standing", b"version_standing", "versioning", b"versioning", "volatility", b"volatility"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["sql", "seed", "python"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015

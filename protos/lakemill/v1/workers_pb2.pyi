@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from lakemill.v1 import batches_pb2 as _batches_pb2
+from lakemill.v1 import exports_pb2 as _exports_pb2
 from lakemill.v1 import hooks_pb2 as _hooks_pb2
 from lakemill.v1 import refresh_pb2 as _refresh_pb2
 from lakemill.v1 import rendering_pb2 as _rendering_pb2
@@ -477,6 +478,8 @@ class BuildRecord(_message.Message):
     IS_BEHIND_FIELD_NUMBER: _builtins.int
     SETUP_FIELD_NUMBER: _builtins.int
     DUE_EXPORTS_FIELD_NUMBER: _builtins.int
+    EXPORTS_HASH_FIELD_NUMBER: _builtins.int
+    EXPORT_RECEIPTS_FIELD_NUMBER: _builtins.int
     STEP_HASH_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     materialization: _step_pb2.Materialization.ValueType
@@ -507,6 +510,8 @@ class BuildRecord(_message.Message):
     """After a rollback: the lake snapshot whose state it was given."""
     is_behind: _builtins.bool
     """Its last write covered a range, and left work for an ordinary build."""
+    exports_hash: _builtins.str
+    """Covers the exports that its step declared."""
     step_hash: _builtins.str
     """`Step.hash`, where `hash` holds the step's `placed_hash`."""
     @_builtins.property
@@ -544,8 +549,12 @@ class BuildRecord(_message.Message):
         """The settings that it was built with, and for a view the extensions too. `query` reads it with the same."""
 
     @_builtins.property
-    def due_exports(self) -> _containers.RepeatedCompositeFieldContainer[_hooks_pb2.Export]:
+    def due_exports(self) -> _containers.RepeatedCompositeFieldContainer[_exports_pb2.Export]:
         """The exports of its step that have not been done since its commit."""
+
+    @_builtins.property
+    def export_receipts(self) -> _containers.RepeatedCompositeFieldContainer[_exports_pb2.ExportReceipt]:
+        """What those exports, and earlier ones, have left at their targets."""
 
     def __init__(
         self,
@@ -575,12 +584,14 @@ class BuildRecord(_message.Message):
         resume_time: _timestamp_pb2.Timestamp | None = ...,
         is_behind: _builtins.bool = ...,
         setup: _hooks_pb2.Setup | None = ...,
-        due_exports: _abc.Iterable[_hooks_pb2.Export] | None = ...,
+        due_exports: _abc.Iterable[_exports_pb2.Export] | None = ...,
+        exports_hash: _builtins.str = ...,
+        export_receipts: _abc.Iterable[_exports_pb2.ExportReceipt] | None = ...,
         step_hash: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["refresh", b"refresh", "resume_time", b"resume_time", "setup", b"setup", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "attachments", b"attachments", "comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "due_exports", b"due_exports", "earlier_full_build_hash", b"earlier_full_build_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "is_behind", b"is_behind", "logic_hash", b"logic_hash", "materialization", b"materialization", "may_drop_history", b"may_drop_history", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "reads", b"reads", "refresh", b"refresh", "restored_snapshot", b"restored_snapshot", "resume_time", b"resume_time", "seconds", b"seconds", "setup", b"setup", "step_hash", b"step_hash", "target", b"target", "volatility", b"volatility", "warned_tests", b"warned_tests", "write_snapshot", b"write_snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "attachments", b"attachments", "comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "due_exports", b"due_exports", "earlier_full_build_hash", b"earlier_full_build_hash", "export_receipts", b"export_receipts", "exports_hash", b"exports_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "is_behind", b"is_behind", "logic_hash", b"logic_hash", "materialization", b"materialization", "may_drop_history", b"may_drop_history", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "reads", b"reads", "refresh", b"refresh", "restored_snapshot", b"restored_snapshot", "resume_time", b"resume_time", "seconds", b"seconds", "setup", b"setup", "step_hash", b"step_hash", "target", b"target", "volatility", b"volatility", "warned_tests", b"warned_tests", "write_snapshot", b"write_snapshot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from lakemill.tables import fold, identifier, literal
-from lakemill.v1.hooks_pb2 import Export, HookStatement
+from lakemill.v1.exports_pb2 import Export
+from lakemill.v1.hooks_pb2 import HookStatement
 from lakemill_common.session_setup import EXPRESSION_PREFIX
 from lakemill_planner.problems import unsupported
 from lakemill_planner.sql import policy

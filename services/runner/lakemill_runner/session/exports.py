@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lakemill.hooks import SNAPSHOT_VARIABLE
 from lakemill.tables import literal
-from lakemill.v1.hooks_pb2 import Export
+from lakemill.v1.exports_pb2 import Export
 from lakemill.v1.session_pb2 import WriteExports
 from lakemill_runner.faults import refusal
 from lakemill_runner.session.unit_of_work import UnitOfWork

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lakemill.v1 import runs_pb2 as runs
-from lakemill.v1.hooks_pb2 import Export
+from lakemill.v1.exports_pb2 import Export
 from lakemill.v1.session_pb2 import FAULT_KIND_FENCED, LeaseSessionRequest, WriteExports
 from lakemill_runner.coordinator import results
 from lakemill_runner.coordinator.context import RunContext

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from lakemill.hooks import has_unseen_hooks, hook_tables
 from lakemill.kinds import kind_of
 from lakemill.tables import Table
-from lakemill.v1.hooks_pb2 import Export
+from lakemill.v1.exports_pb2 import Export
 from lakemill.v1.refresh_pb2 import REFRESH_WAY_REPLACE
 from lakemill.v1.runs_pb2 import VERDICT_FAILED, StepResult
 from lakemill.v1.step_pb2 import Step
@@ -40,7 +40,7 @@ class Staged:
     wrote: bool = False
     needs_commit: bool = False
     metadata_bytes: int = 0
-    # What is due once it has committed.
+    # What is due once it has committed, and what must then be looked for at its target.
     exports: list[Export] = field(default_factory=list)
 
 

@@ -11,7 +11,7 @@ from lakemill.kinds import kind_of
 from lakemill.tables import Table
 from lakemill.v1 import runs_pb2 as runs
 from lakemill.v1.batches_pb2 import BatchProgress
-from lakemill.v1.hooks_pb2 import Export
+from lakemill.v1.exports_pb2 import Export
 from lakemill.v1.refresh_pb2 import REFRESH_WAY_REBUILD, RefreshQuestion, RefreshReport
 from lakemill.v1.session_pb2 import (
     FAULT_KIND_USER,
