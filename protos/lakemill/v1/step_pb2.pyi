@@ -748,6 +748,27 @@ class PythonCode(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class ModulesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___PythonModule: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___PythonModule | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     SOURCE_FIELD_NUMBER: _builtins.int
     REFS_FIELD_NUMBER: _builtins.int
     SOURCES_FIELD_NUMBER: _builtins.int
@@ -755,6 +776,7 @@ class PythonCode(_message.Message):
     ENV_FIELD_NUMBER: _builtins.int
     NAMED_OUTPUTS_FIELD_NUMBER: _builtins.int
     SCHEMA_PREFIX_FIELD_NUMBER: _builtins.int
+    MODULES_FIELD_NUMBER: _builtins.int
     source: _builtins.str
     config_json: _builtins.str
     """What `ctx.config` holds, as a JSON object."""
@@ -770,6 +792,10 @@ class PythonCode(_message.Message):
     def sources(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def modules(self) -> _containers.MessageMap[_builtins.str, Global___PythonModule]:
+        """The project's other files that it imports, directly or not, by the names that it imports them under."""
+
     def __init__(
         self,
         *,
@@ -780,14 +806,41 @@ class PythonCode(_message.Message):
         env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         named_outputs: _builtins.bool = ...,
         schema_prefix: _builtins.str = ...,
+        modules: _abc.Mapping[_builtins.str, Global___PythonModule] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config_json", b"config_json", "env", b"env", "named_outputs", b"named_outputs", "refs", b"refs", "schema_prefix", b"schema_prefix", "source", b"source", "sources", b"sources"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config_json", b"config_json", "env", b"env", "modules", b"modules", "named_outputs", b"named_outputs", "refs", b"refs", "schema_prefix", b"schema_prefix", "source", b"source", "sources", b"sources"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PythonCode: _TypeAlias = PythonCode  # noqa: Y015
+
+@_typing.final
+class PythonModule(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    IS_PACKAGE_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    """Empty for a folder that has no `__init__.py`."""
+    source: _builtins.str
+    is_package: _builtins.bool
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        source: _builtins.str = ...,
+        is_package: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_package", b"is_package", "path", b"path", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PythonModule: _TypeAlias = PythonModule  # noqa: Y015
 
 @_typing.final
 class Incremental(_message.Message):

@@ -124,6 +124,10 @@ class Planning:
             loader.finish(project, shared)
             if project.report.reusable:
                 memo.keep(key, project)
+        if any(file.kind is FileKind.PYTHON for file in files):
+            project = replace(
+                project, python_files={path: code for path, code in contents.items() if path.endswith(".py")}
+            )
         return project, files, digest(context, request.environment) if project.report.reads_target else context
 
 

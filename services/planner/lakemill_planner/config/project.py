@@ -136,6 +136,8 @@ class Project:
     # What property files set for the tests that are written as queries, by their package and name.
     test_properties: dict[tuple[Package | None, str], Block] = field(default_factory=dict)
     selectors: list[NamedSelector] = field(default_factory=list)
+    # Every .py file, by its path. A memo's project has none, since an edit to one concerns only what imports it.
+    python_files: Mapping[str, bytes] = field(default_factory=dict)
     schedules: list[NamedSchedule] = field(default_factory=list)
     layout: Layout = _NO_LAYOUT
     sources: dict[tuple[str, str], Source] = field(default_factory=dict)

@@ -219,4 +219,8 @@ class Gathering:
             # Tables are equal whatever their letter case, but the SQL would not be.
             if not (now := targets.get(name)) or now != target or str(now.table) != str(target.table):
                 return False
+        if node.files_looked_up and any(
+            self._project.python_files.get(path) != content for path, content in node.files_looked_up.items()
+        ):
+            return False
         return all(self._project.relation(*names) == relation for names, relation in node.sources_looked_up.items())

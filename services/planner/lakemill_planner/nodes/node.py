@@ -103,6 +103,8 @@ class Node:
     # The same, with what its tests name. The node is out of date once one of these means something else.
     looked_up: dict[str, Target] = field(default_factory=dict)
     sources_looked_up: dict[tuple[str, str], Relation] = field(default_factory=dict)
+    # The same for the files that its code may import, with None for those that were not there.
+    files_looked_up: dict[str, bytes | None] = field(default_factory=dict)
     # What the adapter told the templates of its statements, and those of its tests.
     answers: Answers = field(default_factory=dict)
     test_answers: Answers = field(default_factory=dict)

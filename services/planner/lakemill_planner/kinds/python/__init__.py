@@ -11,8 +11,10 @@ from lakemill_planner.config.files import File, FileKind, text_of
 from lakemill_planner.config.header import split_header
 from lakemill_planner.kinds import KindRules
 from lakemill_planner.kinds.python.code import PythonFacts, read_python
+from lakemill_planner.kinds.python.imports import Imports
 from lakemill_planner.memo import digest
 from lakemill_planner.nodes.draft import Declaration, Draft
+from lakemill_planner.problems import Place
 from lakemill_planner.render.renderer import Renderer
 from lakemill_planner.render.template import Call, Template
 
@@ -69,11 +71,28 @@ class Rules(KindRules):
         code.env.update(settings.get("env", {}))
         node.step.volatility = "" if settings.get("deterministic") else "is Python without `deterministic: true`"
         env = json.dumps(settings.get("env"), sort_keys=True)
-        node.fingerprint = digest(facts.hash, code.config_json, env, *settings.outputs)
+        node.fingerprint = digest(facts.hash, code.config_json, env, *settings.outputs, *_add_modules(draft, facts))
         draft.asks_if_incremental = facts.asks_if_incremental
         if settings.outputs and settings.all_tests():
             message, place = "a model with `outputs` has no table of its own to test", settings.place_of("tests")
             node.report.error("bad_test", message, place, "put each test under the output that it checks")
+
+
+def _add_modules(draft: Draft, facts: PythonFacts) -> list[str]:
+    """Puts the files that the model imports in its step, and returns their hashes."""
+    node, path = draft.node, draft.declared.file.path
+
+    def read(wanted: str) -> bytes | None:
+        content = node.files_looked_up[wanted] = draft.renderer.project.python_files.get(wanted)
+        # A model is often named after the library that it uses, which its imports must still find.
+        return None if content and _DEFINES_MODEL.search(content) else content
+
+    imports = Imports(path, read)
+    with node.report.catching("", Place(path, 1)):
+        imports.follow(facts.imports)
+    for name, module in imports.modules.items():
+        node.step.python.modules[name].CopyFrom(module)
+    return imports.hashes
 
 
 def _check_variables(draft: Draft, facts: PythonFacts) -> None:

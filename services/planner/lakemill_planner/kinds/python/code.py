@@ -4,6 +4,7 @@ import ast
 import re
 import warnings
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from lakemill.tables import fold
 from lakemill_planner.config.yamltext import Block
@@ -12,12 +13,21 @@ from lakemill_planner.problems import Place, ProjectError, Report
 from lakemill_planner.render.references import Reference
 
 
+class Import(NamedTuple):
+    """Holds what one `import` asks for. `level` is the number of dots before the module."""
+
+    module: str
+    names: tuple[str, ...] = ()
+    level: int = 0
+
+
 @dataclass
 class PythonFacts:
     """Holds what the syntax tree tells of a Python model."""
 
     # Comments and layout do not change it.
     hash: str
+    imports: list[Import]
     # The arguments of each `ref` and `source` call, with its place.
     refs: dict[tuple[str, ...], Place] = field(default_factory=dict)
     sources: dict[tuple[str, ...], Place] = field(default_factory=dict)
@@ -33,15 +43,33 @@ class PythonFacts:
         return self.variables.get(fold(name)) if any(map(reading.search, self.strings)) else None
 
 
-def read_python(text: str, path: str, report: Report) -> PythonFacts:
+def parsed(text: str, path: str) -> tuple[ast.Module, str]:
+    """Returns the syntax tree, and a hash of it."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text)
-        facts = PythonFacts(digest(ast.dump(tree)))
+        return tree, digest(ast.dump(tree))
     except SyntaxError as error:
         raise ProjectError("syntax_error", error.msg, "correct the Python", Place(path, error.lineno or 1)) from None
     except (RecursionError, MemoryError, ValueError):
         raise ProjectError("limit_exceeded", "the code nests too deeply") from None
+
+
+def imports_in(tree: ast.Module) -> list[Import]:
+    """Returns those within functions too."""
+    found: list[Import] = []
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import(aliases):
+                found += (Import(each.name) for each in aliases)
+            case ast.ImportFrom(module, aliases, level):
+                found.append(Import(module or "", tuple(each.name for each in aliases), level))
+    return found
+
+
+def read_python(text: str, path: str, report: Report) -> PythonFacts:
+    tree, tree_hash = parsed(text, path)
+    facts = PythonFacts(tree_hash, imports_in(tree))
     functions = {each.name: each for each in tree.body if isinstance(each, ast.FunctionDef)}
     model = functions.get("model")
     if not model or len(parameters := model.args.posonlyargs + model.args.args) != 2:

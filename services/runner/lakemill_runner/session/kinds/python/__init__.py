@@ -2,11 +2,9 @@
 
 import contextlib
 import json
-import linecache
 import os
 import sys
 import traceback
-import types
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +17,7 @@ from lakemill.v1.step_pb2 import Step
 from lakemill_common.lake_settings import ALIAS
 from lakemill_runner.faults import FaultError, refusal
 from lakemill_runner.session.kinds import StepRun, module_of
+from lakemill_runner.session.kinds.python import loading
 from lakemill_runner.session.kinds.python.arrow_streams import Streams
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
@@ -26,6 +25,10 @@ _MAX_PRINTED_BYTES = 64 * 2**10
 _ONLY_DECLARED = (
     "In SQL a Python model sees its variables and, as schema.table, the built tables that it names in ref(), source() "
     "or `depends_on`. An ephemeral model has no table: put its ref() in a variable"
+)
+_NOT_FOUND = (
+    "A file of the project is found as {file}, in the model's folder or one above it, unless it is a model itself. "
+    "A library must be installed where the runner runs: uv pip install --python {python} PACKAGE\n"
 )
 _open_table = duckdb.DuckDBPyConnection.table
 _LIMITS = {"MEMORY_LIMIT": "memory_limit", "THREADS": "threads", "MAX_TEMP_DIRECTORY_SIZE": "max_temp_directory_size"}
@@ -85,7 +88,9 @@ class Context:
 
     def _relation(self, known: Mapping[str, str], name: str) -> duckdb.DuckDBPyRelation:
         if name not in known:
-            raise LookupError(f"the plan does not know {name!r}: give ref() and source() plain string literals")
+            raise LookupError(
+                f"the plan does not know {name!r}: give ref() and source() string literals in the model's file"
+            )
         return self._streams.relation(self._session, f"FROM {known[name]}")
 
 
@@ -103,8 +108,8 @@ def _rows(run: StepRun, incremental: bool) -> Iterator[list[str]]:
     _expose_declared_tables(reader, step)
     streams = Streams(reader, work.scratch, work.database.settings.current)
     session = streams.connect()
-    with _printing_to(work), _as_users_fault(step.path, streams):
-        returned = _load(step).model(Context(step, session, streams, incremental), session)
+    with _printing_to(work), _as_users_fault(loading.own_paths(step), streams):
+        returned = loading.load(step, work.database.folder).model(Context(step, session, streams, incremental), session)
         queries = []
         for index, output in enumerate(_by_output(step, returned)):
             name = f"lakemill_python_{index}"
@@ -137,14 +142,6 @@ def _expose_declared_tables(reader: duckdb.DuckDBPyConnection, step: Step) -> No
 def _table_or_view(self: duckdb.DuckDBPyConnection, table_name: str) -> duckdb.DuckDBPyRelation:
     """DuckDB's own method finds a view only by a bare name."""
     return self.sql(f"FROM {table_name}") if "." in table_name else _open_table(self, table_name)
-
-
-def _load(step: Step) -> types.ModuleType:
-    source = step.python.source
-    linecache.cache[step.path] = (len(source), None, source.splitlines(keepends=True), step.path)
-    module = sys.modules["lakemill_model"] = types.ModuleType("lakemill_model")
-    exec(compile(source, step.path, "exec"), module.__dict__)
-    return module
 
 
 def _by_output(step: Step, returned: Any) -> list[Any]:
@@ -182,7 +179,7 @@ def _printing_to(work: UnitOfWork) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _as_users_fault(path: str, streams: Streams) -> Iterator[None]:
+def _as_users_fault(paths: set[str], streams: Streams) -> Iterator[None]:
     try:
         yield
     except (FaultError, MemoryError, duckdb.OutOfMemoryException):
@@ -190,7 +187,7 @@ def _as_users_fault(path: str, streams: Streams) -> Iterator[None]:
     except BaseException as raised:
         # An error inside a generator of batches reaches us as DuckDB's, without its traceback.
         error = streams.error or raised
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in paths]
         if not frames:
             raise error from None
         # The cause comes first, since lists of steps show one line.
@@ -201,8 +198,8 @@ def _as_users_fault(path: str, streams: Streams) -> Iterator[None]:
 def _explained(error: BaseException) -> list[str]:
     lines = traceback.format_exception_only(error)
     if isinstance(error, ModuleNotFoundError) and error.name:
-        package = error.name.partition(".")[0]
-        lines.append(f"Install {package} where the runner runs: uv pip install --python {sys.executable} {package}\n")
+        # The package of that name may be a stranger's, so the command names none.
+        lines.append(_NOT_FOUND.format(file=f"{error.name.replace('.', '/')}.py", python=sys.executable))
     if isinstance(error, duckdb.CatalogException) and "Table with name" in str(error):
         # DuckDB would suggest the lake's own name, which no plan tracks.
         return [f"{lines[0].splitlines()[0]}\n{_ONLY_DECLARED}\n"]
