@@ -1,8 +1,9 @@
 """One piece of work on the lake, and the record of every statement that it ran."""
 
 import contextlib
+import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import duckdb
@@ -12,6 +13,7 @@ from lakemill.v1.session_pb2 import LakeObject, StepOutcome
 from lakemill_common.storage import Shape, shape_of, shape_of_relation
 from lakemill_runner.session.database import Database
 from lakemill_runner.session.ducklake import WritableLake
+from lakemill_runner.session.ducklake.adopted_files import WrittenRows
 
 Answer = TypeVar("Answer")
 
@@ -32,17 +34,24 @@ class UnitOfWork:
         self._staged: set[str] = set()
         # The statements that remove what hooks have made for this step alone.
         self.at_end: list[str] = []
+        # By the query that reads them. A table that is given just that query takes the files, and copies nothing.
+        self.written_rows: dict[str, WrittenRows] = {}
 
     def run(self, sql: str) -> list[tuple[Any, ...]]:
         return self.fetch(sql, duckdb.DuckDBPyConnection.fetchall)
 
     def fetch(self, sql: str, fetch: Callable[[duckdb.DuckDBPyConnection], Answer]) -> Answer:
+        with self.recording(sql):
+            self.database.macros.define(sql, self.lake.connection.execute)
+            return execute(self.lake.connection, sql, fetch)
+
+    @contextlib.contextmanager
+    def recording(self, sql: str) -> Iterator[None]:
         statement = self.outcome.statements.add(sql=sql)
         statement.start_time.FromNanoseconds(time.time_ns())
         started = time.perf_counter()
         try:
-            self.database.macros.define(sql, self.lake.connection.execute)
-            return execute(self.lake.connection, sql, fetch)
+            yield
         finally:
             statement.seconds = time.perf_counter() - started
 
@@ -57,12 +66,16 @@ class UnitOfWork:
 
     def begin(self) -> None:
         self._schemas.clear()
+        self.lake.adopted_folders.clear()
         self.lake.connection.execute("BEGIN")
 
     def roll_back(self) -> None:
         # A failed commit has already ended its transaction.
         with contextlib.suppress(duckdb.TransactionException):
             self.lake.connection.execute("ROLLBACK")
+            # DuckLake removes only the files that it wrote. Those in S3, or of a commit in doubt, wait for upkeep.
+            for folder in self.lake.adopted_folders:
+                shutil.rmtree(folder, ignore_errors=True)
         self._schemas.clear()
 
     def shape(self, sql: str) -> Shape:
@@ -84,12 +97,29 @@ class UnitOfWork:
 
     def create_table(self, target: Table, sql: str, existing: LakeObject | None = None) -> int:
         self._make_room(target, existing if existing and existing.is_view else None)
+        if sql in self.written_rows:
+            self.run(f"CREATE OR REPLACE TABLE {target.sql} AS\n{sql} WITH NO DATA")
+            return self.adopt(target, self.written_rows[sql])
         return self.write(f"CREATE OR REPLACE TABLE {target.sql} AS\n{sql}")
+
+    def adopt(self, target: Table, written: WrittenRows) -> int:
+        """Adds another engine's files to a table, and returns their number of rows."""
+        if rows := int(self.value(f"SELECT count(*) {written.sql}")):
+            self.run(written.adopt_sql(target))
+            self.outcome.statements[-1].rows = rows
+            self.lake.adopted_folders.append(written.folder)
+        return rows
 
     def stage(self, name: str, sql: str) -> int:
         """A temporary table, which spills to disk and lasts until `drop_staged`."""
         self._staged.add(name)
         return self.write(f"CREATE OR REPLACE TEMP TABLE {name} AS\n{sql}")
+
+    def stage_as_view(self, name: str, sql: str) -> int:
+        """Like `stage`, for rows that are in files already and will not be changed."""
+        self.run(f"CREATE OR REPLACE TEMP VIEW {name} AS\n{sql}")
+        self.at_end.append(f"DROP VIEW IF EXISTS {name}")
+        return int(self.value(f"SELECT count(*) FROM {name}"))
 
     def drop_staged(self) -> None:
         while self.at_end:

@@ -139,7 +139,7 @@ class Rules(table.Rules):
 def _add_batch(draft: Draft) -> bool:
     """Renders the model with is_incremental() true, and returns whether it then narrows its own rows."""
     node, body = draft.node, draft.declared.body
-    if not isinstance(body, Template):
+    if node.kind.foreign_language or not isinstance(body, Template):
         return draft.asks_if_incremental or not body
     if draft.asks_if_incremental:
         batch = sql_body.rendered(draft, incremental=True)

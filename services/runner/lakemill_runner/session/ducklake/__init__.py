@@ -35,6 +35,11 @@ class WritableLake(Lake):
     # Where its files are. It is empty for a lake on S3.
     folder = ""
 
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        super().__init__(connection)
+        # The folders of the files that the open transaction has taken over from another engine.
+        self.adopted_folders: list[str] = []
+
     @classmethod
     def open(cls, connection: duckdb.DuckDBPyConnection, settings: LakeSettings) -> "WritableLake":
         """Creates the lake if need be."""
@@ -105,12 +110,12 @@ class WritableLake(Lake):
             select s.schema_name, o.name, o.is_view, o.id, o.begin_snapshot, coalesce(z.file_size_bytes, 0)
             from (
                 select schema_id, table_name as name, false as is_view, table_id as id, begin_snapshot
-                from ducklake_table t where {_alive("t", snapshot)}
+                from ducklake_table t where {alive("t", snapshot)}
                 union all
                 select schema_id, view_name, true, view_id, begin_snapshot
-                from ducklake_view v where {_alive("v", snapshot)}
+                from ducklake_view v where {alive("v", snapshot)}
             ) o
-            join ducklake_schema s on s.schema_id = o.schema_id and {_alive("s", snapshot)}
+            join ducklake_schema s on s.schema_id = o.schema_id and {alive("s", snapshot)}
             left join ducklake_table_stats z on z.table_id = o.id
             where {only}
             """
@@ -136,19 +141,19 @@ class WritableLake(Lake):
     def view_sql(self, view: LakeObject, snapshot: int) -> str:
         """What follows the name in CREATE VIEW."""
         [(sql, aliases)] = self.metadata(
-            f"select sql, column_aliases from ducklake_view o {_named(view, 'view', snapshot)}"
+            f"select sql, column_aliases from ducklake_view o {named(view, 'view', snapshot)}"
         )
         return f"{f'({aliases}) ' if aliases else ''}AS {sql.replace('{DUCKLAKE_CATALOG}', ALIAS)}"
 
     def comments(self, of: LakeObject, snapshot: int) -> tuple[str, dict[str, str]]:
         """The comment of a table or view at a snapshot, and those of its columns."""
         kind = "view" if of.is_view else "table"
-        chosen = f"(select {kind}_id from ducklake_{kind} o {_named(of, kind, snapshot)})"
-        is_comment = f"g.key = 'comment' and g.value is not null and {_alive('g', snapshot)}"
+        chosen = f"(select {kind}_id from ducklake_{kind} o {named(of, kind, snapshot)})"
+        is_comment = f"g.key = 'comment' and g.value is not null and {alive('g', snapshot)}"
         own = self.metadata(f"select g.value from ducklake_tag g where g.object_id = {chosen} and {is_comment}")
         columns = self.metadata(
             "select c.column_name, g.value from ducklake_column_tag g join ducklake_column c "
-            f"using (table_id, column_id) where table_id = {chosen} and {is_comment} and {_alive('c', snapshot)}"
+            f"using (table_id, column_id) where table_id = {chosen} and {is_comment} and {alive('c', snapshot)}"
         )
         return own[0][0] if own else "", dict(columns)
 
@@ -198,12 +203,12 @@ def _recorded(snapshot: int, extra_info: str) -> Commit:
     return commit
 
 
-def _alive(row: str, snapshot: int) -> str:
+def alive(row: str, snapshot: int) -> str:
     return f"{row}.begin_snapshot <= {snapshot} and coalesce({row}.end_snapshot > {snapshot}, true)"
 
 
-def _named(of: LakeObject, kind: str, snapshot: int) -> str:
+def named(of: LakeObject, kind: str, snapshot: int) -> str:
     return (
         f"join ducklake_schema s using (schema_id) where s.schema_name = {literal(of.schema)} "
-        f"and o.{kind}_name = {literal(of.name)} and {_alive('o', snapshot)} and {_alive('s', snapshot)}"
+        f"and o.{kind}_name = {literal(of.name)} and {alive('o', snapshot)} and {alive('s', snapshot)}"
     )

@@ -12,6 +12,7 @@ import duckdb
 from lakemill.tables import identifier, literal
 from lakemill_common.lake import Lake
 from lakemill_common.storage import shape_of
+from lakemill_runner.session.ducklake.adopted_files import IN_OWN_FOLDER
 
 # Without these, no filter reaches a Parquet file's own statistics.
 SKIPPING_OPTIMIZERS = ("filter_pushdown", "join_filter_pushdown", "top_n", "row_group_pruner")
@@ -38,11 +39,11 @@ create or replace trigger lakemill_float_bounds before insert on ducklake_file_c
 update ducklake_file_column_stats s set min_value = null, max_value = null, contains_nan = null
     where {_IS_FLOAT.format("s")};
 """
-# Only a file that `ducklake_add_data_files` registered has a mapping.
-_SUSPECT_FILES = """
+# Only a file that `ducklake_add_data_files` registered has a mapping. Adopted files have no bounds that hide NaN.
+_SUSPECT_FILES = f"""
 select data_file_id, has_nan
 from ducklake_data_file left join lakemill_registered_files using (data_file_id)
-where mapping_id is not null and end_snapshot is null and has_nan is not false
+where mapping_id is not null and end_snapshot is null and has_nan is not false and '/' || path !~ '{IN_OWN_FOLDER}'
 """
 _PATH = """
 select case

@@ -12,6 +12,7 @@ from lakemill.tables import identifier, literal
 from lakemill.v1.workers_pb2 import Upkeep
 from lakemill_common.lake import Lake
 from lakemill_common.lake_settings import ALIAS
+from lakemill_runner.session.ducklake.adopted_files import IN_OWN_FOLDER, OWN_FOLDERS
 
 # The name holds a version 7 UUID, which starts with the millisecond in which the file was created.
 _DUCKLAKE_FILE = re.compile(r".*/ducklake-([0-9a-f]{8})-([0-9a-f]{4})-7[-0-9a-f]{21}(-delete)?\.(parquet|puffin)")
@@ -22,15 +23,18 @@ _ORPHAN_ID = 2**62
 
 def remove(lake: Lake, age_seconds: float, run_times: Sequence[Upkeep.Period]) -> int:
     """Returns how many files went. A younger one may belong to an open transaction, which would still commit."""
-    older = f"older_than => now() - to_milliseconds({int(age_seconds * 1000)})"
+    old = f"now() - to_milliseconds({int(age_seconds * 1000)})"
+    older = f"older_than => {old}"
     [(data_path,)] = lake.metadata("select value from ducklake_metadata where key = 'data_path'")
     schedule = lake.metadata(f"select path, path_is_relative from {_SCHEDULE}")
     scheduled = {path: data_path + path if is_relative else path for path, is_relative in schedule}
     unlisted = lake.connection.execute(f"CALL ducklake_delete_orphaned_files('{ALIAS}', {older}, dry_run => true)")
     orphans = _left_by_runs(lake, [path for (path,) in unlisted.fetchall()], data_path, run_times)
+    orphans += _in_own_folders(lake, data_path, old, run_times).difference(scheduled.values())
     in_use = _listed_by_any_lake(lake, [*scheduled, *orphans])
     for stored, path in scheduled.items():
-        if not (path.startswith(data_path) and _DUCKLAKE_FILE.fullmatch(path)) or posixpath.basename(path) in in_use:
+        is_ours = path.startswith(data_path) and (_DUCKLAKE_FILE.fullmatch(path) or re.search(IN_OWN_FOLDER, path))
+        if not is_ours or posixpath.basename(path) in in_use:
             lake.change_metadata(f"delete from {_SCHEDULE} where path = {literal(stored)}")
     if ours := [path for path in orphans if posixpath.basename(path) not in in_use]:
         rows = (f"({_ORPHAN_ID}, {literal(path)}, false, 'epoch')" for path in ours)
@@ -54,12 +58,18 @@ def _left_by_runs(lake: Lake, paths: list[str], data_path: str, run_times: Seque
     """No list has the files of an interrupted run. They are told by their names, their folders and their times."""
     rows = lake.metadata("select s.path || t.path from ducklake_table t join ducklake_schema s using (schema_id)")
     folders = tuple({data_path + folder for (folder,) in rows})
-    periods = [(each.start.ToMilliseconds(), each.end.ToMilliseconds()) for each in run_times]
-    return [
-        path
-        for path in paths
-        if path.startswith(folders) and any(start <= _created_ms(path) <= end for start, end in periods)
-    ]
+    return [path for path in paths if path.startswith(folders) and _is_during(_created_ms(path), run_times)]
+
+
+def _in_own_folders(lake: Lake, data_path: str, old: str, run_times: Sequence[Upkeep.Period]) -> set[str]:
+    """Returns the old files, in use or not, in the folders that runs have given to another engine."""
+    files = f"SELECT filename FROM read_blob({literal(data_path + OWN_FOLDERS)}) WHERE last_modified < {old}"
+    paths = (path for (path,) in lake.connection.execute(files).fetchall())
+    return {path for path in paths if (at := re.search(IN_OWN_FOLDER, path)) and _is_during(int(at[1]), run_times)}
+
+
+def _is_during(millisecond: int, periods: Sequence[Upkeep.Period]) -> bool:
+    return any(each.start.ToMilliseconds() <= millisecond <= each.end.ToMilliseconds() for each in periods)
 
 
 def _listed_by_any_lake(lake: Lake, paths: Collection[str]) -> set[str]:

@@ -43,6 +43,8 @@ class NewRows:
     def narrow(self, window: "WatermarkWindow | None" = None) -> bool:
         """Narrows `sql` by the watermark or the loads, and says whether there may be anything to do."""
         model = f"(\n{self.model}\n)"
+        if (written := self.work.written_rows.get(self.model)) and written.is_narrowed:
+            return True
         if self.config.watermark and (window := window or watermark_window(self.work, self.config, self.target)):
             self.sql, self.watermark = window.rows_of(model), window
             self.window = window.rows_of

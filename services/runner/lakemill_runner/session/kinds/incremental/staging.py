@@ -18,7 +18,10 @@ class Staging:
         self._work = work
         self._target = target.sql
         self._replaces: list[Keys | TimeRange] = list(batch.replaces)
-        self._rows = work.stage(BATCH, batch.sql)
+        self._table = target
+        # Files that another engine wrote stay where they are, unless the batch has to be changed.
+        self._written = None if batch.kept else work.written_rows.get(batch.sql)
+        self._rows = work.stage_as_view(BATCH, batch.sql) if self._written else work.stage(BATCH, batch.sql)
 
     def add(self, rows: str) -> None:
         self._rows += self._work.write(f"INSERT INTO {BATCH} {rows}")
@@ -67,7 +70,9 @@ class Staging:
         # An empty batch has no keys to delete by.
         due = (each for each in self._replaces if self._rows or not (isinstance(each, Keys) and each.table == BATCH))
         deleted = sum(each.delete_from(work, self._target) for each in due)
-        if self._rows:
+        if self._written:
+            work.outcome.rows += work.adopt(self._table, self._written)
+        elif self._rows:
             work.outcome.rows += work.write(f"INSERT INTO {self._target} BY NAME FROM {BATCH}")
         work.outcome.wrote |= bool(self._rows or deleted)
 
