@@ -13,7 +13,7 @@ from lakemill.tables import Table
 from lakemill.v1.step_pb2 import Deferred, Step
 
 # The maps in which a model in a foreign language has its inputs. They hold what can follow the word below.
-_RELATIONS = (("python", "refs"), ("python", "sources"))
+_RELATIONS = (("python", "refs"), ("python", "sources"), ("spark", "inputs"))
 _FROM = "FROM "
 
 
@@ -38,7 +38,7 @@ def sql_fields(step: Step) -> list[SqlField]:
 
 def foreign_code(step: Step) -> str:
     """Returns what gives all the rows of a model that DuckDB does not compute. It is empty for any other."""
-    return step.python.source
+    return step.python.source or step.spark.source
 
 
 def tables_read(step: Step) -> set[Table]:

@@ -355,6 +355,7 @@ class Step(_message.Message):
     SQL_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
     PYTHON_FIELD_NUMBER: _builtins.int
+    SPARK_FIELD_NUMBER: _builtins.int
     INCREMENTAL_FIELD_NUMBER: _builtins.int
     VERSIONING_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
@@ -421,6 +422,8 @@ class Step(_message.Message):
     @_builtins.property
     def python(self) -> Global___PythonCode: ...
     @_builtins.property
+    def spark(self) -> Global___SparkQuery: ...
+    @_builtins.property
     def incremental(self) -> Global___Incremental: ...
     @_builtins.property
     def versioning(self) -> Global___Versioning: ...
@@ -462,6 +465,7 @@ class Step(_message.Message):
         sql: _builtins.str = ...,
         seed: Global___Seed | None = ...,
         python: Global___PythonCode | None = ...,
+        spark: Global___SparkQuery | None = ...,
         incremental: Global___Incremental | None = ...,
         versioning: Global___Versioning | None = ...,
         after: _abc.Iterable[_builtins.str] | None = ...,
@@ -487,11 +491,11 @@ class Step(_message.Message):
         event_time: _builtins.str = ...,
         batch_size: _batches_pb2.BatchSize.ValueType = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "freshness", b"freshness", "incremental", b"incremental", "python", b"python", "seed", b"seed", "sql", b"sql", "versioning", b"versioning"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "freshness", b"freshness", "incremental", b"incremental", "python", b"python", "seed", b"seed", "spark", b"spark", "sql", b"sql", "versioning", b"versioning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "batch_size", b"batch_size", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "event_time", b"event_time", "exports", b"exports", "freshness", b"freshness", "hash", b"hash", "hooks", b"hooks", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "package", b"package", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "reads_in_order", b"reads_in_order", "refresh_mode", b"refresh_mode", "seed", b"seed", "source_lines", b"source_lines", "sql", b"sql", "stores_in_order", b"stores_in_order", "tests", b"tests", "version_standing", b"version_standing", "versioning", b"versioning", "volatility", b"volatility"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "batch_size", b"batch_size", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "event_time", b"event_time", "exports", b"exports", "freshness", b"freshness", "hash", b"hash", "hooks", b"hooks", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "package", b"package", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "reads_in_order", b"reads_in_order", "refresh_mode", b"refresh_mode", "seed", b"seed", "source_lines", b"source_lines", "spark", b"spark", "sql", b"sql", "stores_in_order", b"stores_in_order", "tests", b"tests", "version_standing", b"version_standing", "versioning", b"versioning", "volatility", b"volatility"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["sql", "seed", "python"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["sql", "seed", "python", "spark"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -841,6 +845,57 @@ class PythonModule(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PythonModule: _TypeAlias = PythonModule  # noqa: Y015
+
+@_typing.final
+class SparkQuery(_message.Message):
+    """A query in Spark's SQL. Its fields are not named `sql`, since DuckDB cannot parse them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class InputsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    INCREMENTAL_SOURCE_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
+    incremental_source: _builtins.str
+    """The model rendered with `is_incremental()` true. Empty when that changes nothing."""
+    @_builtins.property
+    def inputs(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By the name of the view that stands for it in the query: DuckDB's SQL that can follow FROM."""
+
+    def __init__(
+        self,
+        *,
+        source: _builtins.str = ...,
+        incremental_source: _builtins.str = ...,
+        inputs: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["incremental_source", b"incremental_source", "inputs", b"inputs", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SparkQuery: _TypeAlias = SparkQuery  # noqa: Y015
 
 @_typing.final
 class Incremental(_message.Message):
