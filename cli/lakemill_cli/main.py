@@ -49,7 +49,7 @@ _SECTIONS = {
         "delete": ("settings", "Remove a project, and leave its tables."),
     },
     "The lake": {
-        "load": ("lake", "Load a CSV, Parquet, JSON or DuckDB file."),
+        "load": ("load", "Load CSV, Parquet, JSON, Excel or DuckDB files."),
         "query": ("lake", "Run one read-only query."),
         "diff": ("diff", "Compare tables, or an environment with production."),
         "attach": ("lake", "Print the SQL with which DuckDB opens the lake."),

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from lakemill.tables import Table
-from lakemill.v1.lake_pb2 import LOAD_MODE_APPEND, LOAD_MODE_REPLACE, LoadHeader, LoadRequest
+from lakemill.v1.lake_pb2 import LOAD_MODE_APPEND, LOAD_MODE_REPLACE, REPEATS_LOAD, LoadHeader, LoadRequest
 from lakemill.v1.lake_pb2_grpc import LakeServiceStub
 from lakemill_local.home import Home
 from lakemill_local.postgres import Postgres
@@ -147,10 +147,11 @@ def test_a_duckdb_file_brings_its_tables(mill):
     assert mill.query(f"from {mill.schema}.a, {mill.schema}.b") == [(5, "x")]
 
 
-def upload(table, mode, meanwhile=lambda: None):
+def upload(table, mode, meanwhile=lambda: None, repeats=None):
     """The messages of a load of one row."""
     data = b"n\n2\n"
-    yield LoadRequest(header=LoadHeader(table=table.message, file_name="data.csv", mode=mode, size=len(data)))
+    header = LoadHeader(table=table.message, file_name="data.csv", mode=mode, size=len(data), repeats=repeats)
+    yield LoadRequest(header=header)
     meanwhile()
     yield LoadRequest(data=data)
 
@@ -238,7 +239,11 @@ def test_parallel_first_loads_into_a_new_schema_all_succeed(mill):
     lake, schemas = LakeServiceStub(mill.channel()), [f"{mill.schema}_{number}" for number in range(3)]
     with ThreadPoolExecutor(4) as threads:
         for schema in schemas:
-            list(threads.map(lake.Load, [upload(Table(schema, name), LOAD_MODE_APPEND) for name in "abcc"]))
+            list(
+                threads.map(
+                    lake.Load, [upload(Table(schema, name), LOAD_MODE_APPEND, repeats=REPEATS_LOAD) for name in "abcc"]
+                )
+            )
     for schema in schemas:
         counts = ", ".join(f"(select count(*) from {schema}.{name}) as {name}" for name in "abc")
         assert mill.query(f"select {counts}") == [(1, 1, 2)]

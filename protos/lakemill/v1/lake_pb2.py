@@ -27,7 +27,7 @@ from lakemill.v1 import manifest_pb2 as lakemill_dot_v1_dot_manifest__pb2
 from lakemill.v1 import step_pb2 as lakemill_dot_v1_dot_step__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16lakemill/v1/lake.proto\x12\x0blakemill.v1\x1a\x17lakemill/v1/hooks.proto\x1a\x1alakemill/v1/manifest.proto\x1a\x16lakemill/v1/step.proto\"\x8c\x03\n\x0cQueryRequest\x12\x0b\n\x03sql\x18\x01 \x01(\t\x12&\n\x06\x66ormat\x18\x02 \x01(\x0e\x32\x16.lakemill.v1.RowFormat\x12\r\n\x05limit\x18\x03 \x01(\x03\x12\x0e\n\x06\x66older\x18\x04 \x01(\t\x12,\n\x0b\x61ttachments\x18\x05 \x03(\x0b\x32\x17.lakemill.v1.Attachment\x12!\n\x05setup\x18\x1e \x01(\x0b\x32\x12.lakemill.v1.Setup\x12\x0f\n\x07project\x18P \x01(\t\x12\x13\n\x0b\x65nvironment\x18Q \x01(\t\x12%\n\x07\x65xplain\x18R \x01(\x0e\x32\x14.lakemill.v1.Explain\x12\x33\n\x05seeds\x18S \x03(\x0b\x32$.lakemill.v1.QueryRequest.SeedsEntry\x12\x14\n\x0c\x66or_template\x18T \x01(\x08\x1a?\n\nSeedsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.lakemill.v1.Seed:\x02\x38\x01\"T\n\rQueryResponse\x12$\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x13.lakemill.v1.Column\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0f\n\x07is_plan\x18P \x01(\x08\"\xeb\x01\n\x0ePreviewRequest\x12*\n\x06source\x18\x01 \x01(\x0b\x32\x1a.lakemill.v1.ProjectSource\x12\x0f\n\x07project\x18\x02 \x01(\t\x12)\n\tselection\x18\x03 \x01(\x0b\x32\x16.lakemill.v1.Selection\x12\x13\n\x0b\x65nvironment\x18\x04 \x01(\t\x12\r\n\x05limit\x18\x05 \x01(\x03\x12&\n\x06\x66ormat\x18\x06 \x01(\x0e\x32\x16.lakemill.v1.RowFormat\x12%\n\x07\x65xplain\x18\x07 \x01(\x0e\x32\x14.lakemill.v1.Explain\"\x90\x01\n\x0fPreviewResponse\x12$\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x13.lakemill.v1.Column\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\r\n\x05model\x18\x03 \x01(\t\x12\x0f\n\x07inlined\x18\x04 \x03(\t\x12)\n\x08warnings\x18\x05 \x03(\x0b\x32\x17.lakemill.v1.Diagnostic\"\xed\x02\n\nLoadHeader\x12%\n\x05table\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x11\n\tfile_name\x18\x02 \x01(\t\x12#\n\x04mode\x18\x03 \x01(\x0e\x32\x15.lakemill.v1.LoadMode\x12\x0c\n\x04size\x18\x04 \x01(\x03\x12>\n\x0c\x63olumn_types\x18\x05 \x03(\x0b\x32(.lakemill.v1.LoadHeader.ColumnTypesEntry\x12\x11\n\tdelimiter\x18\x06 \x01(\t\x12\x13\n\x0b\x64\x61te_format\x18\x07 \x01(\t\x12\x10\n\x08\x65ncoding\x18\x08 \x01(\t\x12\x19\n\x11\x64\x65\x63imal_separator\x18\t \x01(\t\x12)\n\townership\x18\n \x01(\x0b\x32\x16.lakemill.v1.Ownership\x1a\x32\n\x10\x43olumnTypesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe2\x02\n\tOwnership\x12\x31\n\x06tables\x18\x01 \x03(\x0b\x32!.lakemill.v1.Ownership.BuiltTable\x12\x10\n\x08snapshot\x18\x02 \x01(\x03\x12\x43\n\x0funsettled_slots\x18\x03 \x03(\x0b\x32*.lakemill.v1.Ownership.UnsettledSlotsEntry\x1a\x35\n\x13UnsettledSlotsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x93\x01\n\nBuiltTable\x12%\n\x05table\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x0f\n\x07project\x18\x02 \x01(\t\x12\x35\n\x0fmaterialization\x18\x03 \x01(\x0e\x32\x1c.lakemill.v1.Materialization\x12\x16\n\x0ewrite_snapshot\x18\x04 \x01(\x03\"P\n\x0bLoadRequest\x12)\n\x06header\x18\x01 \x01(\x0b\x32\x17.lakemill.v1.LoadHeaderH\x00\x12\x0e\n\x04\x64\x61ta\x18\x02 \x01(\x0cH\x00\x42\x06\n\x04part\"h\n\x0bLoadedTable\x12%\n\x05table\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x0c\n\x04rows\x18\x02 \x01(\x03\x12$\n\x07\x63olumns\x18\x03 \x03(\x0b\x32\x13.lakemill.v1.Column\"J\n\x0cLoadResponse\x12(\n\x06tables\x18\x01 \x03(\x0b\x32\x18.lakemill.v1.LoadedTable\x12\x10\n\x08warnings\x18\x02 \x03(\t\"]\n\x08\x44iffSide\x12%\n\x05table\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x12\n\x08snapshot\x18\x02 \x01(\x03H\x00\x12\x0e\n\x04time\x18\x03 \x01(\tH\x00\x42\x06\n\x04past\"|\n\x0b\x44iffRequest\x12%\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.DiffSide\x12$\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x15.lakemill.v1.DiffSide\x12\x0b\n\x03key\x18\x03 \x03(\t\x12\x13\n\x0bsample_size\x18\x04 \x01(\x05\"\xa1\x03\n\x0c\x44iffResponse\x12\x11\n\tidentical\x18\x01 \x01(\x08\x12\x13\n\x0brows_before\x18\x02 \x01(\x03\x12\x12\n\nrows_after\x18\x03 \x01(\x03\x12*\n\rcolumns_added\x18\x04 \x03(\x0b\x32\x13.lakemill.v1.Column\x12,\n\x0f\x63olumns_removed\x18\x05 \x03(\x0b\x32\x13.lakemill.v1.Column\x12:\n\x0f\x63olumns_retyped\x18\x06 \x03(\x0b\x32!.lakemill.v1.DiffResponse.Retyped\x12\x12\n\nrows_added\x18\x07 \x01(\x03\x12\x14\n\x0crows_removed\x18\x08 \x01(\x03\x12\x14\n\x0crows_changed\x18\t \x01(\x03\x12\x15\n\radded_samples\x18\n \x03(\t\x12\x17\n\x0fremoved_samples\x18\x0b \x03(\t\x12\x17\n\x0f\x63hanged_samples\x18\x0c \x03(\t\x1a\x36\n\x07Retyped\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\t\"\'\n\x13GetAttachSqlRequest\x12\x10\n\x08writable\x18\x01 \x01(\x08\"#\n\x14GetAttachSqlResponse\x12\x0b\n\x03sql\x18\x01 \x01(\t\"D\n\x12ListChangesRequest\x12\x1b\n\x0e\x61\x66ter_snapshot\x18\x01 \x01(\x03H\x00\x88\x01\x01\x42\x11\n\x0f_after_snapshot\"O\n\x13ListChangesResponse\x12\x10\n\x08snapshot\x18\x01 \x01(\x03\x12&\n\x06tables\x18\x02 \x03(\x0b\x32\x16.lakemill.v1.TableName*e\n\tRowFormat\x12\x1a\n\x16ROW_FORMAT_UNSPECIFIED\x10\x00\x12\x13\n\x0fROW_FORMAT_JSON\x10\x01\x12\x12\n\x0eROW_FORMAT_CSV\x10\x02\x12\x13\n\x0fROW_FORMAT_TEXT\x10\x03*I\n\x07\x45xplain\x12\x17\n\x13\x45XPLAIN_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x45XPLAIN_PLAN\x10\x01\x12\x13\n\x0f\x45XPLAIN_ANALYZE\x10\x02*R\n\x08LoadMode\x12\x19\n\x15LOAD_MODE_UNSPECIFIED\x10\x00\x12\x14\n\x10LOAD_MODE_APPEND\x10\x01\x12\x15\n\x11LOAD_MODE_REPLACE\x10\x02\x32\xb8\x03\n\x0bLakeService\x12@\n\x05Query\x12\x19.lakemill.v1.QueryRequest\x1a\x1a.lakemill.v1.QueryResponse0\x01\x12\x44\n\x07Preview\x12\x1b.lakemill.v1.PreviewRequest\x1a\x1c.lakemill.v1.PreviewResponse\x12=\n\x04Load\x12\x18.lakemill.v1.LoadRequest\x1a\x19.lakemill.v1.LoadResponse(\x01\x12;\n\x04\x44iff\x12\x18.lakemill.v1.DiffRequest\x1a\x19.lakemill.v1.DiffResponse\x12S\n\x0cGetAttachSql\x12 .lakemill.v1.GetAttachSqlRequest\x1a!.lakemill.v1.GetAttachSqlResponse\x12P\n\x0bListChanges\x12\x1f.lakemill.v1.ListChangesRequest\x1a .lakemill.v1.ListChangesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16lakemill/v1/lake.proto\x12\x0blakemill.v1\x1a\x17lakemill/v1/hooks.proto\x1a\x1alakemill/v1/manifest.proto\x1a\x16lakemill/v1/step.proto\"\x8c\x03\n\x0cQueryRequest\x12\x0b\n\x03sql\x18\x01 \x01(\t\x12&\n\x06\x66ormat\x18\x02 \x01(\x0e\x32\x16.lakemill.v1.RowFormat\x12\r\n\x05limit\x18\x03 \x01(\x03\x12\x0e\n\x06\x66older\x18\x04 \x01(\t\x12,\n\x0b\x61ttachments\x18\x05 \x03(\x0b\x32\x17.lakemill.v1.Attachment\x12!\n\x05setup\x18\x1e \x01(\x0b\x32\x12.lakemill.v1.Setup\x12\x0f\n\x07project\x18P \x01(\t\x12\x13\n\x0b\x65nvironment\x18Q \x01(\t\x12%\n\x07\x65xplain\x18R \x01(\x0e\x32\x14.lakemill.v1.Explain\x12\x33\n\x05seeds\x18S \x03(\x0b\x32$.lakemill.v1.QueryRequest.SeedsEntry\x12\x14\n\x0c\x66or_template\x18T \x01(\x08\x1a?\n\nSeedsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.lakemill.v1.Seed:\x02\x38\x01\"T\n\rQueryResponse\x12$\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x13.lakemill.v1.Column\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0f\n\x07is_plan\x18P \x01(\x08\"\xeb\x01\n\x0ePreviewRequest\x12*\n\x06source\x18\x01 \x01(\x0b\x32\x1a.lakemill.v1.ProjectSource\x12\x0f\n\x07project\x18\x02 \x01(\t\x12)\n\tselection\x18\x03 \x01(\x0b\x32\x16.lakemill.v1.Selection\x12\x13\n\x0b\x65nvironment\x18\x04 \x01(\t\x12\r\n\x05limit\x18\x05 \x01(\x03\x12&\n\x06\x66ormat\x18\x06 \x01(\x0e\x32\x16.lakemill.v1.RowFormat\x12%\n\x07\x65xplain\x18\x07 \x01(\x0e\x32\x14.lakemill.v1.Explain\"\x90\x01\n\x0fPreviewResponse\x12$\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x13.lakemill.v1.Column\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\r\n\x05model\x18\x03 \x01(\t\x12\x0f\n\x07inlined\x18\x04 \x03(\t\x12)\n\x08warnings\x18\x05 \x03(\x0b\x32\x17.lakemill.v1.Diagnostic\"I\n\x08LoadFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x03\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\x13\n\x0bmodified_ns\x18\x04 \x01(\x03\"\xe9\x04\n\nLoadHeader\x12%\n\x05table\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12$\n\x05\x66iles\x18\x0b \x03(\x0b\x32\x15.lakemill.v1.LoadFile\x12\x11\n\tfile_name\x18\x02 \x01(\t\x12\x0c\n\x04size\x18\x04 \x01(\x03\x12\'\n\x06\x66ormat\x18\x0c \x01(\x0e\x32\x17.lakemill.v1.FileFormat\x12#\n\x04mode\x18\x03 \x01(\x0e\x32\x15.lakemill.v1.LoadMode\x12%\n\x07repeats\x18\r \x01(\x0e\x32\x14.lakemill.v1.Repeats\x12\x13\n\x0b\x61\x64\x64_columns\x18\x0e \x01(\x08\x12\r\n\x05sheet\x18\x0f \x01(\t\x12\x13\n\x0bnull_values\x18\x10 \x03(\t\x12\x11\n\tno_header\x18\x11 \x01(\x08\x12\x14\n\x0c\x63olumn_names\x18\x12 \x03(\t\x12>\n\x0c\x63olumn_types\x18\x05 \x03(\x0b\x32(.lakemill.v1.LoadHeader.ColumnTypesEntry\x12\x11\n\tdelimiter\x18\x06 \x01(\t\x12\x13\n\x0b\x64\x61te_format\x18\x07 \x01(\t\x12\x10\n\x08\x65ncoding\x18\x08 \x01(\t\x12\x19\n\x11\x64\x65\x63imal_separator\x18\t \x01(\t\x12\x0e\n\x06\x65scape\x18\x13 \x01(\t\x12\x12\n\nmost_bytes\x18\x14 \x01(\x03\x12)\n\townership\x18\n \x01(\x0b\x32\x16.lakemill.v1.Ownership\x1a\x32\n\x10\x43olumnTypesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe2\x02\n\tOwnership\x12\x31\n\x06tables\x18\x01 \x03(\x0b\x32!.lakemill.v1.Ownership.BuiltTable\x12\x10\n\x08snapshot\x18\x02 \x01(\x03\x12\x43\n\x0funsettled_slots\x18\x03 \x03(\x0b\x32*.lakemill.v1.Ownership.UnsettledSlotsEntry\x1a\x35\n\x13UnsettledSlotsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x93\x01\n\nBuiltTable\x12%\n\x05table\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x0f\n\x07project\x18\x02 \x01(\t\x12\x35\n\x0fmaterialization\x18\x03 \x01(\x0e\x32\x1c.lakemill.v1.Materialization\x12\x16\n\x0ewrite_snapshot\x18\x04 \x01(\x03\"P\n\x0bLoadRequest\x12)\n\x06header\x18\x01 \x01(\x0b\x32\x17.lakemill.v1.LoadHeaderH\x00\x12\x0e\n\x04\x64\x61ta\x18\x02 \x01(\x0cH\x00\x42\x06\n\x04part\"\x8e\x01\n\x0bLoadedTable\x12%\n\x05table\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x0c\n\x04rows\x18\x02 \x01(\x03\x12$\n\x07\x63olumns\x18\x03 \x03(\x0b\x32\x13.lakemill.v1.Column\x12\r\n\x05\x66iles\x18\x04 \x03(\t\x12\x15\n\rskipped_files\x18\x05 \x03(\t\"J\n\x0cLoadResponse\x12(\n\x06tables\x18\x01 \x03(\x0b\x32\x18.lakemill.v1.LoadedTable\x12\x10\n\x08warnings\x18\x02 \x03(\t\"d\n\x10\x44ropTableRequest\x12%\n\x05table\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12)\n\townership\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.Ownership\"$\n\x11\x44ropTableResponse\x12\x0f\n\x07readers\x18\x01 \x03(\t\"]\n\x08\x44iffSide\x12%\n\x05table\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x12\n\x08snapshot\x18\x02 \x01(\x03H\x00\x12\x0e\n\x04time\x18\x03 \x01(\tH\x00\x42\x06\n\x04past\"|\n\x0b\x44iffRequest\x12%\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.DiffSide\x12$\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x15.lakemill.v1.DiffSide\x12\x0b\n\x03key\x18\x03 \x03(\t\x12\x13\n\x0bsample_size\x18\x04 \x01(\x05\"\xa1\x03\n\x0c\x44iffResponse\x12\x11\n\tidentical\x18\x01 \x01(\x08\x12\x13\n\x0brows_before\x18\x02 \x01(\x03\x12\x12\n\nrows_after\x18\x03 \x01(\x03\x12*\n\rcolumns_added\x18\x04 \x03(\x0b\x32\x13.lakemill.v1.Column\x12,\n\x0f\x63olumns_removed\x18\x05 \x03(\x0b\x32\x13.lakemill.v1.Column\x12:\n\x0f\x63olumns_retyped\x18\x06 \x03(\x0b\x32!.lakemill.v1.DiffResponse.Retyped\x12\x12\n\nrows_added\x18\x07 \x01(\x03\x12\x14\n\x0crows_removed\x18\x08 \x01(\x03\x12\x14\n\x0crows_changed\x18\t \x01(\x03\x12\x15\n\radded_samples\x18\n \x03(\t\x12\x17\n\x0fremoved_samples\x18\x0b \x03(\t\x12\x17\n\x0f\x63hanged_samples\x18\x0c \x03(\t\x1a\x36\n\x07Retyped\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\t\"\'\n\x13GetAttachSqlRequest\x12\x10\n\x08writable\x18\x01 \x01(\x08\"#\n\x14GetAttachSqlResponse\x12\x0b\n\x03sql\x18\x01 \x01(\t\"D\n\x12ListChangesRequest\x12\x1b\n\x0e\x61\x66ter_snapshot\x18\x01 \x01(\x03H\x00\x88\x01\x01\x42\x11\n\x0f_after_snapshot\"O\n\x13ListChangesResponse\x12\x10\n\x08snapshot\x18\x01 \x01(\x03\x12&\n\x06tables\x18\x02 \x03(\x0b\x32\x16.lakemill.v1.TableName*e\n\tRowFormat\x12\x1a\n\x16ROW_FORMAT_UNSPECIFIED\x10\x00\x12\x13\n\x0fROW_FORMAT_JSON\x10\x01\x12\x12\n\x0eROW_FORMAT_CSV\x10\x02\x12\x13\n\x0fROW_FORMAT_TEXT\x10\x03*I\n\x07\x45xplain\x12\x17\n\x13\x45XPLAIN_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x45XPLAIN_PLAN\x10\x01\x12\x13\n\x0f\x45XPLAIN_ANALYZE\x10\x02*R\n\x08LoadMode\x12\x19\n\x15LOAD_MODE_UNSPECIFIED\x10\x00\x12\x14\n\x10LOAD_MODE_APPEND\x10\x01\x12\x15\n\x11LOAD_MODE_REPLACE\x10\x02*\x9c\x01\n\nFileFormat\x12\x1b\n\x17\x46ILE_FORMAT_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x46ILE_FORMAT_CSV\x10\x01\x12\x17\n\x13\x46ILE_FORMAT_PARQUET\x10\x02\x12\x14\n\x10\x46ILE_FORMAT_JSON\x10\x03\x12\x15\n\x11\x46ILE_FORMAT_EXCEL\x10\x04\x12\x16\n\x12\x46ILE_FORMAT_DUCKDB\x10\x05*F\n\x07Repeats\x12\x17\n\x13REPEATS_UNSPECIFIED\x10\x00\x12\x10\n\x0cREPEATS_SKIP\x10\x01\x12\x10\n\x0cREPEATS_LOAD\x10\x02\x32\xb8\x03\n\x0bLakeService\x12@\n\x05Query\x12\x19.lakemill.v1.QueryRequest\x1a\x1a.lakemill.v1.QueryResponse0\x01\x12\x44\n\x07Preview\x12\x1b.lakemill.v1.PreviewRequest\x1a\x1c.lakemill.v1.PreviewResponse\x12=\n\x04Load\x12\x18.lakemill.v1.LoadRequest\x1a\x19.lakemill.v1.LoadResponse(\x01\x12;\n\x04\x44iff\x12\x18.lakemill.v1.DiffRequest\x1a\x19.lakemill.v1.DiffResponse\x12S\n\x0cGetAttachSql\x12 .lakemill.v1.GetAttachSqlRequest\x1a!.lakemill.v1.GetAttachSqlResponse\x12P\n\x0bListChanges\x12\x1f.lakemill.v1.ListChangesRequest\x1a .lakemill.v1.ListChangesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,12 +40,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LOADHEADER_COLUMNTYPESENTRY']._serialized_options = b'8\001'
   _globals['_OWNERSHIP_UNSETTLEDSLOTSENTRY']._loaded_options = None
   _globals['_OWNERSHIP_UNSETTLEDSLOTSENTRY']._serialized_options = b'8\001'
-  _globals['_ROWFORMAT']._serialized_start=2845
-  _globals['_ROWFORMAT']._serialized_end=2946
-  _globals['_EXPLAIN']._serialized_start=2948
-  _globals['_EXPLAIN']._serialized_end=3021
-  _globals['_LOADMODE']._serialized_start=3023
-  _globals['_LOADMODE']._serialized_end=3105
+  _globals['_ROWFORMAT']._serialized_start=3351
+  _globals['_ROWFORMAT']._serialized_end=3452
+  _globals['_EXPLAIN']._serialized_start=3454
+  _globals['_EXPLAIN']._serialized_end=3527
+  _globals['_LOADMODE']._serialized_start=3529
+  _globals['_LOADMODE']._serialized_end=3611
+  _globals['_FILEFORMAT']._serialized_start=3614
+  _globals['_FILEFORMAT']._serialized_end=3770
+  _globals['_REPEATS']._serialized_start=3772
+  _globals['_REPEATS']._serialized_end=3842
   _globals['_QUERYREQUEST']._serialized_start=117
   _globals['_QUERYREQUEST']._serialized_end=513
   _globals['_QUERYREQUEST_SEEDSENTRY']._serialized_start=450
@@ -56,38 +60,44 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PREVIEWREQUEST']._serialized_end=837
   _globals['_PREVIEWRESPONSE']._serialized_start=840
   _globals['_PREVIEWRESPONSE']._serialized_end=984
-  _globals['_LOADHEADER']._serialized_start=987
-  _globals['_LOADHEADER']._serialized_end=1352
-  _globals['_LOADHEADER_COLUMNTYPESENTRY']._serialized_start=1302
-  _globals['_LOADHEADER_COLUMNTYPESENTRY']._serialized_end=1352
-  _globals['_OWNERSHIP']._serialized_start=1355
-  _globals['_OWNERSHIP']._serialized_end=1709
-  _globals['_OWNERSHIP_UNSETTLEDSLOTSENTRY']._serialized_start=1506
-  _globals['_OWNERSHIP_UNSETTLEDSLOTSENTRY']._serialized_end=1559
-  _globals['_OWNERSHIP_BUILTTABLE']._serialized_start=1562
-  _globals['_OWNERSHIP_BUILTTABLE']._serialized_end=1709
-  _globals['_LOADREQUEST']._serialized_start=1711
-  _globals['_LOADREQUEST']._serialized_end=1791
-  _globals['_LOADEDTABLE']._serialized_start=1793
-  _globals['_LOADEDTABLE']._serialized_end=1897
-  _globals['_LOADRESPONSE']._serialized_start=1899
-  _globals['_LOADRESPONSE']._serialized_end=1973
-  _globals['_DIFFSIDE']._serialized_start=1975
-  _globals['_DIFFSIDE']._serialized_end=2068
-  _globals['_DIFFREQUEST']._serialized_start=2070
-  _globals['_DIFFREQUEST']._serialized_end=2194
-  _globals['_DIFFRESPONSE']._serialized_start=2197
-  _globals['_DIFFRESPONSE']._serialized_end=2614
-  _globals['_DIFFRESPONSE_RETYPED']._serialized_start=2560
-  _globals['_DIFFRESPONSE_RETYPED']._serialized_end=2614
-  _globals['_GETATTACHSQLREQUEST']._serialized_start=2616
-  _globals['_GETATTACHSQLREQUEST']._serialized_end=2655
-  _globals['_GETATTACHSQLRESPONSE']._serialized_start=2657
-  _globals['_GETATTACHSQLRESPONSE']._serialized_end=2692
-  _globals['_LISTCHANGESREQUEST']._serialized_start=2694
-  _globals['_LISTCHANGESREQUEST']._serialized_end=2762
-  _globals['_LISTCHANGESRESPONSE']._serialized_start=2764
-  _globals['_LISTCHANGESRESPONSE']._serialized_end=2843
-  _globals['_LAKESERVICE']._serialized_start=3108
-  _globals['_LAKESERVICE']._serialized_end=3548
+  _globals['_LOADFILE']._serialized_start=986
+  _globals['_LOADFILE']._serialized_end=1059
+  _globals['_LOADHEADER']._serialized_start=1062
+  _globals['_LOADHEADER']._serialized_end=1679
+  _globals['_LOADHEADER_COLUMNTYPESENTRY']._serialized_start=1629
+  _globals['_LOADHEADER_COLUMNTYPESENTRY']._serialized_end=1679
+  _globals['_OWNERSHIP']._serialized_start=1682
+  _globals['_OWNERSHIP']._serialized_end=2036
+  _globals['_OWNERSHIP_UNSETTLEDSLOTSENTRY']._serialized_start=1833
+  _globals['_OWNERSHIP_UNSETTLEDSLOTSENTRY']._serialized_end=1886
+  _globals['_OWNERSHIP_BUILTTABLE']._serialized_start=1889
+  _globals['_OWNERSHIP_BUILTTABLE']._serialized_end=2036
+  _globals['_LOADREQUEST']._serialized_start=2038
+  _globals['_LOADREQUEST']._serialized_end=2118
+  _globals['_LOADEDTABLE']._serialized_start=2121
+  _globals['_LOADEDTABLE']._serialized_end=2263
+  _globals['_LOADRESPONSE']._serialized_start=2265
+  _globals['_LOADRESPONSE']._serialized_end=2339
+  _globals['_DROPTABLEREQUEST']._serialized_start=2341
+  _globals['_DROPTABLEREQUEST']._serialized_end=2441
+  _globals['_DROPTABLERESPONSE']._serialized_start=2443
+  _globals['_DROPTABLERESPONSE']._serialized_end=2479
+  _globals['_DIFFSIDE']._serialized_start=2481
+  _globals['_DIFFSIDE']._serialized_end=2574
+  _globals['_DIFFREQUEST']._serialized_start=2576
+  _globals['_DIFFREQUEST']._serialized_end=2700
+  _globals['_DIFFRESPONSE']._serialized_start=2703
+  _globals['_DIFFRESPONSE']._serialized_end=3120
+  _globals['_DIFFRESPONSE_RETYPED']._serialized_start=3066
+  _globals['_DIFFRESPONSE_RETYPED']._serialized_end=3120
+  _globals['_GETATTACHSQLREQUEST']._serialized_start=3122
+  _globals['_GETATTACHSQLREQUEST']._serialized_end=3161
+  _globals['_GETATTACHSQLRESPONSE']._serialized_start=3163
+  _globals['_GETATTACHSQLRESPONSE']._serialized_end=3198
+  _globals['_LISTCHANGESREQUEST']._serialized_start=3200
+  _globals['_LISTCHANGESREQUEST']._serialized_end=3268
+  _globals['_LISTCHANGESRESPONSE']._serialized_start=3270
+  _globals['_LISTCHANGESRESPONSE']._serialized_end=3349
+  _globals['_LAKESERVICE']._serialized_start=3845
+  _globals['_LAKESERVICE']._serialized_end=4285
 # @@protoc_insertion_point(module_scope)

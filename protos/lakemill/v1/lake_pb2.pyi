@@ -88,6 +88,51 @@ LOAD_MODE_APPEND: LoadMode.ValueType  # 1
 LOAD_MODE_REPLACE: LoadMode.ValueType  # 2
 Global___LoadMode: _TypeAlias = LoadMode  # noqa: Y015
 
+class _FileFormat:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _FileFormatEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FileFormat.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    FILE_FORMAT_UNSPECIFIED: _FileFormat.ValueType  # 0
+    """By each name's ending or, if it has none, by the content. Any file may be packed with gzip or zstd."""
+    FILE_FORMAT_CSV: _FileFormat.ValueType  # 1
+    FILE_FORMAT_PARQUET: _FileFormat.ValueType  # 2
+    FILE_FORMAT_JSON: _FileFormat.ValueType  # 3
+    FILE_FORMAT_EXCEL: _FileFormat.ValueType  # 4
+    FILE_FORMAT_DUCKDB: _FileFormat.ValueType  # 5
+
+class FileFormat(_FileFormat, metaclass=_FileFormatEnumTypeWrapper): ...
+
+FILE_FORMAT_UNSPECIFIED: FileFormat.ValueType  # 0
+"""By each name's ending or, if it has none, by the content. Any file may be packed with gzip or zstd."""
+FILE_FORMAT_CSV: FileFormat.ValueType  # 1
+FILE_FORMAT_PARQUET: FileFormat.ValueType  # 2
+FILE_FORMAT_JSON: FileFormat.ValueType  # 3
+FILE_FORMAT_EXCEL: FileFormat.ValueType  # 4
+FILE_FORMAT_DUCKDB: FileFormat.ValueType  # 5
+Global___FileFormat: _TypeAlias = FileFormat  # noqa: Y015
+
+class _Repeats:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _RepeatsEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Repeats.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    REPEATS_UNSPECIFIED: _Repeats.ValueType  # 0
+    """Refuse the whole load."""
+    REPEATS_SKIP: _Repeats.ValueType  # 1
+    REPEATS_LOAD: _Repeats.ValueType  # 2
+
+class Repeats(_Repeats, metaclass=_RepeatsEnumTypeWrapper):
+    """What a load does with a file whose content the table already has."""
+
+REPEATS_UNSPECIFIED: Repeats.ValueType  # 0
+"""Refuse the whole load."""
+REPEATS_SKIP: Repeats.ValueType  # 1
+REPEATS_LOAD: Repeats.ValueType  # 2
+Global___Repeats: _TypeAlias = Repeats  # noqa: Y015
+
 @_typing.final
 class QueryRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
@@ -287,6 +332,39 @@ class PreviewResponse(_message.Message):
 Global___PreviewResponse: _TypeAlias = PreviewResponse  # noqa: Y015
 
 @_typing.final
+class LoadFile(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    MODIFIED_NS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """With forward slashes. Its ending gives the format, and each folder such as "day=2026-03-31" gives a column."""
+    size: _builtins.int
+    """Its length, so that a stream that broke off is never loaded."""
+    path: _builtins.str
+    """Where the client has it, and when it was last written. If the local stack finds every file just so, it reads them
+    in place, and answers without taking their bytes.
+    """
+    modified_ns: _builtins.int
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        size: _builtins.int = ...,
+        path: _builtins.str = ...,
+        modified_ns: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["modified_ns", b"modified_ns", "name", b"name", "path", b"path", "size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LoadFile: _TypeAlias = LoadFile  # noqa: Y015
+
+@_typing.final
 class LoadHeader(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -311,24 +389,45 @@ class LoadHeader(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     TABLE_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
     FILE_NAME_FIELD_NUMBER: _builtins.int
-    MODE_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    MODE_FIELD_NUMBER: _builtins.int
+    REPEATS_FIELD_NUMBER: _builtins.int
+    ADD_COLUMNS_FIELD_NUMBER: _builtins.int
+    SHEET_FIELD_NUMBER: _builtins.int
+    NULL_VALUES_FIELD_NUMBER: _builtins.int
+    NO_HEADER_FIELD_NUMBER: _builtins.int
+    COLUMN_NAMES_FIELD_NUMBER: _builtins.int
     COLUMN_TYPES_FIELD_NUMBER: _builtins.int
     DELIMITER_FIELD_NUMBER: _builtins.int
     DATE_FORMAT_FIELD_NUMBER: _builtins.int
     ENCODING_FIELD_NUMBER: _builtins.int
     DECIMAL_SEPARATOR_FIELD_NUMBER: _builtins.int
+    ESCAPE_FIELD_NUMBER: _builtins.int
+    MOST_BYTES_FIELD_NUMBER: _builtins.int
     OWNERSHIP_FIELD_NUMBER: _builtins.int
     file_name: _builtins.str
-    """Its ending gives the format."""
-    mode: Global___LoadMode.ValueType
+    """These two stand for `files` where there is only one."""
     size: _builtins.int
-    """The file's length, so that a stream that broke off is never loaded."""
+    format: Global___FileFormat.ValueType
+    mode: Global___LoadMode.ValueType
+    repeats: Global___Repeats.ValueType
+    add_columns: _builtins.bool
+    """In an append: add the columns that the table lacks, and leave NULL those that the files lack."""
+    sheet: _builtins.str
+    """Needed for a workbook in which several visible sheets have cells."""
+    no_header: _builtins.bool
+    """The first line is a row. Its columns are `column_names`, else those of the table appended to, else column0, …."""
     delimiter: _builtins.str
     date_format: _builtins.str
     encoding: _builtins.str
     decimal_separator: _builtins.str
+    escape: _builtins.str
+    """A quote or a backslash."""
+    most_bytes: _builtins.int
+    """The most that the files may unpack to. The runner sets this."""
     @_builtins.property
     def table(self) -> _step_pb2.TableName:
         """For a DuckDB file, `name` picks one table and may be empty for all, and `schema` may be empty to
@@ -336,8 +435,18 @@ class LoadHeader(_message.Message):
         """
 
     @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___LoadFile]:
+        """All of one format. Their bytes follow in this order."""
+
+    @_builtins.property
+    def null_values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For CSV and workbooks: the values that mean NULL, besides an empty one."""
+
+    @_builtins.property
+    def column_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
     def column_types(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """CSV only; each is detected when empty."""
+        """For CSV and workbooks; each is detected when empty."""
 
     @_builtins.property
     def ownership(self) -> Global___Ownership:
@@ -347,19 +456,29 @@ class LoadHeader(_message.Message):
         self,
         *,
         table: _step_pb2.TableName | None = ...,
+        files: _abc.Iterable[Global___LoadFile] | None = ...,
         file_name: _builtins.str = ...,
-        mode: Global___LoadMode.ValueType = ...,
         size: _builtins.int = ...,
+        format: Global___FileFormat.ValueType = ...,
+        mode: Global___LoadMode.ValueType = ...,
+        repeats: Global___Repeats.ValueType = ...,
+        add_columns: _builtins.bool = ...,
+        sheet: _builtins.str = ...,
+        null_values: _abc.Iterable[_builtins.str] | None = ...,
+        no_header: _builtins.bool = ...,
+        column_names: _abc.Iterable[_builtins.str] | None = ...,
         column_types: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         delimiter: _builtins.str = ...,
         date_format: _builtins.str = ...,
         encoding: _builtins.str = ...,
         decimal_separator: _builtins.str = ...,
+        escape: _builtins.str = ...,
+        most_bytes: _builtins.int = ...,
         ownership: Global___Ownership | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ownership", b"ownership", "table", b"table"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column_types", b"column_types", "date_format", b"date_format", "decimal_separator", b"decimal_separator", "delimiter", b"delimiter", "encoding", b"encoding", "file_name", b"file_name", "mode", b"mode", "ownership", b"ownership", "size", b"size", "table", b"table"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_columns", b"add_columns", "column_names", b"column_names", "column_types", b"column_types", "date_format", b"date_format", "decimal_separator", b"decimal_separator", "delimiter", b"delimiter", "encoding", b"encoding", "escape", b"escape", "file_name", b"file_name", "files", b"files", "format", b"format", "mode", b"mode", "most_bytes", b"most_bytes", "no_header", b"no_header", "null_values", b"null_values", "ownership", b"ownership", "repeats", b"repeats", "sheet", b"sheet", "size", b"size", "table", b"table"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -480,21 +599,31 @@ class LoadedTable(_message.Message):
     TABLE_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    SKIPPED_FILES_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     @_builtins.property
     def table(self) -> _step_pb2.TableName: ...
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.Column]: ...
+    @_builtins.property
+    def files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of the files that were loaded, and of those that the table already had."""
+
+    @_builtins.property
+    def skipped_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
         table: _step_pb2.TableName | None = ...,
         rows: _builtins.int = ...,
         columns: _abc.Iterable[_step_pb2.Column] | None = ...,
+        files: _abc.Iterable[_builtins.str] | None = ...,
+        skipped_files: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["table", b"table"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "rows", b"rows", "table", b"table"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "files", b"files", "rows", b"rows", "skipped_files", b"skipped_files", "table", b"table"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -523,6 +652,54 @@ class LoadResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LoadResponse: _TypeAlias = LoadResponse  # noqa: Y015
+
+@_typing.final
+class DropTableRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TABLE_FIELD_NUMBER: _builtins.int
+    OWNERSHIP_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def table(self) -> _step_pb2.TableName: ...
+    @_builtins.property
+    def ownership(self) -> Global___Ownership:
+        """The catalog sets this."""
+
+    def __init__(
+        self,
+        *,
+        table: _step_pb2.TableName | None = ...,
+        ownership: Global___Ownership | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ownership", b"ownership", "table", b"table"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ownership", b"ownership", "table", b"table"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DropTableRequest: _TypeAlias = DropTableRequest  # noqa: Y015
+
+@_typing.final
+class DropTableResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    READERS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def readers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The slugs of the projects that read it, as far as the caller may see them."""
+
+    def __init__(
+        self,
+        *,
+        readers: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["readers", b"readers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DropTableResponse: _TypeAlias = DropTableResponse  # noqa: Y015
 
 @_typing.final
 class DiffSide(_message.Message):

@@ -87,8 +87,9 @@ class LakeServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Load(self, request_iterator, context):
-        """One file into the lake, in one commit. Fails with BAD_FILE, or with ALREADY_EXISTS for a table that exists when no
-        mode is given, and for one that a project has built, unless rows are appended to a model that keeps its history.
+        """Files into the lake, in one commit. Fails with BAD_FILE, or with ALREADY_EXISTS for a table that exists when no mode
+        is given, for a file that the table already has, and for a table that a project has built, unless rows are appended
+        to a model that keeps its history.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -40,8 +40,9 @@ class LakeServiceStub:
     or NOT_FOUND, and with INVALID_ARGUMENT if it needs a model that only a build can compute.
     """
     Load: _grpc.StreamUnaryMultiCallable[_lake_pb2.LoadRequest, _lake_pb2.LoadResponse]
-    """One file into the lake, in one commit. Fails with BAD_FILE, or with ALREADY_EXISTS for a table that exists when no
-    mode is given, and for one that a project has built, unless rows are appended to a model that keeps its history.
+    """Files into the lake, in one commit. Fails with BAD_FILE, or with ALREADY_EXISTS for a table that exists when no mode
+    is given, for a file that the table already has, and for a table that a project has built, unless rows are appended
+    to a model that keeps its history.
     """
     Diff: _grpc.UnaryUnaryMultiCallable[_lake_pb2.DiffRequest, _lake_pb2.DiffResponse]
     """Compares two tables exactly. Fails with NOT_FOUND or BAD_QUERY."""
@@ -62,8 +63,9 @@ class LakeServiceAsyncStub(LakeServiceStub):
     or NOT_FOUND, and with INVALID_ARGUMENT if it needs a model that only a build can compute.
     """
     Load: _aio.StreamUnaryMultiCallable[_lake_pb2.LoadRequest, _lake_pb2.LoadResponse]  # type: ignore[assignment]
-    """One file into the lake, in one commit. Fails with BAD_FILE, or with ALREADY_EXISTS for a table that exists when no
-    mode is given, and for one that a project has built, unless rows are appended to a model that keeps its history.
+    """Files into the lake, in one commit. Fails with BAD_FILE, or with ALREADY_EXISTS for a table that exists when no mode
+    is given, for a file that the table already has, and for a table that a project has built, unless rows are appended
+    to a model that keeps its history.
     """
     Diff: _aio.UnaryUnaryMultiCallable[_lake_pb2.DiffRequest, _lake_pb2.DiffResponse]  # type: ignore[assignment]
     """Compares two tables exactly. Fails with NOT_FOUND or BAD_QUERY."""
@@ -99,8 +101,9 @@ class LakeServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_lake_pb2.LoadRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_lake_pb2.LoadResponse, _abc.Awaitable[_lake_pb2.LoadResponse]]:
-        """One file into the lake, in one commit. Fails with BAD_FILE, or with ALREADY_EXISTS for a table that exists when no
-        mode is given, and for one that a project has built, unless rows are appended to a model that keeps its history.
+        """Files into the lake, in one commit. Fails with BAD_FILE, or with ALREADY_EXISTS for a table that exists when no mode
+        is given, for a file that the table already has, and for a table that a project has built, unless rows are appended
+        to a model that keeps its history.
         """
 
     @_abc_1.abstractmethod

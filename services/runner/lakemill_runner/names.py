@@ -7,7 +7,7 @@ from lakemill.v1.session_pb2 import Epoch
 from lakemill_common.refreshing import MAX_FOLDS
 
 FAILURES_SCHEMA = f"{RESERVED_PREFIX}_failures"
-_STATE = "state_"
+_STATE, _FILES = "state_", "files_"
 
 
 def fence_table(epoch: Epoch) -> Table:
@@ -28,6 +28,11 @@ def loads_table(target: Table) -> Table:
     return Table(RESERVED_PREFIX, f"loads_{_digest(target)}")
 
 
+def files_table(target: Table) -> Table:
+    """The files that `load` has put into a table."""
+    return Table(RESERVED_PREFIX, f"{_FILES}{_digest(target)}")
+
+
 def state_table(target: Table, number: int) -> Table:
     """The stored aggregates from which a table is refreshed."""
     return Table(RESERVED_PREFIX, f"{_STATE}{_digest(target)}_{number}")
@@ -40,6 +45,10 @@ def state_tables(target: Table) -> list[Table]:
 
 def is_state(table: Table) -> bool:
     return table.schema == RESERVED_PREFIX and table.name.startswith(_STATE)
+
+
+def lists_files(table: Table) -> bool:
+    return table.schema == RESERVED_PREFIX and table.name.startswith(_FILES)
 
 
 def failures_prefix(project: str, environment: str) -> str:

@@ -5,9 +5,10 @@ import datetime
 import decimal
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from lakemill.tables import fold, identifier, literal
-from lakemill_common.csvfile import layout
+from lakemill_common.csvfile import layout, quoting
 from lakemill_common.csvfile.options import CsvOptions, Reading, bad_file
 
 _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.ASCII | re.IGNORECASE)
@@ -31,10 +32,29 @@ _LOSSES = {
 }
 
 
-def select(path: Path, options: CsvOptions) -> Reading:
+class SeedColumn(NamedTuple):
+    """Holds a column of a seed, with its distinct values but those that mean NULL."""
+
+    name: str
+    type: str
+    is_declared: bool
+    texts: set[str]
+
+
+class DbtSeed(NamedTuple):
+    """Holds a query of a seed's rows, and what the one pass over its file has found."""
+
+    reading: Reading
+    delimiter: str
+    columns: list[SeedColumn]
+    # It has double quotes or none, and no row of only blanks.
+    is_regular: bool
+
+
+def read(path: Path, options: CsvOptions) -> DbtSeed:
     delimiter = layout.checked_delimiter(options.delimiter) or ","
-    names, columns = _names_and_values(path, delimiter)
-    read_as, selected, warnings = [], [], []
+    names, columns, has_blank_row = _names_and_values(path, delimiter)
+    read_as, selected, warnings, found = [], [], [], []
     quote = '"'
     if example := _single_quoted(path, columns):
         quote = "'"
@@ -43,8 +63,11 @@ def select(path: Path, options: CsvOptions) -> Reading:
         value = identifier(name)
         # A declared type is left to the reader, which like dbt's COPY also knows dates such as 31/01/2026.
         read_as.append(f"{literal(name)}: {literal(options.column_types.get(name, 'VARCHAR'))}")
-        filled = {text.strip() for text in texts - {*options.null_values}} - {""}
-        if name not in options.column_types and (kind := _type_of(filled)) != "VARCHAR":
+        values, declared = texts - {"", *options.null_values}, options.column_types.get(name)
+        filled = {text.strip() for text in values} - {""}
+        kind = declared or _type_of(filled)
+        found.append(SeedColumn(name, kind, bool(declared), values))
+        if not declared and kind != "VARCHAR":
             value = f"CAST(nullif(trim({value}), '') AS {kind})"
             warnings += _losses(name, kind, filled)
         selected.append(f"{value} AS {identifier(name)}")
@@ -57,7 +80,8 @@ def select(path: Path, options: CsvOptions) -> Reading:
         f"auto_detect = {bool(options.column_types)}, strict_mode = false, hive_partitioning = false, "
         f"max_line_size = {layout.MAX_ROW_BYTES}, buffer_size = {layout.MAX_ROW_BYTES})"
     )
-    return Reading(f"SELECT {', '.join(selected)} FROM {rows}", warnings)
+    reading = Reading(f"SELECT {', '.join(selected)} FROM {rows}", warnings)
+    return DbtSeed(reading, delimiter, found, is_regular=not (example or has_blank_row))
 
 
 def column_names(header: list[str]) -> list[str]:
@@ -72,22 +96,27 @@ def column_names(header: list[str]) -> list[str]:
     return list(names.values())
 
 
-def _names_and_values(path: Path, delimiter: str) -> tuple[list[str], list[set[str]]]:
-    layout.refuse_open_quote(path, "", delimiter)
+def _names_and_values(path: Path, delimiter: str) -> tuple[list[str], list[set[str]], bool]:
+    """Returns the columns' names, their distinct values, and whether some row is blank."""
     with layout.opened(path, "") as file:
-        reader = csv.reader(file, delimiter=delimiter)
+        quoting.refuse_open_quote(lines := list(file), delimiter)
+        reader, has_blank_row = csv.reader(lines, delimiter=delimiter), False
         if not (header := next(reader, [])):
             raise bad_file("line 1 is empty: it must be the header")
         layout.check_width(len(header))
         columns: list[set[str]] = [set() for _ in header]
-        for row in filter(None, reader):
+        for row in reader:
+            # To DuckDB an empty line is a row where there is only one column.
+            has_blank_row |= not "".join(row).strip() and (bool(row) or len(header) == 1)
+            if not row:
+                continue
             if len(row) != len(header):
                 hint = f"line 1 must be the header, and {delimiter!r} the `delimiter`"
                 found = f"line {reader.line_num} has {len(row)} fields, but the header has {len(header)}"
                 raise bad_file(f"{found}: {hint}")
             for column, text in zip(columns, row, strict=True):
                 column.add(text)
-    return column_names(header), columns
+    return column_names(header), columns, has_blank_row
 
 
 def _single_quoted(path: Path, columns: list[set[str]]) -> str:

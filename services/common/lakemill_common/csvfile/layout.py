@@ -5,14 +5,15 @@ import contextlib
 import csv
 import itertools
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TextIO
 
 from lakemill.errors import LakemillError, Reason
 from lakemill.tables import fold, literal
-from lakemill_common.csvfile.options import CsvOptions, bad_file
+from lakemill_common.csvfile import quoting
+from lakemill_common.csvfile.options import Care, CsvOptions, bad_file
 
 MAX_COLUMNS = 10_000
 MAX_ROW_BYTES = 32 * 2**20
@@ -25,61 +26,95 @@ csv.field_size_limit(MAX_ROW_BYTES)
 
 @dataclass(frozen=True)
 class Layout:
-    """Says how a CSV file is laid out, and gives the SQL that reads its rows as text."""
+    """Says how a CSV file is laid out. Files with equal layouts can be read together."""
 
     delimiter: str
-    encoding: str
-    # Records before the header.
-    preamble: int
     # A column that has no name in the header has "" here.
-    names: list[str]
-    space_after_delimiter: bool
-    warnings: list[str]
+    names: tuple[str, ...]
+    has_header: bool = True
+    escape: str = '"'
+    encoding: str = ""
+    # Records before the header.
+    preamble: int = 0
+    space_after_delimiter: bool = False
+    warnings: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def is_readable_in_place(self) -> bool:
         """Whether DuckDB can read the file without a tidy copy."""
         return not (self.preamble or self.encoding or self.space_after_delimiter)
 
-    def rows_sql(self, path: Path) -> str:
-        """The rows as text, in columns c0, c1, …"""
-        columns = [f"c{index}" for index in range(len(self.names))]
+    def rows_sql(self, paths: Iterable[Path], aliases: Mapping[str, str], path_column: str) -> str:
+        """Returns a query of the rows as text. `aliases` says what to call each column, by its folded name."""
+        columns = {f"f{index}": name for index, name in enumerate(self.names)}
         types = ", ".join(f"{column}: 'VARCHAR'" for column in columns)
+        selected = [f"{column} AS {aliases[fold(name)]}" for column, name in columns.items() if name]
+        kept = f"coalesce({', '.join(columns)}) IS NOT NULL"
+        if unnamed := ", ".join(column for column, name in columns.items() if not name):
+            stray = f"trim(concat({unnamed}))"
+            complaint = f"'a column that the header does not name holds the value ' || {stray}"
+            kept = f"CASE WHEN {stray} <> '' THEN error({complaint}) ELSE {kept} END"
         return (
-            f"(FROM read_csv({path_sql(path)}, auto_detect = false, header = true, columns = {{{types}}}, "
-            f"delim = {literal(self.delimiter)}, quote = '\"', escape = '\"', hive_partitioning = false, "
-            f"max_line_size = {MAX_ROW_BYTES}, buffer_size = {MAX_ROW_BYTES}) "
-            f"WHERE coalesce({', '.join(columns)}) IS NOT NULL)"
+            f"SELECT {', '.join(filter(None, (*selected, path_column)))} "
+            f"FROM read_csv([{', '.join(map(path_sql, paths))}], auto_detect = false, header = {self.has_header}, "
+            f"columns = {{{types}}}, delim = {literal(self.delimiter)}, quote = '\"', escape = {literal(self.escape)}, "
+            f"filename = {literal(path_column) if path_column else 'false'}, hive_partitioning = false, "
+            f"max_line_size = {MAX_ROW_BYTES}, buffer_size = {MAX_ROW_BYTES}) WHERE {kept}"
         )
 
-    def tidy_rows_sql(self, path: Path) -> str:
-        """The same from a copy in UTF-8, with one kind of line end and no empty rows."""
-        copy = path.with_name("tidy.csv")
+    def tidied(self, path: Path) -> "tuple[Layout, Path]":
+        """Writes a copy beside the file, in UTF-8, with doubled quotes, one kind of line end and no empty rows."""
+        copy, width = path.with_name("tidy.csv"), len(self.names)
         with opened(path, self.encoding) as source, copy.open("w", encoding="utf-8", newline="") as target:
-            reader = csv.reader(source, delimiter=self.delimiter, skipinitialspace=self.space_after_delimiter)
+            lines = quoting.doubled(source, self.escape)
+            reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self.space_after_delimiter)
             writer = csv.writer(target, delimiter=self.delimiter, quoting=csv.QUOTE_ALL, lineterminator="\n")
             for row in itertools.islice(reader, self.preamble, None):
                 if not "".join(row).strip():
                     continue
-                if len(row) != (width := len(self.names)):
-                    raise bad_file(f"line {reader.line_num} has {len(row)} fields, but the header has {width}")
+                if len(row) != width:
+                    expected = "the header has" if self.has_header else "the table has"
+                    hint = ". If a backslash escapes its quotes, say so: --escape '\\'" * ("\\" in "".join(row))
+                    raise bad_file(f"line {reader.line_num} has {len(row)} fields, but {expected} {width}{hint}")
                 writer.writerow(row)
-        refuse_open_quote(path, self.encoding, self.delimiter, skips_spaces=self.space_after_delimiter)
-        return self.rows_sql(copy)
+        with opened(path, self.encoding) as source:
+            quoting.refuse_open_quote(quoting.doubled(source, self.escape), self.delimiter, self.space_after_delimiter)
+        return Layout(self.delimiter, self.names, self.has_header), copy
 
 
-def find(path: Path, options: CsvOptions) -> Layout:
-    with opened(path, options.encoding) as file:
-        lines = list(itertools.islice(file, _HEAD_LINES))
-        delimiter = _delimiter(lines, options.delimiter)
+def find(path: Path, options: CsvOptions, care: Care = Care.ALL_LINES) -> Layout:
+    """Looks at the first lines. With the most care it looks at all of them for how quotes are escaped."""
+    if options.escape not in ("", '"', "\\"):
+        raise bad_file(f"the escape must be a quote or a backslash, not {options.escape!r}")
+
+    def all_lines() -> Iterator[str]:
+        with opened(path, options.encoding) as file:
+            yield from file
+
+    head = list(itertools.islice(all_lines(), _HEAD_LINES))
+    try:
+        delimiter = _delimiter(head, options.delimiter)
+        escape = options.escape or quoting.escape_in(all_lines if care is Care.ALL_LINES else head.__iter__, delimiter)
+        if (lines := list(quoting.doubled(head, escape))) != head:
+            delimiter = _delimiter(lines, options.delimiter)
         rows = list(csv.reader(lines, delimiter=delimiter))
-        width = _width(rows)
-        if not width:
-            raise bad_file("the file is empty: it needs a header line at least")
-        check_width(width)
-        start = next((index for index, row in enumerate(rows) if _could_be_header(row, width)), 0)
-        spaced = len(rows[start]) > 1 and all(cell.startswith(" ") for cell in rows[start][1:])
-        header = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced))[start]
+    except csv.Error as error:
+        raise bad_file(str(error)) from error
+    if not (width := _width(rows)):
+        raise bad_file("the file is empty" + ": it needs a header line at least" * (not options.no_header))
+    check_width(width)
+    if options.no_header:
+        names = list(options.column_names) or [f"column{index}" for index in range(width)]
+        if len(names) != width:
+            raise bad_file(f"the file has {width} columns, but there are {len(names)} names: {', '.join(names)[:200]}")
+        return Layout(delimiter, _distinct(names), False, escape, options.encoding)
+    return replace(_with_header(lines, rows, width, delimiter), escape=escape, encoding=options.encoding)
+
+
+def _with_header(lines: list[str], rows: list[list[str]], width: int, delimiter: str) -> Layout:
+    start = next((index for index, row in enumerate(rows) if _could_be_header(row, width)), 0)
+    spaced = len(rows[start]) > 1 and all(cell.startswith(" ") for cell in rows[start][1:])
+    header = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced))[start]
     names = [cell.strip() for cell in header]
     skipped = [delimiter.join(row).strip(delimiter + " ") for row in rows[:start] if "".join(row).strip()]
     looks_like_a_row = any(_VALUE_LIKE.fullmatch(name) for name in names)
@@ -91,7 +126,7 @@ def find(path: Path, options: CsvOptions) -> Layout:
     warnings = [f"skipped a line above the header: {line[:60]!r}" for line in skipped if not line.startswith("sep=")]
     if looks_like_a_row:
         warnings.append(f"the first line is taken as the header, though it holds numbers: {', '.join(names)[:60]!r}")
-    return Layout(delimiter, options.encoding, start, _distinct(names), spaced, warnings)
+    return Layout(delimiter, _distinct(names), preamble=start, space_after_delimiter=spaced, warnings=tuple(warnings))
 
 
 @contextlib.contextmanager
@@ -114,16 +149,6 @@ def path_sql(path: Path) -> str:
 def check_width(width: int) -> None:
     if width > MAX_COLUMNS:
         raise LakemillError(Reason.LIMIT_EXCEEDED, f"the file has over {MAX_COLUMNS:,} columns")
-
-
-def refuse_open_quote(path: Path, encoding: str, delimiter: str, *, skips_spaces: bool = False) -> None:
-    """A quote that never closes would swallow the rest of the file into one value."""
-    with opened(path, encoding) as source:
-        lines = itertools.chain(source, ["\n", "end"])
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=skips_spaces)
-        *before, (_, last) = collections.deque(((reader.line_num, row) for row in reader), 2)
-    if last != ["end"]:
-        raise bad_file(f"a quote opens in the row at line {before[0][0] + 1 if before else 1} and never closes")
 
 
 def checked_delimiter(given: str) -> str:
@@ -169,9 +194,9 @@ def _may_be_one_column(above: list[str], rows: list[list[str]]) -> bool:
     return is_lone and not any(_VALUE_LIKE.fullmatch(cell.strip()) for row in rows for cell in row)
 
 
-def _distinct(names: list[str]) -> list[str]:
+def _distinct(names: list[str]) -> tuple[str, ...]:
     repeated = [name for name, count in collections.Counter(map(fold, names)).items() if name and count > 1]
     if repeated:
         raise bad_file(f"two columns are named {repeated[0]!r}: rename one")
     last_named = max((index for index, name in enumerate(names) if name), default=0)
-    return [name or (f"column{index}" if index <= last_named else "") for index, name in enumerate(names)]
+    return tuple(name or (f"column{index}" if index <= last_named else "") for index, name in enumerate(names))

@@ -1,18 +1,16 @@
-"""Lists the ways in which a column of text may spell a type, and chooses among them."""
+"""Lists the ways in which a column of text may spell a type."""
 
-import functools
-from dataclasses import dataclass
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
-import duckdb
-
-from lakemill.tables import fold, identifier, literal
-from lakemill_common.csvfile.options import CsvOptions, bad_file
-from lakemill_common.storage import exact_cast
+from lakemill.tables import literal
+from lakemill_common.csvfile.options import CsvOptions
 
 # No leading zero and no plus sign: such values are codes and phone numbers.
 _WHOLE = r"-?(0|[1-9]\d*)"
 _GROUPED = r"-?[1-9]\d{{0,2}}({0}\d{{3}})+"
-_POINT_OR_SPACE = r"[. \x{a0}\x{202f}]"
+_SPACES = " \u00a0\u202f"
 _CLOCK = r"\d{1,2}:\d\d(:\d\d(\.\d{1,6}0*)?)?"
 _ISO_DAY = r"\d{4}-\d\d-\d\d"
 _CLOCK_FORMATS = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", "T%H:%M:%S", " %I:%M:%S %p", " %I:%M %p")
@@ -27,6 +25,8 @@ _DAY_FORMATS = {
 _LOOKS_TYPED = (
     r"[^\pL\d]{0,2}[1-9０-９][\d０-９]*[.,][\d０-９.,\s\x{a0}]*\d\D{0,5}|\d\d?[/.-]\d\d?[/.-]\d\d(\d\d)?( .*)?"  # noqa: RUF001
 )
+# It matches what a person would take for a number or a date, whether a spelling reads it or not.
+NUMBER_OR_DATE = rf"\s*({_WHOLE}|{_ISO_DAY}.*|{_LOOKS_TYPED})\s*"
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,31 @@ class Spelling:
     read: str
     # Names the spelling when another may fit the same text and mean something else.
     rival_name: str = ""
+    # If set, one of the column's values at least must hold this pattern.
+    evidence: str = ""
+    # A value that DuckDB prints just as it was written needs no other check, and the pattern costs more.
+    is_as_printed: bool = False
 
     def attempt(self, text: str) -> str:
-        pattern = literal(rf"\s*(?:{self.pattern})\s*")
-        return f"CASE WHEN regexp_full_match({text}, {pattern}) THEN {self.read.replace('@', text)} END"
+        return f"CASE WHEN regexp_full_match({text}, {literal(self._padded)}) THEN {self.read.replace('@', text)} END"
+
+    def may_fit(self, texts: Collection[str]) -> bool:
+        """Goes by the pattern alone, and so needs no query."""
+        return all(map(re.compile(self._padded, re.ASCII).fullmatch, texts))
+
+    @property
+    def _padded(self) -> str:
+        return rf"\s*(?:{self.pattern})\s*"
 
 
 def _as_cast(kind: str, pattern: str) -> Spelling:
-    return Spelling(kind, pattern, f"TRY_CAST(@ AS {kind})")
+    return Spelling(kind, pattern, f"TRY_CAST(@ AS {kind})", is_as_printed=kind != "TIMESTAMPTZ")
+
+
+MOMENTS = (
+    _as_cast("TIMESTAMP", f"{_ISO_DAY}([ T]{_CLOCK})?"),
+    _as_cast("TIMESTAMPTZ", rf"{_ISO_DAY}[ T]{_CLOCK}(Z|[-+]\d\d(:?\d\d)?)"),
+)
 
 
 def _number(pattern: str, digits: str, rival_name: str = "") -> Spelling:
@@ -64,16 +81,29 @@ def _day(day_format: str, pattern: str, with_clock: bool) -> Spelling:
     return Spelling(kind, pattern + (".*" if with_clock else ""), read, f"--date-format '{day_format}'")
 
 
-def _spellings(options: CsvOptions, delimiter: str) -> list[Spelling]:
-    """The narrowest first."""
+def _numbers(options: CsvOptions, has_commas: bool) -> list[Spelling]:
+    def grouped_by(marks: str) -> str:
+        return f"({_WHOLE}|{_GROUPED.format(f'[{marks}]')})"
+
     scientific = r"-?\d(\.\d+[eE][-+]?|[eE][-+])\d\d?|NaN|-?(?i:inf|infinity)"
     point = _number(rf"({_WHOLE}(\.\d*)?|-?\.\d+)|{scientific}", "@", "--decimal-separator '.'")
-    grouped = _number(rf"({_WHOLE}|{_GROUPED.format(',')})(\.\d+)?", "replace(@, ',', '')", "--decimal-separator '.'")
+    ungrouped = "regexp_replace(@, '[^0-9.-]', '', 'g')"
+    marks = "," + _SPACES * options.more_groupings
+    grouped = _number(rf"{grouped_by(marks)}(\.\d+)?", ungrouped, "--decimal-separator '.'")
     with_point = "replace(regexp_replace(@, '[^0-9,-]', '', 'g'), ',', '.')"
-    comma = _number(rf"({_WHOLE}|{_GROUPED.format(_POINT_OR_SPACE)})(,\d+)?", with_point, "--decimal-separator ','")
-    # In a file of commas, "1,2" is as likely a list as a number.
-    detected = [point] if delimiter == "," else [point, grouped, comma]
-    numbers = {".": [point, grouped], ",": [comma]}.get(options.decimal_separator, detected)
+    comma = _number(rf"{grouped_by('.' + _SPACES)}(,\d+)?", with_point, "--decimal-separator ','")
+    whole = [Spelling("BIGINT", grouped_by(_SPACES), f"TRY_CAST({ungrouped} AS BIGINT)")] * options.more_groupings
+    if options.decimal_separator:
+        return [*whole, *([comma] if options.decimal_separator == "," else [point, grouped])]
+    if not has_commas:
+        return [*whole, point, grouped, comma]
+    # In a file of commas, "101,102" is as likely a list as a number. Only a value with both marks shows a number.
+    shown = [replace(grouped, evidence=rf"\d[{marks}]\d.*\."), replace(comma, evidence=rf"\d[.{_SPACES}]\d.*,")]
+    return [*whole, point, *shown * options.more_groupings]
+
+
+def all_for(options: CsvOptions, has_commas: bool) -> list[Spelling]:
+    """Lists the spellings to try, the narrowest first. `has_commas` says that commas separate the file's fields."""
     if options.date_format:
         has_clock = "%H" in options.date_format or "%I" in options.date_format
         given = [_day(options.date_format, ".*", clock) for clock in ([True] if has_clock else [False, True])]
@@ -87,80 +117,9 @@ def _spellings(options: CsvOptions, delimiter: str) -> list[Spelling]:
         Spelling("BOOLEAN", "(?i:true|false)", "lower(trim(@)) = 'true'"),
         *([_as_cast("INTEGER", _WHOLE)] if options.narrow_types else []),
         _as_cast("BIGINT", _WHOLE),
-        *numbers,
+        *_numbers(options, has_commas),
         _as_cast("DATE", _ISO_DAY),
-        _as_cast("TIMESTAMP", f"{_ISO_DAY}([ T]{_CLOCK})?"),
-        _as_cast("TIMESTAMPTZ", rf"{_ISO_DAY}[ T]{_CLOCK}(Z|[-+]\d\d(:?\d\d)?)"),
+        *MOMENTS,
         *([] if options.narrow_types else [_as_cast("TIME", r"\d\d:\d\d:\d\d(\.\d{1,6})?")]),
         *others,
     ]
-
-
-@dataclass(frozen=True)
-class TextColumn:
-    """Finds the type of one column, by asking which spellings fit all its values."""
-
-    connection: duckdb.DuckDBPyConnection
-    rows: str
-    text: str
-    name: str
-
-    def typed(self, options: CsvOptions, delimiter: str, declared: str | None, warnings: list[str]) -> str:
-        """SQL for the column's values."""
-        if not self.name:
-            if value := self._first("true"):
-                raise bad_file(f"the value {value!r} is in a column that the header does not name")
-            return "NULL"
-        target = str(duckdb.sqltype(declared)) if declared else None
-        if target == "VARCHAR" or (not target and fold(self.name) in options.text_columns):
-            return self.text
-        if options.narrow_types and not target and not self._first("true"):
-            return "NULL::INTEGER"
-        spelling = self._choose(_spellings(options, delimiter), None if target else warnings)
-        if not spelling:
-            return f"CAST(nullif(trim({self.text}), '') AS {target})" if target else self.text
-        complaint = f"{literal(f'column {identifier(self.name)}: cannot read as {spelling.type}: ')} || {self.text}"
-        refusal = f"CASE WHEN trim({self.text}) <> '' THEN error({complaint}) END"
-        value = f"coalesce({spelling.attempt(self.text)}, {refusal})"
-        return exact_cast(value, spelling.type, target, self.name) if target else value
-
-    def _choose(self, spellings: list[Spelling], warnings: list[str] | None) -> Spelling | None:
-        if not self._first("true"):
-            return None
-        # One value rules out most spellings at no cost.
-        attempts = ", ".join(spelling.attempt(self.text) + " IS NOT NULL" for spelling in spellings)
-        [fits_first] = self.connection.execute(f"SELECT {attempts} FROM ({self._first_sql('true')})").fetchall()
-        misfit = functools.cache(lambda spelling: self._first(f"{spelling.attempt(self.text)} IS NULL"))
-        candidates = [spelling for spelling, fits in zip(spellings, fits_first, strict=True) if fits]
-        chosen = next((spelling for spelling in candidates if not misfit(spelling)), None)
-        if chosen and chosen.rival_name:
-            rivals = (each for each in candidates if each.type == chosen.type and each != chosen and not misfit(each))
-            for rival in rivals:
-                self._refuse_ambiguity(chosen, rival)
-        if not chosen and warnings is not None:
-            warnings.extend(self._why_text(misfit(candidates[-1]) if candidates else None))
-        return chosen
-
-    def _refuse_ambiguity(self, one: Spelling, other: Spelling) -> None:
-        if value := self._first(f"{one.attempt(self.text)} <> {other.attempt(self.text)}"):
-            problem = f"column {identifier(self.name)} is ambiguous: {value!r} can be read in two ways"
-            for_seeds = "for a seed, set `date_format` or `decimal_separator`"
-            raise bad_file(f"{problem}. Load it with {one.rival_name} or {other.rival_name}; {for_seeds}")
-
-    def _why_text(self, misfit: str | None) -> list[str]:
-        """Text loses nothing, but is a surprise where most values look like numbers or dates."""
-        typed = rf"\s*({_WHOLE}|{_ISO_DAY}.*|{_LOOKS_TYPED})\s*"
-        matches = rf"avg(({self.text} ~ {literal(typed)})::INT), bool_or({self.text} ~ '0\d+')"
-        [(share, has_codes)] = self.connection.execute(f"SELECT {matches} FROM sample").fetchall()
-        if has_codes or (share or 0) <= 0.5:
-            return []
-        value = misfit or self._first("true")
-        hint = "A date format or a decimal separator can say how to read it"
-        return [f"column {identifier(self.name)} stays text, because {value!r} is not a plain number or date. {hint}"]
-
-    def _first(self, condition: str) -> str | None:
-        found = self.connection.execute(self._first_sql(condition)).fetchall()
-        return found[0][0] if found else None
-
-    def _first_sql(self, condition: str) -> str:
-        return f"SELECT {self.text} FROM {self.rows} WHERE trim({self.text}) <> '' AND {condition} LIMIT 1"

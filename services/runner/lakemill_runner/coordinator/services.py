@@ -10,6 +10,7 @@ from lakemill.v1.lake_pb2_grpc import LakeServiceServicer
 from lakemill.v1.session_pb2 import LeaseSessionRequest, LeaseSessionResponse, OpenSession
 from lakemill.v1.session_pb2_grpc import SessionServiceServicer
 from lakemill_common.requests import Context
+from lakemill_runner.coordinator import uploads
 from lakemill_runner.coordinator.config import RunnerSettings
 from lakemill_runner.coordinator.sessions.handles import LocalSession, checked
 from lakemill_runner.coordinator.sessions.pool import SessionPool
@@ -65,12 +66,15 @@ class LakeService(LakeServiceServicer):
         raise LakemillError(Reason.INVALID_ARGUMENT, "ask the catalog, which sends a runner only the query")
 
     async def Load(self, request_iterator: AsyncIterator[lake.LoadRequest], context: Context) -> lake.LoadResponse:
-        header, most = (await anext(request_iterator, lake.LoadRequest())).header, self._settings.load_bytes
-        if header.size > most:
-            raise LakemillError(Reason.LIMIT_EXCEEDED, f"the file has over {most:,} bytes (LAKEMILL_LOAD_SIZE)")
+        header = (await anext(request_iterator, lake.LoadRequest())).header
+        uploads.admit(header, self._settings.load_bytes, self._settings.lake.local_files)
         async with self._session(OpenSession(), Reason.BAD_FILE, self._settings.transaction_seconds) as session:
-            await context.send_initial_metadata((("upload", "accepted"),))
-            await _receive_upload(session, header, request_iterator)
+            session.is_usable = False  # Until the load has run, so that partial files go with its process.
+            if header.files[0].path:
+                uploads.link(header, session.process.scratch)
+            else:
+                await context.send_initial_metadata((("upload", "accepted"),))
+                await uploads.receive(header, session.process.scratch, request_iterator)
             return (await session.call(load=header)).load
 
     async def Diff(self, request: lake.DiffRequest, context: Context) -> lake.DiffResponse:
@@ -100,19 +104,3 @@ class LakeService(LakeServiceServicer):
         except TimeoutError:
             limit = f"stopped at the limit of {seconds:g} s (LAKEMILL_QUERY_TIMEOUT)"
             raise LakemillError(Reason.LIMIT_EXCEEDED, limit) from None
-
-
-async def _receive_upload(
-    session: LocalSession, header: lake.LoadHeader, parts: AsyncIterator[lake.LoadRequest]
-) -> None:
-    path = session.process.scratch / "upload"
-    session.is_usable = False  # Until the load has run, so that a partial file goes with its process.
-    with path.open("wb") as file:
-        async for part in parts:
-            if file.tell() + len(part.data) > header.size:
-                break
-            file.write(part.data)
-        else:
-            if file.tell() == header.size:
-                return
-    raise LakemillError(Reason.BAD_FILE, "the file changed or broke off while it was sent; nothing was loaded")

@@ -6,7 +6,7 @@ import duckdb
 
 from lakemill.tables import RESERVED_PREFIX, Table, identifier
 from lakemill.v1.session_pb2 import FAULT_KIND_REPLAY, Compact, Drop, Restore, Sweep
-from lakemill_runner.names import epoch_of, fence_table, is_state, loads_table, state_tables
+from lakemill_runner.names import epoch_of, fence_table, files_table, is_state, lists_files, loads_table, state_tables
 from lakemill_runner.session import ducklake
 from lakemill_runner.session.diagnosis import diagnose
 from lakemill_runner.session.ducklake import compaction, unused_files
@@ -58,10 +58,12 @@ def sweep(work: UnitOfWork, request: Sweep) -> None:
     keep_from = compaction.oldest_needed(lake, request.retention_seconds)
     if known.HasField("keep_after_snapshot"):
         keep_from = min(keep_from, known.keep_after_snapshot)
-    states = {state for table in owned for state in state_tables(table)}
+    in_use = {state for table in owned for state in state_tables(table)}
+    in_use |= {files_table(Table(each.schema, each.name)) for each in lake.state(lake.current_snapshot()).objects}
     for each in lake.own_tables(lake.current_snapshot()):
         epoch, table = epoch_of(each.schema, each.name), Table(each.schema, each.name)
-        is_orphan = epoch.slot not in known.slots if epoch else is_state(table) and table not in states
+        serves_a_table = is_state(table) or lists_files(table)
+        is_orphan = epoch.slot not in known.slots if epoch else serves_a_table and table not in in_use
         # A young one may belong to a slot that is newer than the list.
         if is_orphan and each.created <= keep_from:
             work.drop(each)

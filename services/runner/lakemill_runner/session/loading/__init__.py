@@ -1,162 +1,202 @@
-"""Brings an uploaded file into the lake, in one commit."""
+"""Brings uploaded files into the lake in one commit, and drops a table that no project builds."""
 
 import contextlib
+import functools
 import random
+import shutil
 import time
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import duckdb
 
 from lakemill.errors import LakemillError, Reason
-from lakemill.tables import Table, fold, identifier, is_reserved, literal
-from lakemill.v1.lake_pb2 import LOAD_MODE_APPEND, LOAD_MODE_REPLACE, LoadHeader, LoadResponse
+from lakemill.tables import Table, fold, identifier, is_reserved
+from lakemill.v1 import lake_pb2 as pb
 from lakemill.v1.session_pb2 import FAULT_KIND_REPLAY, LakeObject
 from lakemill.v1.step_pb2 import Column
-from lakemill_common.csvfile import CsvOptions, select_csv
-from lakemill_common.storage import Shape, exact_cast, storable
+from lakemill_common.csvfile import Care, Reading
+from lakemill_common.csvfile.options import bad_file
+from lakemill_common.storage import Shape, Stored, exact_cast, storable
+from lakemill_runner.names import files_table
 from lakemill_runner.session.diagnosis import diagnose
-from lakemill_runner.session.loading.guard import refuse_built_tables
-from lakemill_runner.session.loading.jsonfile import select_json
+from lakemill_runner.session.loading import database_file, guard, readers, uploads
+from lakemill_runner.session.loading.ledger import Ledger
+from lakemill_runner.session.loading.uploads import Upload
 from lakemill_runner.session.unit_of_work import UnitOfWork
+from lakemill_runner.upload_files import is_as_described, upload_folder
+
+Result = TypeVar("Result")
+# Gives the rows of some of the load's files, given the columns of the table that they are added to.
+Reader = Callable[[Sequence[Upload], Shape], Reading]
 
 # Up to here, looking at every row before choosing the types costs too little to matter.
 _SMALL_CSV_BYTES = 2 * 2**20
-_MAX_CONFLICTS = 10
+_MAX_CONFLICTS = 30
+
+
+class _UnreadableError(LakemillError):
+    """Unlike the other refusals of a load, this one may pass when the files are read with more care."""
 
 
 class Loading:
-    """One load, of the file that the runner has left in the session's scratch folder."""
+    """One load, of the files that the runner has left in the session's scratch folder."""
 
-    def __init__(self, work: UnitOfWork, header: LoadHeader) -> None:
+    def __init__(self, work: UnitOfWork, header: pb.LoadHeader) -> None:
         self._work = work
         self._header = header
-        self._path = work.scratch / "upload"
         self._table = Table.of(header.table)
+        self._files: list[Upload] = []
 
-    def run(self) -> LoadResponse:
+    def run(self) -> pb.LoadResponse:
+        threads = ThreadPoolExecutor(1)
         try:
-            return self._load_despite_conflicts()
+            self._files = uploads.unpacked(self._header, self._work.scratch, threads)
+            return self._load()
         except duckdb.Error as error:
-            raise type(error)(str(error).replace(str(self._path), self._header.file_name)) from error
+            message = str(error)
+            for each in self._files:
+                message = message.replace(str(each.path), each.name)
+            raise type(error)(message) from error
         finally:
-            for name in ("upload", "tidy.csv"):
-                self._path.with_name(name).unlink(missing_ok=True)
+            threads.shutdown(cancel_futures=True)
+            shutil.rmtree(upload_folder(self._work.scratch))
 
-    def _load_despite_conflicts(self) -> LoadResponse:
-        """Of two writers that create one schema or table, the second to commit fails, and has to look again."""
-        for conflicts in range(_MAX_CONFLICTS):
-            try:
-                return self._load()
-            except duckdb.Error as error:
-                if diagnose(error, committing=False).kind != FAULT_KIND_REPLAY:
-                    raise
-            time.sleep(random.uniform(0, 0.02 * 2**conflicts))
-        return self._load()
-
-    def _load(self) -> LoadResponse:
-        file = literal(str(self._path))
-        match Path(self._header.file_name).suffix.lower():
-            case ".csv" | ".tsv" | ".txt":
-                return self._load_csv()
-            case ".parquet" | ".pq":
-                return self._write({self._table: f"FROM read_parquet({file}, hive_partitioning = false)"})
-            case ".json" | ".jsonl" | ".ndjson":
-                return self._write({self._table: select_json(self._work, self._path)})
-            case ".duckdb" | ".db" | ".ddb":
-                return self._load_database()
-        raise LakemillError(
-            Reason.BAD_FILE,
-            f"cannot tell the format of {self._header.file_name}: it must end in .csv, .tsv, .parquet, .json, "
-            ".jsonl or .duckdb. Unpack a compressed file, and save a spreadsheet as CSV",
-        )
-
-    def _load_csv(self) -> LoadResponse:
-        header = self._header
-        # A code that is text in the table stays text, even if all of this file's look like numbers.
-        stored = self._stored_shape(self._table) if header.mode == LOAD_MODE_APPEND else []
-        options = CsvOptions(
-            header.column_types,
-            header.delimiter,
-            header.date_format,
-            header.decimal_separator,
-            header.encoding,
-            text_columns=frozenset(fold(name) for name, kind in stored if kind.id == "varchar"),
-        )
-        if header.size > _SMALL_CSV_BYTES:
+    def _load(self) -> pb.LoadResponse:
+        first, *others = self._files
+        if other := next((each for each in others if each.format != first.format), None):
+            raise bad_file(f"{first.name} and {other.name} differ in format: load one, and then append the other")
+        if first.format == pb.FILE_FORMAT_DUCKDB:
+            if others:
+                raise bad_file("load one DuckDB file at a time")
+            with database_file.attached(self._work, first.path, self._table) as queries:
+                return self._write({table: functools.partial(_as_it_is, sql) for table, sql in queries.items()})
+        is_large = sum(each.path.stat().st_size for each in self._files) > _SMALL_CSV_BYTES
+        for care in (Care.FIRST_ROWS, Care.ALL_VALUES) if is_large and first.format == pb.FILE_FORMAT_CSV else ():
             # Later rows may not fit the types of the first ones, or may settle what those leave open.
-            with contextlib.suppress(duckdb.InvalidInputException, duckdb.ConversionException, LakemillError):
-                return self._write_csv(options, trust_sample=True)
-        return self._write_csv(options, trust_sample=False)
+            with contextlib.suppress(duckdb.InvalidInputException, duckdb.ConversionException, _UnreadableError):
+                return self._write({self._table: functools.partial(self._read, care)})
+        return self._write({self._table: functools.partial(self._read, Care.ALL_LINES)})
 
-    def _write_csv(self, options: CsvOptions, trust_sample: bool) -> LoadResponse:
-        reading = select_csv(self._path, options, trust_sample=trust_sample)
-        response = self._write({self._table: reading.sql})
-        response.warnings.extend(reading.warnings)
-        return response
-
-    def _load_database(self) -> LoadResponse:
-        self._work.run(f"ATTACH {literal(str(self._path))} AS upload (TYPE duckdb, READ_ONLY)")
+    def _read(self, care: Care, files: Sequence[Upload], stored: Shape) -> Reading:
         try:
-            listed = self._work.run(
-                "SELECT schema_name, table_name, contains(sql, ' GENERATED ALWAYS AS') FROM duckdb_tables() "
-                "WHERE database_name = 'upload'"
-            )
-            found = {Table(schema, name): is_generated for schema, name, is_generated in listed}
-            wanted = [each for each in found if fold(self._table.name) in ("", fold(each.name))]
-            # Reading one would run SQL that nothing has vetted.
-            if computed := next((each for each in wanted if found[each]), None):
-                raise LakemillError(Reason.BAD_FILE, f"{computed} has a generated column: export it to Parquet instead")
-            queries = {Table(self._table.schema or t.schema, t.name): f"FROM upload.{t.sql}" for t in wanted}
-            if not wanted or len(queries) < len(wanted):
-                tables = ", ".join(map(str, found)) or "none"
-                problem = "two of its tables would get one name" if wanted else "it has no such table"
-                raise LakemillError(Reason.BAD_FILE, f"cannot load the database: {problem}. Its tables: {tables}")
-            return self._write(queries)
-        finally:
-            self._work.run("DETACH upload")
+            return readers.select(self._work, files, readers.options_of(self._header, stored), care)
+        except LakemillError as error:
+            raise _UnreadableError(error.reason, error.message) from error
 
-    def _write(self, queries: dict[Table, str]) -> LoadResponse:
-        work, response = self._work, LoadResponse()
-        work.begin()
-        try:
-            existing = work.lake.find(queries, work.lake.current_snapshot())
-            refuse_built_tables(work.lake, self._header, existing)
-            for table, sql in queries.items():
-                stored = storable(sql, work.shape(sql))
-                rows = self._write_table(table, stored.sql, stored.shape, existing.get(table))
-                columns = [Column(name=name, type=str(kind)) for name, kind in work.shape(f"FROM {table.sql}")]
-                response.tables.add(table=table.message, rows=rows, columns=columns)
-                response.warnings.extend(stored.notes)
-        except Exception:
-            work.roll_back()
-            raise
-        work.run("COMMIT")
-        return response
+    def _write(self, tables: Mapping[Table, Reader]) -> pb.LoadResponse:
+        def write_all() -> pb.LoadResponse:
+            work, response = self._work, pb.LoadResponse()
+            existing = work.lake.find(tables, work.lake.current_snapshot())
+            guard.refuse_load(work.lake, self._header, existing)
+            for table, read in tables.items():
+                self._write_table(table, read, existing.get(table), response)
+            if changed := next((each for each in self._header.files if each.path and not is_as_described(each)), None):
+                raise LakemillError(Reason.INVALID_ARGUMENT, f"{changed.name} changed while it was read: load it again")
+            return response
 
-    def _write_table(self, table: Table, sql: str, shape: Shape, existing: LakeObject | None) -> int:
-        if not (table.schema and table.name):
-            raise LakemillError(Reason.INVALID_ARGUMENT, f"cannot load into {str(table)!r}: name a schema.table")
-        if is_reserved(table.schema):
-            raise LakemillError(Reason.INVALID_ARGUMENT, f"the schema name {table.schema!r} is reserved: pick another")
-        if not existing or self._header.mode == LOAD_MODE_REPLACE:
-            return self._work.create_table(table, sql, existing)
-        if self._header.mode != LOAD_MODE_APPEND or existing.is_view:
+        return _committed(self._work, write_all)
+
+    def _write_table(self, table: Table, read: Reader, existing: LakeObject | None, response: pb.LoadResponse) -> None:
+        work, mode = self._work, self._header.mode
+        _check_name(table)
+        appended_to = existing if mode != pb.LOAD_MODE_REPLACE else None
+        if appended_to and (mode != pb.LOAD_MODE_APPEND or appended_to.is_view):
             raise LakemillError(
                 Reason.ALREADY_EXISTS, f"{table} exists: add to a table with --append, or use --replace"
             )
-        types = {fold(name): kind for name, kind in self._stored_shape(table)}
-        if differing := types.keys() ^ {fold(name) for name, _ in shape}:
-            missing, extra = sorted(differing & types.keys()), sorted(differing - types.keys())
-            raise LakemillError(
-                Reason.BAD_FILE,
-                f"the file's columns are not those of {table}: it lacks [{', '.join(missing)}] "
-                f"and adds [{', '.join(extra)}]. Fix the file, or use --replace",
-            )
-        values = (f"{exact_cast(identifier(n), kind, types[fold(n)], n)} AS {identifier(n)}" for n, kind in shape)
-        return self._work.write(f"INSERT INTO {table.sql} BY NAME SELECT {', '.join(values)} FROM ({sql})")
+        before = work.shape(f"FROM {table.sql}") if appended_to else []
+        ledger, loaded = Ledger(work, table, appended_to), response.tables.add(table=table.message)
 
-    def _stored_shape(self, table: Table) -> Shape:
+        def has_rows(file: Upload) -> bool:
+            with contextlib.suppress(LakemillError):
+                return bool(work.run(f"FROM ({read([file], before).sql}) LIMIT 1"))
+            return True
+
+        files, skipped, warnings = ledger.sift(self._files, self._header.repeats, has_rows)
+        if files:
+            reading = read(files, before)
+            rows = storable(reading.sql, work.shape(reading.sql))
+            warnings += (*reading.warnings, *rows.notes)
+            if appended_to:
+                loaded.rows = self._append(table, before, rows, warnings)
+            else:
+                loaded.rows = work.create_table(table, rows.sql, existing)
+            ledger.record(files)
+        loaded.columns.extend(Column(name=name, type=str(kind)) for name, kind in work.shape(f"FROM {table.sql}"))
+        loaded.files.extend(each.name for each in files)
+        loaded.skipped_files.extend(skipped)
+        response.warnings.extend(warnings)
+
+    def _append(self, table: Table, before: Shape, rows: Stored, warnings: list[str]) -> int:
+        types, given = {fold(name): kind for name, kind in before}, {fold(name) for name, _ in rows.shape}
+        missing = ", ".join(name for name, _ in before if fold(name) not in given)
+        added = {name: kind for name, kind in rows.shape if fold(name) not in types}
+        if (missing or added) and not (self._header.add_columns and given & types.keys()):
+            advice = "use --add-columns" if given & types.keys() else "use --no-header if it has none"
+            raise bad_file(
+                f"the file's columns are not those of {table}: it lacks [{missing}] and adds [{', '.join(added)}]. "
+                f"Fix the file, {advice}, or use --replace"
+            )
+        for name, kind in added.items():
+            self._work.run(f"ALTER TABLE {table.sql} ADD COLUMN {identifier(name)} {kind}")
+            warnings.append(f"added the column {identifier(name)} ({kind}), which is NULL in the earlier rows")
+        if missing:
+            warnings.append(f"[{missing}] will be NULL in the new rows")
+        values = (
+            f"{exact_cast(identifier(name), kind, types.get(fold(name), kind), name)} AS {identifier(name)}"
+            for name, kind in rows.shape
+        )
+        return self._work.write(f"INSERT INTO {table.sql} BY NAME SELECT {', '.join(values)} FROM ({rows.sql})")
+
+
+def drop_table(work: UnitOfWork, request: pb.DropTableRequest) -> None:
+    _check_name(table := Table.of(request.table))
+
+    def drop() -> None:
+        found = work.lake.find([table, files_table(table)], work.lake.current_snapshot())
+        if table not in found:
+            raise LakemillError(Reason.NOT_FOUND, f"the lake has no table {table}")
+        guard.refuse_drop(work.lake, request.ownership, {table: found[table]})
+        for each in found.values():
+            work.drop(each)
+
+    _committed(work, drop)
+
+
+def _committed(work: UnitOfWork, write: Callable[[], Result]) -> Result:
+    """Of two writers that create one schema or table, the second to commit fails, and has to look again."""
+    for conflicts in range(_MAX_CONFLICTS):
         try:
-            return self._work.shape(f"FROM {table.sql}")
-        except duckdb.CatalogException:
-            return []
+            with _transaction(work):
+                return write()
+        except duckdb.Error as error:
+            if diagnose(error, committing=False).kind != FAULT_KIND_REPLAY:
+                raise
+        time.sleep(random.uniform(0, 0.02 * 2 ** min(conflicts, 6)))
+    with _transaction(work):
+        return write()
+
+
+@contextlib.contextmanager
+def _transaction(work: UnitOfWork) -> Iterator[None]:
+    work.begin()
+    try:
+        yield
+        work.drop_staged()
+        work.run("COMMIT")
+    except Exception:
+        work.roll_back()
+        raise
+
+
+def _as_it_is(sql: str, files: Sequence[Upload], stored: Shape) -> Reading:
+    return Reading(sql, [])
+
+
+def _check_name(table: Table) -> None:
+    if not (table.schema and table.name):
+        raise LakemillError(Reason.INVALID_ARGUMENT, f"{str(table)!r} is no table's name: give a schema.table")
+    if is_reserved(table.schema):
+        raise LakemillError(Reason.INVALID_ARGUMENT, f"the schema name {table.schema!r} is reserved: pick another")

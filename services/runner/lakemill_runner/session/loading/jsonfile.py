@@ -1,34 +1,54 @@
-"""Reads an uploaded JSON file, and refuses one that DuckDB would take wrongly without a word."""
+"""Reads uploaded JSON files, and refuses what DuckDB would take wrongly without a word."""
 
-import codecs
-import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from lakemill.errors import LakemillError, Reason
-from lakemill.tables import fold, literal
+from lakemill.tables import fold, identifier, literal
+from lakemill_common.csvfile import CsvOptions, layout, spellings
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
+_ROWS = "temp.lakemill_json"
 # DuckDB would otherwise guess the order of day and month, and the columns from the first rows alone.
-_OPTIONS = "sample_size = -1, dateformat = 'iso', timestampformat = 'iso', hive_partitioning = false"
+_OPTIONS = "sample_size = -1, maximum_sample_files = -1, dateformat = 'iso', timestampformat = 'iso'"
 _TEXT_OR_NUMBER = r'"(?:[^"\\]|\\.)*"|[-\d][\d.eE+-]*'
 # A number with neither many digits nor a large exponent is safe.
 _LONG = r"[\d.]{16}|\d[eE][-+]?\d{3}"
 
 
-def select_json(work: UnitOfWork, path: Path) -> str:
-    _strip_byte_order_mark(path)
-    file = literal(str(path))
-    rows, records = f"read_json({file}, {_OPTIONS})", f"read_json_objects({file}, hive_partitioning = false)"
+def select_json(work: UnitOfWork, paths: Sequence[Path], options: CsvOptions) -> str:
+    files = f"[{', '.join(map(layout.path_sql, paths))}], hive_partitioning = false"
+    records = f"read_json_objects({files})"
     # As a failed export leaves it. It names no columns, and must not replace a table.
     if not work.run(f"FROM {records} LIMIT 1"):
         raise LakemillError(Reason.BAD_FILE, "the file is empty: it needs one record at least")
     _refuse_renamed_keys(work, records)
+    # Each query of the files themselves would search all of them for their columns again.
+    path_column = literal(options.path_column) if options.path_column else "false"
+    work.stage(_ROWS, f"FROM read_json({files}, {_OPTIONS}, filename = {path_column})")
     # A fraction becomes a DOUBLE. So does a whole number that is huge, or shares its column with a fraction.
     if work.run(f"{(written := _beyond_double(records))} LIMIT 1"):
-        read = _beyond_double(f"(SELECT to_json(record) AS json FROM {rows} AS record)")
+        read = _beyond_double(f"(SELECT to_json(record) AS json FROM {_ROWS} AS record)")
         for (number,) in work.run(f"{written} EXCEPT ALL {read} LIMIT 1"):
             raise LakemillError(Reason.BAD_FILE, f"the number {number[:60]} would be rounded: write it in quotes")
-    return f"FROM {rows}"
+    return _with_moments(work, options.text_columns)
+
+
+def _with_moments(work: UnitOfWork, text_columns: frozenset[str]) -> str:
+    """DuckDB's own guess of timestamps would drop their offsets, so they are found as in a CSV file."""
+    shape = work.shape(f"FROM {_ROWS}")
+    texts = [identifier(name) for name, kind in shape if kind.id == "varchar" and fold(name) not in text_columns]
+    [examples] = work.run(f"SELECT {', '.join(f'min({each})' for each in texts)} FROM {_ROWS}") if texts else [()]
+    attempts = [
+        (column, spelling.attempt(column))
+        for column, example in zip(texts, examples, strict=True)
+        for spelling in spellings.MOMENTS
+        if example and spelling.may_fit([example])
+    ]
+    counts = ", ".join(f"count({column}) = count({attempt})" for column, attempt in attempts)
+    [fits] = work.run(f"SELECT {counts} FROM {_ROWS}") if attempts else [()]
+    typed = ", ".join(f"{attempt} AS {column}" for (column, attempt), fit in zip(attempts, fits, strict=True) if fit)
+    return f"SELECT * REPLACE ({typed}) FROM {_ROWS}" if typed else f"FROM {_ROWS}"
 
 
 def _refuse_renamed_keys(work: UnitOfWork, records: str) -> None:
@@ -57,11 +77,3 @@ def _beyond_double(records: str) -> str:
 def _digits(number: str) -> str:
     """The significant ones."""
     return rf"trim(regexp_replace({number}, '[eE].*|\D', '', 'g'), '0')"
-
-
-def _strip_byte_order_mark(path: Path) -> None:
-    with path.open("rb") as marked:
-        if marked.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
-            path.unlink()
-            with path.open("wb") as plain:
-                shutil.copyfileobj(marked, plain)
