@@ -204,7 +204,7 @@ def test_maintain_merges_small_files_on_s3_and_removes_those_that_have_expired(n
     admin = node.mill()
     admin.write({"rows.csv": "id\n1\n"})
     for _ in range(3):
-        admin.cli("load", "rows.csv", "--table", "clicks.events", "--append")
+        admin.cli("load", "rows.csv", "--table", "clicks.events", "--append", "--allow-repeats")
     bucket.put_object(Key=(foreign := "data/clicks/events/not_ours.parquet"), Body=b"")
     assert len(list(bucket.objects.filter(Prefix="data/clicks/"))) == 4
 

@@ -27,6 +27,7 @@ def tour(mill: Mill) -> dict[str, object]:
     mill.write({"models/totals.sql": _TOTALS.replace("OFFSET", "0"), "models/gone.sql": "select 1 as one"})
     run("init ../{p}_starter")
     run("load numbers.csv --table {s}_raw.numbers")
+    mill.write({"numbers.csv": "n\n2\n1\n"})
     run("load numbers.csv --table {s}_raw.numbers --append")
     run("plan")
     run("compile")
