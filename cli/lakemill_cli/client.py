@@ -4,9 +4,10 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from lakemill.v1 import runs_pb2
+from lakemill.v1.lake_pb2 import QueryRequest
 from lakemill.v1.manifest_pb2 import Diagnostic, ProjectSource, Selection
 from lakemill.v1.projects_pb2 import ApplyProjectRequest, ApplyProjectResponse
 from lakemill.v1.runs_pb2 import CreateRunRequest, Run, RunOptions, WatchRunResponse
@@ -16,6 +17,9 @@ from lakemill_cli.folder import read_source
 from lakemill_cli.profile import add_profile
 from lakemill_cli.views import runs as views
 from lakemill_cli.views.diagnostics import described
+
+if TYPE_CHECKING:
+    import pyarrow
 
 Folder = str | os.PathLike[str]
 
@@ -119,6 +123,15 @@ class Client(Connection):
     def cancel(self, run_id: str) -> Run:
         """Asks a run to stop, and does not wait for that. What it has committed stays."""
         return self.runs.CancelRun(runs_pb2.CancelRunRequest(run_id=self.run_id(run_id))).run
+
+    def query(self, sql: str, *, limit: int = 0, project: str = "", environment: str = "") -> "pyarrow.Table":
+        """Has the server run one read-only query, and returns its rows. `to_pandas()` makes a data frame of them."""
+        import pyarrow.parquet
+
+        request = QueryRequest(sql=sql, limit=limit, project=project, environment=environment, folder=str(Path.cwd()))
+        request.file_name = "rows.parquet"
+        content = b"".join(each.data for each in self.lake.Query(request))
+        return pyarrow.parquet.read_table(pyarrow.BufferReader(content))
 
     def _carry_out(self, request: CreateRunRequest, arguments: RunArguments) -> Run:
         queued = self.create_run(request)

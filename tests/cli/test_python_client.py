@@ -30,6 +30,19 @@ def test_a_program_builds_a_folder_and_reads_the_lake(mill, client):
         assert lake.sql(f"select n from {mill.schema}.m").fetchall() == [(1,)]
 
 
+def test_a_query_gives_typed_rows_and_no_listing_shows_lakemills_own_tables(mill, client):
+    mill.write({"models/m.sql": "select date '2026-03-31' as day"})
+    client.build(mill.dir)
+    assert client.query("from {{ ref('m') }}", project=mill.name).to_pylist() == [{"day": date(2026, 3, 31)}]
+    with lakemill.connect(mill.stack.server) as lake:
+        assert lake.sql("from system.main.duckdb_tables() where schema_name = '_lakemill'").fetchall()
+        for listing in ("show all tables", "from information_schema.columns", "from information_schema.schemata"):
+            for listed in (str(lake.sql(listing).fetchall()), str(client.query(listing).to_pylist())):
+                assert mill.schema in listed
+                assert "_lakemill" not in listed
+    assert "_lakemill" not in str(mill.query("from duckdb_tables()"))
+
+
 def test_a_failed_run_raises_an_error_that_shows_the_failure_and_survives_pickling(mill, client):
     mill.write({"models/m.sql": "select -7 as n", "tests/positive.sql": "from {{ ref('m') }} where n < 0"})
     with pytest.raises(lakemill.RunFailedError, match=r"(?s)positive.*-7") as caught:

@@ -14,7 +14,7 @@ def test_all_that_would_change_rows_is_listed_with_file_and_line(mill):
         "profiles.yml": "shop:\n  target: dev\n  outputs:\n    dev:\n      type: duckdb\n"
         "      settings: {search_path: other}\n",
         "snapshots/history.sql": "{% snapshot history %} {{ config(strategy='mine') }} select 1 {% endsnapshot %}",
-        "models/c.sql": "{{ config(materialized='external') }} select 1",
+        "models/c.sql": "{{ config(materialized='materialized_view') }} select 1",
         "models/d.sql": "\n{{ config(materialized='my_own', merge_update_condition='x') }} select 1 as id",
         "models/p.yml": "models:\n  - name: d\n    columns:\n      - name: id\n"
         "        tests:\n          - dbt_utils.at_least_one",
@@ -23,7 +23,7 @@ def test_all_that_would_change_rows_is_listed_with_file_and_line(mill):
     for place, what in [
         *(("dbt_project.yml:3", "`x`"), ("dbt_project.yml:6", "CALL"), ("profiles.yml:6", "search_path")),
         *(("snapshots/history.sql:1", "snapshot"),),
-        *(("models/c.sql:1", "external"), ("models/d.sql:2", "my_own")),
+        *(("models/c.sql:1", "materialized_view"), ("models/d.sql:2", "my_own")),
         *(("models/d.sql:2", "merge_update_condition"), ("models/p.yml:5", "dbt_utils.at_least_one")),
     ]:
         assert any(place in line and what in line for line in output.splitlines()), (place, what, output)

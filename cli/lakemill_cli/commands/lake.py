@@ -2,6 +2,7 @@
 
 import codecs
 import itertools
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from lakemill.v1 import lake_pb2 as pb
 from lakemill.v1.step_pb2 import Column
 from lakemill_cli.app import App, command
 from lakemill_cli.listing import Listing
-from lakemill_cli.text import safe_block
+from lakemill_cli.text import counted, safe_block
 from lakemill_cli.views import rows
 
 ROW_FORMATS = {"table": pb.ROW_FORMAT_TEXT, "json": pb.ROW_FORMAT_JSON, "csv": pb.ROW_FORMAT_CSV}
@@ -24,7 +25,12 @@ ROW_FORMATS = {"table": pb.ROW_FORMAT_TEXT, "json": pb.ROW_FORMAT_JSON, "csv": p
 @click.option("--limit", type=click.IntRange(1, 2**62), metavar="N", help="At most this many rows.")
 @click.option("--project", default="", help="Whose models ref() names. By default, the current folder's project.")
 @click.option("--env", "environment", default="", metavar="NAME", help="Read this environment's own tables.")
-def query(app: App, sql: str, limit: int | None, project: str, environment: str) -> None:
+@click.option(
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the rows to this file: .parquet, .csv, .tsv, .json, .jsonl or .xlsx.",
+)
+def query(app: App, sql: str, limit: int | None, project: str, environment: str, output: Path | None) -> None:
     """Run one read-only query, and stream its rows. '-' reads the query from stdin.
 
     It may hold {{ ref('model') }} and {{ source('source', 'table') }}, and may start with EXPLAIN or EXPLAIN ANALYZE.
@@ -38,10 +44,32 @@ def query(app: App, sql: str, limit: int | None, project: str, environment: str)
         folder=str(Path.cwd()),
         project=project,
         environment=environment,
+        file_name=output.name if output else "",
     )
     responses = app.client.lake.Query(request)
     first = next(responses)
-    print_rows(app, first.columns, (each.data for each in itertools.chain([first], responses)), first.is_plan)
+    chunks = (each.data for each in itertools.chain([first], responses))
+    if not output:
+        print_rows(app, first.columns, chunks, first.is_plan)
+        return
+    _save(output, chunks)
+    listing, said = Listing(("file", "rows"), [(str(output), first.rows)]), f"Wrote {counted(first.rows, 'row')}"
+    app.out.result({"file": str(output), "rows": first.rows}, listing, [f"{said} to {output}"])
+
+
+def _save(path: Path, chunks: Iterable[bytes]) -> None:
+    """A query may fail after its first bytes, so the file takes its name only once it is whole."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with partial.open("wb") as file:
+            if path.exists():
+                partial.chmod(path.stat().st_mode)
+            file.writelines(chunks)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def print_rows(app: App, columns: Sequence[Column], chunks: Iterable[bytes], is_plan: bool) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from lakemill.exports import place_of
 from lakemill.hooks import HOOKS, text_of
 from lakemill.jsonform import word
 from lakemill.kinds import kind_of
@@ -42,9 +43,10 @@ def script(steps: Iterable[Step], only: Step | None = None) -> Iterator[str]:
             yield _statement(step.sql) if step == only else beside(step.sql)
         yield from _hooks(step, beside, is_post=True)
         for path, sql, _ in sql_fields(step):
-            if path[0] not in ("sql", "python", HOOKS):
+            if path[0] not in ("sql", "python", "exports", HOOKS):
                 title = f"test {path[1]}" if path[0] == "tests" else _TITLES.get(path[-1], path[-1])
                 yield from (_comment(f"{step.model}: {title}"), beside(sql))
+        yield from (_comment(f"{step.model}: exported to {place_of(each)}") for each in step.exports)
         for cause in dict.fromkeys(each.cause for each in templates_of(step) if each.cause):
             yield _comment(f"{step.model}: the run renders more, from a template that {cause}")
         yield ""

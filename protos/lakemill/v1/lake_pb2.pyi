@@ -169,6 +169,7 @@ class QueryRequest(_message.Message):
     EXPLAIN_FIELD_NUMBER: _builtins.int
     SEEDS_FIELD_NUMBER: _builtins.int
     FOR_TEMPLATE_FIELD_NUMBER: _builtins.int
+    FILE_NAME_FIELD_NUMBER: _builtins.int
     sql: _builtins.str
     format: Global___RowFormat.ValueType
     limit: _builtins.int
@@ -185,6 +186,8 @@ class QueryRequest(_message.Message):
     """Give DuckDB's plan of the query in place of its rows. `sql` may also start with EXPLAIN or EXPLAIN ANALYZE."""
     for_template: _builtins.bool
     """A template asks, so the rows come as in `Answer.rows_json`. The catalog sets this."""
+    file_name: _builtins.str
+    """In place of `format`: give the bytes of a file of this name, whose ending says what kind, as for an export."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.Attachment]:
         """The databases that views may read. The catalog sets this."""
@@ -211,10 +214,11 @@ class QueryRequest(_message.Message):
         explain: Global___Explain.ValueType = ...,
         seeds: _abc.Mapping[_builtins.str, _step_pb2.Seed] | None = ...,
         for_template: _builtins.bool = ...,
+        file_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["setup", b"setup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "environment", b"environment", "explain", b"explain", "folder", b"folder", "for_template", b"for_template", "format", b"format", "limit", b"limit", "project", b"project", "seeds", b"seeds", "setup", b"setup", "sql", b"sql"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "environment", b"environment", "explain", b"explain", "file_name", b"file_name", "folder", b"folder", "for_template", b"for_template", "format", b"format", "limit", b"limit", "project", b"project", "seeds", b"seeds", "setup", b"setup", "sql", b"sql"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -227,10 +231,13 @@ class QueryResponse(_message.Message):
     COLUMNS_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
     IS_PLAN_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
     """The next bytes of the result, cut anywhere."""
     is_plan: _builtins.bool
     """In the first message: the rows are the lines of a plan."""
+    rows: _builtins.int
+    """In the first message, with `file_name`: the rows that the file holds."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.Column]:
         """In the first message."""
@@ -241,10 +248,11 @@ class QueryResponse(_message.Message):
         columns: _abc.Iterable[_step_pb2.Column] | None = ...,
         data: _builtins.bytes = ...,
         is_plan: _builtins.bool = ...,
+        rows: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "data", b"data", "is_plan", b"is_plan"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "data", b"data", "is_plan", b"is_plan", "rows", b"rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,6 +10,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from lakemill.v1 import batches_pb2 as _batches_pb2
+from lakemill.v1 import exports_pb2 as _exports_pb2
 from lakemill.v1 import hooks_pb2 as _hooks_pb2
 from lakemill.v1 import manifest_pb2 as _manifest_pb2
 from lakemill.v1 import refresh_pb2 as _refresh_pb2
@@ -363,6 +364,7 @@ class StepResult(_message.Message):
     LAKE_SNAPSHOT_FIELD_NUMBER: _builtins.int
     REFRESH_FIELD_NUMBER: _builtins.int
     BATCHES_FIELD_NUMBER: _builtins.int
+    EXPORTS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     state: Global___StepState.ValueType
     materialization: _step_pb2.Materialization.ValueType
@@ -401,6 +403,10 @@ class StepResult(_message.Message):
     def batches(self) -> _batches_pb2.BatchProgress:
         """Of a step that works in batches. When it has failed or was cancelled, those that are done have been committed."""
 
+    @_builtins.property
+    def exports(self) -> _containers.RepeatedCompositeFieldContainer[_exports_pb2.ExportResult]:
+        """Those of its model and of its hooks, once it has passed its tests."""
+
     def __init__(
         self,
         *,
@@ -422,10 +428,11 @@ class StepResult(_message.Message):
         lake_snapshot: _builtins.int | None = ...,
         refresh: _refresh_pb2.RefreshReport | None = ...,
         batches: _batches_pb2.BatchProgress | None = ...,
+        exports: _abc.Iterable[_exports_pb2.ExportResult] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_lake_snapshot", b"_lake_snapshot", "_rows", b"_rows", "batches", b"batches", "freshness", b"freshness", "lake_snapshot", b"lake_snapshot", "refresh", b"refresh", "rows", b"rows", "start_time", b"start_time", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lake_snapshot", b"_lake_snapshot", "_rows", b"_rows", "batches", b"batches", "error", b"error", "freshness", b"freshness", "lake_snapshot", b"lake_snapshot", "materialization", b"materialization", "model", b"model", "notes", b"notes", "reason", b"reason", "refresh", b"refresh", "rows", b"rows", "runner", b"runner", "seconds", b"seconds", "session", b"session", "start_time", b"start_time", "state", b"state", "statements", b"statements", "target", b"target", "tests", b"tests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lake_snapshot", b"_lake_snapshot", "_rows", b"_rows", "batches", b"batches", "error", b"error", "exports", b"exports", "freshness", b"freshness", "lake_snapshot", b"lake_snapshot", "materialization", b"materialization", "model", b"model", "notes", b"notes", "reason", b"reason", "refresh", b"refresh", "rows", b"rows", "runner", b"runner", "seconds", b"seconds", "session", b"session", "start_time", b"start_time", "state", b"state", "statements", b"statements", "target", b"target", "tests", b"tests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__lake_snapshot: _TypeAlias = _typing.Literal["lake_snapshot"]  # noqa: Y015
     _WhichOneofArgType__lake_snapshot: _TypeAlias = _typing.Literal["_lake_snapshot", b"_lake_snapshot"]  # noqa: Y015

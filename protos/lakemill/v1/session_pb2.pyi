@@ -143,7 +143,7 @@ class LeaseSessionRequest(_message.Message):
         """The reply to a response with `replay`. The step that asked goes on, and gives the next response."""
 
     @_builtins.property
-    def export(self) -> Global___WriteExports:
+    def export(self) -> Global___RunExport:
         """It needs no `begin`, and answers with an outcome."""
 
     @_builtins.property
@@ -169,7 +169,7 @@ class LeaseSessionRequest(_message.Message):
         list_changes: _lake_pb2.ListChangesRequest | None = ...,
         look_back: Global___LookBack | None = ...,
         rendered: _rendering_pb2.Rendered | None = ...,
-        export: Global___WriteExports | None = ...,
+        export: Global___RunExport | None = ...,
         limits: _workers_pb2.ComputeProfile | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "export", b"export", "fence", b"fence", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "look_back", b"look_back", "open", b"open", "query", b"query", "rendered", b"rendered", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
@@ -657,6 +657,7 @@ class StepOutcome(_message.Message):
     SLICE_FIELD_NUMBER: _builtins.int
     HOOK_WRITES_FIELD_NUMBER: _builtins.int
     EXPORTS_FIELD_NUMBER: _builtins.int
+    EXPORT_RECEIPT_FIELD_NUMBER: _builtins.int
     wrote: _builtins.bool
     """It changed the rows, the columns or the definition of an output."""
     full: _builtins.bool
@@ -704,6 +705,8 @@ class StepOutcome(_message.Message):
     def exports(self) -> _containers.RepeatedCompositeFieldContainer[_exports_pb2.Export]:
         """What is to be written once it has committed."""
 
+    @_builtins.property
+    def export_receipt(self) -> _exports_pb2.ExportReceipt: ...
     def __init__(
         self,
         *,
@@ -725,10 +728,11 @@ class StepOutcome(_message.Message):
         slice: _batches_pb2.SliceOutcome | None = ...,
         hook_writes: _abc.Iterable[_step_pb2.TableName] | None = ...,
         exports: _abc.Iterable[_exports_pb2.Export] | None = ...,
+        export_receipt: _exports_pb2.ExportReceipt | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "loaded_time", b"loaded_time", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows", "slice", b"slice"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "export_receipt", b"export_receipt", "loaded_time", b"loaded_time", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows", "slice", b"slice"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "annotated", b"annotated", "exports", b"exports", "failures", b"failures", "full", b"full", "hook_writes", b"hook_writes", "loaded_time", b"loaded_time", "metadata_bytes", b"metadata_bytes", "notes", b"notes", "printed", b"printed", "reads", b"reads", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows", "slice", b"slice", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "annotated", b"annotated", "export_receipt", b"export_receipt", "exports", b"exports", "failures", b"failures", "full", b"full", "hook_writes", b"hook_writes", "loaded_time", b"loaded_time", "metadata_bytes", b"metadata_bytes", "notes", b"notes", "printed", b"printed", "reads", b"reads", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows", "slice", b"slice", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rows: _TypeAlias = _typing.Literal["rows"]  # noqa: Y015
     _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015
@@ -737,27 +741,55 @@ class StepOutcome(_message.Message):
 Global___StepOutcome: _TypeAlias = StepOutcome  # noqa: Y015
 
 @_typing.final
-class WriteExports(_message.Message):
+class RunExport(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    EXPORTS_FIELD_NUMBER: _builtins.int
+    class _Action:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _ActionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[RunExport._Action.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        ACTION_UNSPECIFIED: RunExport._Action.ValueType  # 0
+        ACTION_FIND: RunExport._Action.ValueType  # 1
+        """Only finds out whether the target exists: the stamp is then any text."""
+        ACTION_COMPARE: RunExport._Action.ValueType  # 2
+        """Gives the target's stamp, and the hash of the rows that would be written."""
+        ACTION_WRITE: RunExport._Action.ValueType  # 3
+        """Gives the new stamp."""
+
+    class Action(_Action, metaclass=_ActionEnumTypeWrapper):
+        """Each answers with `StepOutcome.export_receipt`."""
+
+    ACTION_UNSPECIFIED: RunExport.Action.ValueType  # 0
+    ACTION_FIND: RunExport.Action.ValueType  # 1
+    """Only finds out whether the target exists: the stamp is then any text."""
+    ACTION_COMPARE: RunExport.Action.ValueType  # 2
+    """Gives the target's stamp, and the hash of the rows that would be written."""
+    ACTION_WRITE: RunExport.Action.ValueType  # 3
+    """Gives the new stamp."""
+
+    EXPORT_FIELD_NUMBER: _builtins.int
     SNAPSHOT_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
     snapshot: _builtins.int
+    action: Global___RunExport.Action.ValueType
     @_builtins.property
-    def exports(self) -> _containers.RepeatedCompositeFieldContainer[_exports_pb2.Export]: ...
+    def export(self) -> _exports_pb2.Export: ...
     def __init__(
         self,
         *,
-        exports: _abc.Iterable[_exports_pb2.Export] | None = ...,
+        export: _exports_pb2.Export | None = ...,
         snapshot: _builtins.int = ...,
+        action: Global___RunExport.Action.ValueType = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["export", b"export"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exports", b"exports", "snapshot", b"snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "export", b"export", "snapshot", b"snapshot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___WriteExports: _TypeAlias = WriteExports  # noqa: Y015
+Global___RunExport: _TypeAlias = RunExport  # noqa: Y015
 
 @_typing.final
 class Restore(_message.Message):

@@ -11,7 +11,7 @@ from starlette.responses import Response, StreamingResponse
 
 from lakemill.errors import LakemillError
 from lakemill.jsonform import to_json
-from lakemill.v1.lake_pb2 import ROW_FORMAT_CSV, ROW_FORMAT_JSON, ROW_FORMAT_TEXT, RowFormat
+from lakemill.v1.lake_pb2 import ROW_FORMAT_CSV, ROW_FORMAT_JSON, ROW_FORMAT_TEXT, QueryRequest
 from lakemill_gateway import failures
 
 EVENTS_TYPE = "text/event-stream"
@@ -49,8 +49,9 @@ async def events(call: Stream) -> Response:
     return StreamingResponse(chunks(), media_type=EVENTS_TYPE, headers={"x-accel-buffering": "no"})
 
 
-async def rows(call: Stream, row_format: RowFormat.ValueType) -> Response:
-    media_type, held = ROW_TYPES.get(row_format, "application/json"), b""
+async def rows(call: Stream, query: QueryRequest) -> Response:
+    media_type = "application/octet-stream" if query.file_name else ROW_TYPES.get(query.format, "application/json")
+    held = b""
     parts = (part.data async for part in call)
     while len(held) < _HELD_BYTES:
         if (data := await anext(parts, None)) is None:

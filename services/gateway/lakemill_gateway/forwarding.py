@@ -66,7 +66,7 @@ class Forwarder:
             message.name = await catalog.name_of(request.path_params["project"])
         call = catalog.call(route.rpc, message)
         if route.rpc == "Query":
-            return await _unless_left(request, encoding.rows(call, message.format))
+            return await _unless_left(request, encoding.rows(call, message))
         return await (encoding.events(call) if route.method.server_streaming else encoding.single(await call))
 
     async def _body(self, catalog: Catalog, request: Request) -> bytes:

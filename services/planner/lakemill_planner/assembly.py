@@ -97,6 +97,9 @@ class Assembly:
             if test.statement.query:
                 self._add_test(model.step, name, test, test.statement.query)
         add_hooks(model.step, node)
+        # An edit may change only the order of the rows, which their hash does not show.
+        for export in model.step.exports if node in self._ordered else ():
+            export.hash = digest(export.hash, model.step.hash)
         if len(bound.shapes) == 1 and not node.is_check:
             described = {name: column.description for name, column in settings.columns.items()}
             for name, kind in bound.shapes[0] or ():

@@ -19,6 +19,7 @@ from lakemill_planner.gather.gathering import Gathering
 from lakemill_planner.loading import loader, properties
 from lakemill_planner.loading.targets import NoTargetError
 from lakemill_planner.memo import Memo, Memos, digest
+from lakemill_planner.nodes import exports
 from lakemill_planner.nodes.node import Node
 from lakemill_planner.problems import NOWHERE, ProjectError, Report
 from lakemill_planner.refresh.explaining import explain
@@ -92,6 +93,8 @@ class Planning:
             units = unit_tests.plan(graph, gathering, binder, memo, report)
         project_checks.on_outside_tables(graph, binder.shapes, project, self._lake, report)
         project_checks.on_models(graph, bound, report)
+        exporting = ((node.step, node.settings.place_of("export")) for node in graph.order if node.step.exports)
+        exports.check_targets(exporting, project.attachments, report)
         project_checks.on_changed_columns(bound, self._lake, report)
         with tracer.start_as_current_span("planner.assemble", attributes={"models": len(graph.order)}):
             hook_assembly.add_to_manifest(manifest, gathering.scope.definitions, gathering.run_nodes, graph, report)

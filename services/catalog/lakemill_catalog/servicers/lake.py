@@ -41,6 +41,7 @@ class LakeService(LakeServiceServicer):
         forwarded = pb.QueryRequest(
             sql=vetted.sql, format=request.format, limit=max(request.limit, 0), folder=request.folder, explain=explain
         )
+        forwarded.file_name = request.file_name
         async with self._database.connection() as connection:
             forwarded.attachments.extend(await attachments.for_query(connection, map(Table.of, vetted.tables)))
             forwarded.setup.CopyFrom(

@@ -43,6 +43,7 @@ _UNSUPPORTED = {
         "filter the batch under is_incremental() instead",
     ),
     **dict.fromkeys(("merge_update_set_expressions", "merge_returning_columns"), "compute the values in the model"),
+    "glue_register": "register the exported files in Glue with a crawler",
     "plugin": "load the data with `lakemill load` instead",
 }
 _SPELLINGS = {
@@ -51,7 +52,6 @@ _SPELLINGS = {
     ("materialized", "seed"): "table",
 }
 _UNSUPPORTED_VALUES = {
-    ("materialized", "external"): "use `table`, and export it with `lakemill query`",
     ("materialized", "materialized_view"): "use `table`",
     ("materialized", "table_function"): "use a view or a macro",
 }

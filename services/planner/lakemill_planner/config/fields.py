@@ -10,7 +10,7 @@ from typing import Any
 from lakemill.kinds import materialized_as
 from lakemill.tables import fold
 from lakemill.v1.step_pb2 import Materialization
-from lakemill_planner.config import dbt_fields, hooks, values
+from lakemill_planner.config import dbt_fields, exports, hooks, values
 from lakemill_planner.config.columns import ColumnSpec, TestSpec, column_specs, constraint_specs, test_specs
 from lakemill_planner.config.conventions import Conventions
 from lakemill_planner.config.hooks import HookText
@@ -23,6 +23,8 @@ MATERIALIZATIONS = {
     for each in Materialization.values()
     if (kind := materialized_as(each)).name and not (kind.is_check or kind.is_hook)
 }
+# dbt-duckdb's `external` is planned by a module of its own, and built as a table.
+MATERIALIZATIONS["external"] = MATERIALIZATIONS["table"]
 # The fields of every model. Each kind's module adds its own.
 _READERS: dict[str, values.Reader] = {
     **dict.fromkeys(("name", "schema_name", "schema", "table_name", "database", "renamed_from"), values.name),
@@ -30,6 +32,7 @@ _READERS: dict[str, values.Reader] = {
     **dict.fromkeys(("tags", "depends_on"), values.names),
     "enabled": values.flag,
     "event_time": values.column,
+    "export": exports.read,
     "meta": values.mapping,
     "layer": values.one_of("staging", "curated"),
     "materialized": values.one_of(*MATERIALIZATIONS),
@@ -211,6 +214,8 @@ def _is_made_up(key: str, value: Any) -> bool:
         return str(value).lower() not in ("hour", "day", "month", "year")
     if key == "begin":
         return not re.match(r"\d{4}-\d\d-\d\d", str(value))
+    if key == "export":
+        return not exports.is_meant(value)
     if key == "env":
         return not isinstance(value, dict)
     if key == "depends_on":

@@ -14,7 +14,7 @@ from lakemill_planner import kinds
 from lakemill_planner.config.fields import MATERIALIZATIONS, Settings
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.gather import hooks
-from lakemill_planner.nodes import data_tests
+from lakemill_planner.nodes import data_tests, exports
 from lakemill_planner.nodes.draft import Declaration, DeclaredOutput, Draft
 from lakemill_planner.nodes.node import Node
 from lakemill_planner.problems import Report, did_you_mean
@@ -44,9 +44,22 @@ def model_node(declared: Declaration, renderer: Renderer) -> Node:
     for output, table in zip(declared.outputs, tables, strict=True):
         if not node.is_ephemeral:
             step.outputs.append(_output(output, draft))
+            _add_exports(output.settings, step.outputs[-1], draft)
         tested = Relation(draft.this.database, table.schema, table.name, is_planned=True)
         data_tests.add_declared(node, output.name, output.settings, tested, file.folders, renderer)
+    if settings.get("export") and (node.is_ephemeral or declared.has_named_outputs):
+        hint = "make it a view" if node.is_ephemeral else "set it under each of its `outputs`"
+        node.report.error("bad_export", "`export` has no table to write here", settings.place_of("export"), hint)
     return node
+
+
+def _add_exports(settings: Settings, output: Output, draft: Draft) -> None:
+    step, report, materialized = draft.node.step, draft.node.report, draft.node.settings.get("materialized")
+    try:
+        step.exports.extend(kinds.by_name()[materialized].own_exports(draft, output))
+        step.exports.extend(exports.declared(each, output) for each in settings.get("export", ()))
+    except ValueError as error:
+        report.error("bad_export", f"the export {error}", settings.place_of("export"), getattr(error, "hint", ""))
 
 
 def _warn_of_idle_fields(settings: Settings, built_as: str, report: Report) -> None:

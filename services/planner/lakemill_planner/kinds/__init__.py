@@ -11,7 +11,8 @@ from collections.abc import Iterable, Mapping
 
 from lakemill.kinds import materialized_as
 from lakemill.tables import Table
-from lakemill.v1.step_pb2 import Step
+from lakemill.v1.exports_pb2 import Export
+from lakemill.v1.step_pb2 import Output, Step
 from lakemill_common import storage
 from lakemill_planner.config.fields import Settings
 from lakemill_planner.config.files import File, FileKind
@@ -85,6 +86,10 @@ class KindRules:
 
     def configure(self, draft: Draft) -> None:
         """Gives the node the settings and the further queries that storing its rows needs."""
+
+    def own_exports(self, draft: Draft, output: Output) -> list[Export]:
+        """Returns the exports that it has beside those of `export`. Raises ValueError."""
+        return []
 
     def stored_shape(self, node: Node, columns: storage.Shape, report: Report) -> Shape | None:
         """Returns the columns that readers see, given those of its query."""

@@ -13,6 +13,7 @@ from lakemill.tables import Table
 from lakemill.v1.step_pb2 import Column, Deferred, Step, TableShape, Test
 from lakemill_planner.config.fields import Settings
 from lakemill_planner.config.relation import Relation
+from lakemill_planner.nodes import exports
 from lakemill_planner.nodes.hooks import NodeHook, vet_hooks
 from lakemill_planner.problems import Place, ProjectError, Report
 from lakemill_planner.render.adapter import Answers
@@ -160,6 +161,8 @@ def vet_all(nodes: Iterable[Node], scope: Scope) -> None:
     for node in nodes:
         node.shared = scope.definitions
         node.scope = vet_hooks(node.hooks, node.tables, scope, node.report) if node.hooks else None
+        if node.step.exports:
+            exports.vet(node.step, scope, node.settings.place_of("export"), node.report)
         for statement in (*node.statements.values(), *(each.statement for each in node.tests)):
             # A test may run without its model's hooks.
             own = node.scope if node.scope and statement.path else scope

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -43,6 +44,8 @@ class RunContext:
     records: dict[Table, BuildRecord] = field(default_factory=dict)
     # The newest snapshot that the attempt has seen or made.
     latest_snapshot: int = 0
+    # By the path of the file or the database that an executor is exporting to.
+    export_locks: dict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
 
     @property
     def epoch(self) -> Epoch:

@@ -37,7 +37,10 @@ async def roll_back(context: RunContext, session: Session) -> None:
         stands = await stage(context, session, result, f"restored to lake snapshot {snapshot - 1}", restore=restore)
         record = BuildRecord()
         if stands and not undone.adopted:
-            restoring.records.append(record := records.restored(undone, earlier.get(table), snapshot - 1))
+            record = records.restored(undone, earlier.get(table), snapshot - 1)
+            # What was exported stays, and the next build may replace it.
+            record.export_receipts.extend(context.records.get(table, undone).export_receipts)
+            restoring.records.append(record)
         else:
             restoring.dropped.append(undone.target)
         restoring.earlier.extend(records.earlier(context.records.get(table), record))

@@ -9,12 +9,16 @@ from lakemill.v1 import lake_pb2 as lake
 from lakemill.v1.lake_pb2_grpc import LakeServiceServicer
 from lakemill.v1.session_pb2 import LeaseSessionRequest, LeaseSessionResponse, OpenSession
 from lakemill.v1.session_pb2_grpc import SessionServiceServicer
+from lakemill_common.listings import HIDING_SQL
 from lakemill_common.requests import Context
 from lakemill_runner.coordinator import uploads
 from lakemill_runner.coordinator.config import RunnerSettings
 from lakemill_runner.coordinator.sessions.handles import LocalSession, checked
 from lakemill_runner.coordinator.sessions.pool import SessionPool
 from lakemill_runner.faults import FaultError
+
+# The lake's format needs 1.5.2, and a secret that holds a URI needs 1.5.3.
+_VERSIONS = "-- For DuckDB 1.5.3 or later, which fetches its ducklake and postgres extensions by itself.\n"
 
 
 class SessionService(SessionServiceServicer):
@@ -89,10 +93,11 @@ class LakeService(LakeServiceServicer):
         # A session first, because that is what creates the lake.
         async with self._session(OpenSession(), Reason.INTERNAL, self._settings.query_seconds):
             statements = self._settings.lake.attach_sql(*([] if request.writable else ["READ_ONLY"]))
+        statements += () if request.writable else HIDING_SQL
         if self._settings.lake.local_files:
             # The client is on this machine, so it can read the same certificates.
             statements[:0] = self._settings.lake.trust_sql()
-        return lake.GetAttachSqlResponse(sql="".join(f"{statement};\n" for statement in statements))
+        return lake.GetAttachSqlResponse(sql=_VERSIONS + "".join(f"{statement};\n" for statement in statements))
 
     @contextlib.asynccontextmanager
     async def _session(self, opening: OpenSession, blame: Reason, seconds: float) -> AsyncIterator[LocalSession]:

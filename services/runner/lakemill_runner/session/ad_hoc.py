@@ -6,6 +6,7 @@ import duckdb
 
 from lakemill.tables import identifier, literal
 from lakemill.v1.lake_pb2 import EXPLAIN_ANALYZE, QueryRequest, QueryResponse
+from lakemill_common import listings
 from lakemill_common.csvfile import select_seed
 from lakemill_runner.session import queries
 from lakemill_runner.session.templates import answer_query
@@ -22,8 +23,10 @@ def answer(work: UnitOfWork, request: QueryRequest, send: Callable[[QueryRespons
         found = answer_query(work, request.sql)
         send(QueryResponse(columns=found.columns, data=found.rows_json.encode()))
         return 0
+    for statement in listings.HIDING_SQL if listings.may_list(request.sql) else ():
+        connection.execute(statement)
     if not request.explain:
-        return queries.stream(connection, request, send)
+        return _stream(work, request, send)
     explain = "EXPLAIN ANALYZE" if request.explain == EXPLAIN_ANALYZE else "EXPLAIN"
     *_, (_, drawing) = execute(connection, f"{explain} FROM (\n{request.sql}\n)", duckdb.DuckDBPyConnection.fetchall)
     lines = drawing.strip("\n").split("\n")
@@ -33,4 +36,10 @@ def answer(work: UnitOfWork, request: QueryRequest, send: Callable[[QueryRespons
         part.is_plan = bool(part.columns)
         send(part)
 
-    return queries.stream(connection, request, send_as_plan)
+    return _stream(work, request, send_as_plan)
+
+
+def _stream(work: UnitOfWork, request: QueryRequest, send: Callable[[QueryResponse], None]) -> int:
+    if request.file_name:
+        return queries.stream_file(work, request, send)
+    return queries.stream(work.lake.connection, request, send)

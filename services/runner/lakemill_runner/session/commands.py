@@ -91,7 +91,7 @@ class Commands:
                 work.roll_back()
                 self._store_failures(work)
             case "export":
-                exports.write_all(work, request.export)
+                exports.carry_out(work, request.export)
             case "compact":
                 upkeep.compact(work, request.compact)
             case "sweep":

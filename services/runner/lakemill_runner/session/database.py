@@ -23,7 +23,7 @@ class Database:
     def __init__(self, lake_settings: LakeSettings, scratch: Path) -> None:
         self.connection = engine.connect(lake_settings)
         self.scratch = scratch
-        self._lake_settings = lake_settings
+        self.lake_settings = lake_settings
         self._opening: OpenSession | None = None
         self._settings: dict[str, str] = {}
         # The project's settings and macros, as the lease at hand gave them, and what its hooks have set since.
@@ -67,19 +67,19 @@ class Database:
 
     def _prepare(self, opening: OpenSession) -> None:
         try:
-            engine.load_extensions(self.connection, opening.setup.extensions, self._lake_settings)
+            engine.load_extensions(self.connection, opening.setup.extensions, self.lake_settings)
         except ExtensionError as error:
             raise refusal(f"on this runner, {error}") from None
         for attachment in opening.attachments:
             try:
-                engine.attach_database(self.connection, attachment, self._lake_settings)
+                engine.attach_database(self.connection, attachment, self.lake_settings)
             except (duckdb.Error, LakemillError) as error:
                 self._detached.append(f"the database {attachment.alias} cannot be opened: {error}")
                 # An empty one takes its place, or its name could mean a schema of the lake.
                 self.connection.execute(f"ATTACH ':memory:' AS {identifier(attachment.alias)}")
         # Python can reach everything anyway, and a confined DuckDB cannot query its data frames by name.
         if not opening.python:
-            engine.confine(self.connection, self._lake_settings, [f"{self.scratch}/"])
+            engine.confine(self.connection, self.lake_settings, [f"{self.scratch}/"])
 
     def set(self, **settings: str) -> None:
         for name, value in settings.items():
@@ -101,8 +101,8 @@ class Database:
         """Opens a second instance like this one, on which no connection can write to the lake."""
         assert self._opening is not None
         (scratch := self.scratch / "read-only").mkdir(exist_ok=True)
-        copy = Database(self._lake_settings, scratch)
-        Lake.read_only(copy.connection, self._lake_settings)
+        copy = Database(self.lake_settings, scratch)
+        Lake.read_only(copy.connection, self.lake_settings)
         copy.open(self._opening)
         copy.set(**self._settings)
         return copy.connection

@@ -20,18 +20,20 @@ _NESTED = ("list", "array", "struct", "map")
 def samples(work: UnitOfWork, row: str, rest: str, limit: int) -> list[str]:
     """Returns the first values of `SELECT row FROM rest` as JSON."""
     [(_, kind)] = work.shape(f"SELECT {row} FROM {rest}")
-    return [text for (text,) in work.run(f"SELECT {_text(row, kind)} FROM {rest} LIMIT {limit}")]
+    return [text for (text,) in work.run(f"SELECT {value_text(row, kind)} FROM {rest} LIMIT {limit}")]
 
 
 def object_text(members: Iterable[tuple[str, str, DuckDBPyType]]) -> str:
     """Returns SQL for the text of a JSON object. Each member is a name, with the SQL and the type of its value."""
     pairs = (
-        f"{literal(json.dumps(name, ensure_ascii=False) + ':')}, {_text(value, kind)}" for name, value, kind in members
+        f"{literal(json.dumps(name, ensure_ascii=False) + ':')}, {value_text(value, kind)}"
+        for name, value, kind in members
     )
     return "concat('{', " + ", ',', ".join(pairs) + ", '}')"
 
 
-def _text(value: str, kind: DuckDBPyType) -> str:
+def value_text(value: str, kind: DuckDBPyType) -> str:
+    """Returns SQL for the JSON text of one value."""
     if not _holds_numbers(kind):
         return f"coalesce(to_json({value})::VARCHAR, 'null')"
     return f"CASE WHEN {value} IS NULL THEN 'null' ELSE {_exact_text(value, kind)} END"
@@ -50,10 +52,10 @@ def _exact_text(value: str, kind: DuckDBPyType) -> str:
             numbered = enumerate(parts, 1)
             return object_text((name, f"struct_extract_at({value}, {at})", part) for at, (name, part) in numbered)
         case "map":
-            entry = f"to_json((item).key::VARCHAR)::VARCHAR || ':' || {_text('(item).value', parts[1][1])}"
+            entry = f"to_json((item).key::VARCHAR)::VARCHAR || ':' || {value_text('(item).value', parts[1][1])}"
             return "'{' || " + _joined(f"map_entries({value})", entry) + " || '}'"
         case _:
-            return "'[' || " + _joined(value, _text("item", parts[0][1])) + " || ']'"
+            return "'[' || " + _joined(value, value_text("item", parts[0][1])) + " || ']'"
 
 
 def _joined(items: str, text: str) -> str:

@@ -5,17 +5,22 @@ COPY would be shorter, but to keep the order it holds all the rows that a slow r
 
 import csv
 import io
+import tempfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
+from lakemill.errors import LakemillError, Reason
+from lakemill.exports import file_export
 from lakemill.tables import identifier, literal
 from lakemill.v1.lake_pb2 import ROW_FORMAT_CSV, ROW_FORMAT_TEXT, QueryRequest, QueryResponse
 from lakemill.v1.step_pb2 import Column
 from lakemill_common.storage import Shape, shape_of
+from lakemill_runner.session.exports.formats import write_file
 from lakemill_runner.session.json_rows import object_text
-from lakemill_runner.session.unit_of_work import execute
+from lakemill_runner.session.unit_of_work import UnitOfWork, execute
 
 # Each hop costs less for large messages, but gRPC's usual limit is 4 MiB.
 _SMALLEST_MESSAGE, _LARGEST_MESSAGE = 2 * 2**20, 3 * 2**20
@@ -54,6 +59,23 @@ def stream(connection: duckdb.DuckDBPyConnection, request: QueryRequest, send: C
             connection.execute("ROLLBACK; BEGIN")
             execute(connection, f"SELECT max(line) FROM ({formatted})", duckdb.DuckDBPyConnection.fetchall)
         raise
+
+
+def stream_file(work: UnitOfWork, request: QueryRequest, send: Callable[[QueryResponse], None]) -> int:
+    """Writes the rows as an export would, sends the file, and gives the number of rows."""
+    try:
+        export = file_export(request.file_name)
+    except ValueError as error:
+        raise LakemillError(Reason.INVALID_ARGUMENT, str(error)) from None
+    export.sql = f"FROM (\n{request.sql}\n) LIMIT {request.limit}"
+    with tempfile.TemporaryDirectory(dir=work.scratch) as folder:
+        rows = write_file(work, export, path := Path(folder) / "rows")
+        columns = [Column(name=name, type=str(kind)) for name, kind in work.shape(export.sql)]
+        send(QueryResponse(columns=columns, rows=rows))
+        with path.open("rb") as file:
+            while data := file.read(_LARGEST_MESSAGE):
+                send(QueryResponse(data=data))
+    return rows
 
 
 def _batches(result: duckdb.DuckDBPyConnection, most: int) -> Iterator[tuple[int, memoryview]]:

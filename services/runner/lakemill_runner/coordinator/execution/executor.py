@@ -136,11 +136,12 @@ class Executor:
     async def _run(self, task: Task, transaction: Transaction, group: Group) -> None:
         with self._progress.running(task):
             staged = await carry_out(task, transaction, group.lake)
-        if staged.needs_commit or group.staged:
+        if staged.needs_commit or group.staged or (staged.exports and self._is_held):
             group.add(staged)
-        else:
-            self._report_unchanged(staged, group)
-            self._walk.settle(task.step, group.lake.snapshot)
+            return
+        if staged.exports:
+            await self._roll_back()  # The transaction is empty, and an export needs the session for one of its own.
+        await self._finish(staged, group, group.lake.snapshot)
 
     async def _recover(self, step: Step, error: FaultError, group: Group) -> None:
         progress, fault = self._progress, error.fault
@@ -204,19 +205,26 @@ class Executor:
                 commit.earlier.extend(records.earlier(self._context.records[old], BuildRecord()))
         snapshot = await transaction.commit(commit, sum(each.result.rows for each in staged))
         for each in staged:
-            if each.step.model in partial:
-                await self._pause(each, snapshot)
-                continue
-            if each.exports:
-                each.result.state = runs.STEP_STATE_BUILT if each.wrote else runs.STEP_STATE_UNCHANGED
-                if error := await exports.export(
-                    self._context, transaction.session, each.result, each.exports, snapshot
-                ):
-                    self._progress.fail(each.step, each.result, error, [])
-                    continue
-            elif not each.wrote:
-                self._report_unchanged(each, group)
-            self._walk.settle(each.step, snapshot)
+            await (self._pause(each, snapshot) if each.step.model in partial else self._finish(each, group, snapshot))
+
+    async def _finish(self, staged: Staged, group: Group, snapshot: int) -> None:
+        """Ends a step whose rows are in this lake snapshot. The steps after it may read what it exports."""
+        context, result = self._context, staged.result
+        if not staged.wrote:
+            self._record_unchanged(staged, group)
+        if staged.exports:
+            self._session = self._session or await context.lease(context.opening())
+            error = await exports.Delivery(context, self._session, result, snapshot).run(staged.exports)
+            if not self._session.is_usable:
+                self._release()
+            if error:
+                self._progress.fail(staged.step, result, error, [])
+                return
+        # The catalog marks the other steps as built when it hears of their commit.
+        if staged.exports or not staged.wrote:
+            result.state = runs.STEP_STATE_BUILT if staged.wrote else runs.STEP_STATE_UNCHANGED
+            context.reporter.steps([result])
+        self._walk.settle(staged.step, snapshot)
 
     async def _pause(self, staged: Staged, snapshot: int) -> None:
         """Puts back a step that has batches left. A backfill ends its attempt here if other runs are waiting."""
@@ -228,10 +236,8 @@ class Executor:
         context.draining |= context.reporter.should_give_way
         self._walk.pause(staged.step, snapshot)
 
-    def _report_unchanged(self, staged: Staged, group: Group) -> None:
+    def _record_unchanged(self, staged: Staged, group: Group) -> None:
         context = self._context
-        staged.result.state = runs.STEP_STATE_UNCHANGED
-        context.reporter.steps([staged.result])
         # A run that only tests has proven nothing about what is built.
         if context.assignment.run.kind != runs.RUN_KIND_BUILD:
             return

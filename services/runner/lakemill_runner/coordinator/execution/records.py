@@ -59,6 +59,8 @@ def after_step(
                 refresh=_refresh(step, outcome, before),
                 resume_time=_resume_time(step, outcome, before),
                 is_behind=outcome.HasField("slice") and not outcome.slice.caught_up,
+                exports_hash=exports_hash(step),
+                export_receipts=before.export_receipts,
                 seconds=result.seconds if outcome.wrote else before.seconds,
             )
         )
@@ -97,6 +99,7 @@ def are_current(
     return all(
         record
         and (record.model, record.logic_hash, record.may_drop_history, list(record.attachments)) == facts
+        and record.exports_hash == exports_hash(step)
         and hashes.issuperset((*record.passed_tests, *record.warned_tests))
         for record in records
     )
@@ -113,6 +116,10 @@ def restored(undone: BuildRecord, was: BuildRecord | None, snapshot: int) -> Bui
     record.model, record.volatility, record.restored_snapshot = undone.model, "was rolled back", snapshot
     record.logic_hash = record.full_build_hash = undone.earlier_full_build_hash
     return record
+
+
+def exports_hash(step: Step) -> str:
+    return " ".join(each.hash for each in step.exports) if step.exports else ""
 
 
 def comments_hash(output: Output) -> str:

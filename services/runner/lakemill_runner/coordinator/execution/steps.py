@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+from collections.abc import Sequence
 
 from opentelemetry.trace import Span, StatusCode
 
@@ -28,7 +29,7 @@ from lakemill_common.history import has_older_rows
 from lakemill_common.telemetry import meter, tracer
 from lakemill_runner.coordinator import results
 from lakemill_runner.coordinator.context import RunContext, Transaction
-from lakemill_runner.coordinator.execution import records
+from lakemill_runner.coordinator.execution import exports, records
 from lakemill_runner.coordinator.execution.group import Staged
 from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
 from lakemill_runner.coordinator.execution.slicing import Slicing, is_partial, note_progress
@@ -60,14 +61,17 @@ class StepFailedError(FaultError):
 
 async def carry_out(task: Task, transaction: Transaction, lake: LakeView) -> Staged:
     """Raises StepFailedError."""
-    step, context = task.step, transaction.context
-    # An earlier run may have committed the step, and not got to the end of its exports.
-    known = filter(None, lake.records_of(step)) if context.assignment.run.kind == runs.RUN_KIND_BUILD else ()
-    due = [export for record in known for export in record.due_exports]
+    step, context, run = task.step, transaction.context, transaction.context.assignment.run
+    # An earlier run may have committed the step, and not got to the end of its hooks' exports.
+    known = filter(None, lake.records_of(step)) if run.kind == runs.RUN_KIND_BUILD else ()
+    due = [export for record in known for export in record.due_exports if not export.hash]
+    declared = step.exports if run.kind == runs.RUN_KIND_BUILD and not run.environment else ()
+    is_stale = bool(declared) and exports.may_be_stale(step, lake)
     if not task.request:
         reason = "inlined" if kind_of(step).is_inlined else "nothing changed"
         result = results.of_step(step, runs.STEP_STATE_STAGED, reason)
-        return _exporting(Staged(step, result, _record(task, result, None, context, lake)), due)
+        made = _record(task, result, StepOutcome() if is_stale else None, context, lake)
+        return _exporting(Staged(step, result, made), due, declared, is_stale)
     result = results.of_step(step, runs.STEP_STATE_RUNNING, str(task.reason or "checked"))
     results.start(result, transaction.session).notes.extend(task.notes)
     if task.slicing and task.reason:
@@ -99,6 +103,8 @@ async def carry_out(task: Task, transaction: Transaction, lake: LakeView) -> Sta
     wrote = outcome.wrote or outcome.slice.progress.wrote
     if outcome.HasField("slice"):
         note_progress(result, outcome.slice.progress)
+    if step.exports and run.environment and wrote:
+        result.notes.append("nothing is exported, since this is an environment")
     if task.reason and not wrote and not is_partial(result):
         result.reason = task.reason.in_vain()
     for warning in results.objections(result, runs.VERDICT_WARNED):
@@ -106,14 +112,16 @@ async def carry_out(task: Task, transaction: Transaction, lake: LakeView) -> Sta
     context.reporter.steps([copy.deepcopy(result)])
     result.ClearField("statements")  # The catalog adds statements up, and must get each once.
     staged = Staged(step, result, made, wrote, wrote or outcome.annotated or is_partial(result), outcome.metadata_bytes)
-    return _exporting(staged, list(outcome.exports) if task.request.build else due)
+    due = list(outcome.exports) if task.request.build else due
+    return _exporting(staged, due, declared, is_stale or wrote)
 
 
-def _exporting(staged: Staged, exports: list[Export]) -> Staged:
+def _exporting(staged: Staged, of_hooks: list[Export], declared: Sequence[Export], is_stale: bool) -> Staged:
     """The commit records the exports as due, so that no crash can lose them."""
-    staged.exports, staged.needs_commit = exports, staged.needs_commit or bool(exports)
+    due = [*of_hooks, *(declared if is_stale else ())]
+    staged.exports, staged.needs_commit = [*of_hooks, *declared], staged.needs_commit or bool(due)
     if staged.records:
-        staged.records[0].due_exports.extend(exports)
+        staged.records[0].due_exports.extend(due)
     return staged
 
 
