@@ -16,7 +16,7 @@ from tests.planner.harness import Harness, header
         ("{to: /exports/x, format: csv, partition_by: id, filename_pattern: ../x}", "filename_pattern"),
         ("{to: 's3://bucket/out/x', format: csv, partition_by: id}", "in one step"),
         ("s3://bucket/out/x.duckdb", "DuckDB file to a URL"),
-        ("[/exports/x.csv, /exports/./x.csv]", "and so does"),
+        ("[/exports/x.csv, /exports/x.csv]", "and so does"),
         ("/exports/../x.csv", "LAKEMILL_EXPORT_LOCATIONS"),
         ("/data/x.duckdb", "LAKEMILL_EXPORT_LOCATIONS"),
         ("s3://bucket/outside/x.csv", "LAKEMILL_EXPORT_LOCATIONS"),

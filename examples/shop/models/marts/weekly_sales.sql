@@ -2,6 +2,8 @@
 --   description: Sales for each store and week.
 --   tags: [report]
 
+{{ config(export=var("workbook", none)) }}
+
 select
     calendar.week,
     stores.store,
@@ -13,3 +15,4 @@ cross join {{ ref("stg_stores") }} as stores
 left join {{ ref("orders") }} as orders
     on orders.is_sale and orders.store_id = stores.store_id and date_trunc('week', orders.ordered_at) = calendar.week
 group by all
+order by calendar.week, stores.store
