@@ -90,6 +90,7 @@ class LeaseSessionRequest(_message.Message):
     SWEEP_FIELD_NUMBER: _builtins.int
     QUERY_FIELD_NUMBER: _builtins.int
     LOAD_FIELD_NUMBER: _builtins.int
+    DROP_TABLE_FIELD_NUMBER: _builtins.int
     DIFF_FIELD_NUMBER: _builtins.int
     LIST_CHANGES_FIELD_NUMBER: _builtins.int
     LOOK_BACK_FIELD_NUMBER: _builtins.int
@@ -128,8 +129,10 @@ class LeaseSessionRequest(_message.Message):
 
     @_builtins.property
     def load(self) -> _lake_pb2.LoadHeader:
-        """The file is "upload" in the session's scratch folder."""
+        """The files are under "upload" in the session's scratch folder."""
 
+    @_builtins.property
+    def drop_table(self) -> _lake_pb2.DropTableRequest: ...
     @_builtins.property
     def diff(self) -> _lake_pb2.DiffRequest: ...
     @_builtins.property
@@ -165,6 +168,7 @@ class LeaseSessionRequest(_message.Message):
         sweep: Global___Sweep | None = ...,
         query: _lake_pb2.QueryRequest | None = ...,
         load: _lake_pb2.LoadHeader | None = ...,
+        drop_table: _lake_pb2.DropTableRequest | None = ...,
         diff: _lake_pb2.DiffRequest | None = ...,
         list_changes: _lake_pb2.ListChangesRequest | None = ...,
         look_back: Global___LookBack | None = ...,
@@ -172,11 +176,11 @@ class LeaseSessionRequest(_message.Message):
         export: Global___RunExport | None = ...,
         limits: _workers_pb2.ComputeProfile | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "export", b"export", "fence", b"fence", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "look_back", b"look_back", "open", b"open", "query", b"query", "rendered", b"rendered", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "drop_table", b"drop_table", "export", b"export", "fence", b"fence", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "look_back", b"look_back", "open", b"open", "query", b"query", "rendered", b"rendered", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "export", b"export", "fence", b"fence", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "look_back", b"look_back", "open", b"open", "query", b"query", "rendered", b"rendered", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "drop_table", b"drop_table", "export", b"export", "fence", b"fence", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "look_back", b"look_back", "open", b"open", "query", b"query", "rendered", b"rendered", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_command: _TypeAlias = _typing.Literal["open", "fence", "begin", "run_step", "restore", "drop", "commit", "abandon", "compact", "sweep", "query", "load", "diff", "list_changes", "look_back", "rendered", "export"]  # noqa: Y015
+    _WhichOneofReturnType_command: _TypeAlias = _typing.Literal["open", "fence", "begin", "run_step", "restore", "drop", "commit", "abandon", "compact", "sweep", "query", "load", "drop_table", "diff", "list_changes", "look_back", "rendered", "export"]  # noqa: Y015
     _WhichOneofArgType_command: _TypeAlias = _typing.Literal["command", b"command"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_command) -> _WhichOneofReturnType_command | None: ...
 
