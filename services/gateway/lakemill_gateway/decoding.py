@@ -41,6 +41,8 @@ def _from_query(route: Route, query: QueryParams) -> dict[str, Any]:
         values: list[Any] = query.getlist(name)
         if (field := known.get(name)) and field.type == field.TYPE_BOOL:
             values = [{"true": True, "false": False}.get(value.lower(), value) for value in values]
+        if field and field.type in (field.TYPE_INT32, field.TYPE_INT64) and not values[0].lstrip("-").isdecimal():
+            raise ValueError(f"{name} takes a whole number, not {values[0]!r}")
         given[name] = values if len(values) > 1 or (field and field.is_repeated) else values[0]
     return given
 

@@ -1,6 +1,7 @@
 """From an RPC's response, or its stream of them, to an HTTP answer."""
 
 import asyncio
+import functools
 import json
 from collections.abc import AsyncIterator
 from typing import Any
@@ -12,6 +13,8 @@ from starlette.responses import Response, StreamingResponse
 from lakemill.errors import LakemillError
 from lakemill.jsonform import to_json
 from lakemill.v1.lake_pb2 import ROW_FORMAT_CSV, ROW_FORMAT_JSON, ROW_FORMAT_TEXT, QueryRequest
+from lakemill.v1.manifest_pb2 import Model
+from lakemill.v1.projects_pb2 import GetProjectResponse
 from lakemill_gateway import failures
 
 EVENTS_TYPE = "text/event-stream"
@@ -21,6 +24,8 @@ ROW_TYPES = {ROW_FORMAT_JSON: "application/json", ROW_FORMAT_CSV: "text/csv", RO
 _HELD_BYTES = 2**20
 # Proxies close a connection that stays silent, as one does during a long step.
 _KEEP_ALIVE_SECONDS = 15
+# Models larger than this, which hold seeds or syntax trees, would fill the memory with their JSON.
+_LARGEST_KEPT_MODEL = 2**13
 
 Stream = grpc.aio.UnaryStreamCall[Any, Any]
 
@@ -69,4 +74,24 @@ async def rows(call: Stream, query: QueryRequest) -> Response:
 
 async def _json(message: Message) -> str:
     """In a thread: a project of 10,000 models takes seconds, which other callers should not wait for."""
-    return await asyncio.to_thread(lambda: json.dumps(to_json(message), separators=(",", ":")))
+    return await asyncio.to_thread(_project_text if isinstance(message, GetProjectResponse) else _text, message)
+
+
+def _text(message: Message) -> str:
+    return json.dumps(to_json(message), separators=(",", ":"), check_circular=False)
+
+
+def _project_text(response: Any) -> str:
+    """Models are most of it, and seldom change between two calls, so the text of each is kept by its bytes."""
+    models = ",".join(
+        _model_text(sent) if len(sent := model.SerializeToString()) <= _LARGEST_KEPT_MODEL else _text(model)
+        for model in response.models
+    )
+    response.ClearField("models")
+    # No text can hold these bare quotes, and no earlier field has that name.
+    return _text(response).replace('"models":[]', f'"models":[{models}]', 1)
+
+
+@functools.lru_cache(maxsize=4096)
+def _model_text(sent: bytes) -> str:
+    return _text(Model.FromString(sent))

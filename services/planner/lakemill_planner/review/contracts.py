@@ -1,12 +1,11 @@
 """This module writes each table's contract in the Open Data Contract Standard."""
 
+import functools
 import json
 import re
 import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any
-
-import yaml
 
 from lakemill.kinds import kind_of
 from lakemill.tables import Table, fold
@@ -14,6 +13,7 @@ from lakemill.v1.manifest_pb2 import Contract, Model
 from lakemill.v1.planner_pb2 import RenderContractsRequest
 from lakemill.v1.step_pb2 import Column, Output, Severity, Test
 from lakemill_planner.bind.lake_shapes import LakeShapes
+from lakemill_planner.review import block_yaml
 from lakemill_planner.review.models import built, known_columns
 
 _API_VERSION = "v3.1.0"
@@ -53,7 +53,7 @@ def render(request: RenderContractsRequest, lake: LakeShapes) -> Iterator[Contra
         )
         document = _document(contract, project, request.version, model)
         document["schema"] = [_schema(table, model, output, columns or output.columns, tests.get(table, []))]
-        contract.yaml = yaml.dump(document, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True)
+        contract.yaml = block_yaml.dump(document)
         yield contract
 
 
@@ -106,11 +106,10 @@ def _schema(table: Table, model: Model, output: Output, columns: Sequence[Column
 def _property(column: Column, description: str | None, tests: list[Test], key: list[str]) -> dict[str, Any]:
     # A test is a promise only if one offending row fails it, and it has no `where`, which shows as a subquery.
     promised = {test.kind for test in tests if _tolerates_nothing(test) and "(SELECT * FROM" not in test.sql}
-    logical = next(name for pattern, name in _LOGICAL_TYPES.items() if re.fullmatch(pattern, column.type, re.DOTALL))
     in_key = fold(column.name) in key
     return _without_blanks(
         name=column.name,
-        logicalType=column.type and logical,
+        logicalType=column.type and _logical_type(column.type),
         physicalType=column.type,
         description=description,
         required="not_null" in promised,
@@ -119,6 +118,11 @@ def _property(column: Column, description: str | None, tests: list[Test], key: l
         primaryKeyPosition=in_key and key.index(fold(column.name)) + 1,
         quality=[_quality(test) for test in tests],
     )
+
+
+@functools.lru_cache(maxsize=256)
+def _logical_type(kind: str) -> str:
+    return next(name for pattern, name in _LOGICAL_TYPES.items() if re.fullmatch(pattern, kind, re.DOTALL))
 
 
 def _quality(test: Test) -> dict[str, Any]:
