@@ -2,7 +2,7 @@
 
 import pytest
 
-from lakemill.v1 import projects_pb2, projects_pb2_grpc, runs_pb2, runs_pb2_grpc
+from lakemill.v1 import models_pb2, models_pb2_grpc, projects_pb2, projects_pb2_grpc, runs_pb2, runs_pb2_grpc
 
 
 def refusal(mill, *args):
@@ -59,6 +59,10 @@ def test_a_project_is_open_until_its_first_grant_and_then_only_to_its_owner_gran
         assert refusal(outsider, command, run) == "NOT_FOUND", command
     for listing in (["list"], ["runs"], ["lineage"], ["lineage", "--source-table", table], ["env", "list"]):
         assert name not in outsider.cli(*listing, "--format", "json", exit=None).stdout, listing
+    for user, found in ((outsider, []), (grantee, ["orders"])):
+        with deployment.channel("catalog", user.token) as channel:
+            answer = models_pb2_grpc.ModelServiceStub(channel).SearchModels(models_pb2.SearchModelsRequest(text=table))
+        assert [each.model for each in answer.models] == found
     outsider.write({"rows.csv": "id\n2\n", "orders.sql": f"{{{{ config(schema='{owner.schema}') }}}} select 2 as id"})
     for attempt in (
         ["apply", owner.dir],
@@ -154,11 +158,13 @@ def test_a_scope_holds_for_samples_errors_logs_seeds_and_their_diffs(deployment,
     def answers(token):
         with deployment.channel("catalog", token) as channel:
             projects, runs = projects_pb2_grpc.ProjectServiceStub(channel), runs_pb2_grpc.RunServiceStub(channel)
-            full = projects_pb2.MODEL_VIEW_FULL
+            full, statuses = projects_pb2.MODEL_VIEW_FULL, models_pb2_grpc.ModelServiceStub(channel).ListModelStatuses
             return {
                 "project": projects.GetProject(projects_pb2.GetProjectRequest(project=name, view=full)),
                 "seed": projects.GetProject(projects_pb2.GetProjectRequest(project=name, view=full, model="pay")),
                 "diff": projects.CompareVersions(projects_pb2.CompareVersionsRequest(project=name, before=1)),
+                "verdict": statuses(models_pb2.ListModelStatusesRequest(project=name, model="tested")),
+                "unit test": statuses(models_pb2.ListModelStatusesRequest(project=name, model="headcount")),
                 "run": runs.GetRun(runs_pb2.GetRunRequest(run_id=run, include_sql=True)),
                 "samples": runs.ListRuns(runs_pb2.ListRunsRequest(project=name, model="tested")),
                 "errors": runs.ListRuns(runs_pb2.ListRunsRequest(project=name, model="broken")),

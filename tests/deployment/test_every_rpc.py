@@ -28,6 +28,7 @@ CALLERS_OF_THE_CATALOG = {
     "GetStatus": READERS | {"service"},
     **dict.fromkeys(("ListProjects", "GetProject", "ListVersions", "CompareVersions", "GetLineage"), READERS),
     **dict.fromkeys(("ListContracts", "GetRun", "ListRuns", "WatchRun", "ListLogs", "ListEnvironments"), READERS),
+    **dict.fromkeys(("ListModelStatuses", "SearchModels", "ListRefreshOutlooks"), READERS),
     **dict.fromkeys(("Query", "Diff", "ServerReflectionInfo"), READERS),
     **{name: {"editor", "admin"} for name in ("ApplyProject", "CompileProject", "UpdateProject", "DeleteProject")},
     **{name: {"editor", "admin"} for name in ("CreateRun", "CancelRun", "RetryRun", "RollbackRun")},

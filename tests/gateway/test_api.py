@@ -141,6 +141,40 @@ def test_a_running_run_blocks_a_delete_and_can_be_cancelled(api, mill):
     assert ended(api, run)["state"] == "cancelled"
 
 
+def test_a_models_last_result_outlasts_any_number_of_builds_that_leave_it_out(api, mill):
+    ok(apply(api, mill, {"bad.sql": TABLE + "select error('no') as e", "slow.sql": TABLE + ENDLESS}))
+    assert build(api, mill, select=["bad"])["state"] == "failed"
+    later = [ok(api.post(f"/projects/{mill.name}/runs", json={"select": ["slow"]}))["run"] for _ in range(51)]
+    for run in reversed(later):
+        ok(api.post(f"/runs/{run['id']}/cancel"))
+    [result] = ok(api.get(f"/projects/{mill.name}?model=bad"))["last_results"]
+    [status] = ok(api.get(f"/projects/{mill.name}/statuses?model=bad"))["statuses"]
+    assert (result["state"], status["last_result_applies"]) == ("failed", True)
+
+
+def test_searches_and_refresh_outlooks_come_in_pages(api, mill):
+    def pages(path, field, **params):
+        first = ok(api.get(path, params={**params, "page_size": 1}))
+        rest = ok(api.get(path, params={**params, "page_token": first["next_page_token"]}))
+        return first[field], rest[field]
+
+    files = {
+        "ids.csv": "id\n1\n",
+        "keyed.sql": TABLE + "select id as net_id from {{ ref('ids') }}",
+        "timed.sql": TABLE + "select now() as net_time",
+        "unnamed.sql": "select 'net_text' as other",
+    }
+    ok(apply(api, mill, {f"{'seeds' if '.csv' in name else 'models'}/{name}": text for name, text in files.items()}))
+    found = pages("/search", "models", text=f"NET_ {mill.schema}")
+    assert [[column["name"] for each in page for column in each["columns"]] for page in found] == [
+        ["net_id"],
+        ["net_time"],
+    ]
+    first, rest = pages(f"/projects/{mill.name}/refreshes", "outlooks")
+    assert (list(first), first["keyed"]["key"], list(rest)) == (["keyed"], "net_id", ["timed"])
+    assert "now()" in rest["timed"]["obstacle"]
+
+
 def test_the_catalogs_errors_keep_their_reason_and_their_place_in_the_file(api, mill):
     broken = apply(api, mill, {"a.sql": "select 1\nfrom {{ ref('nope') }}"})
     assert failure(broken) == (400, "INVALID_PROJECT")

@@ -804,6 +804,73 @@ class RenderContractsResponse(_message.Message):
 Global___RenderContractsResponse: _TypeAlias = RenderContractsResponse  # noqa: Y015
 
 @_typing.final
+class ExplainRefreshRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MANIFEST_FIELD_NUMBER: _builtins.int
+    MODELS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def manifest(self) -> _manifest_pb2.Manifest: ...
+    @_builtins.property
+    def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        manifest: _manifest_pb2.Manifest | None = ...,
+        models: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["manifest", b"manifest"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["manifest", b"manifest", "models", b"models"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainRefreshRequest: _TypeAlias = ExplainRefreshRequest  # noqa: Y015
+
+@_typing.final
+class ExplainRefreshResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class OutlooksEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _refresh_pb2.RefreshOutlook: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _refresh_pb2.RefreshOutlook | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    OUTLOOKS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def outlooks(self) -> _containers.MessageMap[_builtins.str, _refresh_pb2.RefreshOutlook]:
+        """By model."""
+
+    def __init__(
+        self,
+        *,
+        outlooks: _abc.Mapping[_builtins.str, _refresh_pb2.RefreshOutlook] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["outlooks", b"outlooks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainRefreshResponse: _TypeAlias = ExplainRefreshResponse  # noqa: Y015
+
+@_typing.final
 class PlanRefreshRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

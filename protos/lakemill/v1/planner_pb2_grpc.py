@@ -55,6 +55,11 @@ class PlannerServiceStub(object):
                 request_serializer=lakemill_dot_v1_dot_planner__pb2.PlanRefreshRequest.SerializeToString,
                 response_deserializer=lakemill_dot_v1_dot_planner__pb2.PlanRefreshResponse.FromString,
                 _registered_method=True)
+        self.ExplainRefresh = channel.unary_unary(
+                '/lakemill.v1.PlannerService/ExplainRefresh',
+                request_serializer=lakemill_dot_v1_dot_planner__pb2.ExplainRefreshRequest.SerializeToString,
+                response_deserializer=lakemill_dot_v1_dot_planner__pb2.ExplainRefreshResponse.FromString,
+                _registered_method=True)
         self.Compare = channel.unary_unary(
                 '/lakemill.v1.PlannerService/Compare',
                 request_serializer=lakemill_dot_v1_dot_planner__pb2.CompareRequest.SerializeToString,
@@ -114,6 +119,13 @@ class PlannerServiceServicer(object):
 
     def PlanRefresh(self, request, context):
         """Works out how a table can be refreshed. A query that cannot be comes back with its obstacle, not as an error.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExplainRefresh(self, request, context):
+        """Says of some tables of a stored version whether they could be refreshed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -183,6 +195,11 @@ def add_PlannerServiceServicer_to_server(servicer, server):
                     servicer.PlanRefresh,
                     request_deserializer=lakemill_dot_v1_dot_planner__pb2.PlanRefreshRequest.FromString,
                     response_serializer=lakemill_dot_v1_dot_planner__pb2.PlanRefreshResponse.SerializeToString,
+            ),
+            'ExplainRefresh': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExplainRefresh,
+                    request_deserializer=lakemill_dot_v1_dot_planner__pb2.ExplainRefreshRequest.FromString,
+                    response_serializer=lakemill_dot_v1_dot_planner__pb2.ExplainRefreshResponse.SerializeToString,
             ),
             'Compare': grpc.unary_unary_rpc_method_handler(
                     servicer.Compare,
@@ -324,6 +341,33 @@ class PlannerService(object):
             '/lakemill.v1.PlannerService/PlanRefresh',
             lakemill_dot_v1_dot_planner__pb2.PlanRefreshRequest.SerializeToString,
             lakemill_dot_v1_dot_planner__pb2.PlanRefreshResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExplainRefresh(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/lakemill.v1.PlannerService/ExplainRefresh',
+            lakemill_dot_v1_dot_planner__pb2.ExplainRefreshRequest.SerializeToString,
+            lakemill_dot_v1_dot_planner__pb2.ExplainRefreshResponse.FromString,
             options,
             channel_credentials,
             insecure,

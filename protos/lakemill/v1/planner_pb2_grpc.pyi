@@ -41,6 +41,8 @@ class PlannerServiceStub:
     """Renders a deferred template, as far as the answers go. Faults of the template come back in the response."""
     PlanRefresh: _grpc.UnaryUnaryMultiCallable[_planner_pb2.PlanRefreshRequest, _planner_pb2.PlanRefreshResponse]
     """Works out how a table can be refreshed. A query that cannot be comes back with its obstacle, not as an error."""
+    ExplainRefresh: _grpc.UnaryUnaryMultiCallable[_planner_pb2.ExplainRefreshRequest, _planner_pb2.ExplainRefreshResponse]
+    """Says of some tables of a stored version whether they could be refreshed."""
     Compare: _grpc.UnaryUnaryMultiCallable[_planner_pb2.CompareRequest, _planner_pb2.CompareResponse]
     """Says what changed between two manifests, and whom that breaks."""
     VetQuery: _grpc.UnaryUnaryMultiCallable[_planner_pb2.VetQueryRequest, _planner_pb2.VetQueryResponse]
@@ -67,6 +69,8 @@ class PlannerServiceAsyncStub(PlannerServiceStub):
     """Renders a deferred template, as far as the answers go. Faults of the template come back in the response."""
     PlanRefresh: _aio.UnaryUnaryMultiCallable[_planner_pb2.PlanRefreshRequest, _planner_pb2.PlanRefreshResponse]  # type: ignore[assignment]
     """Works out how a table can be refreshed. A query that cannot be comes back with its obstacle, not as an error."""
+    ExplainRefresh: _aio.UnaryUnaryMultiCallable[_planner_pb2.ExplainRefreshRequest, _planner_pb2.ExplainRefreshResponse]  # type: ignore[assignment]
+    """Says of some tables of a stored version whether they could be refreshed."""
     Compare: _aio.UnaryUnaryMultiCallable[_planner_pb2.CompareRequest, _planner_pb2.CompareResponse]  # type: ignore[assignment]
     """Says what changed between two manifests, and whom that breaks."""
     VetQuery: _aio.UnaryUnaryMultiCallable[_planner_pb2.VetQueryRequest, _planner_pb2.VetQueryResponse]  # type: ignore[assignment]
@@ -114,6 +118,14 @@ class PlannerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_planner_pb2.PlanRefreshResponse, _abc.Awaitable[_planner_pb2.PlanRefreshResponse]]:
         """Works out how a table can be refreshed. A query that cannot be comes back with its obstacle, not as an error."""
+
+    @_abc_1.abstractmethod
+    def ExplainRefresh(
+        self,
+        request: _planner_pb2.ExplainRefreshRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_planner_pb2.ExplainRefreshResponse, _abc.Awaitable[_planner_pb2.ExplainRefreshResponse]]:
+        """Says of some tables of a stored version whether they could be refreshed."""
 
     @_abc_1.abstractmethod
     def Compare(

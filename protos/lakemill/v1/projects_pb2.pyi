@@ -56,7 +56,9 @@ class _ModelViewEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ModelView.V
     MODEL_VIEW_FULL: _ModelView.ValueType  # 2
     """With those, and with the files."""
     MODEL_VIEW_GRAPH: _ModelView.ValueType  # 3
-    """Only names, tags, targets, materializations, edges and source refs: enough to draw the graph."""
+    """Only names, paths, tags, targets, materializations, edges and source refs: enough to draw the graph."""
+    MODEL_VIEW_NONE: _ModelView.ValueType  # 4
+    """The project alone, without its version and models."""
 
 class ModelView(_ModelView, metaclass=_ModelViewEnumTypeWrapper): ...
 
@@ -67,7 +69,9 @@ MODEL_VIEW_BASIC: ModelView.ValueType  # 1
 MODEL_VIEW_FULL: ModelView.ValueType  # 2
 """With those, and with the files."""
 MODEL_VIEW_GRAPH: ModelView.ValueType  # 3
-"""Only names, tags, targets, materializations, edges and source refs: enough to draw the graph."""
+"""Only names, paths, tags, targets, materializations, edges and source refs: enough to draw the graph."""
+MODEL_VIEW_NONE: ModelView.ValueType  # 4
+"""The project alone, without its version and models."""
 Global___ModelView: _TypeAlias = ModelView  # noqa: Y015
 
 @_typing.final
@@ -650,6 +654,8 @@ class ListProjectsRequest(_message.Message):
     OUTPUT_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    SOURCE_TEXT_FIELD_NUMBER: _builtins.int
+    OUTPUT_TEXT_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """Part of the name, slug or description."""
     last_run_state: _runs_pb2.RunState.ValueType
@@ -658,6 +664,9 @@ class ListProjectsRequest(_message.Message):
     output: _builtins.str
     page_size: _builtins.int
     page_token: _builtins.str
+    source_text: _builtins.str
+    """Each is any part of a name, with or without quotes. Sources include attached tables and files."""
+    output_text: _builtins.str
     def __init__(
         self,
         *,
@@ -667,10 +676,12 @@ class ListProjectsRequest(_message.Message):
         output: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        source_text: _builtins.str = ...,
+        output_text: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["last_run_state", b"last_run_state", "output", b"output", "page_size", b"page_size", "page_token", b"page_token", "source", b"source", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["last_run_state", b"last_run_state", "output", b"output", "output_text", b"output_text", "page_size", b"page_size", "page_token", b"page_token", "source", b"source", "source_text", b"source_text", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -708,6 +719,7 @@ class GetProjectRequest(_message.Message):
     VIEW_FIELD_NUMBER: _builtins.int
     INCLUDE_AST_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    FOLLOW_RENAMES_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     version: _builtins.int
     """0 for the current one."""
@@ -715,6 +727,8 @@ class GetProjectRequest(_message.Message):
     include_ast: _builtins.bool
     model: _builtins.str
     """Only this model, and only its file."""
+    follow_renames: _builtins.bool
+    """`project` may also be a slug that it had before a rename."""
     def __init__(
         self,
         *,
@@ -723,10 +737,11 @@ class GetProjectRequest(_message.Message):
         view: Global___ModelView.ValueType = ...,
         include_ast: _builtins.bool = ...,
         model: _builtins.str = ...,
+        follow_renames: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["include_ast", b"include_ast", "model", b"model", "project", b"project", "version", b"version", "view", b"view"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["follow_renames", b"follow_renames", "include_ast", b"include_ast", "model", b"model", "project", b"project", "version", b"version", "view", b"view"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -949,19 +964,27 @@ class CompareVersionsResponse(_message.Message):
 
     CHANGES_FIELD_NUMBER: _builtins.int
     FILES_FIELD_NUMBER: _builtins.int
+    COMPILED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def changes(self) -> _manifest_pb2.Changes: ...
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileDiff]: ...
+    @_builtins.property
+    def compiled(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileDiff]:
+        """The compiled SQL of the models that changed although their files did not, as through a variable or a macro.
+        Each `path` is a model's name.
+        """
+
     def __init__(
         self,
         *,
         changes: _manifest_pb2.Changes | None = ...,
         files: _abc.Iterable[Global___FileDiff] | None = ...,
+        compiled: _abc.Iterable[Global___FileDiff] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "files", b"files"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "compiled", b"compiled", "files", b"files"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

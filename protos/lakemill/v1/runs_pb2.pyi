@@ -456,6 +456,7 @@ class TestResult(_message.Message):
     STORED_IN_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     IS_UNIT_FIELD_NUMBER: _builtins.int
+    HASH_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     verdict: Global___Verdict.ValueType
     failing_rows: _builtins.int
@@ -463,6 +464,8 @@ class TestResult(_message.Message):
     """Set when the test's own query failed."""
     is_unit: _builtins.bool
     """Its rows are those that differ, and the field `diff` of each sample says how."""
+    hash: _builtins.str
+    """`Test.hash`. Only in a runner's report."""
     @_builtins.property
     def samples(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """A few offending rows, each a JSON object."""
@@ -481,12 +484,15 @@ class TestResult(_message.Message):
         stored_in: _step_pb2.TableName | None = ...,
         error: _builtins.str = ...,
         is_unit: _builtins.bool = ...,
+        hash: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["stored_in", b"stored_in"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_hash", b"_hash", "hash", b"hash", "stored_in", b"stored_in"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "failing_rows", b"failing_rows", "is_unit", b"is_unit", "name", b"name", "samples", b"samples", "stored_in", b"stored_in", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_hash", b"_hash", "error", b"error", "failing_rows", b"failing_rows", "hash", b"hash", "is_unit", b"is_unit", "name", b"name", "samples", b"samples", "stored_in", b"stored_in", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__hash: _TypeAlias = _typing.Literal["hash"]  # noqa: Y015
+    _WhichOneofArgType__hash: _TypeAlias = _typing.Literal["_hash", b"_hash"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__hash) -> _WhichOneofReturnType__hash | None: ...
 
 Global___TestResult: _TypeAlias = TestResult  # noqa: Y015
 
@@ -891,22 +897,32 @@ class WatchRunRequest(_message.Message):
     RUN_ID_FIELD_NUMBER: _builtins.int
     INCLUDE_LOGS_FIELD_NUMBER: _builtins.int
     AFTER_SEQUENCE_FIELD_NUMBER: _builtins.int
+    ONCE_FIELD_NUMBER: _builtins.int
+    AFTER_REVISION_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     include_logs: _builtins.bool
     after_sequence: _builtins.int
     """Only log lines after this one."""
+    once: _builtins.bool
+    """Send one message at once, and end. For a client that cannot hold a connection for each run."""
+    after_revision: _builtins.int
+    """The `revision` of a message that the caller has: send only the steps that changed since."""
     def __init__(
         self,
         *,
         run_id: _builtins.str = ...,
         include_logs: _builtins.bool = ...,
         after_sequence: _builtins.int = ...,
+        once: _builtins.bool = ...,
+        after_revision: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after_revision", b"_after_revision", "after_revision", b"after_revision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_sequence", b"after_sequence", "include_logs", b"include_logs", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after_revision", b"_after_revision", "after_revision", b"after_revision", "after_sequence", b"after_sequence", "include_logs", b"include_logs", "once", b"once", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__after_revision: _TypeAlias = _typing.Literal["after_revision"]  # noqa: Y015
+    _WhichOneofArgType__after_revision: _TypeAlias = _typing.Literal["_after_revision", b"_after_revision"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__after_revision) -> _WhichOneofReturnType__after_revision | None: ...
 
 Global___WatchRunRequest: _TypeAlias = WatchRunRequest  # noqa: Y015
 
@@ -916,6 +932,9 @@ class WatchRunResponse(_message.Message):
 
     RUN_FIELD_NUMBER: _builtins.int
     LOGS_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    revision: _builtins.int
+    """Rises with each change to the run."""
     @_builtins.property
     def run(self) -> Global___Run:
         """Its `steps` are those that changed. The last message has the run's final state and all its steps."""
@@ -927,10 +946,11 @@ class WatchRunResponse(_message.Message):
         *,
         run: Global___Run | None = ...,
         logs: _abc.Iterable[Global___LogLine] | None = ...,
+        revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["logs", b"logs", "run", b"run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["logs", b"logs", "revision", b"revision", "run", b"run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -19,7 +19,7 @@ from lakemill_common.settings import SettingsError
 
 _READING = (
     "ServerReflectionInfo GetStatus ListProjects GetProject ListVersions CompareVersions GetLineage ListContracts "
-    "GetRun ListRuns WatchRun ListLogs ListEnvironments Query Diff"
+    "GetRun ListRuns WatchRun ListLogs ListEnvironments ListModelStatuses SearchModels ListRefreshOutlooks Query Diff"
 )
 _EDITING = (
     "ApplyProject CompileProject UpdateProject DeleteProject CreateRun CancelRun RetryRun RollbackRun "

@@ -5,6 +5,7 @@ from functools import partial
 
 from lakemill.v1.access_pb2_grpc import add_AccessServiceServicer_to_server as add_access
 from lakemill.v1.lake_pb2_grpc import add_LakeServiceServicer_to_server as add_lake
+from lakemill.v1.models_pb2_grpc import add_ModelServiceServicer_to_server as add_models
 from lakemill.v1.projects_pb2_grpc import add_ProjectServiceServicer_to_server as add_projects
 from lakemill.v1.runs_pb2_grpc import add_RunServiceServicer_to_server as add_runs
 from lakemill.v1.workers_pb2_grpc import add_WorkerServiceServicer_to_server as add_workers
@@ -21,6 +22,7 @@ from lakemill_catalog.queueing import Queue
 from lakemill_catalog.runners import Lakes
 from lakemill_catalog.servicers.access import AccessService
 from lakemill_catalog.servicers.lake import LakeService
+from lakemill_catalog.servicers.models import ModelService
 from lakemill_catalog.servicers.projects import ProjectService
 from lakemill_catalog.servicers.runs import RunService
 from lakemill_catalog.servicers.workers import WorkerService
@@ -44,6 +46,7 @@ async def _serve(stopping: asyncio.Event) -> None:
         queue, applying = Queue(database, planner, check, settings), Applying(database, planner, lakes, check, settings)
         services = {
             "ProjectService": partial(add_projects, ProjectService(database, planner, applying, check)),
+            "ModelService": partial(add_models, ModelService(database, planner)),
             "RunService": partial(add_runs, RunService(database, queue, signals, settings)),
             "LakeService": partial(add_lake, LakeService(database, planner, lakes)),
             "AccessService": partial(add_access, AccessService(database, gate)),

@@ -1,10 +1,12 @@
 """Lists come in pages, each starting after the last key of the one before."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
 
 from lakemill.errors import LakemillError, Reason
 from lakemill_catalog.database import Row
+
+T = TypeVar("T")
 
 _DEFAULT_SIZE = 100
 _MAX_SIZE = 1000
@@ -31,4 +33,8 @@ def number_token(request: Paged) -> int | None:
 
 def split(rows: Sequence[Row], request: Paged, key: str) -> tuple[Sequence[Row], str]:
     """Returns the page's rows, and the token of the next page."""
-    return (rows[:-1], str(rows[-2][key])) if len(rows) == limit(request) else (rows, "")
+    return split_by(rows, request, lambda row: str(row[key]))
+
+
+def split_by(items: Sequence[T], request: Paged, token_of: Callable[[T], str]) -> tuple[Sequence[T], str]:
+    return (items[:-1], token_of(items[-2])) if len(items) == limit(request) else (items, "")

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from lakemill.errors import LakemillError, Reason
-from lakemill.tables import slug_of
-from lakemill.v1.projects_pb2 import Project
-from lakemill_catalog import schedules
+from lakemill.jsonform import word
+from lakemill.tables import fold, slug_of
+from lakemill.v1.projects_pb2 import ListProjectsRequest, Project
+from lakemill.v1.runs_pb2 import RunState
+from lakemill_catalog import paging, schedules
 from lakemill_catalog.access import caller
 from lakemill_catalog.database import Connection, Row
 
@@ -41,8 +43,8 @@ async def find(connection: Connection, reference: str, *, renamed_too: bool = Fa
     )
 
 
-async def get(connection: Connection, reference: str) -> Row:
-    if (project := await find(connection, reference)) and project["visible"]:
+async def get(connection: Connection, reference: str, *, renamed_too: bool = False) -> Row:
+    if (project := await find(connection, reference, renamed_too=renamed_too)) and project["visible"]:
         return project
     rows = await connection.fetch(f"select slug from projects where {VISIBLE}", caller().sees_projects_as)
     close = difflib.get_close_matches(slug_of(reference)[:MAX_NAME], [row["slug"] for row in rows], 1)
@@ -51,9 +53,9 @@ async def get(connection: Connection, reference: str) -> Row:
 
 
 async def search(
-    connection: Connection, text: str, last_state: str, source: str, output: str, after_slug: str, limit: int
+    connection: Connection, request: ListProjectsRequest, source: str, output: str, among: list[str] | None
 ) -> list[Row]:
-    """An empty filter lets everything through. `source` and `output` are patterns for LIKE."""
+    """An empty filter lets everything through. `source` and `output` are patterns for LIKE, and `among` holds ids."""
     return await connection.fetch(
         f"""
         {SELECT} where {VISIBLE} and slug > $6
@@ -64,10 +66,20 @@ async def search(
         ))
         and ($4 = '' or id in (select project_id from project_tables where not is_output and key like $4))
         and ($5 = '' or id in (select project_id from project_tables where is_output and key like $5))
+        and ($8::text[] is null or id = any($8))
+        and ($9 = '' or id in (
+            select project_id from project_tables where is_output and strpos(replace(key, '"', ''), $9) > 0
+        ))
         order by slug limit $7
         """,
-        *(caller().sees_projects_as, text, last_state, source, output, after_slug, limit),
+        *(caller().sees_projects_as, request.text, word(RunState, request.last_run_state), source, output),
+        *(request.page_token, paging.limit(request), among, unquoted(request.output_text)),
     )
+
+
+def unquoted(name: str) -> str:
+    """Makes `"Raw"."Orders"` and `raw.orders` the same text, for a search."""
+    return fold(name.replace('"', "").strip())
 
 
 async def default_schemas(connection: Connection) -> dict[str, str]:

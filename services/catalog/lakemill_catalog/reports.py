@@ -6,7 +6,7 @@ from lakemill.errors import LakemillError, Reason
 from lakemill.jsonform import word
 from lakemill.v1.runs_pb2 import RUN_STATE_QUEUED, Run, RunState, StepResult, StepState
 from lakemill.v1.workers_pb2 import Commit, ReportRunRequest
-from lakemill_catalog import run_leases, runs, signals, slots
+from lakemill_catalog import run_leases, runs, signals, slots, verdicts
 from lakemill_catalog.config import CatalogSettings
 from lakemill_catalog.database import Connection, Row
 
@@ -17,6 +17,7 @@ async def apply(connection: Connection, report: ReportRunRequest, settings: Cata
         return
     if run["attempt"] != report.lease.attempt or run["state"] != "running":
         raise LakemillError(Reason.LEASE_LOST, f"attempt {report.lease.attempt} no longer holds run {run['id']}")
+    await verdicts.save(connection, run, report.steps)
     await _save_steps(connection, run, report.steps)
     for commit in report.commits:
         if await slots.apply_commit(connection, commit):

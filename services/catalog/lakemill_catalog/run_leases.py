@@ -21,7 +21,9 @@ async def claim_run(connection: Connection, runner: Runner, lease_seconds: float
     run_id = await connection.fetchval(
         """
         update runs set state = 'running', attempt = attempt + 1, runner = $1, last_report = 0,
-            revision = revision + 1, start_time = coalesce(start_time, now()), lease_until = now() + $3 * interval '1s'
+            revision = revision + 1, start_time = coalesce(start_time, now()), lease_until = now() + $3 * interval '1s',
+            -- An earlier attempt's fault stays in the log. It is the run's error only if the run is to end with it.
+            error = case when settle_as is null then '' else error end
         where state = 'queued' and exists (select from runners where id = $1) and id = (
             select id from runs waiting where state = 'queued' and profile = any($2) and not_before <= now()
             and not exists (

@@ -17,7 +17,6 @@ from lakemill_catalog.redaction import Redactor
 OPEN_STATES = ("queued", "running")
 ENDED_STEP_STATES = ("built", "unchanged", "failed", "skipped", "cancelled")
 
-_RECENT_BUILDS = 50
 _SELECT = f"""
     select runs.*, coalesce(projects.slug, '') as slug from runs left join projects on projects.id = project_id
     where (projects.id is null or {projects.VISIBLE})
@@ -42,21 +41,6 @@ async def last_builds(connection: Connection, project_ids: list[str]) -> dict[st
         *(None, project_ids),
     )
     return {row["project_id"]: row for row in rows}
-
-
-async def last_results(connection: Connection, project_id: str, models: list[str]) -> list[StepResult]:
-    """Each model's latest result among production's recent builds."""
-    found: dict[str, StepResult] = {}
-    for run in await connection.fetch(
-        "select position, state from runs where project_id = $1 and kind = 'build' and environment = '' "
-        f"order by position desc limit {_RECENT_BUILDS}",
-        project_id,
-    ):
-        if missing := [model for model in models if model not in found]:
-            query = "select * from run_steps where run_position = $1 and model = any($2)"
-            rows = await connection.fetch(query, run["position"], missing)
-            found |= {row["model"]: step_result(row, run["state"]) for row in rows}
-    return [found[model] for model in models if model in found]
 
 
 async def search(connection: Connection, request: ListRunsRequest) -> list[Row]:

@@ -12,7 +12,15 @@ from lakemill.kinds import kind_of
 from lakemill.profiles import PROFILES
 from lakemill.step_sql import templates_of
 from lakemill.tables import Table
-from lakemill.v1.manifest_pb2 import EDGE_ORIGIN_TEST, SOURCE_KIND_TABLE, Manifest, Model, ProjectSource, SourceFile
+from lakemill.v1.manifest_pb2 import (
+    EDGE_ORIGIN_TEST,
+    SOURCE_KIND_ATTACHED,
+    SOURCE_KIND_TABLE,
+    Manifest,
+    Model,
+    ProjectSource,
+    SourceFile,
+)
 from lakemill.v1.projects_pb2 import Project, Version
 from lakemill_catalog import packages
 from lakemill_catalog.database import Connection, Row
@@ -203,6 +211,12 @@ def sources(of: Manifest) -> list[Table]:
     )
 
 
+def _attached_sources(of: Manifest) -> list[Table]:
+    """Each table's `schema` starts with the alias of its database."""
+    refs = (ref for model in of.models for ref in model.source_refs if ref.kind == SOURCE_KIND_ATTACHED)
+    return list(dict.fromkeys(Table(*ref.raw.replace('"', "").rsplit(".", 1)) for ref in refs))
+
+
 def source_checks(of: Manifest) -> set[str]:
     """Returns the names of the nodes that only check a source, which users do not count as models."""
     return {model.name for model in of.models if kind_of(model.step).is_check}
@@ -255,15 +269,15 @@ async def _index_tables(connection: Connection, project_id: str, of: Manifest) -
         """,
         *(project_id, keys(read), keys(written)),
     )
-    checks = source_checks(of)
+    checks, listed = source_checks(of), [*read, *_attached_sources(of)]
     edges = (edge for model in of.models for edge in model.parents)
     summary = Project(
         default_schema=of.default_schema,
         model_count=len(of.models) - len(checks),
         edge_count=sum(edge.origin != EDGE_ORIGIN_TEST and edge.parent not in checks for edge in edges),
-        sources=[table.message for table in read[:_TABLES_IN_A_LIST]],
+        sources=[table.message for table in listed[:_TABLES_IN_A_LIST]],
         outputs=[table.message for table in written[:_TABLES_IN_A_LIST]],
-        source_count=len(read),
+        source_count=len(listed),
         output_count=len(written),
     )
     await connection.execute("update projects set summary = $2 where id = $1", project_id, summary.SerializeToString())

@@ -9,7 +9,7 @@ import grpc
 from google.protobuf import message_factory
 
 from lakemill.errors import LakemillError, Reason
-from lakemill.v1.projects_pb2 import MODEL_VIEW_GRAPH, GetProjectRequest
+from lakemill.v1.projects_pb2 import MODEL_VIEW_NONE, GetProjectRequest
 from lakemill_gateway.config import GatewaySettings
 from lakemill_gateway.routes import METHODS
 
@@ -39,7 +39,7 @@ class Catalog:
     async def name_of(self, project: str) -> str:
         """The name of the project with this slug or id. Any other text is the name of a new one."""
         try:
-            found = await self.call("GetProject", GetProjectRequest(project=project, view=MODEL_VIEW_GRAPH))
+            found = await self.call("GetProject", GetProjectRequest(project=project, view=MODEL_VIEW_NONE))
         except grpc.aio.AioRpcError as error:
             if error.code() == grpc.StatusCode.NOT_FOUND:
                 return project

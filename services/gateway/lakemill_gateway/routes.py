@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lakemill.v1 import access_pb2, lake_pb2, projects_pb2, runs_pb2
+from lakemill.v1 import access_pb2, lake_pb2, models_pb2, projects_pb2, runs_pb2
 
 PREFIX = "/api/v1/transformations"
 
 METHODS = {
     method.name: method
-    for module in (access_pb2, lake_pb2, projects_pb2, runs_pb2)
+    for module in (access_pb2, lake_pb2, models_pb2, projects_pb2, runs_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods
 }
@@ -75,12 +75,15 @@ ROUTES = (
     Route("GET", "/projects/{project}/compare", "CompareVersions", "Compare two versions"),
     Route("GET", "/projects/{project}/lineage", "GetLineage", "Get a project's lineage"),
     Route("GET", "/projects/{project}/contracts", "ListContracts", "List a project's contracts"),
+    Route("GET", "/projects/{project}/statuses", "ListModelStatuses", "Say how models and tests stand in production"),
+    Route("GET", "/projects/{project}/refreshes", "ListRefreshOutlooks", "Say which tables can be refreshed"),
     Route("GET", "/projects/{project}/runs", "ListRuns", "List a project's runs, newest first"),
     Route("POST", "/projects/{project}/runs", "CreateRun", "Queue a run"),
     Route("GET", "/projects/{project}/environments", "ListEnvironments", "List a project's environments"),
     Route("DELETE", "/projects/{project}/environments/{environment}", "DropEnvironment", "Drop an environment"),
     Route("POST", "/compile", "CompileProject", "Compile files and store nothing"),
     Route("GET", "/lineage", "GetLineage", "Get lineage across projects, of a table or of a column"),
+    Route("GET", "/search", "SearchModels", "Search models, descriptions and columns across projects"),
     Route("GET", "/runs", "ListRuns", "List the runs of all projects, newest first"),
     Route("GET", "/runs/{run_id}", "GetRun", "Get a run and its steps"),
     Route("GET", "/runs/{run_id}/sql", "GetRun", "Get a run's snapshot and statements", {"include_sql": True}),

@@ -12,10 +12,12 @@ from lakemill_planner.compile.snapshot import compile_snapshot
 from lakemill_planner.plan import Planning
 from lakemill_planner.previewing import Preview
 from lakemill_planner.query_names import QueryNames
+from lakemill_planner.refresh import explaining
 from lakemill_planner.refresh.recipes import recipe_for
 from lakemill_planner.replaying import Replayers
 from lakemill_planner.review import column_lineage, contracts
 from lakemill_planner.review.changes import compare
+from lakemill_planner.review.models import TableShapes, built
 from lakemill_planner.sql import ast, scratch
 
 
@@ -52,6 +54,11 @@ class Planner:
 
     def PlanRefresh(self, request: api.PlanRefreshRequest) -> api.PlanRefreshResponse:
         return api.PlanRefreshResponse(recipe=recipe_for(request.question))
+
+    def ExplainRefresh(self, request: api.ExplainRefreshRequest) -> api.ExplainRefreshResponse:
+        producers = {table: (model, output) for table, model, output in built(request.manifest.models)}
+        found = explaining.outlooks(request.manifest, set(request.models), TableShapes(producers, self._lake).of)
+        return api.ExplainRefreshResponse(outlooks=found)
 
     def Compare(self, request: api.CompareRequest) -> api.CompareResponse:
         response = api.CompareResponse()

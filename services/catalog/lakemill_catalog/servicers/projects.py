@@ -1,18 +1,15 @@
 """This module serves the calls of projects.proto."""
 
-import difflib
-
 from lakemill.errors import LakemillError, Reason
-from lakemill.jsonform import word
 from lakemill.tables import Table
 from lakemill.v1 import planner_pb2
 from lakemill.v1 import projects_pb2 as pb
 from lakemill.v1.access_pb2 import ROLE_ADMIN
-from lakemill.v1.manifest_pb2 import ColumnName, Model, ProjectManifest
+from lakemill.v1.manifest_pb2 import ColumnName, ProjectManifest
 from lakemill.v1.projects_pb2_grpc import ProjectServiceServicer
-from lakemill.v1.runs_pb2 import RunState
 from lakemill_catalog import (
     column_names,
+    last_results,
     lineage,
     model_views,
     older_rows,
@@ -20,6 +17,7 @@ from lakemill_catalog import (
     planning,
     projects,
     runs,
+    searching,
     slots,
     versions,
 )
@@ -55,14 +53,11 @@ class ProjectService(ProjectServiceServicer):
         def pattern(name: str) -> str:
             return name and lineage.key_pattern(name, bare="schema")
 
-        async with self._database.connection() as connection:
-            filters = (
-                request.text,
-                word(RunState, request.last_run_state),
-                pattern(request.source),
-                pattern(request.output),
+        async with self._database.transaction() as connection:
+            readers = await searching.readers(connection, request.source_text) if request.source_text else None
+            found = await projects.search(
+                connection, request, pattern(request.source), pattern(request.output), readers
             )
-            found = await projects.search(connection, *filters, request.page_token, paging.limit(request))
             rows, token = paging.split(found, request, "slug")
             return pb.ListProjectsResponse(
                 projects=await _with_last_runs(connection, list(rows)), next_page_token=token
@@ -70,13 +65,13 @@ class ProjectService(ProjectServiceServicer):
 
     async def GetProject(self, request: pb.GetProjectRequest, context: Context) -> pb.GetProjectResponse:
         async with self._database.connection() as connection:
-            project = await projects.get(connection, request.project)
+            project = await projects.get(connection, request.project, renamed_too=request.follow_renames)
             response = pb.GetProjectResponse(project=(await _with_last_runs(connection, [project]))[0])
-            if not (project["current_version"] or request.version):
+            if request.view == pb.MODEL_VIEW_NONE or not (project["current_version"] or request.version):
                 return response
             response.version.CopyFrom(await versions.get(connection, project, request.version))
             manifest = await versions.manifest(connection, project, request.version)
-            models = [_named(list(manifest.models), request.model)] if request.model else list(manifest.models)
+            models = model_views.chosen(manifest, request.model)
             response.models.extend(model_views.in_view(model, request.view) for model in models)
             hide_seeds(model.step for model in response.models)
             if request.view == pb.MODEL_VIEW_FULL:
@@ -85,7 +80,8 @@ class ProjectService(ProjectServiceServicer):
                     versions.file_at(*version, models[0].path) if request.model else versions.files(*version)
                 )
                 response.files.extend(f for f in files if not (caller().scopes and model_views.is_data(f.path)))
-            response.last_results.extend(await runs.last_results(connection, project["id"], [m.name for m in models]))
+            last = await last_results.of_models(connection, project["id"], [model.name for model in models])
+            response.last_results.extend(each.result for each in last.values())
             Redactor(model.step for model in models).results(response.last_results)
             response.warnings.extend(
                 [*response.version.warnings, *await older_rows.warnings(connection, project["id"], manifest)]
@@ -147,7 +143,9 @@ class ProjectService(ProjectServiceServicer):
             planner_pb2.CompareRequest(project=project["slug"], before=before, after=after)
         )
         return pb.CompareVersionsResponse(
-            changes=compared.changes, files=model_views.file_diffs(old, new, bool(caller().scopes))
+            changes=compared.changes,
+            files=model_views.file_diffs(old, new, bool(caller().scopes)),
+            compiled=model_views.compiled_diffs(before, after, set(paths)),
         )
 
     async def GetLineage(self, request: pb.GetLineageRequest, context: Context) -> pb.GetLineageResponse:
@@ -169,9 +167,9 @@ class ProjectService(ProjectServiceServicer):
             project = await projects.get(connection, request.project)
             [whole] = await lineage.manifests(connection, [project], request.version)
         if request.model:
-            model = _named(list(whole.manifest.models), request.model)
+            alone = model_views.with_declared_tests(whole.manifest, request.model)
             whole.manifest.ClearField("models")
-            whole.manifest.models.append(model)
+            whole.manifest.models.append(alone)
         rendering = planner_pb2.RenderContractsRequest(
             project=whole, version=request.version or project["current_version"]
         )
@@ -209,13 +207,6 @@ async def _lineage_scope(
     if request.source_table and not column:
         return await lineage.around(connection, request.source_table, upstream_too=False)
     return await lineage.everything(connection)
-
-
-def _named(models: list[Model], name: str) -> Model:
-    if found := [model for model in models if model.name == name]:
-        return found[0]
-    close = difflib.get_close_matches(name, [model.name for model in models], 1)
-    raise LakemillError(Reason.NOT_FOUND, f"no model {name!r}" + (f": did you mean {close[0]!r}?" if close else ""))
 
 
 def _require_owner(project: Row, action: str) -> None:

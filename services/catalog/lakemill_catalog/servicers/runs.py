@@ -58,12 +58,15 @@ class RunService(RunServiceServicer):
         return response
 
     async def WatchRun(self, request: pb.WatchRunRequest, context: Context) -> AsyncIterator[pb.WatchRunResponse]:
-        seen, sequence = None, request.after_sequence
+        seen: tuple[int, str | None] | None = None
+        if request.HasField("after_revision"):
+            seen = (request.after_revision, None)
+        sequence = request.after_sequence
         with self._signals.watch(request.run_id) as waiter:
             while True:
                 async with self._database.connection() as connection:
                     row = await runs.get(connection, request.run_id)
-                    update = pb.WatchRunResponse(run=await runs.explained(connection, row))
+                    update = pb.WatchRunResponse(run=await runs.explained(connection, row), revision=row["revision"])
                     if is_news := seen != (now := (row["revision"], update.run.waiting_for)):
                         update.run.steps.extend(await _steps_since(connection, row, seen and seen[0]))
                     if is_news and request.include_logs:
@@ -73,7 +76,7 @@ class RunService(RunServiceServicer):
                 seen = now
                 if is_news:
                     yield update
-                if row["state"] not in runs.OPEN_STATES:
+                if request.once or row["state"] not in runs.OPEN_STATES:
                     return
                 await waiter.pause(_POLL_SECONDS)
 

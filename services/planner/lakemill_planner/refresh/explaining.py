@@ -1,6 +1,6 @@
 """Says at plan time whether each table could be refreshed, and holds `refresh_mode: incremental` to its word."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from lakemill.kinds import kind_of
 from lakemill.tables import Table
@@ -21,14 +21,27 @@ def explain(manifest: Manifest, shapes: Shapes, most: int, report: Report) -> No
     explained = tables if len(tables) <= most else []
     if not (explained or required):
         return
-    steps = (model.step for model in manifest.models if kind_of(model.step).is_view)
-    views = {Table.of(step.outputs[0].target): step for step in steps}
+    views = _views(manifest)
     for step in explained:
         manifest.refresh_outlooks[step.model].CopyFrom(_outlook(step, views, shapes))
     for step in required:
         if obstacle := _outlook(step, views, shapes).obstacle:
             hint = "rewrite that part, or set `refresh_mode: auto`"
             report.error("cannot_refresh", f"{step.model} cannot be refreshed: {obstacle}", Place(step.path), hint)
+
+
+def outlooks(
+    manifest: Manifest, models: Collection[str], shapes_of: Callable[[list[Table]], Shapes]
+) -> dict[str, RefreshOutlook]:
+    """Explains some tables of a manifest that was planned earlier."""
+    steps, views = [model.step for model in manifest.models if model.name in models], _views(manifest)
+    shapes = shapes_of(list({Table.of(name) for step in (*steps, *views.values()) for name in step.inputs}))
+    return {step.model: _outlook(step, views, shapes) for step in steps}
+
+
+def _views(manifest: Manifest) -> dict[Table, Step]:
+    steps = (model.step for model in manifest.models if kind_of(model.step).is_view)
+    return {Table.of(step.outputs[0].target): step for step in steps}
 
 
 def _outlook(step: Step, views: Mapping[Table, Step], shapes: Shapes) -> RefreshOutlook:

@@ -61,7 +61,7 @@ class DataTests:
             [counts] = self._work.run(f"SELECT {', '.join(test.scan.aggregate for test in sharing)} FROM {rows}")
             passed |= {test.name for test, count in zip(sharing, counts, strict=True) if not count}
         for test in tests:
-            result = self._work.outcome.tests.add(name=test.name)
+            result = self._work.outcome.tests.add(name=test.name, hash=test.hash)
             try:
                 self._templates.fill_test(test)
                 self._judge(test, result, 0 if test.name in passed else None)

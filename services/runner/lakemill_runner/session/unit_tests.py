@@ -13,7 +13,8 @@ _SAMPLES, _SAMPLE_CHARACTERS = 20, 4000
 def all_pass(work: UnitOfWork, tests: Sequence[Test]) -> bool:
     """Gives each test its verdict. An error of DuckDB's ends the transaction, and so the step."""
     for test in tests:
-        result = work.outcome.tests.add(name=test.name, is_unit=True, verdict=VERDICT_FAILED, error=test.unit.error)
+        result = work.outcome.tests.add(name=test.name, hash=test.hash, is_unit=True)
+        result.verdict, result.error = VERDICT_FAILED, test.unit.error
         if result.error:
             continue
         differences = f"(\n{test.sql}\n) AS differing_row"
