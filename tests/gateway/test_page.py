@@ -2,15 +2,15 @@
 
 import contextlib
 import re
-import shutil
 
+import duckdb
 import pytest
-from playwright.sync_api import Error, expect, sync_playwright
+from playwright.sync_api import Error, expect
 
+from tests.gateway.browser import button, card, drawer, link, look_again, panel, run_state, running_browser
 from tests.gateway.gateway import UI_TOKEN, free_port, running_gateway
 from tests.support.mill import Mill
 
-OFFLINE = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
 TABLE = "{{ config(materialized='table') }}\n"
 ENDLESS = TABLE + "select sum(hash(i) % 2) as n from range(1000000000000) as numbers(i)"
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -18,10 +18,8 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 @pytest.fixture(scope="module")
 def browser():
-    expect.set_options(timeout=30_000)
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))))
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=[*OFFLINE.split(), "--disable-sync"])
+    with running_browser() as browser:
+        yield browser
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +27,8 @@ def signed_in(browser, gateway):
     with browser.new_context(base_url=f"{gateway}/transformations/") as context:
         with context.new_page() as page:
             page.goto(f"/transformations?token={UI_TOKEN}")
+            expect(button(page, "Sign out")).to_be_visible()
+        context.clock.install()
         yield context
 
 
@@ -67,22 +67,6 @@ def build_shop(mill):
     return mill
 
 
-def link(scope, name):
-    return scope.get_by_role("link", name=name, exact=True)
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def drawer(page):
-    return page.get_by_role("complementary")
-
-
-def run_state(page):
-    return page.locator(".heading").get_by_role("status")
-
-
 def test_from_the_list_to_a_failed_runs_rows_and_the_sql_of_the_version_that_ran(page, mill):
     shop = build_shop(mill)
     twice = "select 77 as id, 'that ran' as edition from {{ ref('staged') }}"
@@ -119,6 +103,8 @@ def test_a_run_is_started_watched_cancelled_and_retried(page, mill):
     expect(page.get_by_role("row", name="slow")).to_contain_text("Running")
     button(page, "Cancel").click()
     expect(run_state(page)).to_have_text("Cancelled")
+    link(page, "SQL").click()
+    expect(drawer(page)).to_contain_text("It was stopped while it ran the SQL above")
     button(page, "Retry").click()
     expect(run_state(page)).to_have_text("Running")
     button(page, "Cancel").click()
@@ -159,8 +145,9 @@ def test_the_graph_takes_the_colours_of_a_run_that_someone_else_starts(page, mil
     mill.write({"a.sql": "select 1"})
     mill.cli("apply")
     page.goto(f"projects/{mill.name}")
-    expect(page.locator(".node")).to_contain_text("No result")
+    expect(page.locator(".node")).to_contain_text("Not built")
     mill.build()
+    look_again(page)
     expect(page.locator(".node.built")).to_contain_text("Built")
 
 
@@ -181,10 +168,8 @@ def test_markup_in_names_errors_and_rows_stays_text(page, mill):
     shows_text(page.get_by_role("row", name=mill.name))
     page.goto(f"projects/{mill.name}")
     page.locator(".node", has_text=MARKUP).click()
-    for panel in ("Overview", "SQL", "Columns", "Contract", "Rows"):
-        link(drawer(page), panel).click()
-        expect(link(drawer(page), panel)).to_have_attribute("aria-current", "true")
-        shows_text(page.locator(".drawer-body"))
+    for name in ("Overview", "SQL", "Columns", "Contract", "Rows"):
+        shows_text(panel(page, name))
     expect(drawer(page).get_by_role("cell")).to_have_text(MARKUP)
     page.goto(f"runs/{mill.last_run['id']}")
     shows_text(page.locator(".trouble"))
@@ -203,19 +188,20 @@ def test_the_drawer_shows_each_side_of_a_model(page, shop):
     expect(page.locator(".plot a.built")).to_have_count(1)
     expect(drawer(page).get_by_role("cell", name=f"{shop.schema}.staged")).to_be_visible()
     assert not [url for url in asked if "view=full" in url]
-    for panel, text in [
+    for name, text in [
         ("SQL", "{{ ref('staged') }}"),
         ("Tests", "Passedunique_totals_id"),
         ("Contract", "kind: DataContract"),
         ("Rows", "9007199254740993"),
         ("Columns", "totalBIGINT"),
     ]:
-        link(drawer(page), panel).click()
-        expect(drawer(page)).to_contain_text(text)
+        expect(panel(page, name)).to_contain_text(text)
     link(drawer(page), "total BIGINT").click()
-    expect(drawer(page)).to_contain_text(f"in_{shop.schema}.sales.amount → {shop.schema}.staged.amount")
+    expect(page.locator(".node.column")).to_have_count(3)
+    expect(page.locator(".node.origin")).to_have_attribute("aria-label", f"Source in_{shop.schema}.sales.amount")
 
-    link(drawer(page), f"{shop.schema}.staged.amount").click()
+    link(page, f"Column {shop.schema}.staged.amount").click()
+    expect(drawer(page).get_by_role("heading", level=2)).to_have_text("staged")
     link(drawer(page), "AST").click()
     expect(drawer(page)).to_contain_text("CTEskept")
     assert not [url for url in asked if "include_ast" in url]
@@ -275,6 +261,8 @@ def test_a_thousand_models_open_as_an_overview_that_leads_to_any_one(page, mill)
 def test_projects_are_filtered_by_status_source_and_output(page, shop):
     for query, is_listed in [
         (f"source=in_{shop.schema}", True),
+        (f'source="IN_{shop.schema}"."sal', True),
+        (f"source=sales&output={shop.schema[1:]}.tot", True),
         (f"source=in_{shop.schema}.other", False),
         (f"output={shop.schema}.totals&status=succeeded", True),
         (f"output={shop.schema}&status=failed", False),
@@ -305,7 +293,7 @@ def test_a_schedule_is_set_paused_and_resumed_and_the_project_renamed(page, mill
     button(page, "Save schedule").click()
     expect(page.get_by_text("The next run starts")).to_be_visible()
     button(page, "Pause").click()
-    expect(button(page, "Resume")).to_be_visible()
+    expect(button(page, "Resume")).to_be_enabled()
     assert not mill.json("get", mill.name)["project"]["schedule"]["enabled"]
     button(page, "Resume").click()
     page.get_by_label("Project name").fill(f"New {mill.name}")
@@ -313,12 +301,15 @@ def test_a_schedule_is_set_paused_and_resumed_and_the_project_renamed(page, mill
     expect(page).to_have_url(re.compile(f"/new-{mill.name}/schedule$"))
     schedule = mill.json("get", f"new-{mill.name}")["project"]["schedule"]
     assert (schedule["cron"], schedule["enabled"]) == ("0 3 1 6 *", True)
+    page.goto(f"projects/{mill.name}?model=a")
+    expect(page).to_have_url(re.compile(rf"/new-{mill.name}\?model=a$"))
 
 
 def test_the_token_leaves_the_address_and_is_asked_for_after_signing_out(page):
     page.goto(f"/transformations?token={UI_TOKEN}")
     expect(page).to_have_url(re.compile("/transformations$"))
-    page.goto("projects/missing")
+    page.goto("projects/missing?token=from-an-old-link")
+    expect(page.get_by_role("alert")).to_contain_text("No project 'missing'")
     button(page, "Sign out").click()
     page.get_by_label("Token").fill("wrong")
     page.keyboard.press("Enter")
@@ -350,3 +341,261 @@ def test_a_one_off_build_is_listed_and_is_not_the_current_version(page, mill):
     expect(page.get_by_role("listitem").filter(has_text="one-off")).to_contain_text("n=1")
     page.get_by_label("Later version").select_option("2")
     expect(page.get_by_role("cell", name="changed")).to_be_visible()
+    expect(page.locator(".diff .added")).to_have_text("+select 1 as n")
+
+
+def click_twice(page, name, between):
+    """A double-click whose second half comes only once `between` has seen the page change."""
+    button(page, name).hover()
+    page.mouse.down()
+    page.mouse.up()
+    between()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+
+
+def test_a_slip_of_the_hand_starts_and_stops_nothing_and_many_tabs_hold_nothing_up(page, mill, api):
+    def states():
+        return [run["state"] for run in mill.json("runs", mill.name)["runs"]]
+
+    mill.write({"slow.sql": ENDLESS})
+    mill.cli("apply")
+    page.goto(f"projects/{mill.name}")
+    place = button(page, "Run").bounding_box()
+    click_twice(page, "Run", lambda: expect(run_state(page)).to_have_text("Running"))
+    assert button(page, "Run").bounding_box() == place
+    running = page.url
+
+    queued = api.post(f"/projects/{mill.name}/runs", json={"full_refresh": True}).json()["run"]["id"]
+    page.goto(f"runs/{queued}")
+    place = button(page, "Cancel").bounding_box()
+    click_twice(page, "Cancel", lambda: expect(run_state(page)).to_have_text("Cancelled"))
+    assert button(page, "Cancel").bounding_box() == place
+    button(page, "Retry").click()
+    expect(page.get_by_role("dialog")).to_contain_text("are lost")
+    button(page, "Not now").click()
+    assert states() == ["cancelled", "running"]
+
+    with contextlib.ExitStack() as tabs:
+        for tab in [*(tabs.enter_context(page.context.new_page()) for _ in range(5)), page]:
+            tab.goto(running)
+            expect(run_state(tab)).to_have_text("Running")
+        button(page, "Cancel").click()
+        expect(run_state(page)).to_have_text("Cancelled")
+
+
+def test_saving_a_schedule_keeps_what_someone_else_has_changed(page, mill, api):
+    mill.write({"a.sql": "select 1"})
+    mill.cli("apply", "--cron", "0 3 1 6 *")
+    page.goto(f"projects/{mill.name}/schedule")
+    page.get_by_label("Also run when").check()
+    api.patch(f"/projects/{mill.name}", json={"cron": "0 4 1 6 *", "full_refresh_cron": "0 5 1 7 *"})
+    button(page, "Save schedule").click()
+    expect(page.get_by_role("alert")).to_contain_text("saved")
+    expect(page.get_by_label("Build (cron)")).to_have_value("0 4 1 6 *")
+    schedule = mill.json("get", mill.name)["project"]["schedule"]
+    assert (schedule["full_refresh_cron"], schedule["on_change"]) == ("0 5 1 7 *", True)
+
+
+def test_rows_and_samples_are_shown_as_the_lake_has_them(page, mill):
+    row = """select 24.00 as "2025", 80 / 0 as "2024", 'a ' as text, null as nothing"""
+    mill.write({"odd.sql": row, "tests/none_odd.sql": "{{ config(severity='warn') }} from {{ ref('odd') }}"})
+    mill.build()
+
+    def shows_the_row(scope):
+        expect(scope.locator(".rows th")).to_have_text(["2025", "2024", "text", "nothing"])
+        assert scope.locator(".rows td").all_text_contents() == ["24.00", "inf", "'a '", "null"]
+
+    page.goto(f"projects/{mill.name}?model=odd")
+    shows_the_row(panel(page, "Rows"))
+    shows_the_row(panel(page, "Tests"))
+
+    # Earlier releases stored samples that are no JSON.
+    events = f"**/runs/{mill.last_run['id']}/events?*"
+    page.route(events, lambda route: route.fulfill(body=route.fetch().text().replace(r"\"inf\"", "Infinity")))
+    page.goto(f"runs/{mill.last_run['id']}")
+    expect(page.locator(".trouble").get_by_role("cell", name="Infinity")).to_be_visible()
+
+    page.route(events, lambda route: route.fulfill(body=route.fetch().text().replace('"notes":[],', "")))
+    page.add_init_script("reportError = () => {}")
+    page.goto(f"runs/{mill.last_run['id']}?model=odd")
+    expect(drawer(page)).to_contain_text("This could not be drawn")
+    expect(panel(page, "SQL")).to_contain_text("80 / 0")
+
+
+def test_an_open_page_follows_applies_and_builds_and_says_what_is_not_built(page, mill, api):
+    def apply(sql):
+        mill.write({"a.sql": TABLE + sql})
+        mill.cli("apply")
+
+    apply("select n from read_csv('late.csv')")
+    page.goto(f"projects/{mill.name}?model=a")
+    expect(panel(page, "Rows")).to_contain_text("Not built yet")
+    mill.build(exit=1)
+    apply("select 2 as n")
+    look_again(page)
+    expect(page.locator(".heading")).to_contain_text("version 2")
+    expect(card(page, "a")).to_contain_text("Not built")
+
+    mill.write({"late.csv": "n\n1\n"})
+    retry = api.post(f"/runs/{mill.last_run['id']}/retry").json()["run"]["id"]
+    api.get(f"/runs/{retry}/events")
+    look_again(page)
+    expect(drawer(page).get_by_role("cell")).to_have_text("1")
+    expect(card(page, "a")).to_contain_text("Out of date")
+    mill.build()
+    look_again(page)
+    expect(drawer(page).get_by_role("cell")).to_have_text("2")
+    expect(card(page, "a")).to_contain_text("Built")
+
+    page.route("**/*follow_renames*", lambda route: route.abort())
+    apply("select 3 as n")
+    button(page, "Run").click()
+    expect(page.get_by_role("alert")).to_contain_text("Version 3 has just been applied")
+    assert mill.query(f"from {mill.schema}.a") == [(2,)]
+
+
+def test_each_test_has_its_latest_verdict_under_the_model_that_declares_it(page, mill):
+    def load(text, *options):
+        mill.write({"ids.csv": text})
+        mill.cli("load", "ids.csv", "--table", f"in_{mill.schema}.ids", *options)
+
+    load("id\n1\n")
+    tests = """{id: [unique, {relationships: {to: "ref('child')", field: id}}]}"""
+    mill.write(
+        {
+            "parent.sql": f"-- @model: {{tests: {tests}}}\nfrom in_{mill.schema}.ids",
+            "child.sql": "select id from {{ ref('parent') }}",
+            "units.yml": "unit_tests:\n- {name: copies, model: child, expect: {rows: [{id: 5}]},\n"
+            """   given: [{input: "ref('parent')", rows: [{id: 5}]}]}""",
+        }
+    )
+    mill.build()
+    assert mill.build()["parent"]["state"] == "unchanged"
+    page.goto(f"projects/{mill.name}?model=child")
+    expect(panel(page, "Tests").locator(".test")).to_have_text([re.compile("Passedcopiesunit test")])
+    card(page, "parent").click()
+    expect(panel(page, "Contract")).to_contain_text("relationships_parent_id")
+    shown = panel(page, "Tests").locator(".test")
+    expect(shown).to_contain_text(["Passedunique_parent_id", "Passedrelationships_parent_id"])
+    expect(shown.locator("time")).to_have_count(2)
+
+    load("id\n1\n1\n", "--replace")
+    mill.cli("test", exit=1)
+    look_again(page)
+    expect(shown.first).to_contain_text("Failedunique_parent_id")
+    expect(card(page, "parent").locator(".tests.failed")).to_have_text("1/2")
+
+
+def test_columns_are_those_of_the_lake_and_every_table_is_found(page, mill):
+    duckdb.connect(mill.dir / "crm.duckdb").execute(f"create table leads_{mill.name} as select 1 as id").close()
+    mill.write({"ids.csv": "id\n1\n", "words.csv": "id\none\n"})
+    mill.cli("load", "ids.csv", "--table", f"in_{mill.schema}.ids")
+    described = f"-- @model: {{description: Größe of {mill.name}, columns: {{id: {{description: Net Takings}}}}}}\n"
+    mill.write(
+        {
+            "lakemill.yml": f"name: {mill.name}\ndefault_schema: {mill.schema}\nattach: [{{path: crm.duckdb}}]",
+            "leads.sql": TABLE + f"from crm.leads_{mill.name}",
+            "star.sql": described + f"select * from in_{mill.schema}.ids",
+            "wide.sql": TABLE + "pivot (select 1 as k, unnest(['x', 'y']) as c) on c using count(*) group by k",
+            "pair.py": "# @model:\n#   outputs: [head, second_half]\ndef model(ctx, session):\n"
+            "    return {'head': session.sql('select 1 as a'), 'second_half': session.sql('select true as b')}",
+        }
+    )
+    mill.build()
+    mill.cli("load", "words.csv", "--table", f"in_{mill.schema}.ids", "--replace")
+    page.goto(f"projects/{mill.name}?panel=columns")
+    for typed, columns in [
+        ("wide", ["kINTEGER", "xBIGINT", "yBIGINT"]),
+        ("star", ["idVARCHARNet Takings"]),
+        ("second_h", ["aINTEGER", "bBOOLEAN"]),
+    ]:
+        page.get_by_label("Find a model").fill(typed)
+        page.keyboard.press("Enter")
+        expect(drawer(page).get_by_role("listitem")).to_have_text(columns)
+
+    link(page, "Projects").click()
+    page.get_by_label("Source table or file").fill(f"crm.leads_{mill.name}")
+    expect(page.locator("tbody tr")).to_have_text([re.compile(f"crm.leads_{mill.name}")])
+    link(page, "Search").click()
+    page.get_by_role("searchbox").fill(f"größe takings {mill.name}")
+    expect(page.get_by_role("listitem")).to_have_text([re.compile("^star.*Net Takings$")])
+    link(page, "id").click()
+    expect(link(page, f"Source in_{mill.schema}.ids.id")).to_be_visible()
+
+
+def test_a_large_graph_opens_by_folder_and_every_view_of_it_can_be_read(page, mill):
+    def readable(cards):
+        """Those whose whole card is on the canvas, with a name at least 8 pixels high."""
+        return cards.evaluate_all("""cards => cards.filter(card => {
+            const [box, canvas] = [card, card.closest(".canvas")].map(each => each.getBoundingClientRect());
+            const name = card.querySelector("b"), size = parseFloat(getComputedStyle(name).fontSize);
+            return name.offsetWidth && size * box.width / card.offsetWidth >= 8 && box.left >= canvas.left
+                && box.right <= canvas.right && box.top >= canvas.top && box.bottom <= canvas.bottom;
+        }).length""")
+
+    def edges():
+        return page.locator(".edges:not(.strong)").get_attribute("d").count("M")
+
+    mill.write({"hub/hub.sql": "select 1 as n", "hub/back.sql": "from {{ ref('kid0') }}"})
+    mill.write({f"kids/kid{n}.sql": "from {{ ref('hub') }}" for n in range(39)})
+    mill.write({f"chain/link{n}.sql": f"from {{{{ ref('{f'link{n - 1}' if n else 'kid1'}') }}}}" for n in range(26)})
+    mill.cli("apply")
+    page.goto(f"projects/{mill.name}")
+    expect(page.locator(".node b")).to_have_text(["hub", "kids", "chain"])
+    assert edges() == 3
+    link(page, "Open the folder chain, 26 models").click()
+    expect(page.locator(".node:not(.folder)")).to_have_count(26)
+    assert readable(page.locator(".node:not(.folder)")) == 26
+    link(page, "Close the folder chain").click()
+    button(page, "Folders").click()
+    button(page, "Fit").click()
+    expect(page.locator(".node")).to_have_count(67)
+    assert (readable(page.locator(".node")), edges()) == (67, 66)
+
+    page.goto(f"projects/{mill.name}?model=hub")
+    expect(page.locator(".node")).to_have_count(40)
+    assert readable(page.locator(".node")) == 40
+    card(page, "kid7").click()
+    expect(drawer(page).get_by_role("heading", level=2)).to_have_text("kid7")
+    link(drawer(page), "Close").click()
+    expect(page.locator(".canvas")).to_be_focused()
+    expect(page.locator(".node")).to_have_count(40)
+    page.get_by_label("Reach of the focus").select_option("all")
+    expect(page.locator(".node")).to_have_count(67)
+    assert edges() == 66
+
+
+def test_an_address_that_cannot_be_used_gets_a_plain_message(page, shop):
+    for address, message in [
+        (f"projects/{shop.name}?model=nothing", "There is no model “nothing”"),
+        (f"runs/{shop.last_run['id']}?model=nothing", "This run has no step “nothing”"),
+        ("projects/100%", "No project '100%'"),
+        (f"projects/{shop.name}?version=two", "Version takes a whole number, not 'two'"),
+        ("runs?status=fine", "State is one of queued, running, succeeded, failed, cancelled, and not 'fine'"),
+    ]:
+        page.goto(address)
+        expect(page.get_by_role("main")).to_contain_text(message)
+    link(page, "Clear the filters").click()
+    expect(page.get_by_role("table")).to_be_visible()
+
+
+def test_narrow_screens_hide_nothing_and_a_pinch_zooms(page, shop):
+    page.set_viewport_size({"width": 960, "height": 700})
+    page.goto(f"projects/{shop.name}?model=staged&focus=staged")
+    menu = page.get_by_label("Reach of the focus").bounding_box()
+    assert menu["x"] + menu["width"] <= drawer(page).bounding_box()["x"]
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"runs/{shop.last_run['id']}/log")
+    assert page.locator(".log > div > :last-child").first.bounding_box()["width"] > 300
+    link(page, "Graph").click()
+    before = card(page, "staged").bounding_box()["width"]
+    screen = page.context.new_cdp_session(page)
+    for kind, apart in [("touchStart", 40), ("touchMove", 60), ("touchMove", 80)]:
+        fingers = [{"id": number, "x": 195 + sign * apart, "y": 600} for number, sign in enumerate((-1, 1))]
+        screen.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+    page.wait_for_function(
+        "([node, width]) => node.getBoundingClientRect().width > 1.9 * width",
+        arg=[card(page, "staged").element_handle(), before],
+    )

@@ -30,7 +30,16 @@ export function usePath() {
     addEventListener("popstate", () => setAddress(location.href));
     addEventListener("click", followLink);
   }, []);
-  return location.pathname.slice(HOME.length).split("/").filter(Boolean).map(decodeURIComponent);
+  return location.pathname.slice(HOME.length).split("/").filter(Boolean).map(decoded);
+}
+
+/** A stray "%" stays as it is. */
+function decoded(part) {
+  try {
+    return decodeURIComponent(part);
+  } catch {
+    return part;
+  }
 }
 
 function followLink(event) {

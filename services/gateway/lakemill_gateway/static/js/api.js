@@ -12,6 +12,17 @@ export function setToken(token) {
   localStorage.setItem(TOKEN_KEY, encodeURI(token));
 }
 
+/** Takes the token of a link, unless it is refused and another is stored: an old link must not sign anyone out. */
+export async function offerToken(token) {
+  const isAccepted = () => fetch(`${ROOT}/status`, { headers: headersOf(encodeURI(token)) }).then(({ ok }) => ok);
+  if (!hasToken() || (await isAccepted().catch(() => false))) setToken(token);
+}
+
+const headersOf = (token) => ({ authorization: `Bearer ${token}`, "content-type": "application/json" });
+
+/** Whether the same call may succeed in a moment. A connection that breaks gives an error with no reason. */
+export const isTransient = (error) => [undefined, "UNAVAILABLE"].includes(error.reason);
+
 export class ApiError extends Error {
   constructor({ reason, message, diagnostics = [] }) {
     super(message);
@@ -20,7 +31,7 @@ export class ApiError extends Error {
 }
 
 export async function request(method, path, { body, signal } = {}) {
-  const headers = { authorization: `Bearer ${localStorage.getItem(TOKEN_KEY)}`, "content-type": "application/json" };
+  const headers = headersOf(localStorage.getItem(TOKEN_KEY));
   const response = await fetch(ROOT + path, { method, headers, signal, body: JSON.stringify(body) }).catch(() => {
     throw new ApiError({ reason: "UNAVAILABLE", message: "The gateway does not answer. Is it still running?" });
   });
@@ -35,18 +46,3 @@ export async function request(method, path, { body, signal } = {}) {
 
 export const get = async (path, signal) => (await request("GET", path, { signal })).json();
 export const send = async (method, path, body = {}) => (await request(method, path, { body })).json();
-
-/** The messages of a stream of server-sent events. EventSource cannot send a token. */
-export async function* events(path, signal) {
-  const reader = (await request("GET", path, { signal })).body.pipeThrough(new TextDecoderStream()).getReader();
-  let unread = "";
-  for (let part; !(part = await reader.read()).done;) {
-    const blocks = (unread + part.value).split("\n\n");
-    unread = blocks.pop();
-    for (const block of blocks.filter((each) => each.includes("data: "))) {
-      const message = JSON.parse(block.slice(block.indexOf("data: ") + "data: ".length));
-      if (block.startsWith("event: error")) throw new ApiError(message.error);
-      yield message;
-    }
-  }
-}

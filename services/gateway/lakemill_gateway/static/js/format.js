@@ -1,7 +1,9 @@
 // Values as words.
 export const tableName = (table) => `${table.schema}.${table.name}`;
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
-export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+/** Leaves a text alone that starts with a name such as `raw.orders`. */
+export const capital = (text) => text.replace(/^[a-z](?=[a-z]*(?:[ :,]|$))/, (letter) => letter.toUpperCase());
+export const count = (number, one, many = `${one}s`) => `${number.toLocaleString("en")} ${number === 1 ? one : many}`;
+export const stateName = (state) => ({ unbuilt: "Not built", outdated: "Out of date" })[state] ?? capital(state);
 export const dotted = (...parts) => parts.filter(Boolean).join(" · ");
 
 export function duration(seconds) {
@@ -19,7 +21,20 @@ export function runDuration(run, now = Date.now()) {
   return run.start_time ? duration(Math.max(0, end - Date.parse(run.start_time)) / 1000) : "";
 }
 
-export const runKind = (run) => (run.options?.full_refresh ? "Full refresh" : capital(run.kind));
+export function bytes(number) {
+  const mebibytes = number / 2 ** 20;
+  return mebibytes < 1024 ? `${Math.ceil(mebibytes)} MiB` : `${(mebibytes / 1024).toFixed(1)} GiB`;
+}
+
+/** A range of event time. Batches follow the calendar in UTC, whatever the reader's time zone. */
+export function span(start, end) {
+  const short = (time) => time.replace(/T00:00:00Z|:00Z|Z/, "").replace("T", " ");
+  return start && end ? `${short(start)} to ${short(end)} UTC` : "";
+}
+
+export const runKind = ({ options, kind }) =>
+  options?.full_refresh ? "Full refresh" : options?.backfill ? "Backfill" : capital(kind);
+export const runTrigger = (run) => (run.schedule ? `schedule ${run.schedule}` : run.trigger);
 
 export const OUTCOMES = ["built", "unchanged", "failed", "skipped", "cancelled"];
 export const outcomes = (counts) => dotted(...OUTCOMES.map((state) => counts?.[state] && `${counts[state]} ${state}`));

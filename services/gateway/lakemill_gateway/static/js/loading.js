@@ -1,13 +1,19 @@
 // Hooks that tie a view to what lies outside it.
-import { get } from "./api.js";
+import { get, isTransient } from "./api.js";
 import { useEffect, useLayoutEffect, useState } from "./view.js";
 
 const POLL_MS = 3000;
 
+/** Waits that long, and for as long as nobody can see the page. */
+export async function pause(milliseconds) {
+  do await new Promise((resolve) => setTimeout(resolve, milliseconds));
+  while (document.hidden);
+}
+
 /**
  * Gives `{data, error, reload}` for an API path, or for any key that `load` understands.
  * `poll` keeps it fresh. `keep` goes on showing the last key's data until the next arrives.
- * A change of `revision` loads it again.
+ * A change of `revision` loads it again. Through an outage it keeps its data, beside the error, and tries again.
  */
 export function useLoad(key, { load = get, poll = false, keep = false, revision } = {}) {
   const [result, setResult] = useState({});
@@ -15,21 +21,19 @@ export function useLoad(key, { load = get, poll = false, keep = false, revision 
   const reload = () => setRound((count) => count + 1);
   useLayoutEffect(() => {
     const leaving = new AbortController();
-    let timer;
-    const later = () => (timer = setTimeout(() => (document.hidden ? later() : reload()), POLL_MS));
-    const settle = (outcome) => {
+    const settle = async ({ data, error }) => {
       if (leaving.signal.aborted) return;
-      setResult({ key, ...outcome });
-      if (poll) later();
+      const isOutage = error && isTransient(error);
+      setResult((earlier) => ({ key, error, data: isOutage && earlier.key === key ? earlier.data : data }));
+      if (!poll && !isOutage) return;
+      await pause(POLL_MS);
+      if (!leaving.signal.aborted) reload();
     };
     load(key, leaving.signal).then(
       (data) => settle({ data }),
       (error) => settle({ error }),
     );
-    return () => {
-      leaving.abort();
-      clearTimeout(timer);
-    };
+    return () => leaving.abort();
   }, [key, round, revision]);
   return { ...(keep || result.key === key ? result : {}), reload };
 }

@@ -1,15 +1,16 @@
 import { go, HOME, params, usePath, withParams } from "./address.js";
-import { hasToken, setToken } from "./api.js";
+import { hasToken, offerToken, setToken } from "./api.js";
 import { useLoad } from "./loading.js";
-import { Notice } from "./parts/actions.js";
+import { MayEdit, Notice } from "./parts/actions.js";
 import { Icon } from "./parts/icons.js";
-import { Empty } from "./parts/states.js";
+import { Boundary, Empty } from "./parts/states.js";
 import { ProjectList } from "./project/list.js";
 import { ProjectPage } from "./project/page.js";
 import { AllRuns } from "./run/list.js";
 import { RunPage } from "./run/page.js";
+import { SearchPage } from "./search.js";
 import { SignIn } from "./signin.js";
-import { html, render, useErrorBoundary, useLayoutEffect, useState } from "./view.js";
+import { html, render, useLayoutEffect, useState } from "./view.js";
 
 const THEME_KEY = "lakemill-theme";
 
@@ -18,32 +19,38 @@ function App() {
   const [refusal, setRefusal] = useState(null);
   useLayoutEffect(() => addEventListener("refused", (event) => setRefusal(event.detail)), []);
   if (refusal || !hasToken()) return html`<${SignIn} refusal=${refusal} />`;
-  return html`
-    <${TopBar} section=${section} />
-    <main><${Page} key=${`${section}/${id}`} section=${section} id=${id} tab=${tab} /></main>
-    <${Notice} />`;
+  return html`<${SignedIn} ...${{ section, id, tab }} />`;
 }
 
-function Page({ section = "projects", id, tab }) {
-  const [crash] = useErrorBoundary(reportError);
-  if (crash) return html`<${Empty} title="This page could not be drawn">${crash.message}<//>`;
+function SignedIn({ section = "projects", id, tab }) {
+  const { data: status } = useLoad("/status");
+  return html`
+    <${MayEdit.Provider} value=${["editor", "admin"].includes(status?.role)}>
+      <${TopBar} section=${section} status=${status} />
+      <main><${Boundary}><${Page} key=${`${section}/${id}`} ...${{ section, id, tab }} /><//></main>
+      <${Notice} />
+    <//>`;
+}
+
+function Page({ section, id, tab }) {
+  if (section === "search") return html`<${SearchPage} />`;
   if (section === "projects") return id ? html`<${ProjectPage} slug=${id} tab=${tab} />` : html`<${ProjectList} />`;
   if (section === "runs") return id ? html`<${RunPage} id=${id} tab=${tab} />` : html`<${AllRuns} />`;
   return html`<${Empty} title="There is no such page"><a href=${HOME}>See all projects</a><//>`;
 }
 
-function TopBar({ section }) {
-  const { data: status } = useLoad("/status");
+function TopBar({ section, status }) {
   const signOut = () => {
     setToken("");
     location.reload();
   };
   return html`
     <header class="top-bar">
-      <a class="brand" href=${HOME}><img src="/static/icon.svg" alt="" />Lakemill</a>
+      <a class="brand" href=${HOME} aria-label="Lakemill"><img src="/static/icon.svg" alt="" /><span>Lakemill</span></a>
       <nav aria-label="Main">
-        <a href=${HOME} aria-current=${section !== "runs"}>Projects</a>
+        <a href=${HOME} aria-current=${section === "projects"}>Projects</a>
         <a href="${HOME}/runs" aria-current=${section === "runs"}>Runs</a>
+        <a href="${HOME}/search" aria-current=${section === "search"}>Search</a>
       </nav>
       <span class="muted push">${status && `${status.identity} (${status.role})`}</span>
       <button class="plain" aria-label="Switch between light and dark" title="Light or dark" onClick=${switchTheme}>
@@ -64,9 +71,10 @@ function switchTheme() {
   applyTheme();
 }
 
-if (params().token) {
-  setToken(params().token);
-  go(withParams({ token: "" }), { replace: true });
-}
 applyTheme();
+const { token } = params();
+if (token) {
+  go(withParams({ token: "" }), { replace: true });
+  await offerToken(token);
+}
 render(html`<${App} />`, document.body.appendChild(document.createElement("div")));

@@ -1,56 +1,83 @@
-// The canvas with its controls. The selected node and the focus live in the address.
+// The graph of models, with its controls. The selected node, the focus and the open folders live in the address.
 import { go, params, withParams } from "../address.js";
-import { capital } from "../format.js";
+import { count, dotted, stateName } from "../format.js";
 import { useKeys } from "../loading.js";
 import { Filter } from "../parts/basics.js";
 import { Icon } from "../parts/icons.js";
-import { html, useMemo, useRef, useState } from "../view.js";
-import { Card, nodeLink } from "./card.js";
+import { html, useCallback, useLayoutEffect, useMemo, useRef, useState } from "../view.js";
+import { Canvas, MOST_EDGES } from "./canvas.js";
+import { Card, FolderCard, nodeLink } from "./card.js";
+import { layOutByFolder, openFolders, withOpen } from "./folders.js";
 import { layOut } from "./layout.js";
 import { around } from "./nodes.js";
 import { matching, Search } from "./search.js";
-import { useViewport } from "./viewport.js";
 
-// Below the first scale, cards become tiles with one large name. Below the second, not even that can be read.
-const FAR_SCALE = 0.45;
-const NAMELESS_SCALE = 0.19;
-const ZOOM_STEP = 1.3;
+// A graph with more nodes than this opens by folder, and a search in it leads to a focus.
+const MOST_AT_A_GLANCE = 25;
 const DEPTHS = [
   ["1", "Neighbours"],
   ["2", "Two steps away"],
   ["all", "All upstream and downstream"],
 ];
 
-/** `nodes` is from `graphOf`, and `results` a Map of step results by model. */
+/** `nodes` is from `graphOf`, and `results` a Map by model of step results, or the like. */
 export function Graph({ nodes, results }) {
-  const { model, focus, depth = "1" } = params();
+  const { model, focus } = params();
   const selected = nodes.get(model);
-  const reach = Number(depth) || Infinity;
-  const whole = useMemo(() => layOut([...nodes.values()]), [nodes]);
-  const centre = centreOf(whole, nodes.get(focus), selected, reach);
-  const layout = useMemo(() => (centre ? layOut(around(centre, reach)) : whole), [whole, centre, reach]);
+  const { layout, shown, centre, isGrouped, hasFolders } = useShown(nodes, selected);
   const [text, setText] = useState("");
   const matches = useMemo(() => matching(nodes, results, text), [nodes, results, text]);
   const frame = useRef();
-  const viewport = useViewport(frame, layout, layout.boxes.get(selected));
-  const toggleFocus = () =>
-    go(withParams({ focus: centre ? "" : model, depth: "", ...(whole.isPacked && { model: "" }) }));
-  const [zoomIn, zoomOut] = [() => viewport.zoom(ZOOM_STEP), () => viewport.zoom(1 / ZOOM_STEP)];
-  useKeys({ "+": zoomIn, "=": zoomIn, "-": zoomOut, 0: viewport.fit, f: toggleFocus });
+  // A drawer that closes takes the keyboard with it.
+  const hadDrawer = useRef(false);
+  useLayoutEffect(() => {
+    if (hadDrawer.current && document.activeElement === document.body) frame.current.focus();
+    hadDrawer.current = Boolean(selected);
+  }, [selected]);
+
+  // What is selected stays in sight, in its folder.
+  const keepingSelected = (changes) =>
+    withOpen([...openFolders(), ...(selected && hasFolders ? [selected.folder] : [])], changes);
+  const isLarge = nodes.size > MOST_AT_A_GLANCE;
+  // The whole of a large graph needs the drawer's room too.
+  const whole = () => (isLarge ? withParams : keepingSelected)({ focus: "", depth: "", ...(isLarge && { model: "" }) });
+  const toggleFocus = () => go(centre ? whole() : withParams({ focus: model }));
+  useKeys({ f: toggleFocus });
+
+  function pick(node) {
+    if (node) go(nodeLink(node.id, !centre && isLarge && { focus: node.id }));
+    frame.current.focus();
+  }
 
   function onKeyDown(event) {
     if (!event.key.startsWith("Arrow") || event.altKey || event.metaKey) return;
     event.preventDefault();
-    const next = selected ? beside(selected, event.key, layout.boxes) : layout.boxes.keys().next().value;
-    // Kept here, since the card that has it may leave the screen.
-    frame.current.focus();
+    const next = selected ? beside(selected, event.key, layout.boxes) : shown.find((node) => layout.boxes.has(node));
     if (next) go(nodeLink(next.id), { replace: true });
   }
 
+  const card = useCallback(
+    (node, box, isFar) => {
+      const isDimmed = matches && !(node.members ?? [node]).some((each) => matches.has(each));
+      const look = { node, box, isFar, emphasis: node === selected ? "selected" : isDimmed ? "dimmed" : "" };
+      return node.members
+        ? html`<${FolderCard} key=${node.id} ...${look} results=${results} />`
+        : html`<${Card} key=${node.id} ...${look} result=${results.get(node.id)} />`;
+    },
+    [nodes, results, matches, location.search],
+  );
+  const lastOpened = [...(layout.frames ?? [])].find(([folder]) => folder.label === openFolders().at(-1));
+  const unknown = [model, focus].find((name) => name && !nodes.has(name) && !results.has(name));
   return html`
     <div class="graph">
       <div class="controls top">
-        <${Search} text=${text} onText=${setText} matches=${matches} onDone=${() => frame.current.focus()} />
+        <${Search} text=${text} onText=${setText} matches=${matches} onDone=${pick} />
+        ${
+          hasFolders &&
+          html`
+          <button aria-pressed=${isGrouped} disabled=${Boolean(centre)}
+            onClick=${() => go(keepingSelected({ group: isGrouped ? "none" : "folder" }))}><${Icon} name="folder" />Folders</button>`
+        }
         ${
           (selected || centre) &&
           html`
@@ -59,70 +86,56 @@ export function Graph({ nodes, results }) {
           </button>`
         }
         ${centre && html`<${Filter} name="depth" label="Reach of the focus" options=${DEPTHS} initial="1" />`}
+        ${unknown && html`<p class="message warned" role="alert">There is no model “${unknown}” in this version.</p>`}
       </div>
-      <div class="canvas" ref=${frame} tabindex="0" role="group" aria-label="Graph. The arrow keys move between models."
-        onKeyDown=${onKeyDown} ...${viewport.handlers}>
-        ${viewport.isMeasured && html`<${Drawing} ...${{ layout, viewport, results, selected, matches }} />`}
-      </div>
-      <${Legend} nodes=${layout.boxes.keys()} results=${results} onPick=${setText} />
-      <div class="controls zoom card">
-        <button class="plain" aria-label="Zoom in" title="Zoom in (+)" onClick=${zoomIn}><${Icon} name="plus" /></button>
-        <button class="plain" aria-label="Zoom out" title="Zoom out (-)" onClick=${zoomOut}><${Icon} name="minus" /></button>
-        <button class="plain" aria-label="Fit" title="Fit (0)" onClick=${viewport.fit}><${Icon} name="fit" /></button>
-      </div>
+      <${Canvas} label="Graph. The arrow keys move between models." start=${lastOpened?.[1]} showsAll=${Boolean(centre)}
+        ...${{ frame, layout, selected, card, onKeyDown }} />
+      <${Legend} ...${{ nodes, shown, layout, results }} onPick=${setText} />
     </div>`;
 }
 
-/** The node whose neighbours alone are shown, if there is one. */
-function centreOf(whole, focus, selected, reach) {
-  if (focus && (!selected || around(focus, reach).includes(selected))) return focus;
-  // A focus moves to a model that is picked outside it. In a packed graph, only a focus can show a model's edges.
-  return focus || whole.isPacked ? selected : undefined;
-}
-
-function Drawing({ layout, viewport: { view, sees }, results, selected, matches }) {
-  const isFar = view.scale < FAR_SCALE;
-  const emphasis = (node) => (node === selected ? "selected" : matches && !matches.has(node) ? "dimmed" : "");
-  // Near, only the cards in sight are made. From afar all are, once, and moving about changes one transform.
-  const cards = useMemo(
-    () =>
-      [...layout.boxes]
-        .filter(([, box]) => isFar || sees(box))
-        .map(
-          ([node, box]) => html`
-      <${Card} key=${node.id} result=${results.get(node.id)} emphasis=${emphasis(node)} ...${{ node, box, isFar }} />`,
-        ),
-    [layout, results, matches, location.search, isFar || view],
+/** What the address asks to see: the neighbours of `centre` if there is one, and else all, perhaps by folder. */
+function useShown(nodes, selected) {
+  const { focus, depth, group, open } = params();
+  const reach = depth === "all" ? Infinity : Number(depth) || 1;
+  const all = useMemo(() => [...nodes.values()], [nodes]);
+  const folders = useMemo(() => new Set(all.filter((node) => !node.isSource).map((node) => node.folder)), [nodes]);
+  const hasFolders = folders.size > 1;
+  const isGrouped = hasFolders && (group ? group === "folder" : all.length > MOST_AT_A_GLANCE);
+  const asked = nodes.get(focus);
+  // A model that is picked out of sight becomes the focus. The address says so, and so the focus outlasts the drawer.
+  const isHidden =
+    selected && (asked ? !around(asked, reach).includes(selected) : isGrouped && !openFolders().includes(selected.folder));
+  const centre = isHidden ? selected : asked;
+  useLayoutEffect(() => void (isHidden && go(withParams({ focus: selected.id }), { replace: true })));
+  const shown = useMemo(() => (centre ? around(centre, reach) : all), [all, centre, reach]);
+  const layout = useMemo(
+    () => (isGrouped && !centre ? layOutByFolder(all, openFolders()) : layOut(shown)),
+    [shown, isGrouped, isGrouped && open],
   );
-  const [faint, strong] = useMemo(() => {
-    const own = layout.edges.filter(({ from, to }) => from === selected || to === selected);
-    // Packed, the edges would run under other cards and hide one another.
-    return [layout.isPacked ? [] : layout.edges, own].map((edges) => edges.map((edge) => edge.path).join(""));
-  }, [layout, selected]);
-  const transform = `translate(${view.x}px, ${view.y}px) scale(${view.scale})`;
-  return html`
-    <div class=${view.scale < NAMELESS_SCALE ? "drawing nameless" : "drawing"} style=${{ transform }}>
-      <svg aria-hidden="true" stroke-width=${Math.max(1.5, 1 / view.scale)}>
-        <path class="edges" d=${faint} /><path class="edges strong" d=${strong} />
-      </svg>
-      ${cards}
-    </div>
-    ${layout.isPacked && !selected && html`<p class="hint">A block for each layer. Select a model to see its edges.</p>`}`;
+  return { layout, shown, centre, isGrouped, hasFolders };
 }
 
-function Legend({ nodes, results, onPick }) {
+function Legend({ nodes, shown, layout, results, onPick }) {
   const states = Map.groupBy(
-    [...nodes].filter((node) => results.has(node.id)),
+    shown.filter((node) => results.has(node.id)),
     (node) => results.get(node.id).state,
+  );
+  const edges = count(layout.edges.length, "edge");
+  const hint = dotted(
+    shown.length < nodes.size && `${shown.length.toLocaleString("en")} of ${count(nodes.size, "node")}, with ${edges}`,
+    layout.frames && "Select a folder to open it",
+    layout.edges.length > MOST_EDGES && `Of the ${edges}, only the selected model's are drawn`,
   );
   return html`
     <div class="controls legend">
       ${[...states.keys()].sort().map(
         (state) => html`
-        <button class=${state} title="Find these" onClick=${() => onPick(state)}>
-          <i />${capital(state)}<span class="muted">${states.get(state).length}</span>
+        <button class=${state} title="Find these" onClick=${() => onPick(stateName(state))}>
+          <i />${stateName(state)}<span class="muted">${states.get(state).length}</span>
         </button>`,
       )}
+      ${hint && html`<p class="hint">${hint}</p>`}
     </div>`;
 }
 
@@ -131,7 +144,7 @@ function beside(node, key, boxes) {
   const here = boxes.get(node);
   const drop = (other) => boxes.get(other).y + boxes.get(other).height / 2 - (here.y + here.height / 2);
   const inColumn = (sign) =>
-    [...boxes.keys()].filter((other) => boxes.get(other).x === here.x && drop(other) * sign > 0);
+    [...boxes.keys()].filter((other) => !other.members && boxes.get(other).x === here.x && drop(other) * sign > 0);
   const candidates = {
     ArrowLeft: node.parents,
     ArrowRight: node.children,

@@ -1,4 +1,4 @@
-// From models to the nodes of a graph: {id, label, kind, isSource, table, tables, parents, children}.
+// From models to the nodes of a graph: {id, label, kind, isSource, folder, table, tables, parents, children}.
 // `table` is the first of `tables`; only a Python model has several.
 import { tableName } from "../format.js";
 
@@ -32,10 +32,12 @@ export function graphOf(models) {
   return nodes;
 }
 
-function modelNode({ name, step }) {
+function modelNode({ name, path, step }) {
   if (step.materialization === "source") return sourceNode(name, { kind: "table" });
   const tables = step.outputs.map((output) => output.target);
-  return { id: name, label: name, kind: step.materialization, table: tables[0], tables, parents: [], children: [] };
+  const folder = path.slice(0, Math.max(0, path.lastIndexOf("/"))).replace(/^models\//, "") || "Top folder";
+  const kind = step.materialization;
+  return { id: name, label: name, kind, folder, table: tables[0], tables, parents: [], children: [] };
 }
 
 function sourceNode(id, ref) {
@@ -48,8 +50,9 @@ function sourceNode(id, ref) {
     label,
     kind: ref.kind === "file" ? "file" : "source",
     isSource: true,
+    folder: "Sources",
     table,
-    tables: [table],
+    tables: table ? [table] : [],
     parents: [],
     children: [],
   };

@@ -1,20 +1,19 @@
-import { go } from "../address.js";
-import { tableName } from "../format.js";
+import { stateName, tableName } from "../format.js";
 import { useKeys } from "../loading.js";
 import { Icon } from "../parts/icons.js";
 import { html, useRef, useState } from "../view.js";
-import { nodeLink } from "./card.js";
 
 const MOST_LISTED = 8;
 
-/** The nodes whose name, table or state has the text, shortest name first. Null when there is no text. */
+const plain = (name) => name.replaceAll('"', "").toLowerCase();
+
+/** The nodes whose name, tables or state have the text, shortest name first. Null when there is no text. */
 export function matching(nodes, results, text) {
-  const wanted = text.trim().toLowerCase();
+  const wanted = plain(text.trim());
   if (!wanted) return null;
-  const words = (node) => `${node.label} ${node.table ? tableName(node.table) : ""}`.toLowerCase();
-  const found = [...nodes.values()].filter(
-    (node) => words(node).includes(wanted) || results.get(node.id)?.state === wanted,
-  );
+  const words = (node) => plain([node.label, ...node.tables.map(tableName)].join(" "));
+  const stateOf = (node) => plain(stateName(results.get(node.id)?.state ?? ""));
+  const found = [...nodes.values()].filter((node) => words(node).includes(wanted) || stateOf(node) === wanted);
   return new Set(found.sort((one, other) => one.label.length - other.label.length));
 }
 
@@ -28,9 +27,8 @@ export function Search({ text, onText, matches, onDone }) {
     setCursor(0);
   };
   const finish = (node) => {
-    if (node) go(nodeLink(node.id));
     type("");
-    onDone();
+    onDone(node);
   };
   const keys = {
     ArrowDown: () => setCursor(Math.min(cursor + 1, listed.length - 1)),

@@ -1,64 +1,58 @@
-import { params, projectLink, queryOf, withParams } from "../address.js";
+// The columns of a model's tables as the lake has them. The plan's stand in only where the lake cannot be asked.
+import { params, withParams } from "../address.js";
+import { tableName } from "../format.js";
 import { useLoad } from "../loading.js";
-import { Section, Some } from "../parts/basics.js";
-import { Diagnostics, Empty, Loaded } from "../parts/states.js";
+import { Section } from "../parts/basics.js";
+import { Loaded } from "../parts/states.js";
 import { html } from "../view.js";
-import { WithModel } from "./loading.js";
-
-const columnName = ({ table, column }) => [table.schema, table.name, column].filter(Boolean).join(".");
+import { tracedTable } from "./lineage.js";
+import { isUnbuilt, loadRows, quoted, WithModel } from "./loading.js";
 
 export const Columns = (props) => html`
   <${WithModel} ...${props}>
-    ${({ columns, unchecked, step }) => {
-      const declared = step.outputs[0]?.columns ?? [];
-      const known = columns.length ? columns : declared;
-      if (!known.length) return html`<${Empty} title="Its columns are not known">${unchecked}<//>`;
-      const described = (column) => declared.find(({ name }) => name === column.name)?.description;
-      return html`
-        <ul class="card columns">
-          ${known.map((column) => html`<${Column} ...${props} ...${column} description=${column.description || described(column)} />`)}
-        </ul>
-        <p class="muted">Select a column to trace it.</p>`;
-    }}
+    ${({ columns, step: { outputs } }) =>
+      outputs.length
+        ? outputs.map((output) => html`<${OfTable} ...${props} table=${output.target} declared=${output.columns} planned=${columns} />`)
+        : html`<${List} columns=${columns} note="As planned. It makes no table." />`}
   <//>`;
 
-function Column({ name, type, description, ...props }) {
-  const isTraced = params().column === name && Boolean(props.node.table);
-  return html`
-    <li>
-      <a class="row" href=${withParams({ column: isTraced ? "" : name })} aria-expanded=${isTraced}>
-        <span class="strong">${name}</span><span class="type push">${type}</span>
-      </a>
-      ${description && html`<p class="muted">${description}</p>`}
-      ${isTraced && html`<div class="trace stack"><${Trace} ...${props} column=${name} /></div>`}
-    </li>`;
-}
+export const SourceColumns = (props) => html`<${OfTable} ...${props} table=${props.node.table} />`;
 
-function Trace({ project, version, node, column }) {
-  // Only current versions are traced across projects.
-  const scope = version === project.current_version ? {} : { project: project.slug, version };
-  const lineage = useLoad(`/lineage${queryOf({ column: columnName({ table: node.table, column }), ...scope })}`);
+function OfTable({ project, version, node, result, revision, table, declared = [], planned = [] }) {
+  const sql = `select column_name as name, column_type as type from (describe from ${quoted(table)})`;
+  const stored = useLoad(sql, { load: loadRows, revision });
+  const described = (column) => ({
+    ...column,
+    description: declared.find(({ name }) => name.toLowerCase() === column.name.toLowerCase())?.description,
+  });
+  const list = (columns, note) => html`<${List} columns=${columns.map(described)} ...${{ node, table, note }} />`;
+  const obstacle =
+    (version !== project.current_version && `As planned for version ${version}.`) ||
+    (isUnbuilt(stored, result) && "As planned. It has not been built yet.") ||
+    (stored.error?.reason === "PERMISSION_DENIED" && "As planned. Your token does not cover its table.");
+  const note = result?.status.outdated ? "As the lake has them, until the next build." : "As the lake has them.";
   return html`
-    <${Loaded} from=${lineage}>
-      ${({ columns }) => html`
-        <${Edges} title="Comes from" edges=${columns.upstream} />
-        <${Edges} title="Feeds" edges=${columns.downstream} />
-        <${Diagnostics} kind="warned" diagnostics=${columns.warnings} />`}
+    <${Section} title=${tableName(table)}>
+      ${
+        obstacle
+          ? list(planned.length ? planned : declared, obstacle)
+          : html`<${Loaded} from=${stored}>${({ rows }) => list(rows.map((row) => JSON.parse(row)), note)}<//>`
+      }
     <//>`;
 }
 
-function Edges({ title, edges }) {
-  const link = ({ model, target }) =>
-    projectLink(model.project, "", { model: model.model, panel: "columns", column: target.column });
+function List({ node, table, columns, note }) {
+  const item = ({ name, type, description }) => {
+    const isTraced = table && params().column === name && tableName(tracedTable(node)) === tableName(table);
+    const traced = isTraced || !table ? { column: "", table: "" } : { column: name, table: tableName(table) };
+    return html`
+      <li aria-current=${isTraced}>
+        <a class="row" href=${withParams(traced)}><span class="strong">${name}</span><span class="type push">${type}</span></a>
+        ${description && html`<p class="muted">${description}</p>`}
+      </li>`;
+  };
+  if (!columns.length) return html`<p class="muted">Its columns are not known. ${note}</p>`;
   return html`
-    <${Section} title=${title}>
-      ${!edges.length && html`<p class="muted">No other column</p>`}
-      <${Some} of=${edges} size=${20}>
-        ${(some) =>
-          some.map(
-            (edge) => html`
-          <p class="edge">${columnName(edge.source)} → <a href=${link(edge)}>${columnName(edge.target)}</a></p>`,
-          )}
-      <//>
-    <//>`;
+    <p class="muted">${note} ${table && "Select one to see its lineage."}</p>
+    <ul class="card listed">${columns.map(item)}</ul>`;
 }

@@ -1,11 +1,10 @@
 // The panels that show how a model is defined.
-import { queryOf } from "../address.js";
+import { queryOf, runLink } from "../address.js";
 import { projectPath } from "../api.js";
 import { dotted, tableName } from "../format.js";
 import { useLoad } from "../loading.js";
-import { Facts, Fold, Section, Table } from "../parts/basics.js";
+import { Facts, Fold, Section, Table, When } from "../parts/basics.js";
 import { Code } from "../parts/code.js";
-import { parseExactly } from "../parts/rows.js";
 import { Empty, Loaded } from "../parts/states.js";
 import { TestResult } from "../run/outcome.js";
 import { CompiledStep } from "../run/sql.js";
@@ -30,23 +29,26 @@ export const Sql = (props) => html`
       ${step.sql && html`<${CompiledStep} step=${step} />`}`}
   <//>`;
 
-export const Tests = (props) => html`
-  <${WithModel} ...${props} asking=${{ view: "full" }}>
-    ${({ step: { tests } }) => {
-      if (!tests.length)
-        return html`<${Empty} title="No tests">Add one in its header: <code>tests: {id: [unique]}</code><//>`;
-      const resultOf = ({ name }) => props.result?.tests.find((result) => result.name === name) ?? { name };
-      return tests.map(
-        (test) => html`
-        <${TestResult} test=${resultOf(test)}>
-          <${Fold} summary=${dotted(test.kind, test.columns.join(", "), `severity ${test.severity}`)}><${Code} text=${test.sql || `-- Each run renders this test, because it ${test.deferred.cause}.`} /><//>
-        <//>`,
-      );
-    }}
-  <//>`;
+/** The tests that the model declares, each with its latest verdict. */
+export function Tests({ project, version, node, revision }) {
+  const listing = useLoad(`${projectPath(project.id)}/statuses${queryOf({ version, model: node.id })}`, { revision });
+  const show = ({ name, verdict, test, result, time, run_id }) => html`
+    <${TestResult} test=${result ?? { name, verdict }} when=${run_id && html`<a href=${runLink(run_id)}><${When} time=${time} /></a>`}>
+      <${Fold} summary=${dotted(test.kind, test.columns.join(", "), `severity ${test.severity}`)}>
+        <${Code} text=${test.deferred?.cause ? `-- Each run renders this test, because it ${test.deferred.cause}.` : test.sql} />
+      <//>
+    <//>`;
+  return html`
+    <${Loaded} from=${listing}>
+      ${({ statuses: [{ tests }] }) =>
+        tests.length
+          ? tests.map(show)
+          : html`<${Empty} title="No tests">Add one in its header: <code>tests: {id: [unique]}</code><//>`}
+    <//>`;
+}
 
 export function Contract({ project, version, node }) {
-  const listing = useLoad(`${projectPath(project.slug)}/contracts${queryOf({ version, model: node.id })}`);
+  const listing = useLoad(`${projectPath(project.id)}/contracts${queryOf({ version, model: node.id })}`);
   const show = ({ table, layer, owner, enforced, yaml }) => html`
     <${Facts} facts=${[
       ["Table", tableName(table)],
@@ -87,6 +89,10 @@ export const Ast = (props) => html`
       ${ast.tables.length > 0 && html`<${Section} title="Tables"><${SourceRefs} refs=${ast.tables} /><//>`}
       <${Fold} summary="Full AST"><${FullAst} ...${props} /><//>`}
   <//>`;
+
+/** Keeps the digits of numbers: as a JavaScript number, 9007199254740993 would end in 2. */
+const parseExactly = (text) =>
+  JSON.parse(text, (_key, value, { source }) => (typeof value === "number" ? JSON.rawJSON(source) : value));
 
 const FullAst = (props) => html`
   <${WithModel} ...${props} asking=${{ include_ast: true }}>

@@ -1,11 +1,13 @@
-import { queryOf, runLink, withParams } from "../address.js";
+import { queryOf, runLink } from "../address.js";
 import { projectPath } from "../api.js";
 import { dotted, duration, fullTime } from "../format.js";
+import { nodeLink } from "../graph/card.js";
 import { useLoad } from "../loading.js";
-import { Facts, Section, Some } from "../parts/basics.js";
+import { Badge, Facts, Section, Some } from "../parts/basics.js";
 import { Icon } from "../parts/icons.js";
 import { Diagnostics, Loaded } from "../parts/states.js";
-import { Outcome, TestResults } from "../run/outcome.js";
+import { Outlook, useOutlooks } from "../project/refreshes.js";
+import { Outcome } from "../run/outcome.js";
 import { html } from "../view.js";
 import { SourceRefs } from "./definition.js";
 import { WithModel } from "./loading.js";
@@ -17,7 +19,8 @@ export const Overview = (props) => html`
     ${(model, { warnings }) => html`
       ${model.description && html`<p>${model.description}</p>`}
       <${Diagnostics} kind="warned" diagnostics=${warnings.filter((each) => each.model === model.name)} />
-      ${props.result && html`<${Section} title="Last result"><${Outcome} step=${props.result} /><//>`}
+      ${props.result && html`<${Section} title="In production"><${Standing} ...${props.result} /><//>`}
+      ${props.node.kind === "table" && html`<${Refresh} ...${props} />`}
       <${Section} title="Past durations"><${Durations} ...${props} /><//>
       <${Section} title="Definition"><${Definition} model=${model} /><//>
       ${model.source_refs.length > 0 && html`<${Section} title="Source refs"><${SourceRefs} refs=${model.source_refs} /><//>`}
@@ -27,11 +30,29 @@ export const Overview = (props) => html`
 
 export const SourceOverview = ({ node, result }) => html`
   <p>This project reads it, and does not build it.</p>
-  ${result && html`<${Section} title="Last check"><${Outcome} step=${result} /><${TestResults} tests=${result.tests} /><//>`}
+  ${result?.step && html`<${Section} title="Last check"><${Standing} ...${result} /><//>`}
   <${Neighbours} title="Read by" nodes=${node.children} />`;
+
+function Standing({ state, step, status }) {
+  if (step) return html`<${Outcome} step=${step} />`;
+  const text = {
+    unbuilt: "No run has built it yet.",
+    outdated: `The lake holds an earlier build, and ${status.outdated}. The next run builds it.`,
+    built: "The lake holds it as it is defined here.",
+  };
+  return html`<p><${Badge} state=${state} /> ${text[state]}</p>`;
+}
+
+function Refresh({ project, version, node }) {
+  const { outlooks = {} } = useOutlooks(project, { version, model: node.id }).data ?? {};
+  return Object.values(outlooks).map(
+    (outlook) => html`<${Section} title="When its inputs change"><p><${Outlook} outlook=${outlook} /></p><//>`,
+  );
+}
 
 function Definition({ model: { path, owner, tags, step } }) {
   const { strategy, unique_key, partition_key, watermark, load_key } = step.incremental ?? step.versioning ?? {};
+  const { updated_at, check_cols, hard_deletes, columns } = step.versioning ?? {};
   return html`
     <${Facts} facts=${[
       ["File", path],
@@ -42,6 +63,11 @@ function Definition({ model: { path, owner, tags, step } }) {
       ["Partition key", partition_key?.join(", ")],
       ["Watermark", watermark],
       ["Load key", load_key],
+      ["Event time", dotted(step.event_time, step.batch_size && `by ${step.batch_size}`)],
+      ["Updated at", updated_at],
+      ["Compares", strategy === "check" && (check_cols.join(", ") || "all columns")],
+      ["Hard deletes", hard_deletes],
+      ["A version lasts", columns && `from ${columns.valid_from} to ${columns.valid_to}`],
       ["Compute profile", step.compute_profile],
       ["Always rebuilt", step.volatility],
     ]} />`;
@@ -56,15 +82,15 @@ const Neighbours = ({ title, nodes }) =>
         <div class="chips">
           ${some.map(
             ({ id, kind, label }) => html`
-            <a class="button" href=${withParams({ model: id })}><${Icon} name=${kind} />${label}</a>`,
+            <a class="button" href=${nodeLink(id)}><${Icon} name=${kind} />${label}</a>`,
           )}
         </div>`}
     <//>
   <//>`;
 
-function Durations({ project, node, result }) {
+function Durations({ project, node, revision }) {
   const query = queryOf({ model: node.id, kind: "build", page_size: RUNS_PLOTTED });
-  const history = useLoad(`${projectPath(project.slug)}/runs${query}&environment=`, { revision: result?.state });
+  const history = useLoad(`${projectPath(project.id)}/runs${query}&environment=`, { revision });
   return html`<${Loaded} from=${history}>${({ runs }) => html`<${Plot} runs=${runs} />`}<//>`;
 }
 

@@ -1,12 +1,13 @@
 // Small pieces that many views share.
 import { params, withParams, go } from "../address.js";
-import { capital, fromNow, fullTime } from "../format.js";
+import { capital, fromNow, fullTime, stateName } from "../format.js";
 import { useKeys } from "../loading.js";
 import { html, useEffect, useState } from "../view.js";
 import { Icon } from "./icons.js";
+import { Boundary } from "./states.js";
 
 export const Badge = ({ state, children }) => html`
-  <span class="badge ${state}"><${Icon} name=${state} />${children ?? capital(state)}</span>`;
+  <span class="badge ${state}"><${Icon} name=${state} />${children ?? stateName(state)}</span>`;
 
 export const When = ({ time }) => time && html`<time datetime=${time} title=${fullTime(time)}>${fromNow(time)}</time>`;
 
@@ -87,10 +88,10 @@ export const STATE_OPTIONS = [
 
 /** The panel beside a page for the selected model. `panels` is a list of [name, label, component]. */
 export function Drawer({ title, icon, subtitle, actions, panels, props }) {
-  const closed = withParams({ model: "", panel: "", column: "" });
+  const closed = withParams({ model: "", panel: "", column: "", table: "" });
   useKeys({ Escape: () => go(closed) });
   const [current, , Panel] = tabNamed(panels, params().panel);
-  const link = (panel) => withParams({ panel, column: "" });
+  const link = (panel) => withParams({ panel, column: "", table: "" });
   return html`
     <aside class="drawer" aria-label=${title}>
       <header>
@@ -102,6 +103,6 @@ export function Drawer({ title, icon, subtitle, actions, panels, props }) {
         <p class="muted">${subtitle}</p>
         <${Tabs} label="Details" tabs=${panels} current=${current} link=${link} />
       </header>
-      <div class="drawer-body stack" key=${current}><${Panel} ...${props} /></div>
+      <div class="drawer-body stack" key=${current}><${Boundary}><${Panel} ...${props} /><//></div>
     </aside>`;
 }

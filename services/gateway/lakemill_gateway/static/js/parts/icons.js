@@ -11,6 +11,8 @@ const PATHS = {
   ephemeral: "M5.5 4.5 2 8l3.5 3.5M10.5 4.5 14 8l-3.5 3.5",
   source: "M3 4a5 2 0 0 0 10 0A5 2 0 0 0 3 4v8a5 2 0 0 0 10 0V4M3 8a5 2 0 0 0 10 0",
   file: "M4 2h5l3.5 3.5V14H4zM9 2v3.5h3.5",
+  folder: "M2 4a1 1 0 0 1 1-1h3l1.5 2H13a1 1 0 0 1 1 1v6a1 1 0 0 1-1 1H3a1 1 0 0 1-1-1z",
+  outdated: "M2.5 13.5l.8-3.3 7.5-7.5 2.5 2.5-7.5 7.5z",
   good: `${RING}M5.5 8.2l1.8 1.8 3.2-3.7`,
   unchanged: `${RING}M5.7 6.7h4.6M5.7 9.3h4.6`,
   failed: `${RING}M6 6l4 4M10 6l-4 4`,

@@ -2,21 +2,37 @@
 import { html } from "../view.js";
 import { Table } from "./basics.js";
 
-/** Keeps the digits of numbers: as a JavaScript number, 9007199254740993 would end in 2. */
-export const parseExactly = (text) =>
-  JSON.parse(text, (_key, value, { source }) => (typeof value === "number" ? JSON.rawJSON(source) : value));
+const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|[{}[\],:]|[^\s{}[\],:"]+/g;
 
-function Cell({ value }) {
-  if (value === null) return html`<td class="muted"><i>null</i></td>`;
-  return html`<td>${typeof value === "string" ? value : JSON.stringify(value)}</td>`;
+/**
+ * The texts of what a JSON array holds, or by turns of an object's names and values. `JSON.parse` would round numbers,
+ * move a column called 2024 to the front, and refuse the bare NaN and Infinity that stored samples may hold.
+ */
+export function partsOf(json) {
+  const parts = [];
+  let [depth, start] = [0, 0];
+  for (const { 0: token, index } of json.matchAll(TOKEN)) {
+    if (depth === 1 && ",:]}".includes(token)) parts.push(json.slice(start, index).trim());
+    if ("[{".includes(token)) depth++;
+    if (depth === 1 && "[{,:".includes(token)) start = index + 1;
+    if ("]}".includes(token)) depth--;
+  }
+  return parts.filter(Boolean);
 }
 
+/** Quotes show a text that would pass for something else, or whose ends could not be seen. */
+function Cell({ json }) {
+  if (json === "null") return html`<td class="muted"><i>null</i></td>`;
+  if (!json.startsWith('"')) return html`<td>${json}</td>`;
+  const text = JSON.parse(json);
+  const quote = (["", "null"].includes(text) || text !== text.trim()) && html`<span class="muted">'</span>`;
+  return html`<td>${quote}${text}${quote}</td>`;
+}
+
+/** Each of `rows` is the text of a JSON object. */
 export function Rows({ rows }) {
-  const columns = Object.keys(rows[0]);
+  const headings = partsOf(rows[0]).flatMap((json, index) => (index % 2 ? [] : JSON.parse(json)));
+  const cells = (row) => partsOf(row).flatMap((json, index) => (index % 2 ? html`<${Cell} json=${json} />` : []));
   return html`
-    <div class="rows">
-      <${Table} headings=${columns}>
-        ${rows.map((row) => html`<tr>${columns.map((column) => html`<${Cell} value=${row[column]} />`)}</tr>`)}
-      <//>
-    </div>`;
+    <div class="rows"><${Table} headings=${headings}>${rows.map((row) => html`<tr>${cells(row)}</tr>`)}<//></div>`;
 }

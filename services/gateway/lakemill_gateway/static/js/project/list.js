@@ -9,7 +9,7 @@ const MOST_TABLES = 2;
 
 export function ProjectList() {
   const { text, status, source, output, page_token } = params();
-  const filters = queryOf({ text, last_run_state: status, source, output, page_token });
+  const filters = queryOf({ text, last_run_state: status, source_text: source, output_text: output, page_token });
   const listing = useLoad(`/projects${filters}`, { poll: true, keep: true });
   useKeys({ "/": () => document.querySelector("[name=text]").select() });
   return html`
@@ -18,8 +18,8 @@ export function ProjectList() {
       <div class="row filters">
         <${Filter} name="text" label="Name or description" />
         <${Filter} name="status" label="Status" options=${STATE_OPTIONS} />
-        <${Filter} name="source" label="Source schema or schema.table" />
-        <${Filter} name="output" label="Output schema or schema.table" />
+        <${Filter} name="source" label="Source table or file" />
+        <${Filter} name="output" label="Output table" />
       </div>
       <${Loaded} from=${listing}>
         ${({ projects, next_page_token }) =>

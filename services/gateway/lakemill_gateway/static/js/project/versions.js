@@ -8,7 +8,9 @@ import { Diagnostics, Empty, Loaded } from "../parts/states.js";
 import { html } from "../view.js";
 
 export function Versions({ project }) {
-  const listing = useLoad(`${projectPath(project.slug)}/versions${queryOf({ page_token: params().page_token })}`);
+  const path = projectPath(project.id);
+  const query = queryOf({ page_token: params().page_token });
+  const listing = useLoad(`${path}/versions${query}`, { revision: `${project.latest_version} ${project.current_version}` });
   const after = Number(params().after ?? (project.current_version || project.latest_version));
   const base = listing.data?.versions.find((version) => version.number === after)?.base_version;
   const before = Number(params().before ?? (base || Math.max(1, after - 1)));
@@ -19,7 +21,7 @@ export function Versions({ project }) {
       <div class="stack">
         <${Loaded} from=${listing}>
           ${({ versions, next_page_token }) => html`
-            <ol class="card">
+            <ol class="card listed">
               ${versions.map((version) => html`<${Version} ...${{ project, version }} isShown=${version.number === after} />`)}
             </ol>
             <${Pager} next=${next_page_token} />`}
@@ -33,7 +35,7 @@ export function Versions({ project }) {
         ${
           before === after
             ? html`<${Empty} title="Nothing to compare">Each apply that changes something makes a version.<//>`
-            : html`<${Comparison} path=${`${projectPath(project.slug)}/compare${queryOf({ before, after })}`} />`
+            : html`<${Comparison} path=${`${path}/compare${queryOf({ before, after })}`} />`
         }
       </div>
     </div>`;
@@ -62,10 +64,10 @@ function columnChange({ column, kind, old_type, new_type }) {
 
 const Comparison = ({ path }) => html`
   <${Loaded} from=${useLoad(path)}>
-    ${({ changes, files }) => html`
+    ${({ changes, files, compiled }) => html`
       <${Diagnostics} kind="failed" diagnostics=${changes?.breaking ?? []} />
       ${changes?.models.length > 0 && html`<${ModelChanges} models=${changes.models} />`}
-      <${Some} of=${files} size=${30}>
+      <${Some} of=${[...files, ...compiled.map((diff) => ({ ...diff, kind: "compiled SQL" }))]} size=${30}>
         ${(some) =>
           some.map(
             ({ path, kind, unified_diff }) => html`

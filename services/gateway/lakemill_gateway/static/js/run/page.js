@@ -1,11 +1,11 @@
 import { params, projectLink, queryOf, runLink, withParams } from "../address.js";
 import { projectPath, runPath } from "../api.js";
-import { dotted, isOpen, runDuration, runKind, tableName } from "../format.js";
+import { dotted, isOpen, runDuration, runKind, runTrigger, span, tableName } from "../format.js";
 import { Graph } from "../graph/graph.js";
 import { graphOf } from "../graph/nodes.js";
 import { useLoad, useNow } from "../loading.js";
 import { Badge, Drawer, Facts, Section, Some, tabNamed, Tabs, Title, When } from "../parts/basics.js";
-import { Empty, Loaded } from "../parts/states.js";
+import { Banner, Boundary, Empty, Loaded } from "../parts/states.js";
 import { html, useMemo } from "../view.js";
 import { ButtonsOfRun } from "./buttons.js";
 import { Outcome, TestResults } from "./outcome.js";
@@ -28,15 +28,16 @@ const PROGRESS = ["built", "unchanged", "staged", "failed", "skipped", "cancelle
 export function RunPage({ id, tab }) {
   const watched = useRun(id, { withLogs: true });
   const [current, , Tab] = tabNamed(TABS, tab);
+  const { model } = params();
   const show = (data) => html`
     <header class="heading">
       <${Heading} ...${data} />
       <${Tabs} label="Run" tabs=${TABS} current=${current} link=${(name) => runLink(id, name)} />
     </header>
-    ${watched.error && html`<p class="message warned banner" role="status">The connection is lost. Trying again…</p>`}
+    ${current !== "graph" && model && !data.steps.has(model) && html`<${Banner}>This run has no step “${model}”.<//>`}
     <div class="split">
-      <${Tab} ...${data} />
-      ${data.steps.has(params().model) && html`<${StepDrawer} run=${data.run} step=${data.steps.get(params().model)} />`}
+      <${Boundary}><${Tab} ...${data} /><//>
+      ${data.steps.has(model) && html`<${StepDrawer} run=${data.run} step=${data.steps.get(model)} />`}
     </div>`;
   return html`<${Loaded} from=${watched}>${show}<//>`;
 }
@@ -45,12 +46,13 @@ function Heading({ run, steps }) {
   const now = useNow(isOpen(run));
   const byState = Map.groupBy(steps.values(), (step) => step.state);
   const shares = PROGRESS.filter((state) => byState.has(state)).map((state) => [state, byState.get(state).length]);
-  const facts = [runKind(run), run.environment && `in ${run.environment}`, run.version && `version ${run.version}`];
+  const range = span(run.options?.event_time_start, run.options?.event_time_end);
+  const facts = [runKind(run), range, run.environment && `in ${run.environment}`, run.version && `version ${run.version}`];
   return html`
     <div class="row">
       ${run.project && html`<a class="crumb" href=${projectLink(run.project)}>${run.project}</a>`}
       <${Title} text="Run ${run.id}" /><span role="status"><${Badge} state=${run.state} /></span>
-      <span class="push" /><${ButtonsOfRun} run=${run} />
+      <div class="row actions"><${ButtonsOfRun} run=${run} /></div>
     </div>
     <div class="row muted">
       <span>${dotted(...facts, runDuration(run, now))} · <${When} time=${run.create_time} /></span>
@@ -85,6 +87,7 @@ function RunGraph({ run, steps }) {
   );
   const asModel = (step) => ({
     name: step.model,
+    path: step.path,
     step,
     parents: step.after.map((parent) => ({ parent })),
     source_refs: [],
@@ -119,7 +122,7 @@ function Details({ run }) {
     <div class="page narrow">
       <div class="card padded">
         <${Facts} facts=${[
-          ["Started by", dotted(run.author, run.trigger)],
+          ["Started by", dotted(run.author, runTrigger(run))],
           ["Follows", run.origin_run_id && html`<a href=${runLink(run.origin_run_id)}>${run.origin_run_id}</a>`],
           [
             "Version",

@@ -6,8 +6,15 @@ import { Section } from "../parts/basics.js";
 import { Code } from "../parts/code.js";
 import { Loaded } from "../parts/states.js";
 import { html } from "../view.js";
+import { Profile } from "./profile.js";
 
 const TITLES = { sql: "When the table has rows", delta_keys_sql: "Changed keys", loads_sql: "Finished loads" };
+// Why a step that has started may have no statements, by its state. A session lists them when the step ends.
+const UNLISTED = {
+  running: "They are listed once the step has ended.",
+  cancelled: "It was stopped while it ran the SQL above, before its session could list them.",
+  failed: "None were listed. A session that is killed, or stopped at a time limit, cannot list them.",
+};
 // As in lakemill.step_sql, a field called `sql`, or whose name ends in `_sql`, holds a query.
 const queriesIn = (part) => Object.entries(part).filter(([name]) => /(^|_)sql$/.test(name));
 const titled = ([name, text]) => [TITLES[name] ?? name, text];
@@ -26,22 +33,19 @@ export function CompiledStep({ step: { sql, ...step } }) {
 /** The step as it was queued, and the statements that really ran. */
 export function StepSql({ run, step }) {
   const detail = useLoad(`${runPath(run.id)}/sql${queryOf({ model: step.model })}`, { revision: step.state });
+  const unlisted = (step.start_time && UNLISTED[step.state]) || "None";
   return html`
     <${Loaded} from=${detail}>
-      ${({
-        snapshot,
-        run: {
-          steps: [{ statements }],
-        },
-      }) => html`
+      ${({ snapshot, run: { steps } }) => html`
         ${snapshot?.steps.map((queued) => html`<${CompiledStep} step=${queued} />`)}
         <${Section} title="Statements that ran">
-          ${!statements.length && html`<p class="muted">None</p>`}
-          ${statements.map(
-            ({ sql, seconds, rows }, index) => html`
-            <p class="muted">${dotted(`${index + 1} of ${statements.length}`, duration(seconds), rows !== undefined && count(rows, "row"))}</p>
-            <${Code} text=${sql} />`,
-          )}
+          ${!steps[0].statements.length && html`<p class="muted">${unlisted}</p>`}
+          ${steps[0].statements.map(statement)}
         <//>`}
     <//>`;
 }
+
+const statement = ({ sql, seconds, rows, profile }, index, all) => html`
+  <p class="muted">${dotted(`${index + 1} of ${all.length}`, duration(seconds), rows !== undefined && count(rows, "row"))}</p>
+  <${Code} text=${sql} />
+  ${profile && html`<${Profile} profile=${profile} />`}`;

@@ -1,10 +1,10 @@
 // A run's first tab: what went wrong, when each step ran, and all the steps.
 import { params, withParams } from "../address.js";
-import { duration } from "../format.js";
+import { dotted, duration, isOpen } from "../format.js";
 import { Badge, Section, Some, Table } from "../parts/basics.js";
 import { Icon } from "../parts/icons.js";
 import { html } from "../view.js";
-import { TestResults } from "./outcome.js";
+import { Batches, refreshWay, TestResults } from "./outcome.js";
 import { Timeline } from "./timeline.js";
 
 const badTests = (step) => step.tests.filter((test) => test.verdict !== "passed");
@@ -16,7 +16,7 @@ export function Steps({ run, steps }) {
   return html`
     <div class="page stack">
       ${run.waiting_for && html`<p class="message queued">Waiting for ${run.waiting_for}</p>`}
-      ${run.error && html`<p class="message failed">${run.error}</p>`}
+      ${run.error && !isOpen(run) && html`<p class="message failed">${run.error}</p>`}
       <${Some} of=${troubled} size=${10}>${(some) => some.map((step) => html`<${Trouble} step=${step} />`)}<//>
       <${Section} title="Timeline"><${Timeline} run=${run} steps=${all} /><//>
       ${
@@ -43,10 +43,12 @@ const Trouble = ({ step }) => html`
 
 const row = (step) => html`
   <tr key=${step.model} aria-current=${step.model === params().model}>
-    <td><a class="strong" href=${withParams({ model: step.model, panel: "" })}>${step.model}</a></td>
+    <td class="whole"><a class="strong" href=${withParams({ model: step.model, panel: "" })}>${step.model}</a></td>
     <td><${Badge} state=${step.state} /></td>
     <td class="whole">${step.rows?.toLocaleString("en")}</td>
     <td class="whole">${step.seconds > 0 && duration(step.seconds)}</td>
-    <td class="muted">${step.reason}</td>
+    <td class="muted wide">
+      ${dotted(step.reason, refreshWay(step))}${step.batches && html`<${Batches} batches=${step.batches} />`}
+    </td>
     <td class="whole"><a href=${withParams({ model: step.model, panel: "sql" })}>SQL</a></td>
   </tr>`;

@@ -1,9 +1,10 @@
 import { queryOf } from "../address.js";
-import { events, runPath } from "../api.js";
+import { isTransient, request, runPath } from "../api.js";
 import { isOpen } from "../format.js";
+import { pause } from "../loading.js";
 import { useLayoutEffect, useState } from "../view.js";
 
-const RECONNECT_MS = 1000;
+const POLL_MS = 500;
 
 /**
  * Follows a run to its end, across broken connections. Like `useLoad`, it gives `{data, error, reload}`;
@@ -20,21 +21,23 @@ export function useRun(id, { withLogs = false } = {}) {
   return { ...(result.id === id ? result : {}), reload: () => setRound(round + 1) };
 }
 
+// It asks for what is new, and holds no stream: all of a browser's tabs share six connections to the gateway.
 async function follow(id, withLogs, signal, report) {
   let data;
   while (!signal.aborted && (!data || isOpen(data.run))) {
-    const query = queryOf({ include_logs: withLogs, after_sequence: data?.logs.at(-1)?.sequence });
+    const known = { after_revision: data?.revision, after_sequence: data?.logs.at(-1)?.sequence };
+    const path = `${runPath(id)}/events${queryOf({ once: true, include_logs: withLogs, ...known })}`;
     try {
-      for await (const { run, logs } of events(`${runPath(id)}/events${query}`, signal)) {
-        const steps = new Map([...(data?.steps ?? []), ...run.steps.map((step) => [step.model, step])]);
-        data = { run, steps, logs: [...(data?.logs ?? []), ...logs] };
-        report({ data });
-      }
+      const [event] = (await (await request("GET", path, { signal })).text()).split("\n");
+      const { run, logs, revision } = JSON.parse(event.slice("data: ".length));
+      const changed = run.steps.map((step) => [step.model, step]);
+      const steps = data && !changed.length ? data.steps : new Map([...(data?.steps ?? []), ...changed]);
+      data = { run, steps, revision, logs: [...(data?.logs ?? []), ...logs] };
+      report({ data });
     } catch (error) {
-      const mayPass = [undefined, "UNAVAILABLE"].includes(error.reason);
-      report({ data: mayPass ? data : null, error });
-      if (!mayPass) return;
+      report({ data: isTransient(error) ? data : null, error });
+      if (!isTransient(error)) return;
     }
-    await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
+    await pause(POLL_MS);
   }
 }
