@@ -599,3 +599,47 @@ def test_narrow_screens_hide_nothing_and_a_pinch_zooms(page, shop):
         "([node, width]) => node.getBoundingClientRect().width > 1.9 * width",
         arg=[card(page, "staged").element_handle(), before],
     )
+
+
+def test_snapshots_exports_refreshes_batches_schedules_and_environments_are_shown(page, mill):
+    def model(settings, sql="from {{ ref('days') }}"):
+        return f"-- @model: {{{settings}}}\n{sql}"
+
+    schedules = "schedules: [{name: yearly, cron: 0 6 1 6 *, select: +days}]"
+    mill.write(
+        {
+            "lakemill.yml": f"name: {mill.name}\ndefault_schema: {mill.schema}\n{schedules}",
+            "days.sql": model(
+                "materialized: incremental, unique_key: id, watermark: day",
+                "select i as id, date '2026-03-01' + i::int as day from range(3) as numbers(i)",
+            ),
+            "history.sql": model("materialized: snapshot, unique_key: id, strategy: check, check_cols: [day]"),
+            "sent.sql": model("materialized: table, export: out/sent.csv"),
+            "whole.sql": model("materialized: table, refresh_mode: full"),
+        }
+    )
+    mill.build()
+    page.goto(f"projects/{mill.name}?model=sent")
+    expect(drawer(page)).to_contain_text(re.compile("Written .*out/sent.csv · 3 rows.*Can refresh.*Exports to"))
+    card(page, "history").click()
+    expect(drawer(page)).to_contain_text("Comparesday")
+    link(page, "Refresh").click()
+    expect(page.get_by_role("row", name="whole")).to_contain_text(re.compile("Rebuilds.*refresh_mode"))
+    link(page, "Schedule").click()
+    expect(page.get_by_role("row", name="yearly")).to_contain_text("+days")
+
+    days = ("--start", "2026-03-01", "--end", "2026-03-04", "--batch-size", "day")
+    backfill = mill.json("backfill", mill.name, "--select", "days", *days)["run"]["id"]
+    link(page, "Runs").last.click()
+    link(page, backfill).click()
+    expect(page.locator(".heading")).to_contain_text("Backfill · 2026-03-01 to 2026-03-04 UTC")
+    expect(page.get_by_role("row", name="days")).to_contain_text("3 of 3 batches")
+
+    mill.write({"new.sql": "select 1"})
+    mill.build("--env", "trial")
+    page.goto(f"projects/{mill.name}/environments")
+    expect(page.get_by_role("region", name="trial")).to_contain_text("1 table")
+    button(page, "Drop").click()
+    button(page, "Drop its tables").click()
+    expect(run_state(page)).to_have_text("Succeeded")
+    assert mill.json("env", "list", mill.name)["environments"] == []

@@ -68,10 +68,13 @@ function Definition({ model: { path, owner, tags, step } }) {
       ["Compares", strategy === "check" && (check_cols.join(", ") || "all columns")],
       ["Hard deletes", hard_deletes],
       ["A version lasts", columns && `from ${columns.valid_from} to ${columns.valid_to}`],
+      ["Exports to", step.exports.length > 0 && step.exports.map((each) => html`<p>${exportTarget(each)}</p>`)],
       ["Compute profile", step.compute_profile],
       ["Always rebuilt", step.volatility],
     ]} />`;
 }
+
+const exportTarget = ({ path, schema, table }) => (schema ? `${schema}.${table} in ${path}` : path);
 
 const Neighbours = ({ title, nodes }) =>
   nodes.length > 0 &&

@@ -39,6 +39,7 @@ const ALIASES = {
   built: "good",
   succeeded: "good",
   passed: "good",
+  written: "good",
   queued: "waiting",
   pending: "waiting",
   staged: "waiting",

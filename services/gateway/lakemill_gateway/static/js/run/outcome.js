@@ -22,12 +22,16 @@ export function Outcome({ step }) {
       ["Batches", batches && html`<${Batches} batches=${batches} />`],
       ["Range", batches && span(batches.start_time, batches.end_time)],
       ["Done", batches?.done > 0 && batches.done < batches.total && span(batches.start_time, batches.next_time)],
+      ["Exports", step.exports.length > 0 && step.exports.map(exportResult)],
       [
         "Freshness",
         freshness && dotted(freshness.verdict, freshness.loaded_time && `${duration(freshness.age_seconds)} old`),
       ],
     ]} />`;
 }
+
+const exportResult = ({ target, state, rows }) => html`
+  <p><${Badge} state=${state} /> ${dotted(target, state === "written" && rows !== undefined && count(rows, "row"))}</p>`;
 
 /** Which way a table whose inputs had changed was brought up to date. */
 export function refreshWay({ refresh }) {

@@ -1,6 +1,6 @@
 // A run's first tab: what went wrong, when each step ran, and all the steps.
 import { params, withParams } from "../address.js";
-import { dotted, duration, isOpen } from "../format.js";
+import { count, dotted, duration, isOpen } from "../format.js";
 import { Badge, Section, Some, Table } from "../parts/basics.js";
 import { Icon } from "../parts/icons.js";
 import { html } from "../view.js";
@@ -41,6 +41,11 @@ const Trouble = ({ step }) => html`
     <${TestResults} tests=${badTests(step)} />
   </section>`;
 
+function written({ exports }) {
+  const { length } = exports.filter(({ state }) => state === "written");
+  return length && `wrote ${count(length, "export")}`;
+}
+
 const row = (step) => html`
   <tr key=${step.model} aria-current=${step.model === params().model}>
     <td class="whole"><a class="strong" href=${withParams({ model: step.model, panel: "" })}>${step.model}</a></td>
@@ -48,7 +53,7 @@ const row = (step) => html`
     <td class="whole">${step.rows?.toLocaleString("en")}</td>
     <td class="whole">${step.seconds > 0 && duration(step.seconds)}</td>
     <td class="muted wide">
-      ${dotted(step.reason, refreshWay(step))}${step.batches && html`<${Batches} batches=${step.batches} />`}
+      ${dotted(step.reason, refreshWay(step), written(step))}${step.batches && html`<${Batches} batches=${step.batches} />`}
     </td>
     <td class="whole"><a href=${withParams({ model: step.model, panel: "sql" })}>SQL</a></td>
   </tr>`;
