@@ -80,7 +80,7 @@ def wait_for_step(mill, model):
 def test_a_session_killed_during_its_commit(cluster, mill, threads):
     with build_held_in_its_commit(cluster, mill, "--threads", threads) as build:
         cluster.kill_sessions("runner0")
-        [again] = wait_until(lambda: [run for run in mill.json("runs", mill.name)["runs"] if run["attempt"] == 2])
+        [again] = wait_until(lambda: [run for run in mill.json("runs", mill.name)["runs"][:1] if run["attempt"] == 2])
     assert again["error"] == ""
     assert assert_built_once(build, mill)["attempt"] == 2
 

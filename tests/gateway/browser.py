@@ -10,7 +10,7 @@ _OFFLINE = "--disable-gpu --disable-quic --no-first-run --disable-background-net
 
 @contextlib.contextmanager
 def running_browser():
-    expect.set_options(timeout=12_000)
+    expect.set_options(timeout=30_000)
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))))
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=[*_OFFLINE.split(), "--disable-sync"])

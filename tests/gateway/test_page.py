@@ -449,6 +449,8 @@ def test_an_open_page_follows_applies_and_builds_and_says_what_is_not_built(page
     expect(card(page, "a")).to_contain_text("Built")
 
     page.route("**/*follow_renames*", lambda route: route.abort())
+    look_again(page)
+    expect(page.get_by_text("The connection is lost")).to_be_visible()
     apply("select 3 as n")
     button(page, "Run").click()
     expect(page.get_by_role("alert")).to_contain_text("Version 3 has just been applied")
