@@ -35,7 +35,10 @@ def usual_project(bench: Bench) -> Iterator[Row]:
         mill.run("apply")
         yield from _timed(bench, mill, {**_project_calls(mill), **_other_calls(mill, run_id), **_commands(mill)})
         with _gateway(mill) as client:
-            yield from _timed(bench, mill, _routes(mill, client, run_id))
+            yield from _timed(bench, mill, routes := _routes(mill, client, run_id))
+            rpc = _median(bench, _project_calls(mill)["`GetProject`"])
+            ratio = _median(bench, routes["`GET /projects/{project}`"]) / rpc
+            yield Figure("The project's HTTP route against its RPC", f"{ratio:.1f}x", "3x", ratio <= 3)
             yield _page(bench, mill, client)
 
 
@@ -52,7 +55,13 @@ def huge_project(bench: Bench) -> Iterator[Row]:
         yield at_most(label, plan_and_apply(mill), baseline, 12)
         mill.write(huge.with_leaf_edited(1))
         mill.run("apply")
-        yield from _timed(bench, mill, _project_calls(mill))
+        yield from _timed(bench, mill, calls := _project_calls(mill))
+        seconds = _median(bench, calls["`ListContracts`"])
+        yield Figure(f"The contracts of {len(huge.models):,} models", duration(seconds), "1 s", seconds < 1)
+
+
+def _median(bench: Bench, call: Callable[[], object]) -> float:
+    return statistics.median(measure.latency(call) for _ in bench.rounds())
 
 
 def _timed(bench: Bench, mill: Lakemill, calls: Calls) -> Iterator[Row]:
