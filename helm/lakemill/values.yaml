@@ -37,7 +37,7 @@ lake:
   data: ""
   # Folders, URL prefixes and databases that models and queries may read.
   allowedLocations: []
-  # Folders and s3:// prefixes that exports may write to.
+  # Folders, s3:// prefixes and postgresql:// URLs without a password that exports may write to.
   exportLocations: []
   s3:
     # Keys: key-id, secret, and perhaps session-token.

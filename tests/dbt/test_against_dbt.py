@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import duckdb
+import pyarrow.parquet as pq
 import pytest
 
 from tests.dbt.real_dbt import NO_TELEMETRY
@@ -60,6 +61,30 @@ def test_a_dbt_project_gives_the_same_tables_with_no_edit(mill, dbt, tmp_path, m
             assert actual[name] == expected[name], name
         assert actual != earlier
         earlier = actual
+
+
+def test_external_models_write_the_files_that_dbt_writes(mill, dbt, tmp_path, monkeypatch):
+    def files(folder):
+        found = {str(path.relative_to(folder)): path for path in folder.glob("out/**/*.*")}
+        return {
+            name: pq.ParquetFile(path).read() if path.suffix == ".parquet" else path.read_text()
+            for name, path in found.items()
+        }
+
+    theirs = tmp_path / "under_dbt"
+    (theirs / "out").mkdir(parents=True)
+    monkeypatch.chdir(theirs)
+    mill.write({"lakemill.yml": None})
+    for folder in (theirs, mill.dir):
+        shutil.copytree(HERE / "projects/dairy", folder, dirs_exist_ok=True)
+    mill.build()
+    run = subprocess.run([dbt, "build"], env=os.environ | NO_TELEMETRY, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout
+    assert len(files(theirs)) == 6
+    assert files(mill.dir) == files(theirs)
+    with duckdb.connect("churns.duckdb", read_only=True) as connection:
+        expected = {name: rest for name, (_kind, *rest) in tables(connection, "churns", "dairy").items()}
+    assert {name: rest for name, (_kind, *rest) in tables(mill.lake(), "lake", "dairy").items()} == expected
 
 
 def test_settings_seeds_selectors_and_row_order_are_dbts(mill, dbt, tmp_path, monkeypatch):

@@ -31,6 +31,7 @@ def shell(tmp_path):
         assert done.returncode == 0, f"{script}\n{done.stdout}\n{done.stderr}"
         return done.stdout
 
+    run.env = stack.env
     yield run
     stack.down()
 
@@ -55,9 +56,26 @@ def blocks(page):
     ],
 )
 def test_a_walkthrough_prints_what_its_page_shows(shell, page):
+    walk_through(page, {"sh": shell})
+
+
+def test_the_how_tos_of_exports_and_of_python_print_what_they_show(shell, postgres, tmp_path, monkeypatch, capsys):
+    def python(code):
+        exec(code, notebook)
+        return capsys.readouterr().out
+
+    notebook, shell.env["BI_URL"] = {}, postgres.new_database()
+    shell.env["PATH"] += f":{postgres.postgres.programs()}"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LAKEMILL_SERVER", shell.env["LAKEMILL_SERVER"])
+    walk_through("exports", {"sh": shell})
+    walk_through("python", {"sh": shell, "python": python})
+
+
+def walk_through(page, runners):
     for language, text in blocks(f"docs/{page}.md"):
-        if language == "sh":
-            printed = [" ".join(line.split()) for line in shell(text).splitlines()]
+        if language in runners:
+            printed = [" ".join(line.split()) for line in runners[language](text).splitlines()]
         elif language == "text":
             for line in text.splitlines():
                 pattern = re.escape(" ".join(line.split())).replace("…", ".*")

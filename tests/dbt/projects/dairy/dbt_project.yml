@@ -1,0 +1,5 @@
+name: dairy
+profile: dairy
+models:
+  dairy:
+    +materialized: external
