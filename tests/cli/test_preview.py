@@ -134,3 +134,15 @@ def test_watch_runs_again_after_each_save_and_outlives_an_error(mill):
     assert json.loads(building.stdout.readline())["run"]["state"] == "succeeded"
     assert mill.json("query", "from {{ ref('one') }}", "--env", "dev") == [{"n": 333}]
     assert "--watch goes with --env" in mill.cli("build", "--watch", exit=2).stderr
+
+
+def test_a_slow_statement_keeps_its_costliest_operators(mill):
+    slow = "select a.range as n from range(20) a join range(30) b on a.range % 2 = b.range % 2"
+    table = "{{ config(materialized='table') }}"
+    mill.write({"slow.sql": f"{table} pivot ({slow}) on n % 2 using count(sleep_ms(1 + n // 99))"})
+    mill.build()
+    shown = mill.cli("show", mill.last_run["id"], "--model", "slow", "--profile").stdout
+    assert "nothing spilled" in shown
+    [step] = mill.json("show", mill.last_run["id"], "--profile")["run"]["steps"]
+    slowest = max(step["statements"], key=lambda statement: statement["seconds"])
+    assert 300 in {operator["input_rows"] for operator in slowest["profile"]["operators"]}

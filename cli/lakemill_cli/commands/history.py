@@ -13,8 +13,8 @@ from lakemill_cli import options
 from lakemill_cli.app import App, command
 from lakemill_cli.arguments import COUNT, MOMENT, EnumWord, day_of
 from lakemill_cli.running import write_run_results
+from lakemill_cli.views import profiles, steps
 from lakemill_cli.views import runs as views
-from lakemill_cli.views import steps
 from lakemill_cli.watching import watch
 
 
@@ -45,11 +45,12 @@ def list_runs(
 @command()
 @options.run
 @click.option("--sql", is_flag=True, help="Add the SQL that was queued, and each statement that really ran.")
+@click.option("--profile", is_flag=True, help="Show the costliest operators of each slow statement.")
 @click.option("--model", default="", help="Only this model's step.")
 @options.run_results
-def show(app: App, run_id: str, sql: bool, model: str, run_results: Path | None) -> None:
+def show(app: App, run_id: str, sql: bool, profile: bool, model: str, run_results: Path | None) -> None:
     """Show RUN: each step's outcome and why it ran, with failures and their rows."""
-    response = app.client.runs.GetRun(GetRunRequest(run_id=run_id, include_sql=sql, model=model))
+    response = app.client.runs.GetRun(GetRunRequest(run_id=run_id, include_sql=sql or profile, model=model))
     run = response.run
     if sql:
         prose = itertools.chain(
@@ -58,8 +59,11 @@ def show(app: App, run_id: str, sql: bool, model: str, run_results: Path | None)
             steps.script(response.snapshot.steps),
             ["Executed:", ""],
             steps.transcript(run),
+            profiles.report(run) if profile else (),
         )
         app.out.result(response, steps.statements(run), prose)
+    elif profile:
+        app.out.result(response, profiles.operators(run), profiles.report(run))
     else:
         app.out.result(response, views.steps(run), views.details(run))
     if run_results:

@@ -20,6 +20,7 @@ _ADJUSTABLE: tuple[str, ...] = (
     "file_search_path",
     "disabled_optimizers",
     "enable_external_file_cache",
+    "enable_profiling",
 )
 # DuckDB sets this one itself, around a PIVOT that has no list.
 _ADJUSTABLE += ("current_transaction_invalidation_policy",)

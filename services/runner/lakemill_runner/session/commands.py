@@ -157,6 +157,7 @@ class Commands:
     def _tune(self, request: LeaseSessionRequest) -> None:
         limits, step = request.limits, request.run_step
         self._database.restore()
+        self._database.profiler.switch(request.HasField("run_step") and not step.reads_little)
         self._database.set(
             disabled_optimizers=",".join(self._unsafe_optimizers + _ONLY_FOR_LARGE_INPUTS * step.reads_little),
             enable_external_file_cache=str(step.reads_only_lake).lower(),

@@ -15,6 +15,7 @@ from lakemill_common.lake import Lake
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_common.session_setup import SessionSettings, SqlMacros
 from lakemill_runner.faults import refusal
+from lakemill_runner.session.profiling import Profiler
 
 
 class Database:
@@ -34,6 +35,7 @@ class Database:
         # Why each attachment that is missing could not be opened.
         self._detached: list[str] = []
         self.connection.execute(f"SET temp_directory = {literal(str(scratch / 'spill'))}")
+        self.profiler = Profiler(self.connection, scratch / "spill")
         # Else a HUGEINT that a Python model hands back would be rounded on its way through Arrow.
         self.connection.execute("SET arrow_lossless_conversion = true")
         # With the default of 1 MB, DuckDB's threads wait for the reader half of the time.

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import duckdb
 
 from lakemill.tables import Table, identifier, literal
+from lakemill.v1.runs_pb2 import Statement
 from lakemill.v1.session_pb2 import LakeObject, StepOutcome
 from lakemill_common.storage import Shape, shape_of, shape_of_relation
 from lakemill_runner.session.database import Database
@@ -41,17 +42,18 @@ class UnitOfWork:
         return self.fetch(sql, duckdb.DuckDBPyConnection.fetchall)
 
     def fetch(self, sql: str, fetch: Callable[[duckdb.DuckDBPyConnection], Answer]) -> Answer:
-        with self.recording(sql):
+        with self.recording(sql) as statement:
             self.database.macros.define(sql, self.lake.connection.execute)
-            return execute(self.lake.connection, sql, fetch)
+            with self.database.profiler.watching(statement, fetch) as profiled_fetch:
+                return execute(self.lake.connection, sql, profiled_fetch)
 
     @contextlib.contextmanager
-    def recording(self, sql: str) -> Iterator[None]:
+    def recording(self, sql: str) -> Iterator[Statement]:
         statement = self.outcome.statements.add(sql=sql)
         statement.start_time.FromNanoseconds(time.time_ns())
         started = time.perf_counter()
         try:
-            yield
+            yield statement
         finally:
             statement.seconds = time.perf_counter() - started
 
