@@ -130,7 +130,7 @@ applying = OptionGroup(
     _option("--name", "The project's name, in place of the project file's or the folder's."),
     _option("--default-schema", "The schema of models that name none."),
     _flag("--clear-vars", "Forget the variables that earlier applies stored."),
-    _flag("--adopt", "Take over tables that the project did not build, or a project applied from another folder."),
+    _flag("--adopt", "Take over tables and exports that the project did not make, or a project from another folder."),
     _flag("--allow-breaking", "Go ahead although a contract breaks, or another project loses a column."),
     _option("--share-with", "Share a new project with this identity.", multiple=True, metavar="IDENTITY"),
 )

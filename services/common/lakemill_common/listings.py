@@ -4,7 +4,7 @@ import re
 
 from lakemill.tables import RESERVED_PREFIX
 
-_LISTING = re.compile(r"\b(show|describe|desc\W*$|information_schema|duckdb_\w+)", re.IGNORECASE)
+_LISTING = re.compile(r"^\W*desc\b|\b(show|describe|information_schema|duckdb_)", re.IGNORECASE)
 
 # DuckLake cannot hide a schema. But every listing calls these functions, and finds a temporary macro first.
 HIDING_SQL = tuple(

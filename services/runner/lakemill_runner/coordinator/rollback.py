@@ -33,13 +33,15 @@ async def roll_back(context: RunContext, session: Session) -> None:
         if problem := await past.change_since(table, snapshots, was_dropped=not undone.write_snapshot):
             raise refusal(f"cannot roll back: {table} {problem}")
         result = started(undone.model, session, table)
+        receipts = context.records.get(table, undone).export_receipts
+        if undone.exports_hash:
+            result.notes.append("what it exported is not rolled back: the next build brings that up to date")
         restore = Restore(target=undone.target, snapshot=await past.before(table, undone, snapshot))
         stands = await stage(context, session, result, f"restored to lake snapshot {snapshot - 1}", restore=restore)
         record = BuildRecord()
         if stands and not undone.adopted:
             record = records.restored(undone, earlier.get(table), snapshot - 1)
-            # What was exported stays, and the next build may replace it.
-            record.export_receipts.extend(context.records.get(table, undone).export_receipts)
+            record.export_receipts.extend(receipts)
             restoring.records.append(record)
         else:
             restoring.dropped.append(undone.target)

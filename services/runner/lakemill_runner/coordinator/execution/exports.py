@@ -98,11 +98,13 @@ class Delivery:
         self._keep(written)
 
     def _refuse_if_foreign(self, export: Export, found: ExportReceipt, last: ExportReceipt) -> None:
-        is_adopted = self._result.target in self._context.assignment.adopt
+        # A folder may hold anything, even the project itself, so --adopt does not reach that far.
+        may_adopt = not export.clears_folder
+        is_adopted = may_adopt and self._result.target in self._context.assignment.adopt
         if found.stamp in ("", last.stamp) or last.is_pending or export.adds_to_folder or is_adopted:
             return
         whose = "was changed since it was exported" if last.stamp else "exists, and this project did not export it"
-        raise refusal(f"{found.target} {whose}. Move it away, or replace it with --adopt")
+        raise refusal(f"{found.target} {whose}. Move it away{', or replace it with --adopt' * may_adopt}")
 
     async def _write(self, export: Export, done: ExportResult) -> StepOutcome:
         outcome = await self._ask(export, RunExport.ACTION_WRITE)
