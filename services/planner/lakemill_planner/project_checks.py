@@ -58,7 +58,7 @@ def _check_renames(bound: dict[Node, Bound], report: Report) -> None:
     """An earlier name must be free, or a build would take the rows of a model or a column that still needs them."""
     current = functools.cache(lambda: names_of(node.step for node in bound))
     heirs: dict[Table, str] = {}
-    for node in (node for node in bound if node.kind.owns_tables):
+    for node in (node for node in bound if node.has_renames and node.kind.owns_tables):
         place = node.settings.place_of("renamed_from")
         for output, shape in zip(node.step.outputs, bound[node].shapes, strict=True):
             if output.HasField("renamed_from"):

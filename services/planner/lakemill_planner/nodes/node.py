@@ -1,6 +1,5 @@
 """Defines a node of the graph, with its statements and tests, and parses their SQL."""
 
-import contextlib
 import difflib
 import functools
 import re
@@ -130,6 +129,11 @@ class Node:
     def is_check(self) -> bool:
         return self.kind.is_check
 
+    @functools.cached_property
+    def has_renames(self) -> bool:
+        outputs = self.step.outputs
+        return any(each.HasField("renamed_from") or any(x.renamed_from for x in each.columns) for each in outputs)
+
     def add(self, role: str, path: tuple[str, ...], planned: Planned, written: str = "") -> None:
         rendering = planned.rendering
         self.refs |= rendering.refs
@@ -199,14 +203,14 @@ def _note_template(query: Query, planned: Planned) -> None:
 
 def _sketched(planned: Planned, node: Node, scope: Scope) -> Query:
     """Makes a query that stands in for SQL which is not known yet. It reads every table that the SQL is seen to."""
-    rendering, query = planned.rendering, vetting.vet_text("SELECT 1", scope)
+    rendering = planned.rendering
     named = (*(each.table.sql for each in rendering.refs.values()), *map(str, rendering.sources.values()))
-    for text in (*(f"FROM {each}" for each in named), rendering.sql, planned.question):
-        # What is wrong with these shows in the run, if it is still wrong then.
-        with contextlib.suppress(ProjectError):
-            seen = vetting.vet_text(text, scope)
-            query.tables |= {table: 0 for table in seen.tables if node.is_check or table not in node.tables}
-            query.reads += (read for read in seen.reads if node.is_check or read.table not in node.tables)
+    # What is wrong with these shows in the run, if it is still wrong then.
+    texts = ("SELECT 1", *(f"FROM {each}" for each in named), rendering.sql, planned.question)
+    query, *others = vetting.those_that_pass(filter(None, texts), scope)
+    for seen in others:
+        query.tables |= {table: 0 for table in seen.tables if node.is_check or table not in node.tables}
+        query.reads += (read for read in seen.reads if node.is_check or read.table not in node.tables)
     query.unbindable = f"its template {planned.cause}, so the run renders it"
     _note_template(query, planned)
     return query

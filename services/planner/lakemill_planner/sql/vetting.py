@@ -1,6 +1,8 @@
 """Vets all the SQL that users write: models, tests, their further queries and ad hoc queries."""
 
+import contextlib
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -104,6 +106,18 @@ def vet_text(text: str, scope: Scope) -> Query:
     """Parses and vets one query. Many are quicker parsed in a batch."""
     sql = prepared(text)
     return vet(sql, ast.parse(sql), scope)
+
+
+def those_that_pass(texts: Iterable[str], scope: Scope) -> Iterator[Query]:
+    """Parses and vets some queries in one batch, and leaves out those that are refused."""
+    queries = []
+    for text in texts:
+        with contextlib.suppress(ProjectError):
+            queries.append(prepared(text))
+    for sql, parsed in zip(queries, ast.parse_each(queries), strict=True):
+        with contextlib.suppress(ProjectError):
+            if isinstance(parsed, Parsed):
+                yield vet(sql, parsed, scope)
 
 
 class _Vetting:
