@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Callable
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 import click
 
 from lakemill.durations import parse_duration, parse_event_time
 from lakemill.jsonform import enum_words
+from lakemill.v1.batches_pb2 import TimeWindow
 from lakemill.v1.lake_pb2 import DiffSide
 from lakemill.v1.step_pb2 import TableName
 
 _PART = r'"(?:[^"]|"")+"|[^".@]+'
 _TABLE = re.compile(rf"(?:({_PART})\.)?({_PART})(?:@(.+))?", re.DOTALL)
 _DAYS_BACK = {"today": 0, "yesterday": 1}
+_LONGEST_DAYS = {"month": 31, "year": 366}
 
 
 def parse_side(text: str) -> DiffSide:
@@ -49,6 +51,33 @@ def parse_moment(text: str) -> datetime:
         raise ValueError(
             f"{text!r} is not a time: write it like 2026-03-31, 2026-03-31T09:00, yesterday or 6h"
         ) from None
+
+
+def parse_window(text: str) -> TimeWindow:
+    """Parses an age, START..END, or dbt's mapping of `start` and `end`. Times are in UTC by default."""
+    window, start, dots, end = TimeWindow(), *text.partition("..")
+    if text.lstrip().startswith("{"):
+        bounds = {name: value.strip("'\"") for name, value in parse_variables(text).items()}
+        if bounds.keys() != {"start", "end"}:
+            raise ValueError(f"{text!r} is not a window: give just its `start` and its `end`")
+        start, end = bounds["start"], bounds["end"]
+    elif not dots:
+        start = _start_of_last(text).isoformat()
+    window.start_time.FromDatetime(parse_event_time(start))
+    if end:
+        window.end_time.FromDatetime(parse_event_time(end))
+    return window
+
+
+def _start_of_last(age: str) -> datetime:
+    """It is a whole hour or day, so that the next build has the same window and need not compute it again."""
+    long = re.fullmatch(r"\s*(\d{1,4})\s*(month|year)s?\s*", age.lower())
+    try:
+        span = timedelta(int(long[1]) * _LONGEST_DAYS[long[2]]) if long else timedelta(seconds=parse_duration(age))
+        start = (datetime.now(UTC) - span).replace(minute=0, second=0, microsecond=0)
+    except (ValueError, OverflowError):
+        raise ValueError(f"{age!r} is not a window: write it like '3 days' or 2026-03-01..2026-03-08") from None
+    return start.replace(hour=0) if span.days else start
 
 
 def day_of(moment: datetime) -> tuple[datetime, datetime]:
@@ -108,6 +137,7 @@ class EnumWord(click.Choice[str]):
 TABLE = Parsed("schema.table", parse_table)
 MOMENT = Parsed("time", parse_moment)
 EVENT_TIME = Parsed("time", parse_event_time)
+WINDOW = Parsed("window", parse_window)
 TIME_LIMIT = Parsed("duration", parse_limit)
 PAIR = Parsed("name=value", parse_pair)
 VARIABLES = Parsed("yaml", parse_variables)

@@ -65,6 +65,8 @@ def against_production(
 
     before = DiffSide(table=in_production(environment, table).message)
     request = DiffRequest(before=before, after=DiffSide(table=table), key=key, sample_size=sample_size)
+    if table in environment.sampled_tables:
+        return Comparison(request, None, f"it is only a sample ({environment.sample}): build it without --sample")
     try:
         return Comparison(request, client.lake.Diff(request))
     except LakemillError as error:

@@ -35,7 +35,9 @@ class Trial(NamedTuple):
 
 def run_request(source: ProjectSource, environment: str | None = None) -> pb.CreateRunRequest:
     name = environment or f"ci_{source.git_commit[:8] or os.urandom(4).hex()}"
-    return pb.CreateRunRequest(kind=pb.RUN_KIND_BUILD, source=source, environment=name, fresh_environment=True)
+    request = pb.CreateRunRequest(kind=pb.RUN_KIND_BUILD, source=source, environment=name, fresh_environment=True)
+    request.options.check_deployment = True
+    return request
 
 
 def conclude(

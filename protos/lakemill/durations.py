@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from google.protobuf.timestamp_pb2 import Timestamp
 
+    from lakemill.v1.batches_pb2 import TimeWindow
+
 _SECONDS = {
     **dict.fromkeys(("ms", "millisecond", "milliseconds"), 0.001),
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
@@ -41,9 +43,15 @@ def parse_size(text: str) -> int:
     return int(float(found[1]) * _BYTES[found[2]])
 
 
-def range_in_words(start: "Timestamp", end: "Timestamp") -> str:
+def range_in_words(*bounds: "Timestamp") -> str:
     """Gives "2026-03-01 to 2026-03-02 06:00:00", in UTC."""
-    return " to ".join(str(each.ToDatetime()).removesuffix(" 00:00:00") for each in (start, end))
+    return " to ".join(str(each.ToDatetime()).removesuffix(" 00:00:00") for each in bounds)
+
+
+def window_in_words(window: "TimeWindow") -> str:
+    if window.HasField("end_time"):
+        return range_in_words(window.start_time, window.end_time)
+    return f"{range_in_words(window.start_time)} onwards"
 
 
 def parse_event_time(text: str) -> datetime:

@@ -4,6 +4,7 @@ It goes by the names of the fields, so a new one cannot be missed: a field calle
 holds a whole query.
 """
 
+import re
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from lakemill.v1.step_pb2 import Deferred, Step
 # The maps in which a model in a foreign language has its inputs. They hold what can follow the word below.
 _RELATIONS = (("python", "refs"), ("python", "sources"), ("spark", "inputs"))
 _FROM = "FROM "
+_HIDDEN_COLUMN = re.compile(r"\b(rowid|snapshot_id|filename|file_row_number|file_index)\b", re.IGNORECASE)
 
 
 class SqlField(NamedTuple):
@@ -54,6 +56,11 @@ def templates_of(step: Step) -> list[Deferred]:
 def is_deferred(step: Step) -> bool:
     """Whether some SQL of the step or of its tests is not known until the run, and so neither is all that it reads."""
     return any(template.cause for template in templates_of(step))
+
+
+def reads_hidden_columns(sql: str) -> bool:
+    """Whether a query may read where and when the lake stored a row, which differs between tables of equal rows."""
+    return bool(_HIDDEN_COLUMN.search(sql))
 
 
 def template_key(template: Deferred) -> str:

@@ -46,6 +46,7 @@ def blocks(page):
         "quickstart",
         "dbt",
         "changing-models",
+        "shipping",
         "incremental-models",
         "backfills",
         "snapshots",

@@ -140,7 +140,7 @@ def test_an_environment_redirects_every_way_of_naming_a_model(mill):
     for name in ("a", "plain", "through", "py"):
         assert mill.query(f"select (from {schema}.{name}) as live, (from {dev}.{name}) as dev") == [(1, 3)]
     mill.build("--env", "dev", "--force")  # A top-up, which would add 3 again if it read production.
-    assert mill.query(f"from {dev}.growing") == [(3,)]
+    assert mill.query(f"from {dev}.growing order by n") == [(1,), (3,)]
     assert mill.query(f"from {schema}.growing") == [(1,)]
 
 

@@ -60,7 +60,7 @@ def test_plan_and_ci_warn_of_columns_that_would_fail_in_production(mill):
     assert "columns differ" not in mill.cli("plan").stderr
     mill.write({"m.sql": model.format("fail", kept + ", 3 as extra")})
     for command in ("plan", "ci"):
-        done = mill.cli(command)
+        done = mill.cli(command, exit=int(command == "ci"))
         assert "columns differ: extra" in " ".join((done.stdout + done.stderr).split())
     mill.write({"m.sql": model.format("append_new_columns", kept + ", 3 as extra")})
     assert "columns differ" not in mill.cli("plan").stderr

@@ -4,11 +4,13 @@ from pathlib import Path
 
 import click
 
+from lakemill.v1.batches_pb2 import TimeWindow
 from lakemill.v1.manifest_pb2 import ProjectSource, Selection
 from lakemill.v1.projects_pb2 import ApplyProjectRequest, ProjectSettings
 from lakemill.v1.runs_pb2 import RUN_KIND_BUILD, RUN_KIND_FRESHNESS, RUN_KIND_TEST, CreateRunRequest, RunOptions
 from lakemill_cli import options, rerunning, running
 from lakemill_cli.app import App, command
+from lakemill_cli.arguments import WINDOW
 from lakemill_cli.views import plans
 
 
@@ -19,6 +21,7 @@ from lakemill_cli.views import plans
 @options.building
 @options.environment
 @click.option("--full", is_flag=True, help="With --env: build every model, not only what differs from production.")
+@click.option("--sample", type=WINDOW, help="With --env: read only this event time, such as '3 days' or START..END.")
 @options.same_project
 @options.run_results
 @options.applying
@@ -30,6 +33,7 @@ def build(
     run_options: RunOptions,
     environment: str,
     full: bool,
+    sample: TimeWindow | None,
     same_project: bool,
     run_results: Path | None,
     request: ApplyProjectRequest,
@@ -48,6 +52,9 @@ def build(
         run.MergeFrom(
             CreateRunRequest(project=request.name, source=source, environment=environment, build_everything=full)
         )
+        run.options.MergeFrom(RunOptions(sample=sample))
+    elif sample:
+        raise click.UsageError("--sample goes with --env, since production is never built from a sample")
     elif click.get_current_context().params["watch"]:
         raise click.UsageError("--watch goes with --env, so that no save reaches production")
     elif full:

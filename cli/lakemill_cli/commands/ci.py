@@ -23,6 +23,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @options.selection
 @options.checking
 @click.option("--full", is_flag=True, help="Build every model, not only what differs from production.")
+@click.option("--full-refresh", is_flag=True, help="Try what `build --full-refresh` will do to incremental models.")
 @click.option("--diff/--no-diff", "with_diff", default=True, help="Compare changed tables with production's.")
 @click.option("--allow-breaking", is_flag=True, help="Pass although a contract breaks.")
 @click.option("--keep", is_flag=True, help="Keep the environment after a success too.")
@@ -38,6 +39,7 @@ def ci(
     selection: Selection,
     run_options: RunOptions,
     full: bool,
+    full_refresh: bool,
     with_diff: bool,
     allow_breaking: bool,
     keep: bool,
@@ -50,6 +52,7 @@ def ci(
 
     The environment is dropped after a success, and kept after a failure. Production is never written.
     """
+    run_options.full_refresh = full_refresh
     request = trials.run_request(source, name_of_env)
     request.MergeFrom(
         CreateRunRequest(

@@ -14,9 +14,10 @@ def list_environments(app: App, project: str) -> None:
     """List the environments of PROJECT, or of all projects."""
     response = app.client.pages(app.client.runs.ListEnvironments, ListEnvironmentsRequest(project=project))
     rows = (
-        (x.project, x.name, x.schema_prefix, len(x.tables), x.update_time, x.expire_time) for x in response.environments
+        (x.project, x.name, x.schema_prefix, len(x.tables), x.update_time, x.expire_time, x.sample)
+        for x in response.environments
     )
-    header = ("project", "name", "schema_prefix", "tables", "updated", "expires")
+    header = ("project", "name", "schema_prefix", "tables", "updated", "expires", "sample")
     app.out.result(response, Listing(header, rows, "No environments. 'lakemill build --env NAME' makes one."))
 
 

@@ -581,6 +581,7 @@ class SourceRef(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     INTERNAL_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
+    EVENT_TIME_FIELD_NUMBER: _builtins.int
     raw: _builtins.str
     """As written."""
     kind: Global___SourceKind.ValueType
@@ -588,6 +589,8 @@ class SourceRef(_message.Message):
     """It is a model of this project."""
     source: _builtins.str
     """"source_name.table_name" when it came through `source()`."""
+    event_time: _builtins.str
+    """That source's `event_time`."""
     @_builtins.property
     def table(self) -> _step_pb2.TableName:
         """Resolved. Set for the kinds TABLE and ATTACHED."""
@@ -600,10 +603,11 @@ class SourceRef(_message.Message):
         kind: Global___SourceKind.ValueType = ...,
         internal: _builtins.bool = ...,
         source: _builtins.str = ...,
+        event_time: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["table", b"table"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["internal", b"internal", "kind", b"kind", "raw", b"raw", "source", b"source", "table", b"table"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event_time", b"event_time", "internal", b"internal", "kind", b"kind", "raw", b"raw", "source", b"source", "table", b"table"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

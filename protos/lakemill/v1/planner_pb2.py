@@ -23,6 +23,7 @@ _sym_db = _symbol_database.Default()
 
 
 from lakemill.v1 import hooks_pb2 as lakemill_dot_v1_dot_hooks__pb2
+from lakemill.v1 import batches_pb2 as lakemill_dot_v1_dot_batches__pb2
 from lakemill.v1 import lake_pb2 as lakemill_dot_v1_dot_lake__pb2
 from lakemill.v1 import manifest_pb2 as lakemill_dot_v1_dot_manifest__pb2
 from lakemill.v1 import refresh_pb2 as lakemill_dot_v1_dot_refresh__pb2
@@ -30,7 +31,7 @@ from lakemill.v1 import rendering_pb2 as lakemill_dot_v1_dot_rendering__pb2
 from lakemill.v1 import step_pb2 as lakemill_dot_v1_dot_step__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19lakemill/v1/planner.proto\x12\x0blakemill.v1\x1a\x17lakemill/v1/hooks.proto\x1a\x16lakemill/v1/lake.proto\x1a\x1alakemill/v1/manifest.proto\x1a\x19lakemill/v1/refresh.proto\x1a\x1blakemill/v1/rendering.proto\x1a\x16lakemill/v1/step.proto\"\xca\x02\n\x0bPlanRequest\x12*\n\x06source\x18\x01 \x01(\x0b\x32\x1a.lakemill.v1.ProjectSource\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x16\n\x0e\x64\x65\x66\x61ult_schema\x18\x03 \x01(\t\x12R\n\x16stored_default_schemas\x18\x04 \x03(\x0b\x32\x32.lakemill.v1.PlanRequest.StoredDefaultSchemasEntry\x12\x13\n\x0b\x65nvironment\x18\x05 \x01(\t\x12)\n\toperation\x18\x1e \x01(\x0b\x32\x16.lakemill.v1.Operation\x12\x18\n\x10refresh_outlooks\x18< \x01(\x05\x1a;\n\x19StoredDefaultSchemasEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"7\n\x0cPlanResponse\x12\'\n\x08manifest\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Manifest\"\xe7\x01\n\x0e\x43ompileRequest\x12\'\n\x08manifest\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Manifest\x12)\n\tselection\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.Selection\x12%\n\x07purpose\x18\x03 \x01(\x0e\x32\x14.lakemill.v1.Purpose\x12\x17\n\x0f\x63ompute_profile\x18\x04 \x01(\t\x12\'\n\x08redirect\x18\x05 \x01(\x0b\x32\x15.lakemill.v1.Redirect\x12\x18\n\x10verifies_refresh\x18< \x01(\x08\"\x81\x02\n\x08Redirect\x12\x15\n\rschema_prefix\x18\x01 \x01(\t\x12\x39\n\nproduction\x18\x02 \x03(\x0b\x32%.lakemill.v1.Redirect.ProductionEntry\x12\x12\n\neverything\x18\x03 \x01(\x08\x1aN\n\x0fProductionEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.lakemill.v1.Redirect.Built:\x02\x38\x01\x1a?\n\x05\x42uilt\x12\x0c\n\x04hash\x18\x01 \x01(\t\x12\x14\n\x0cpassed_tests\x18\x02 \x03(\t\x12\x12\n\nlogic_hash\x18\x03 \x01(\t\":\n\x0f\x43ompileResponse\x12\'\n\x08snapshot\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Snapshot\"\x8e\x02\n\rRenderRequest\x12\x13\n\x0bsource_hash\x18\x01 \x01(\t\x12&\n\x04plan\x18\x02 \x01(\x0b\x32\x18.lakemill.v1.PlanRequest\x12#\n\x06replay\x18\x03 \x01(\x0b\x32\x13.lakemill.v1.Replay\x12\"\n\x03run\x18\x04 \x01(\x0b\x32\x15.lakemill.v1.RunFacts\x12\x15\n\rschema_prefix\x18\x05 \x01(\t\x12\x32\n\x12\x65nvironment_tables\x18\x06 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12,\n\x0b\x61ttachments\x18\x07 \x03(\x0b\x32\x17.lakemill.v1.Attachment\"M\n\x0eRenderResponse\x12\'\n\x08rendered\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Rendered\x12\x12\n\nneeds_plan\x18\x02 \x01(\x08\"\x9d\x01\n\x0e\x43ompareRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12%\n\x06\x62\x65\x66ore\x18\x02 \x01(\x0b\x32\x15.lakemill.v1.Manifest\x12$\n\x05\x61\x66ter\x18\x03 \x01(\x0b\x32\x15.lakemill.v1.Manifest\x12-\n\x07readers\x18\x04 \x03(\x0b\x32\x1c.lakemill.v1.ProjectManifest\"8\n\x0f\x43ompareResponse\x12%\n\x07\x63hanges\x18\x01 \x01(\x0b\x32\x14.lakemill.v1.Changes\"r\n\x0fVetQueryRequest\x12\x0b\n\x03sql\x18\x01 \x01(\t\x12*\n\x07project\x18P \x01(\x0b\x32\x19.lakemill.v1.QueryProject\x12&\n\x04plan\x18Q \x01(\x0b\x32\x18.lakemill.v1.PlanRequest\"\x96\x01\n\x0cQueryProject\x12\x13\n\x0bsource_hash\x18\x01 \x01(\t\x12,\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32\x17.lakemill.v1.Attachment\x12-\n\x0b\x65nvironment\x18\x03 \x01(\x0b\x32\x18.lakemill.v1.BuiltModels\x12\x14\n\x0chas_template\x18\x04 \x01(\x08\"\xa1\x01\n\x0b\x42uiltModels\x12\x15\n\rschema_prefix\x18\x01 \x01(\t\x12.\n\x06tables\x18\x02 \x03(\x0b\x32\x1e.lakemill.v1.BuiltModels.Built\x1aK\n\x05\x42uilt\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x05table\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x0c\n\x04hash\x18\x03 \x01(\t\"\x95\x03\n\x12PlanPreviewRequest\x12\'\n\x08manifest\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Manifest\x12)\n\tselection\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.Selection\x12,\n\nproduction\x18\x03 \x01(\x0b\x32\x18.lakemill.v1.BuiltModels\x12-\n\x0b\x65nvironment\x18\x04 \x01(\x0b\x32\x18.lakemill.v1.BuiltModels\x12&\n\x04plan\x18\x05 \x01(\x0b\x32\x18.lakemill.v1.PlanRequest\x12=\n\x07replays\x18\x06 \x03(\x0b\x32,.lakemill.v1.PlanPreviewRequest.ReplaysEntry\x12\"\n\x03run\x18\x07 \x01(\x0b\x32\x15.lakemill.v1.RunFacts\x1a\x43\n\x0cReplaysEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.lakemill.v1.Replay:\x02\x38\x01\"\xec\x01\n\x13PlanPreviewResponse\x12\x12\n\nneeds_plan\x18\x01 \x01(\x08\x12(\n\x05query\x18\x02 \x01(\x0b\x32\x19.lakemill.v1.QueryRequest\x12$\n\x07\x61nswers\x18\x03 \x03(\x0b\x32\x13.lakemill.v1.Answer\x12\r\n\x05model\x18\x04 \x01(\t\x12&\n\x06tables\x18\x05 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x0f\n\x07inlined\x18\x06 \x03(\t\x12)\n\x08warnings\x18\x07 \x03(\x0b\x32\x17.lakemill.v1.Diagnostic\"\x96\x01\n\x10VetQueryResponse\x12\x0b\n\x03sql\x18\x01 \x01(\t\x12&\n\x06tables\x18\x02 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x12\n\nreads_more\x18\x03 \x01(\x08\x12\x12\n\nextensions\x18\x1e \x03(\t\x12%\n\x07\x65xplain\x18P \x01(\x0e\x32\x14.lakemill.v1.Explain\"\"\n\x0fParseAstRequest\x12\x0f\n\x07queries\x18\x01 \x03(\t\"!\n\x10ParseAstResponse\x12\r\n\x05trees\x18\x01 \x03(\t\"m\n\x12TraceColumnRequest\x12\'\n\x06\x63olumn\x18\x01 \x01(\x0b\x32\x17.lakemill.v1.ColumnName\x12.\n\x08projects\x18\x02 \x03(\x0b\x32\x1c.lakemill.v1.ProjectManifest\"B\n\x13TraceColumnResponse\x12+\n\x07lineage\x18\x01 \x01(\x0b\x32\x1a.lakemill.v1.ColumnLineage\"X\n\x16RenderContractsRequest\x12-\n\x07project\x18\x01 \x01(\x0b\x32\x1c.lakemill.v1.ProjectManifest\x12\x0f\n\x07version\x18\x02 \x01(\x05\"C\n\x17RenderContractsResponse\x12(\n\tcontracts\x18\x01 \x03(\x0b\x32\x15.lakemill.v1.Contract\"P\n\x15\x45xplainRefreshRequest\x12\'\n\x08manifest\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Manifest\x12\x0e\n\x06models\x18\x02 \x03(\t\"\xab\x01\n\x16\x45xplainRefreshResponse\x12\x43\n\x08outlooks\x18\x01 \x03(\x0b\x32\x31.lakemill.v1.ExplainRefreshResponse.OutlooksEntry\x1aL\n\rOutlooksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.lakemill.v1.RefreshOutlook:\x02\x38\x01\"D\n\x12PlanRefreshRequest\x12.\n\x08question\x18\x01 \x01(\x0b\x32\x1c.lakemill.v1.RefreshQuestion\"A\n\x13PlanRefreshResponse\x12*\n\x06recipe\x18\x01 \x01(\x0b\x32\x1a.lakemill.v1.RefreshRecipe*^\n\x07Purpose\x12\x17\n\x13PURPOSE_UNSPECIFIED\x10\x00\x12\x11\n\rPURPOSE_BUILD\x10\x01\x12\x10\n\x0cPURPOSE_TEST\x10\x02\x12\x15\n\x11PURPOSE_FRESHNESS\x10\x03\x32\xdd\x06\n\x0ePlannerService\x12;\n\x04Plan\x12\x18.lakemill.v1.PlanRequest\x1a\x19.lakemill.v1.PlanResponse\x12\x44\n\x07\x43ompile\x12\x1b.lakemill.v1.CompileRequest\x1a\x1c.lakemill.v1.CompileResponse\x12\x41\n\x06Render\x12\x1a.lakemill.v1.RenderRequest\x1a\x1b.lakemill.v1.RenderResponse\x12P\n\x0bPlanRefresh\x12\x1f.lakemill.v1.PlanRefreshRequest\x1a .lakemill.v1.PlanRefreshResponse\x12Y\n\x0e\x45xplainRefresh\x12\".lakemill.v1.ExplainRefreshRequest\x1a#.lakemill.v1.ExplainRefreshResponse\x12\x44\n\x07\x43ompare\x12\x1b.lakemill.v1.CompareRequest\x1a\x1c.lakemill.v1.CompareResponse\x12G\n\x08VetQuery\x12\x1c.lakemill.v1.VetQueryRequest\x1a\x1d.lakemill.v1.VetQueryResponse\x12P\n\x0bPlanPreview\x12\x1f.lakemill.v1.PlanPreviewRequest\x1a .lakemill.v1.PlanPreviewResponse\x12G\n\x08ParseAst\x12\x1c.lakemill.v1.ParseAstRequest\x1a\x1d.lakemill.v1.ParseAstResponse\x12P\n\x0bTraceColumn\x12\x1f.lakemill.v1.TraceColumnRequest\x1a .lakemill.v1.TraceColumnResponse\x12\\\n\x0fRenderContracts\x12#.lakemill.v1.RenderContractsRequest\x1a$.lakemill.v1.RenderContractsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19lakemill/v1/planner.proto\x12\x0blakemill.v1\x1a\x17lakemill/v1/hooks.proto\x1a\x19lakemill/v1/batches.proto\x1a\x16lakemill/v1/lake.proto\x1a\x1alakemill/v1/manifest.proto\x1a\x19lakemill/v1/refresh.proto\x1a\x1blakemill/v1/rendering.proto\x1a\x16lakemill/v1/step.proto\"\xca\x02\n\x0bPlanRequest\x12*\n\x06source\x18\x01 \x01(\x0b\x32\x1a.lakemill.v1.ProjectSource\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x16\n\x0e\x64\x65\x66\x61ult_schema\x18\x03 \x01(\t\x12R\n\x16stored_default_schemas\x18\x04 \x03(\x0b\x32\x32.lakemill.v1.PlanRequest.StoredDefaultSchemasEntry\x12\x13\n\x0b\x65nvironment\x18\x05 \x01(\t\x12)\n\toperation\x18\x1e \x01(\x0b\x32\x16.lakemill.v1.Operation\x12\x18\n\x10refresh_outlooks\x18< \x01(\x05\x1a;\n\x19StoredDefaultSchemasEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"7\n\x0cPlanResponse\x12\'\n\x08manifest\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Manifest\"\xe7\x01\n\x0e\x43ompileRequest\x12\'\n\x08manifest\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Manifest\x12)\n\tselection\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.Selection\x12%\n\x07purpose\x18\x03 \x01(\x0e\x32\x14.lakemill.v1.Purpose\x12\x17\n\x0f\x63ompute_profile\x18\x04 \x01(\t\x12\'\n\x08redirect\x18\x05 \x01(\x0b\x32\x15.lakemill.v1.Redirect\x12\x18\n\x10verifies_refresh\x18< \x01(\x08\"\xda\x02\n\x08Redirect\x12\x15\n\rschema_prefix\x18\x01 \x01(\t\x12\x39\n\nproduction\x18\x02 \x03(\x0b\x32%.lakemill.v1.Redirect.ProductionEntry\x12\x12\n\neverything\x18\x03 \x01(\x08\x12\x17\n\x0fmoves_selection\x18\x04 \x01(\x08\x12\'\n\x06sample\x18\x05 \x01(\x0b\x32\x17.lakemill.v1.TimeWindow\x1aN\n\x0fProductionEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.lakemill.v1.Redirect.Built:\x02\x38\x01\x1aV\n\x05\x42uilt\x12\x0c\n\x04hash\x18\x01 \x01(\t\x12\x14\n\x0cpassed_tests\x18\x02 \x03(\t\x12\x12\n\nlogic_hash\x18\x03 \x01(\t\x12\x15\n\rholds_history\x18\x04 \x01(\x08\":\n\x0f\x43ompileResponse\x12\'\n\x08snapshot\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Snapshot\"\xc1\x02\n\rRenderRequest\x12\x13\n\x0bsource_hash\x18\x01 \x01(\t\x12&\n\x04plan\x18\x02 \x01(\x0b\x32\x18.lakemill.v1.PlanRequest\x12#\n\x06replay\x18\x03 \x01(\x0b\x32\x13.lakemill.v1.Replay\x12\"\n\x03run\x18\x04 \x01(\x0b\x32\x15.lakemill.v1.RunFacts\x12\x15\n\rschema_prefix\x18\x05 \x01(\t\x12\x32\n\x12\x65nvironment_tables\x18\x06 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x31\n\x0esampled_inputs\x18\x64 \x03(\x0b\x32\x19.lakemill.v1.SampledInput\x12,\n\x0b\x61ttachments\x18\x07 \x03(\x0b\x32\x17.lakemill.v1.Attachment\"M\n\x0eRenderResponse\x12\'\n\x08rendered\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Rendered\x12\x12\n\nneeds_plan\x18\x02 \x01(\x08\"\x9d\x01\n\x0e\x43ompareRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12%\n\x06\x62\x65\x66ore\x18\x02 \x01(\x0b\x32\x15.lakemill.v1.Manifest\x12$\n\x05\x61\x66ter\x18\x03 \x01(\x0b\x32\x15.lakemill.v1.Manifest\x12-\n\x07readers\x18\x04 \x03(\x0b\x32\x1c.lakemill.v1.ProjectManifest\"8\n\x0f\x43ompareResponse\x12%\n\x07\x63hanges\x18\x01 \x01(\x0b\x32\x14.lakemill.v1.Changes\"r\n\x0fVetQueryRequest\x12\x0b\n\x03sql\x18\x01 \x01(\t\x12*\n\x07project\x18P \x01(\x0b\x32\x19.lakemill.v1.QueryProject\x12&\n\x04plan\x18Q \x01(\x0b\x32\x18.lakemill.v1.PlanRequest\"\x96\x01\n\x0cQueryProject\x12\x13\n\x0bsource_hash\x18\x01 \x01(\t\x12,\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32\x17.lakemill.v1.Attachment\x12-\n\x0b\x65nvironment\x18\x03 \x01(\x0b\x32\x18.lakemill.v1.BuiltModels\x12\x14\n\x0chas_template\x18\x04 \x01(\x08\"\xa1\x01\n\x0b\x42uiltModels\x12\x15\n\rschema_prefix\x18\x01 \x01(\t\x12.\n\x06tables\x18\x02 \x03(\x0b\x32\x1e.lakemill.v1.BuiltModels.Built\x1aK\n\x05\x42uilt\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x05table\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x0c\n\x04hash\x18\x03 \x01(\t\"\x95\x03\n\x12PlanPreviewRequest\x12\'\n\x08manifest\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Manifest\x12)\n\tselection\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.Selection\x12,\n\nproduction\x18\x03 \x01(\x0b\x32\x18.lakemill.v1.BuiltModels\x12-\n\x0b\x65nvironment\x18\x04 \x01(\x0b\x32\x18.lakemill.v1.BuiltModels\x12&\n\x04plan\x18\x05 \x01(\x0b\x32\x18.lakemill.v1.PlanRequest\x12=\n\x07replays\x18\x06 \x03(\x0b\x32,.lakemill.v1.PlanPreviewRequest.ReplaysEntry\x12\"\n\x03run\x18\x07 \x01(\x0b\x32\x15.lakemill.v1.RunFacts\x1a\x43\n\x0cReplaysEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.lakemill.v1.Replay:\x02\x38\x01\"\xec\x01\n\x13PlanPreviewResponse\x12\x12\n\nneeds_plan\x18\x01 \x01(\x08\x12(\n\x05query\x18\x02 \x01(\x0b\x32\x19.lakemill.v1.QueryRequest\x12$\n\x07\x61nswers\x18\x03 \x03(\x0b\x32\x13.lakemill.v1.Answer\x12\r\n\x05model\x18\x04 \x01(\t\x12&\n\x06tables\x18\x05 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x0f\n\x07inlined\x18\x06 \x03(\t\x12)\n\x08warnings\x18\x07 \x03(\x0b\x32\x17.lakemill.v1.Diagnostic\"\x96\x01\n\x10VetQueryResponse\x12\x0b\n\x03sql\x18\x01 \x01(\t\x12&\n\x06tables\x18\x02 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x12\n\nreads_more\x18\x03 \x01(\x08\x12\x12\n\nextensions\x18\x1e \x03(\t\x12%\n\x07\x65xplain\x18P \x01(\x0e\x32\x14.lakemill.v1.Explain\"\"\n\x0fParseAstRequest\x12\x0f\n\x07queries\x18\x01 \x03(\t\"!\n\x10ParseAstResponse\x12\r\n\x05trees\x18\x01 \x03(\t\"m\n\x12TraceColumnRequest\x12\'\n\x06\x63olumn\x18\x01 \x01(\x0b\x32\x17.lakemill.v1.ColumnName\x12.\n\x08projects\x18\x02 \x03(\x0b\x32\x1c.lakemill.v1.ProjectManifest\"B\n\x13TraceColumnResponse\x12+\n\x07lineage\x18\x01 \x01(\x0b\x32\x1a.lakemill.v1.ColumnLineage\"X\n\x16RenderContractsRequest\x12-\n\x07project\x18\x01 \x01(\x0b\x32\x1c.lakemill.v1.ProjectManifest\x12\x0f\n\x07version\x18\x02 \x01(\x05\"C\n\x17RenderContractsResponse\x12(\n\tcontracts\x18\x01 \x03(\x0b\x32\x15.lakemill.v1.Contract\"P\n\x15\x45xplainRefreshRequest\x12\'\n\x08manifest\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Manifest\x12\x0e\n\x06models\x18\x02 \x03(\t\"\xab\x01\n\x16\x45xplainRefreshResponse\x12\x43\n\x08outlooks\x18\x01 \x03(\x0b\x32\x31.lakemill.v1.ExplainRefreshResponse.OutlooksEntry\x1aL\n\rOutlooksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.lakemill.v1.RefreshOutlook:\x02\x38\x01\"D\n\x12PlanRefreshRequest\x12.\n\x08question\x18\x01 \x01(\x0b\x32\x1c.lakemill.v1.RefreshQuestion\"A\n\x13PlanRefreshResponse\x12*\n\x06recipe\x18\x01 \x01(\x0b\x32\x1a.lakemill.v1.RefreshRecipe*^\n\x07Purpose\x12\x17\n\x13PURPOSE_UNSPECIFIED\x10\x00\x12\x11\n\rPURPOSE_BUILD\x10\x01\x12\x10\n\x0cPURPOSE_TEST\x10\x02\x12\x15\n\x11PURPOSE_FRESHNESS\x10\x03\x32\xdd\x06\n\x0ePlannerService\x12;\n\x04Plan\x12\x18.lakemill.v1.PlanRequest\x1a\x19.lakemill.v1.PlanResponse\x12\x44\n\x07\x43ompile\x12\x1b.lakemill.v1.CompileRequest\x1a\x1c.lakemill.v1.CompileResponse\x12\x41\n\x06Render\x12\x1a.lakemill.v1.RenderRequest\x1a\x1b.lakemill.v1.RenderResponse\x12P\n\x0bPlanRefresh\x12\x1f.lakemill.v1.PlanRefreshRequest\x1a .lakemill.v1.PlanRefreshResponse\x12Y\n\x0e\x45xplainRefresh\x12\".lakemill.v1.ExplainRefreshRequest\x1a#.lakemill.v1.ExplainRefreshResponse\x12\x44\n\x07\x43ompare\x12\x1b.lakemill.v1.CompareRequest\x1a\x1c.lakemill.v1.CompareResponse\x12G\n\x08VetQuery\x12\x1c.lakemill.v1.VetQueryRequest\x1a\x1d.lakemill.v1.VetQueryResponse\x12P\n\x0bPlanPreview\x12\x1f.lakemill.v1.PlanPreviewRequest\x1a .lakemill.v1.PlanPreviewResponse\x12G\n\x08ParseAst\x12\x1c.lakemill.v1.ParseAstRequest\x1a\x1d.lakemill.v1.ParseAstResponse\x12P\n\x0bTraceColumn\x12\x1f.lakemill.v1.TraceColumnRequest\x1a .lakemill.v1.TraceColumnResponse\x12\\\n\x0fRenderContracts\x12#.lakemill.v1.RenderContractsRequest\x1a$.lakemill.v1.RenderContractsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,70 +46,70 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PLANPREVIEWREQUEST_REPLAYSENTRY']._serialized_options = b'8\001'
   _globals['_EXPLAINREFRESHRESPONSE_OUTLOOKSENTRY']._loaded_options = None
   _globals['_EXPLAINREFRESHRESPONSE_OUTLOOKSENTRY']._serialized_options = b'8\001'
-  _globals['_PURPOSE']._serialized_start=3748
-  _globals['_PURPOSE']._serialized_end=3842
-  _globals['_PLANREQUEST']._serialized_start=200
-  _globals['_PLANREQUEST']._serialized_end=530
-  _globals['_PLANREQUEST_STOREDDEFAULTSCHEMASENTRY']._serialized_start=471
-  _globals['_PLANREQUEST_STOREDDEFAULTSCHEMASENTRY']._serialized_end=530
-  _globals['_PLANRESPONSE']._serialized_start=532
-  _globals['_PLANRESPONSE']._serialized_end=587
-  _globals['_COMPILEREQUEST']._serialized_start=590
-  _globals['_COMPILEREQUEST']._serialized_end=821
-  _globals['_REDIRECT']._serialized_start=824
-  _globals['_REDIRECT']._serialized_end=1081
-  _globals['_REDIRECT_PRODUCTIONENTRY']._serialized_start=938
-  _globals['_REDIRECT_PRODUCTIONENTRY']._serialized_end=1016
-  _globals['_REDIRECT_BUILT']._serialized_start=1018
-  _globals['_REDIRECT_BUILT']._serialized_end=1081
-  _globals['_COMPILERESPONSE']._serialized_start=1083
-  _globals['_COMPILERESPONSE']._serialized_end=1141
-  _globals['_RENDERREQUEST']._serialized_start=1144
-  _globals['_RENDERREQUEST']._serialized_end=1414
-  _globals['_RENDERRESPONSE']._serialized_start=1416
-  _globals['_RENDERRESPONSE']._serialized_end=1493
-  _globals['_COMPAREREQUEST']._serialized_start=1496
-  _globals['_COMPAREREQUEST']._serialized_end=1653
-  _globals['_COMPARERESPONSE']._serialized_start=1655
-  _globals['_COMPARERESPONSE']._serialized_end=1711
-  _globals['_VETQUERYREQUEST']._serialized_start=1713
-  _globals['_VETQUERYREQUEST']._serialized_end=1827
-  _globals['_QUERYPROJECT']._serialized_start=1830
-  _globals['_QUERYPROJECT']._serialized_end=1980
-  _globals['_BUILTMODELS']._serialized_start=1983
-  _globals['_BUILTMODELS']._serialized_end=2144
-  _globals['_BUILTMODELS_BUILT']._serialized_start=2069
-  _globals['_BUILTMODELS_BUILT']._serialized_end=2144
-  _globals['_PLANPREVIEWREQUEST']._serialized_start=2147
-  _globals['_PLANPREVIEWREQUEST']._serialized_end=2552
-  _globals['_PLANPREVIEWREQUEST_REPLAYSENTRY']._serialized_start=2485
-  _globals['_PLANPREVIEWREQUEST_REPLAYSENTRY']._serialized_end=2552
-  _globals['_PLANPREVIEWRESPONSE']._serialized_start=2555
-  _globals['_PLANPREVIEWRESPONSE']._serialized_end=2791
-  _globals['_VETQUERYRESPONSE']._serialized_start=2794
-  _globals['_VETQUERYRESPONSE']._serialized_end=2944
-  _globals['_PARSEASTREQUEST']._serialized_start=2946
-  _globals['_PARSEASTREQUEST']._serialized_end=2980
-  _globals['_PARSEASTRESPONSE']._serialized_start=2982
-  _globals['_PARSEASTRESPONSE']._serialized_end=3015
-  _globals['_TRACECOLUMNREQUEST']._serialized_start=3017
-  _globals['_TRACECOLUMNREQUEST']._serialized_end=3126
-  _globals['_TRACECOLUMNRESPONSE']._serialized_start=3128
-  _globals['_TRACECOLUMNRESPONSE']._serialized_end=3194
-  _globals['_RENDERCONTRACTSREQUEST']._serialized_start=3196
-  _globals['_RENDERCONTRACTSREQUEST']._serialized_end=3284
-  _globals['_RENDERCONTRACTSRESPONSE']._serialized_start=3286
-  _globals['_RENDERCONTRACTSRESPONSE']._serialized_end=3353
-  _globals['_EXPLAINREFRESHREQUEST']._serialized_start=3355
-  _globals['_EXPLAINREFRESHREQUEST']._serialized_end=3435
-  _globals['_EXPLAINREFRESHRESPONSE']._serialized_start=3438
-  _globals['_EXPLAINREFRESHRESPONSE']._serialized_end=3609
-  _globals['_EXPLAINREFRESHRESPONSE_OUTLOOKSENTRY']._serialized_start=3533
-  _globals['_EXPLAINREFRESHRESPONSE_OUTLOOKSENTRY']._serialized_end=3609
-  _globals['_PLANREFRESHREQUEST']._serialized_start=3611
-  _globals['_PLANREFRESHREQUEST']._serialized_end=3679
-  _globals['_PLANREFRESHRESPONSE']._serialized_start=3681
-  _globals['_PLANREFRESHRESPONSE']._serialized_end=3746
-  _globals['_PLANNERSERVICE']._serialized_start=3845
-  _globals['_PLANNERSERVICE']._serialized_end=4706
+  _globals['_PURPOSE']._serialized_start=3915
+  _globals['_PURPOSE']._serialized_end=4009
+  _globals['_PLANREQUEST']._serialized_start=227
+  _globals['_PLANREQUEST']._serialized_end=557
+  _globals['_PLANREQUEST_STOREDDEFAULTSCHEMASENTRY']._serialized_start=498
+  _globals['_PLANREQUEST_STOREDDEFAULTSCHEMASENTRY']._serialized_end=557
+  _globals['_PLANRESPONSE']._serialized_start=559
+  _globals['_PLANRESPONSE']._serialized_end=614
+  _globals['_COMPILEREQUEST']._serialized_start=617
+  _globals['_COMPILEREQUEST']._serialized_end=848
+  _globals['_REDIRECT']._serialized_start=851
+  _globals['_REDIRECT']._serialized_end=1197
+  _globals['_REDIRECT_PRODUCTIONENTRY']._serialized_start=1031
+  _globals['_REDIRECT_PRODUCTIONENTRY']._serialized_end=1109
+  _globals['_REDIRECT_BUILT']._serialized_start=1111
+  _globals['_REDIRECT_BUILT']._serialized_end=1197
+  _globals['_COMPILERESPONSE']._serialized_start=1199
+  _globals['_COMPILERESPONSE']._serialized_end=1257
+  _globals['_RENDERREQUEST']._serialized_start=1260
+  _globals['_RENDERREQUEST']._serialized_end=1581
+  _globals['_RENDERRESPONSE']._serialized_start=1583
+  _globals['_RENDERRESPONSE']._serialized_end=1660
+  _globals['_COMPAREREQUEST']._serialized_start=1663
+  _globals['_COMPAREREQUEST']._serialized_end=1820
+  _globals['_COMPARERESPONSE']._serialized_start=1822
+  _globals['_COMPARERESPONSE']._serialized_end=1878
+  _globals['_VETQUERYREQUEST']._serialized_start=1880
+  _globals['_VETQUERYREQUEST']._serialized_end=1994
+  _globals['_QUERYPROJECT']._serialized_start=1997
+  _globals['_QUERYPROJECT']._serialized_end=2147
+  _globals['_BUILTMODELS']._serialized_start=2150
+  _globals['_BUILTMODELS']._serialized_end=2311
+  _globals['_BUILTMODELS_BUILT']._serialized_start=2236
+  _globals['_BUILTMODELS_BUILT']._serialized_end=2311
+  _globals['_PLANPREVIEWREQUEST']._serialized_start=2314
+  _globals['_PLANPREVIEWREQUEST']._serialized_end=2719
+  _globals['_PLANPREVIEWREQUEST_REPLAYSENTRY']._serialized_start=2652
+  _globals['_PLANPREVIEWREQUEST_REPLAYSENTRY']._serialized_end=2719
+  _globals['_PLANPREVIEWRESPONSE']._serialized_start=2722
+  _globals['_PLANPREVIEWRESPONSE']._serialized_end=2958
+  _globals['_VETQUERYRESPONSE']._serialized_start=2961
+  _globals['_VETQUERYRESPONSE']._serialized_end=3111
+  _globals['_PARSEASTREQUEST']._serialized_start=3113
+  _globals['_PARSEASTREQUEST']._serialized_end=3147
+  _globals['_PARSEASTRESPONSE']._serialized_start=3149
+  _globals['_PARSEASTRESPONSE']._serialized_end=3182
+  _globals['_TRACECOLUMNREQUEST']._serialized_start=3184
+  _globals['_TRACECOLUMNREQUEST']._serialized_end=3293
+  _globals['_TRACECOLUMNRESPONSE']._serialized_start=3295
+  _globals['_TRACECOLUMNRESPONSE']._serialized_end=3361
+  _globals['_RENDERCONTRACTSREQUEST']._serialized_start=3363
+  _globals['_RENDERCONTRACTSREQUEST']._serialized_end=3451
+  _globals['_RENDERCONTRACTSRESPONSE']._serialized_start=3453
+  _globals['_RENDERCONTRACTSRESPONSE']._serialized_end=3520
+  _globals['_EXPLAINREFRESHREQUEST']._serialized_start=3522
+  _globals['_EXPLAINREFRESHREQUEST']._serialized_end=3602
+  _globals['_EXPLAINREFRESHRESPONSE']._serialized_start=3605
+  _globals['_EXPLAINREFRESHRESPONSE']._serialized_end=3776
+  _globals['_EXPLAINREFRESHRESPONSE_OUTLOOKSENTRY']._serialized_start=3700
+  _globals['_EXPLAINREFRESHRESPONSE_OUTLOOKSENTRY']._serialized_end=3776
+  _globals['_PLANREFRESHREQUEST']._serialized_start=3778
+  _globals['_PLANREFRESHREQUEST']._serialized_end=3846
+  _globals['_PLANREFRESHRESPONSE']._serialized_start=3848
+  _globals['_PLANREFRESHRESPONSE']._serialized_end=3913
+  _globals['_PLANNERSERVICE']._serialized_start=4012
+  _globals['_PLANNERSERVICE']._serialized_end=4873
 # @@protoc_insertion_point(module_scope)

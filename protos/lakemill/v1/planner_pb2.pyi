@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from lakemill.v1 import batches_pb2 as _batches_pb2
 from lakemill.v1 import hooks_pb2 as _hooks_pb2
 from lakemill.v1 import lake_pb2 as _lake_pb2
 from lakemill.v1 import manifest_pb2 as _manifest_pb2
@@ -211,8 +212,10 @@ class Redirect(_message.Message):
         HASH_FIELD_NUMBER: _builtins.int
         PASSED_TESTS_FIELD_NUMBER: _builtins.int
         LOGIC_HASH_FIELD_NUMBER: _builtins.int
+        HOLDS_HISTORY_FIELD_NUMBER: _builtins.int
         hash: _builtins.str
         logic_hash: _builtins.str
+        holds_history: _builtins.bool
         @_builtins.property
         def passed_tests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
             """Those that only warned are among them: running them again would tell nothing new."""
@@ -223,34 +226,43 @@ class Redirect(_message.Message):
             hash: _builtins.str = ...,
             passed_tests: _abc.Iterable[_builtins.str] | None = ...,
             logic_hash: _builtins.str = ...,
+            holds_history: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["hash", b"hash", "logic_hash", b"logic_hash", "passed_tests", b"passed_tests"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["hash", b"hash", "holds_history", b"holds_history", "logic_hash", b"logic_hash", "passed_tests", b"passed_tests"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     SCHEMA_PREFIX_FIELD_NUMBER: _builtins.int
     PRODUCTION_FIELD_NUMBER: _builtins.int
     EVERYTHING_FIELD_NUMBER: _builtins.int
+    MOVES_SELECTION_FIELD_NUMBER: _builtins.int
+    SAMPLE_FIELD_NUMBER: _builtins.int
     schema_prefix: _builtins.str
     """Schema `s` becomes `<schema_prefix>s`."""
     everything: _builtins.bool
     """Move every model."""
+    moves_selection: _builtins.bool
+    """Move the selected models too, whether they differ or not."""
     @_builtins.property
     def production(self) -> _containers.MessageMap[_builtins.str, Global___Redirect.Built]:
         """What production has built, by the lower-case "schema.table" of each target."""
 
+    @_builtins.property
+    def sample(self) -> _batches_pb2.TimeWindow: ...
     def __init__(
         self,
         *,
         schema_prefix: _builtins.str = ...,
         production: _abc.Mapping[_builtins.str, Global___Redirect.Built] | None = ...,
         everything: _builtins.bool = ...,
+        moves_selection: _builtins.bool = ...,
+        sample: _batches_pb2.TimeWindow | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["sample", b"sample"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["everything", b"everything", "production", b"production", "schema_prefix", b"schema_prefix"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["everything", b"everything", "moves_selection", b"moves_selection", "production", b"production", "sample", b"sample", "schema_prefix", b"schema_prefix"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -286,6 +298,7 @@ class RenderRequest(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     SCHEMA_PREFIX_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_TABLES_FIELD_NUMBER: _builtins.int
+    SAMPLED_INPUTS_FIELD_NUMBER: _builtins.int
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
     source_hash: _builtins.str
     """The run plan's `source_hash`."""
@@ -302,6 +315,8 @@ class RenderRequest(_message.Message):
     @_builtins.property
     def environment_tables(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]: ...
     @_builtins.property
+    def sampled_inputs(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.SampledInput]: ...
+    @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.Attachment]: ...
     def __init__(
         self,
@@ -312,11 +327,12 @@ class RenderRequest(_message.Message):
         run: _rendering_pb2.RunFacts | None = ...,
         schema_prefix: _builtins.str = ...,
         environment_tables: _abc.Iterable[_step_pb2.TableName] | None = ...,
+        sampled_inputs: _abc.Iterable[_step_pb2.SampledInput] | None = ...,
         attachments: _abc.Iterable[_step_pb2.Attachment] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "replay", b"replay", "run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "environment_tables", b"environment_tables", "plan", b"plan", "replay", b"replay", "run", b"run", "schema_prefix", b"schema_prefix", "source_hash", b"source_hash"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "environment_tables", b"environment_tables", "plan", b"plan", "replay", b"replay", "run", b"run", "sampled_inputs", b"sampled_inputs", "schema_prefix", b"schema_prefix", "source_hash", b"source_hash"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -147,6 +147,8 @@ class RunOptions(_message.Message):
     EVENT_TIME_END_FIELD_NUMBER: _builtins.int
     BACKFILL_FIELD_NUMBER: _builtins.int
     BATCH_SIZE_FIELD_NUMBER: _builtins.int
+    SAMPLE_FIELD_NUMBER: _builtins.int
+    CHECK_DEPLOYMENT_FIELD_NUMBER: _builtins.int
     full_refresh: _builtins.bool
     force: _builtins.bool
     fail_fast: _builtins.bool
@@ -167,12 +169,18 @@ class RunOptions(_message.Message):
     """With a range: every incremental model computes it again, and replaces just that range."""
     batch_size: _batches_pb2.BatchSize.ValueType
     """With `backfill`: in place of the `batch_size` of the models that are no microbatch."""
+    check_deployment: _builtins.bool
+    """BUILD in an environment: also refuse what production would, and run the full query of each incremental model."""
     @_builtins.property
     def event_time_start(self) -> _timestamp_pb2.Timestamp:
         """BUILD: microbatch models compute this range of event time, widened to whole batches. It does not hold its end."""
 
     @_builtins.property
     def event_time_end(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def sample(self) -> _batches_pb2.TimeWindow:
+        """BUILD in an environment: models read only this window of each input that has an `event_time`."""
+
     def __init__(
         self,
         *,
@@ -191,10 +199,12 @@ class RunOptions(_message.Message):
         event_time_end: _timestamp_pb2.Timestamp | None = ...,
         backfill: _builtins.bool = ...,
         batch_size: _batches_pb2.BatchSize.ValueType = ...,
+        sample: _batches_pb2.TimeWindow | None = ...,
+        check_deployment: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["event_time_end", b"event_time_end", "event_time_start", b"event_time_start"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["event_time_end", b"event_time_end", "event_time_start", b"event_time_start", "sample", b"sample"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["atomic", b"atomic", "backfill", b"backfill", "batch_size", b"batch_size", "drop_history", b"drop_history", "dry_run", b"dry_run", "event_time_end", b"event_time_end", "event_time_start", b"event_time_start", "fail_fast", b"fail_fast", "force", b"force", "full_refresh", b"full_refresh", "run_timeout_seconds", b"run_timeout_seconds", "step_timeout_seconds", b"step_timeout_seconds", "store_failures", b"store_failures", "threads", b"threads", "verify_refresh", b"verify_refresh"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["atomic", b"atomic", "backfill", b"backfill", "batch_size", b"batch_size", "check_deployment", b"check_deployment", "drop_history", b"drop_history", "dry_run", b"dry_run", "event_time_end", b"event_time_end", "event_time_start", b"event_time_start", "fail_fast", b"fail_fast", "force", b"force", "full_refresh", b"full_refresh", "run_timeout_seconds", b"run_timeout_seconds", "sample", b"sample", "step_timeout_seconds", b"step_timeout_seconds", "store_failures", b"store_failures", "threads", b"threads", "verify_refresh", b"verify_refresh"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1174,14 +1184,21 @@ class Environment(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     SCHEMA_PREFIX_FIELD_NUMBER: _builtins.int
     TABLES_FIELD_NUMBER: _builtins.int
+    SAMPLED_TABLES_FIELD_NUMBER: _builtins.int
+    SAMPLE_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
     EXPIRE_TIME_FIELD_NUMBER: _builtins.int
     project: _builtins.str
     name: _builtins.str
     schema_prefix: _builtins.str
     """Production's schema `s` is `<schema_prefix>s` here."""
+    sample: _builtins.str
     @_builtins.property
     def tables(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]: ...
+    @_builtins.property
+    def sampled_tables(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
+        """Those of `tables` that hold or read only a sample, and its window in words."""
+
     @_builtins.property
     def update_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -1193,12 +1210,14 @@ class Environment(_message.Message):
         name: _builtins.str = ...,
         schema_prefix: _builtins.str = ...,
         tables: _abc.Iterable[_step_pb2.TableName] | None = ...,
+        sampled_tables: _abc.Iterable[_step_pb2.TableName] | None = ...,
+        sample: _builtins.str = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
         expire_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["expire_time", b"expire_time", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["expire_time", b"expire_time", "name", b"name", "project", b"project", "schema_prefix", b"schema_prefix", "tables", b"tables", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expire_time", b"expire_time", "name", b"name", "project", b"project", "sample", b"sample", "sampled_tables", b"sampled_tables", "schema_prefix", b"schema_prefix", "tables", b"tables", "update_time", b"update_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

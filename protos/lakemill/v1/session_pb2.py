@@ -29,12 +29,13 @@ from lakemill.v1 import hooks_pb2 as lakemill_dot_v1_dot_hooks__pb2
 from lakemill.v1 import lake_pb2 as lakemill_dot_v1_dot_lake__pb2
 from lakemill.v1 import refresh_pb2 as lakemill_dot_v1_dot_refresh__pb2
 from lakemill.v1 import rendering_pb2 as lakemill_dot_v1_dot_rendering__pb2
+from lakemill.v1 import reuse_pb2 as lakemill_dot_v1_dot_reuse__pb2
 from lakemill.v1 import runs_pb2 as lakemill_dot_v1_dot_runs__pb2
 from lakemill.v1 import step_pb2 as lakemill_dot_v1_dot_step__pb2
 from lakemill.v1 import workers_pb2 as lakemill_dot_v1_dot_workers__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19lakemill/v1/session.proto\x12\x0blakemill.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19lakemill/v1/batches.proto\x1a\x19lakemill/v1/exports.proto\x1a\x17lakemill/v1/hooks.proto\x1a\x16lakemill/v1/lake.proto\x1a\x19lakemill/v1/refresh.proto\x1a\x1blakemill/v1/rendering.proto\x1a\x16lakemill/v1/runs.proto\x1a\x16lakemill/v1/step.proto\x1a\x19lakemill/v1/workers.proto\"\xc3\x06\n\x13LeaseSessionRequest\x12(\n\x04open\x18\x01 \x01(\x0b\x32\x18.lakemill.v1.OpenSessionH\x00\x12#\n\x05\x66\x65nce\x18\x02 \x01(\x0b\x32\x12.lakemill.v1.FenceH\x00\x12#\n\x05\x62\x65gin\x18\x03 \x01(\x0b\x32\x12.lakemill.v1.BeginH\x00\x12(\n\x08run_step\x18\x04 \x01(\x0b\x32\x14.lakemill.v1.RunStepH\x00\x12\'\n\x07restore\x18\x05 \x01(\x0b\x32\x14.lakemill.v1.RestoreH\x00\x12!\n\x04\x64rop\x18\x06 \x01(\x0b\x32\x11.lakemill.v1.DropH\x00\x12%\n\x06\x63ommit\x18\x07 \x01(\x0b\x32\x13.lakemill.v1.CommitH\x00\x12\'\n\x07\x61\x62\x61ndon\x18\x08 \x01(\x0b\x32\x14.lakemill.v1.AbandonH\x00\x12\'\n\x07\x63ompact\x18\t \x01(\x0b\x32\x14.lakemill.v1.CompactH\x00\x12#\n\x05sweep\x18\n \x01(\x0b\x32\x12.lakemill.v1.SweepH\x00\x12*\n\x05query\x18\x0b \x01(\x0b\x32\x19.lakemill.v1.QueryRequestH\x00\x12\'\n\x04load\x18\x0c \x01(\x0b\x32\x17.lakemill.v1.LoadHeaderH\x00\x12\x33\n\ndrop_table\x18( \x01(\x0b\x32\x1d.lakemill.v1.DropTableRequestH\x00\x12(\n\x04\x64iff\x18\r \x01(\x0b\x32\x18.lakemill.v1.DiffRequestH\x00\x12\x37\n\x0clist_changes\x18\x0e \x01(\x0b\x32\x1f.lakemill.v1.ListChangesRequestH\x00\x12*\n\tlook_back\x18\x10 \x01(\x0b\x32\x15.lakemill.v1.LookBackH\x00\x12)\n\x08rendered\x18\x11 \x01(\x0b\x32\x15.lakemill.v1.RenderedH\x00\x12(\n\x06\x65xport\x18\x32 \x01(\x0b\x32\x16.lakemill.v1.RunExportH\x00\x12+\n\x06limits\x18\x0f \x01(\x0b\x32\x1b.lakemill.v1.ComputeProfileB\t\n\x07\x63ommand\"\xcb\x03\n\x14LeaseSessionResponse\x12!\n\x05\x66\x61ult\x18\x01 \x01(\x0b\x32\x12.lakemill.v1.Fault\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12\x0e\n\x06runner\x18\x03 \x01(\t\x12\x0f\n\x07session\x18\x04 \x01(\t\x12$\n\x07\x63ommits\x18\x05 \x03(\x0b\x32\x13.lakemill.v1.Commit\x12$\n\x04lake\x18\x06 \x01(\x0b\x32\x16.lakemill.v1.LakeState\x12)\n\x07outcome\x18\x07 \x01(\x0b\x32\x18.lakemill.v1.StepOutcome\x12\x10\n\x08snapshot\x18\x08 \x01(\x03\x12)\n\x05query\x18\t \x01(\x0b\x32\x1a.lakemill.v1.QueryResponse\x12\'\n\x04load\x18\n \x01(\x0b\x32\x19.lakemill.v1.LoadResponse\x12\'\n\x04\x64iff\x18\x0b \x01(\x0b\x32\x19.lakemill.v1.DiffResponse\x12\x36\n\x0clist_changes\x18\x0c \x01(\x0b\x32 .lakemill.v1.ListChangesResponse\x12#\n\x06replay\x18\r \x01(\x0b\x32\x13.lakemill.v1.Replay\"\x91\x01\n\x05\x46\x61ult\x12$\n\x04kind\x18\x01 \x01(\x0e\x32\x16.lakemill.v1.FaultKind\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12+\n\x06limits\x18\x04 \x01(\x0b\x32\x1b.lakemill.v1.ComputeProfile\x12\x14\n\x0c\x65nds_session\x18\x05 \x01(\x08\"\x8f\x01\n\x0bOpenSession\x12\x0f\n\x07profile\x18\x01 \x01(\t\x12\x0e\n\x06python\x18\x02 \x01(\x08\x12\x0e\n\x06\x66older\x18\x03 \x01(\t\x12,\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32\x17.lakemill.v1.Attachment\x12!\n\x05setup\x18\x1e \x01(\x0b\x32\x12.lakemill.v1.Setup\"%\n\x05\x45poch\x12\x0c\n\x04slot\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x03\"X\n\x05\x46\x65nce\x12!\n\x05\x65poch\x18\x01 \x01(\x0b\x32\x12.lakemill.v1.Epoch\x12\x1a\n\rcommits_after\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x10\n\x0e_commits_after\"X\n\x05\x42\x65gin\x12!\n\x05\x65poch\x18\x01 \x01(\x0b\x32\x12.lakemill.v1.Epoch\x12\x1a\n\rchanges_after\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x10\n\x0e_changes_after\"3\n\x08LookBack\x12\x10\n\x08snapshot\x18\x01 \x01(\x03\x12\x15\n\rchanges_after\x18\x02 \x01(\x03\"_\n\tLakeState\x12\x10\n\x08snapshot\x18\x01 \x01(\x03\x12\x16\n\x0e\x63omplete_after\x18\x02 \x01(\x03\x12(\n\x07objects\x18\x03 \x03(\x0b\x32\x17.lakemill.v1.LakeObject\"l\n\nLakeObject\x12\x0e\n\x06schema\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07is_view\x18\x03 \x01(\x08\x12\x0f\n\x07\x63reated\x18\x04 \x01(\x03\x12\x0f\n\x07\x63hanges\x18\x05 \x03(\x03\x12\r\n\x05\x62ytes\x18\x06 \x01(\x03\"\x88\x04\n\x07RunStep\x12\x1f\n\x04step\x18\x01 \x01(\x0b\x32\x11.lakemill.v1.Step\x12\r\n\x05\x62uild\x18\x02 \x01(\x08\x12\x14\n\x0c\x66ull_refresh\x18\x03 \x01(\x08\x12\x0f\n\x07\x63omment\x18\x04 \x01(\x08\x12)\n\x08\x65xisting\x18\x05 \x03(\x0b\x32\x17.lakemill.v1.LakeObject\x12\x14\n\x0cproven_tests\x18\x06 \x03(\t\x12\x17\n\x0f\x66\x61ilures_prefix\x18\x07 \x01(\t\x12\x13\n\x0bmax_threads\x18\x08 \x01(\x05\x12\x14\n\x0creads_little\x18\t \x01(\x08\x12\x17\n\x0freads_only_lake\x18\n \x01(\x08\x12)\n\x07refresh\x18< \x01(\x0b\x32\x18.lakemill.v1.RefreshTask\x12\'\n\x06states\x18= \x03(\x0b\x32\x17.lakemill.v1.LakeObject\x12\x16\n\x0everify_refresh\x18> \x01(\x08\x12\x11\n\tis_intact\x18( \x01(\x08\x12 \n\x05moves\x18) \x03(\x0b\x32\x11.lakemill.v1.Move\x12\x17\n\x0fstored_sql_hash\x18\x0b \x01(\t\x12!\n\x05slice\x18* \x01(\x0b\x32\x12.lakemill.v1.Slice\x12+\n\x0bhook_tables\x18\x32 \x03(\x0b\x32\x16.lakemill.v1.TableName\"k\n\x04Move\x12\'\n\x06source\x18\x01 \x01(\x0b\x32\x17.lakemill.v1.LakeObject\x12&\n\x06target\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x12\n\nkeeps_rows\x18\x03 \x01(\x08\"\xe8\x05\n\x0bStepOutcome\x12\r\n\x05wrote\x18\x01 \x01(\x08\x12\x0c\n\x04\x66ull\x18\x02 \x01(\x08\x12\x11\n\x04rows\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12\r\n\x05notes\x18\x04 \x03(\t\x12*\n\nstatements\x18\x05 \x03(\x0b\x32\x16.lakemill.v1.Statement\x12&\n\x05tests\x18\x06 \x03(\x0b\x32\x17.lakemill.v1.TestResult\x12/\n\x0bloaded_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07printed\x18\x08 \x01(\t\x12\x11\n\tannotated\x18\t \x01(\x08\x12\x16\n\x0emetadata_bytes\x18\n \x01(\x03\x12\x10\n\x08\x66\x61ilures\x18\x0b \x03(\t\x12\x36\n\x10refresh_question\x18< \x01(\x0b\x32\x1c.lakemill.v1.RefreshQuestion\x12+\n\x07refresh\x18= \x01(\x0b\x32\x1a.lakemill.v1.RefreshReport\x12\x32\n\x0erefresh_record\x18> \x01(\x0b\x32\x1a.lakemill.v1.RefreshRecord\x12\x32\n\x05reads\x18\x0c \x03(\x0b\x32#.lakemill.v1.StepOutcome.ReadsEntry\x12(\n\x05slice\x18\r \x01(\x0b\x32\x19.lakemill.v1.SliceOutcome\x12+\n\x0bhook_writes\x18\x32 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12$\n\x07\x65xports\x18\x33 \x03(\x0b\x32\x13.lakemill.v1.Export\x12\x32\n\x0e\x65xport_receipt\x18\x34 \x01(\x0b\x32\x1a.lakemill.v1.ExportReceipt\x1a@\n\nReadsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.lakemill.v1.Reads:\x02\x38\x01\x42\x07\n\x05_rows\"\xca\x01\n\tRunExport\x12#\n\x06\x65xport\x18\x01 \x01(\x0b\x32\x13.lakemill.v1.Export\x12\x10\n\x08snapshot\x18\x02 \x01(\x03\x12-\n\x06\x61\x63tion\x18\x03 \x01(\x0e\x32\x1d.lakemill.v1.RunExport.Action\"W\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x41\x43TION_FIND\x10\x01\x12\x12\n\x0e\x41\x43TION_COMPARE\x10\x02\x12\x10\n\x0c\x41\x43TION_WRITE\x10\x03\"C\n\x07Restore\x12&\n\x06target\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x10\n\x08snapshot\x18\x02 \x01(\x03\"A\n\x04\x44rop\x12(\n\x07objects\x18\x01 \x03(\x0b\x32\x17.lakemill.v1.LakeObject\x12\x0f\n\x07schemas\x18\x02 \x03(\t\"\t\n\x07\x41\x62\x61ndon\"T\n\x07\x43ompact\x12&\n\x06tables\x18\x01 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12!\n\x05\x65poch\x18\x02 \x01(\x0b\x32\x12.lakemill.v1.Epoch\"a\n\x05Sweep\x12#\n\x06upkeep\x18\x01 \x01(\x0b\x32\x13.lakemill.v1.Upkeep\x12\x19\n\x11retention_seconds\x18\x02 \x01(\x01\x12\x18\n\x10\x66ile_age_seconds\x18\x03 \x01(\x01*\xf8\x01\n\tFaultKind\x12\x1a\n\x16\x46\x41ULT_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x46\x41ULT_KIND_USER\x10\x01\x12\x15\n\x11\x46\x41ULT_KIND_MEMORY\x10\x02\x12\x14\n\x10\x46\x41ULT_KIND_SPILL\x10\x03\x12\x15\n\x11\x46\x41ULT_KIND_KILLED\x10\x04\x12\x15\n\x11\x46\x41ULT_KIND_REPLAY\x10\x05\x12\x18\n\x14\x46\x41ULT_KIND_TRANSIENT\x10\x06\x12\x15\n\x11\x46\x41ULT_KIND_FENCED\x10\x07\x12\x16\n\x12\x46\x41ULT_KIND_CRASHED\x10\x08\x12\x16\n\x12\x46\x41ULT_KIND_REFRESH\x10\x14\x32i\n\x0eSessionService\x12W\n\x0cLeaseSession\x12 .lakemill.v1.LeaseSessionRequest\x1a!.lakemill.v1.LeaseSessionResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19lakemill/v1/session.proto\x12\x0blakemill.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19lakemill/v1/batches.proto\x1a\x19lakemill/v1/exports.proto\x1a\x17lakemill/v1/hooks.proto\x1a\x16lakemill/v1/lake.proto\x1a\x19lakemill/v1/refresh.proto\x1a\x1blakemill/v1/rendering.proto\x1a\x17lakemill/v1/reuse.proto\x1a\x16lakemill/v1/runs.proto\x1a\x16lakemill/v1/step.proto\x1a\x19lakemill/v1/workers.proto\"\xc3\x06\n\x13LeaseSessionRequest\x12(\n\x04open\x18\x01 \x01(\x0b\x32\x18.lakemill.v1.OpenSessionH\x00\x12#\n\x05\x66\x65nce\x18\x02 \x01(\x0b\x32\x12.lakemill.v1.FenceH\x00\x12#\n\x05\x62\x65gin\x18\x03 \x01(\x0b\x32\x12.lakemill.v1.BeginH\x00\x12(\n\x08run_step\x18\x04 \x01(\x0b\x32\x14.lakemill.v1.RunStepH\x00\x12\'\n\x07restore\x18\x05 \x01(\x0b\x32\x14.lakemill.v1.RestoreH\x00\x12!\n\x04\x64rop\x18\x06 \x01(\x0b\x32\x11.lakemill.v1.DropH\x00\x12%\n\x06\x63ommit\x18\x07 \x01(\x0b\x32\x13.lakemill.v1.CommitH\x00\x12\'\n\x07\x61\x62\x61ndon\x18\x08 \x01(\x0b\x32\x14.lakemill.v1.AbandonH\x00\x12\'\n\x07\x63ompact\x18\t \x01(\x0b\x32\x14.lakemill.v1.CompactH\x00\x12#\n\x05sweep\x18\n \x01(\x0b\x32\x12.lakemill.v1.SweepH\x00\x12*\n\x05query\x18\x0b \x01(\x0b\x32\x19.lakemill.v1.QueryRequestH\x00\x12\'\n\x04load\x18\x0c \x01(\x0b\x32\x17.lakemill.v1.LoadHeaderH\x00\x12\x33\n\ndrop_table\x18( \x01(\x0b\x32\x1d.lakemill.v1.DropTableRequestH\x00\x12(\n\x04\x64iff\x18\r \x01(\x0b\x32\x18.lakemill.v1.DiffRequestH\x00\x12\x37\n\x0clist_changes\x18\x0e \x01(\x0b\x32\x1f.lakemill.v1.ListChangesRequestH\x00\x12*\n\tlook_back\x18\x10 \x01(\x0b\x32\x15.lakemill.v1.LookBackH\x00\x12)\n\x08rendered\x18\x11 \x01(\x0b\x32\x15.lakemill.v1.RenderedH\x00\x12(\n\x06\x65xport\x18\x32 \x01(\x0b\x32\x16.lakemill.v1.RunExportH\x00\x12+\n\x06limits\x18\x0f \x01(\x0b\x32\x1b.lakemill.v1.ComputeProfileB\t\n\x07\x63ommand\"\xcb\x03\n\x14LeaseSessionResponse\x12!\n\x05\x66\x61ult\x18\x01 \x01(\x0b\x32\x12.lakemill.v1.Fault\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12\x0e\n\x06runner\x18\x03 \x01(\t\x12\x0f\n\x07session\x18\x04 \x01(\t\x12$\n\x07\x63ommits\x18\x05 \x03(\x0b\x32\x13.lakemill.v1.Commit\x12$\n\x04lake\x18\x06 \x01(\x0b\x32\x16.lakemill.v1.LakeState\x12)\n\x07outcome\x18\x07 \x01(\x0b\x32\x18.lakemill.v1.StepOutcome\x12\x10\n\x08snapshot\x18\x08 \x01(\x03\x12)\n\x05query\x18\t \x01(\x0b\x32\x1a.lakemill.v1.QueryResponse\x12\'\n\x04load\x18\n \x01(\x0b\x32\x19.lakemill.v1.LoadResponse\x12\'\n\x04\x64iff\x18\x0b \x01(\x0b\x32\x19.lakemill.v1.DiffResponse\x12\x36\n\x0clist_changes\x18\x0c \x01(\x0b\x32 .lakemill.v1.ListChangesResponse\x12#\n\x06replay\x18\r \x01(\x0b\x32\x13.lakemill.v1.Replay\"\x91\x01\n\x05\x46\x61ult\x12$\n\x04kind\x18\x01 \x01(\x0e\x32\x16.lakemill.v1.FaultKind\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12+\n\x06limits\x18\x04 \x01(\x0b\x32\x1b.lakemill.v1.ComputeProfile\x12\x14\n\x0c\x65nds_session\x18\x05 \x01(\x08\"\x8f\x01\n\x0bOpenSession\x12\x0f\n\x07profile\x18\x01 \x01(\t\x12\x0e\n\x06python\x18\x02 \x01(\x08\x12\x0e\n\x06\x66older\x18\x03 \x01(\t\x12,\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32\x17.lakemill.v1.Attachment\x12!\n\x05setup\x18\x1e \x01(\x0b\x32\x12.lakemill.v1.Setup\"%\n\x05\x45poch\x12\x0c\n\x04slot\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x03\"X\n\x05\x46\x65nce\x12!\n\x05\x65poch\x18\x01 \x01(\x0b\x32\x12.lakemill.v1.Epoch\x12\x1a\n\rcommits_after\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x10\n\x0e_commits_after\"X\n\x05\x42\x65gin\x12!\n\x05\x65poch\x18\x01 \x01(\x0b\x32\x12.lakemill.v1.Epoch\x12\x1a\n\rchanges_after\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x10\n\x0e_changes_after\"3\n\x08LookBack\x12\x10\n\x08snapshot\x18\x01 \x01(\x03\x12\x15\n\rchanges_after\x18\x02 \x01(\x03\"_\n\tLakeState\x12\x10\n\x08snapshot\x18\x01 \x01(\x03\x12\x16\n\x0e\x63omplete_after\x18\x02 \x01(\x03\x12(\n\x07objects\x18\x03 \x03(\x0b\x32\x17.lakemill.v1.LakeObject\"l\n\nLakeObject\x12\x0e\n\x06schema\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07is_view\x18\x03 \x01(\x08\x12\x0f\n\x07\x63reated\x18\x04 \x01(\x03\x12\x0f\n\x07\x63hanges\x18\x05 \x03(\x03\x12\r\n\x05\x62ytes\x18\x06 \x01(\x03\"\xb4\x05\n\x07RunStep\x12\x1f\n\x04step\x18\x01 \x01(\x0b\x32\x11.lakemill.v1.Step\x12\r\n\x05\x62uild\x18\x02 \x01(\x08\x12\x14\n\x0c\x66ull_refresh\x18\x03 \x01(\x08\x12\x0f\n\x07\x63omment\x18\x04 \x01(\x08\x12)\n\x08\x65xisting\x18\x05 \x03(\x0b\x32\x17.lakemill.v1.LakeObject\x12\x14\n\x0cproven_tests\x18\x06 \x03(\t\x12\x17\n\x0f\x66\x61ilures_prefix\x18\x07 \x01(\t\x12\x13\n\x0bmax_threads\x18\x08 \x01(\x05\x12\x14\n\x0creads_little\x18\t \x01(\x08\x12\x17\n\x0freads_only_lake\x18\n \x01(\x08\x12)\n\x07refresh\x18< \x01(\x0b\x32\x18.lakemill.v1.RefreshTask\x12\'\n\x06states\x18= \x03(\x0b\x32\x17.lakemill.v1.LakeObject\x12\x16\n\x0everify_refresh\x18> \x01(\x08\x12\x11\n\tis_intact\x18( \x01(\x08\x12 \n\x05moves\x18) \x03(\x0b\x32\x11.lakemill.v1.Move\x12\x17\n\x0fstored_sql_hash\x18\x0b \x01(\t\x12!\n\x05slice\x18* \x01(\x0b\x32\x12.lakemill.v1.Slice\x12+\n\x0bhook_tables\x18\x32 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12)\n\tpromotion\x18\x64 \x01(\x0b\x32\x16.lakemill.v1.Promotion\x12\x32\n\x0fstarting_copies\x18\x65 \x03(\x0b\x32\x19.lakemill.v1.StartingCopy\x12\x19\n\x11\x63hecks_full_query\x18\x66 \x01(\x08\x12\x30\n\radded_columns\x18g \x01(\x0b\x32\x19.lakemill.v1.AddedColumns\"k\n\x04Move\x12\'\n\x06source\x18\x01 \x01(\x0b\x32\x17.lakemill.v1.LakeObject\x12&\n\x06target\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x12\n\nkeeps_rows\x18\x03 \x01(\x08\"\xfa\x05\n\x0bStepOutcome\x12\r\n\x05wrote\x18\x01 \x01(\x08\x12\x0c\n\x04\x66ull\x18\x02 \x01(\x08\x12\x11\n\x04rows\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12\r\n\x05notes\x18\x04 \x03(\t\x12*\n\nstatements\x18\x05 \x03(\x0b\x32\x16.lakemill.v1.Statement\x12&\n\x05tests\x18\x06 \x03(\x0b\x32\x17.lakemill.v1.TestResult\x12/\n\x0bloaded_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07printed\x18\x08 \x01(\t\x12\x11\n\tannotated\x18\t \x01(\x08\x12\x16\n\x0emetadata_bytes\x18\n \x01(\x03\x12\x10\n\x08\x66\x61ilures\x18\x0b \x03(\t\x12\x36\n\x10refresh_question\x18< \x01(\x0b\x32\x1c.lakemill.v1.RefreshQuestion\x12+\n\x07refresh\x18= \x01(\x0b\x32\x1a.lakemill.v1.RefreshReport\x12\x32\n\x0erefresh_record\x18> \x01(\x0b\x32\x1a.lakemill.v1.RefreshRecord\x12\x32\n\x05reads\x18\x0c \x03(\x0b\x32#.lakemill.v1.StepOutcome.ReadsEntry\x12(\n\x05slice\x18\r \x01(\x0b\x32\x19.lakemill.v1.SliceOutcome\x12\x10\n\x08promoted\x18\x64 \x01(\x08\x12+\n\x0bhook_writes\x18\x32 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12$\n\x07\x65xports\x18\x33 \x03(\x0b\x32\x13.lakemill.v1.Export\x12\x32\n\x0e\x65xport_receipt\x18\x34 \x01(\x0b\x32\x1a.lakemill.v1.ExportReceipt\x1a@\n\nReadsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.lakemill.v1.Reads:\x02\x38\x01\x42\x07\n\x05_rows\"\xca\x01\n\tRunExport\x12#\n\x06\x65xport\x18\x01 \x01(\x0b\x32\x13.lakemill.v1.Export\x12\x10\n\x08snapshot\x18\x02 \x01(\x03\x12-\n\x06\x61\x63tion\x18\x03 \x01(\x0e\x32\x1d.lakemill.v1.RunExport.Action\"W\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x41\x43TION_FIND\x10\x01\x12\x12\n\x0e\x41\x43TION_COMPARE\x10\x02\x12\x10\n\x0c\x41\x43TION_WRITE\x10\x03\"C\n\x07Restore\x12&\n\x06target\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x10\n\x08snapshot\x18\x02 \x01(\x03\"A\n\x04\x44rop\x12(\n\x07objects\x18\x01 \x03(\x0b\x32\x17.lakemill.v1.LakeObject\x12\x0f\n\x07schemas\x18\x02 \x03(\t\"\t\n\x07\x41\x62\x61ndon\"T\n\x07\x43ompact\x12&\n\x06tables\x18\x01 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12!\n\x05\x65poch\x18\x02 \x01(\x0b\x32\x12.lakemill.v1.Epoch\"a\n\x05Sweep\x12#\n\x06upkeep\x18\x01 \x01(\x0b\x32\x13.lakemill.v1.Upkeep\x12\x19\n\x11retention_seconds\x18\x02 \x01(\x01\x12\x18\n\x10\x66ile_age_seconds\x18\x03 \x01(\x01*\xf8\x01\n\tFaultKind\x12\x1a\n\x16\x46\x41ULT_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x46\x41ULT_KIND_USER\x10\x01\x12\x15\n\x11\x46\x41ULT_KIND_MEMORY\x10\x02\x12\x14\n\x10\x46\x41ULT_KIND_SPILL\x10\x03\x12\x15\n\x11\x46\x41ULT_KIND_KILLED\x10\x04\x12\x15\n\x11\x46\x41ULT_KIND_REPLAY\x10\x05\x12\x18\n\x14\x46\x41ULT_KIND_TRANSIENT\x10\x06\x12\x15\n\x11\x46\x41ULT_KIND_FENCED\x10\x07\x12\x16\n\x12\x46\x41ULT_KIND_CRASHED\x10\x08\x12\x16\n\x12\x46\x41ULT_KIND_REFRESH\x10\x14\x32i\n\x0eSessionService\x12W\n\x0cLeaseSession\x12 .lakemill.v1.LeaseSessionRequest\x1a!.lakemill.v1.LeaseSessionResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,50 +44,50 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_STEPOUTCOME_READSENTRY']._loaded_options = None
   _globals['_STEPOUTCOME_READSENTRY']._serialized_options = b'8\001'
-  _globals['_FAULTKIND']._serialized_start=4299
-  _globals['_FAULTKIND']._serialized_end=4547
-  _globals['_LEASESESSIONREQUEST']._serialized_start=310
-  _globals['_LEASESESSIONREQUEST']._serialized_end=1145
-  _globals['_LEASESESSIONRESPONSE']._serialized_start=1148
-  _globals['_LEASESESSIONRESPONSE']._serialized_end=1607
-  _globals['_FAULT']._serialized_start=1610
-  _globals['_FAULT']._serialized_end=1755
-  _globals['_OPENSESSION']._serialized_start=1758
-  _globals['_OPENSESSION']._serialized_end=1901
-  _globals['_EPOCH']._serialized_start=1903
-  _globals['_EPOCH']._serialized_end=1940
-  _globals['_FENCE']._serialized_start=1942
-  _globals['_FENCE']._serialized_end=2030
-  _globals['_BEGIN']._serialized_start=2032
-  _globals['_BEGIN']._serialized_end=2120
-  _globals['_LOOKBACK']._serialized_start=2122
-  _globals['_LOOKBACK']._serialized_end=2173
-  _globals['_LAKESTATE']._serialized_start=2175
-  _globals['_LAKESTATE']._serialized_end=2270
-  _globals['_LAKEOBJECT']._serialized_start=2272
-  _globals['_LAKEOBJECT']._serialized_end=2380
-  _globals['_RUNSTEP']._serialized_start=2383
-  _globals['_RUNSTEP']._serialized_end=2903
-  _globals['_MOVE']._serialized_start=2905
-  _globals['_MOVE']._serialized_end=3012
-  _globals['_STEPOUTCOME']._serialized_start=3015
-  _globals['_STEPOUTCOME']._serialized_end=3759
-  _globals['_STEPOUTCOME_READSENTRY']._serialized_start=3686
-  _globals['_STEPOUTCOME_READSENTRY']._serialized_end=3750
-  _globals['_RUNEXPORT']._serialized_start=3762
-  _globals['_RUNEXPORT']._serialized_end=3964
-  _globals['_RUNEXPORT_ACTION']._serialized_start=3877
-  _globals['_RUNEXPORT_ACTION']._serialized_end=3964
-  _globals['_RESTORE']._serialized_start=3966
-  _globals['_RESTORE']._serialized_end=4033
-  _globals['_DROP']._serialized_start=4035
-  _globals['_DROP']._serialized_end=4100
-  _globals['_ABANDON']._serialized_start=4102
-  _globals['_ABANDON']._serialized_end=4111
-  _globals['_COMPACT']._serialized_start=4113
-  _globals['_COMPACT']._serialized_end=4197
-  _globals['_SWEEP']._serialized_start=4199
-  _globals['_SWEEP']._serialized_end=4296
-  _globals['_SESSIONSERVICE']._serialized_start=4549
-  _globals['_SESSIONSERVICE']._serialized_end=4654
+  _globals['_FAULTKIND']._serialized_start=4514
+  _globals['_FAULTKIND']._serialized_end=4762
+  _globals['_LEASESESSIONREQUEST']._serialized_start=335
+  _globals['_LEASESESSIONREQUEST']._serialized_end=1170
+  _globals['_LEASESESSIONRESPONSE']._serialized_start=1173
+  _globals['_LEASESESSIONRESPONSE']._serialized_end=1632
+  _globals['_FAULT']._serialized_start=1635
+  _globals['_FAULT']._serialized_end=1780
+  _globals['_OPENSESSION']._serialized_start=1783
+  _globals['_OPENSESSION']._serialized_end=1926
+  _globals['_EPOCH']._serialized_start=1928
+  _globals['_EPOCH']._serialized_end=1965
+  _globals['_FENCE']._serialized_start=1967
+  _globals['_FENCE']._serialized_end=2055
+  _globals['_BEGIN']._serialized_start=2057
+  _globals['_BEGIN']._serialized_end=2145
+  _globals['_LOOKBACK']._serialized_start=2147
+  _globals['_LOOKBACK']._serialized_end=2198
+  _globals['_LAKESTATE']._serialized_start=2200
+  _globals['_LAKESTATE']._serialized_end=2295
+  _globals['_LAKEOBJECT']._serialized_start=2297
+  _globals['_LAKEOBJECT']._serialized_end=2405
+  _globals['_RUNSTEP']._serialized_start=2408
+  _globals['_RUNSTEP']._serialized_end=3100
+  _globals['_MOVE']._serialized_start=3102
+  _globals['_MOVE']._serialized_end=3209
+  _globals['_STEPOUTCOME']._serialized_start=3212
+  _globals['_STEPOUTCOME']._serialized_end=3974
+  _globals['_STEPOUTCOME_READSENTRY']._serialized_start=3901
+  _globals['_STEPOUTCOME_READSENTRY']._serialized_end=3965
+  _globals['_RUNEXPORT']._serialized_start=3977
+  _globals['_RUNEXPORT']._serialized_end=4179
+  _globals['_RUNEXPORT_ACTION']._serialized_start=4092
+  _globals['_RUNEXPORT_ACTION']._serialized_end=4179
+  _globals['_RESTORE']._serialized_start=4181
+  _globals['_RESTORE']._serialized_end=4248
+  _globals['_DROP']._serialized_start=4250
+  _globals['_DROP']._serialized_end=4315
+  _globals['_ABANDON']._serialized_start=4317
+  _globals['_ABANDON']._serialized_end=4326
+  _globals['_COMPACT']._serialized_start=4328
+  _globals['_COMPACT']._serialized_end=4412
+  _globals['_SWEEP']._serialized_start=4414
+  _globals['_SWEEP']._serialized_end=4511
+  _globals['_SESSIONSERVICE']._serialized_start=4764
+  _globals['_SESSIONSERVICE']._serialized_end=4869
 # @@protoc_insertion_point(module_scope)

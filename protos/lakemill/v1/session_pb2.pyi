@@ -15,6 +15,7 @@ from lakemill.v1 import hooks_pb2 as _hooks_pb2
 from lakemill.v1 import lake_pb2 as _lake_pb2
 from lakemill.v1 import refresh_pb2 as _refresh_pb2
 from lakemill.v1 import rendering_pb2 as _rendering_pb2
+from lakemill.v1 import reuse_pb2 as _reuse_pb2
 from lakemill.v1 import runs_pb2 as _runs_pb2
 from lakemill.v1 import step_pb2 as _step_pb2
 from lakemill.v1 import workers_pb2 as _workers_pb2
@@ -508,6 +509,10 @@ class RunStep(_message.Message):
     STORED_SQL_HASH_FIELD_NUMBER: _builtins.int
     SLICE_FIELD_NUMBER: _builtins.int
     HOOK_TABLES_FIELD_NUMBER: _builtins.int
+    PROMOTION_FIELD_NUMBER: _builtins.int
+    STARTING_COPIES_FIELD_NUMBER: _builtins.int
+    CHECKS_FULL_QUERY_FIELD_NUMBER: _builtins.int
+    ADDED_COLUMNS_FIELD_NUMBER: _builtins.int
     build: _builtins.bool
     """False to check what is there."""
     full_refresh: _builtins.bool
@@ -528,6 +533,8 @@ class RunStep(_message.Message):
     """The outputs are as the last build left them, and that build had the same definition."""
     stored_sql_hash: _builtins.str
     """The `Reads.sql_hash` of the view that is there, if the step is built only to see whether that still holds."""
+    checks_full_query: _builtins.bool
+    """Also run the query that a full refresh would, and keep none of its rows."""
     @_builtins.property
     def step(self) -> _step_pb2.Step:
         """With only the tests that have to run."""
@@ -560,6 +567,12 @@ class RunStep(_message.Message):
     def hook_tables(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
         """What hooks of this slot have made, and so the step's hooks may write."""
 
+    @_builtins.property
+    def promotion(self) -> _reuse_pb2.Promotion: ...
+    @_builtins.property
+    def starting_copies(self) -> _containers.RepeatedCompositeFieldContainer[_reuse_pb2.StartingCopy]: ...
+    @_builtins.property
+    def added_columns(self) -> _reuse_pb2.AddedColumns: ...
     def __init__(
         self,
         *,
@@ -581,10 +594,14 @@ class RunStep(_message.Message):
         stored_sql_hash: _builtins.str = ...,
         slice: _batches_pb2.Slice | None = ...,
         hook_tables: _abc.Iterable[_step_pb2.TableName] | None = ...,
+        promotion: _reuse_pb2.Promotion | None = ...,
+        starting_copies: _abc.Iterable[_reuse_pb2.StartingCopy] | None = ...,
+        checks_full_query: _builtins.bool = ...,
+        added_columns: _reuse_pb2.AddedColumns | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["refresh", b"refresh", "slice", b"slice", "step", b"step"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["added_columns", b"added_columns", "promotion", b"promotion", "refresh", b"refresh", "slice", b"slice", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "comment", b"comment", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "hook_tables", b"hook_tables", "is_intact", b"is_intact", "max_threads", b"max_threads", "moves", b"moves", "proven_tests", b"proven_tests", "reads_little", b"reads_little", "reads_only_lake", b"reads_only_lake", "refresh", b"refresh", "slice", b"slice", "states", b"states", "step", b"step", "stored_sql_hash", b"stored_sql_hash", "verify_refresh", b"verify_refresh"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added_columns", b"added_columns", "build", b"build", "checks_full_query", b"checks_full_query", "comment", b"comment", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "hook_tables", b"hook_tables", "is_intact", b"is_intact", "max_threads", b"max_threads", "moves", b"moves", "promotion", b"promotion", "proven_tests", b"proven_tests", "reads_little", b"reads_little", "reads_only_lake", b"reads_only_lake", "refresh", b"refresh", "slice", b"slice", "starting_copies", b"starting_copies", "states", b"states", "step", b"step", "stored_sql_hash", b"stored_sql_hash", "verify_refresh", b"verify_refresh"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -659,6 +676,7 @@ class StepOutcome(_message.Message):
     REFRESH_RECORD_FIELD_NUMBER: _builtins.int
     READS_FIELD_NUMBER: _builtins.int
     SLICE_FIELD_NUMBER: _builtins.int
+    PROMOTED_FIELD_NUMBER: _builtins.int
     HOOK_WRITES_FIELD_NUMBER: _builtins.int
     EXPORTS_FIELD_NUMBER: _builtins.int
     EXPORT_RECEIPT_FIELD_NUMBER: _builtins.int
@@ -673,6 +691,8 @@ class StepOutcome(_message.Message):
     """It changed comments or processed load ids, which need a commit although no row changed."""
     metadata_bytes: _builtins.int
     """About how much it adds to the metadata that the commit must write."""
+    promoted: _builtins.bool
+    """It copied the table of `RunStep.promotion`, and computed nothing."""
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -730,13 +750,14 @@ class StepOutcome(_message.Message):
         refresh_record: _refresh_pb2.RefreshRecord | None = ...,
         reads: _abc.Mapping[_builtins.str, _rendering_pb2.Reads] | None = ...,
         slice: _batches_pb2.SliceOutcome | None = ...,
+        promoted: _builtins.bool = ...,
         hook_writes: _abc.Iterable[_step_pb2.TableName] | None = ...,
         exports: _abc.Iterable[_exports_pb2.Export] | None = ...,
         export_receipt: _exports_pb2.ExportReceipt | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "export_receipt", b"export_receipt", "loaded_time", b"loaded_time", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows", "slice", b"slice"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "annotated", b"annotated", "export_receipt", b"export_receipt", "exports", b"exports", "failures", b"failures", "full", b"full", "hook_writes", b"hook_writes", "loaded_time", b"loaded_time", "metadata_bytes", b"metadata_bytes", "notes", b"notes", "printed", b"printed", "reads", b"reads", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows", "slice", b"slice", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "annotated", b"annotated", "export_receipt", b"export_receipt", "exports", b"exports", "failures", b"failures", "full", b"full", "hook_writes", b"hook_writes", "loaded_time", b"loaded_time", "metadata_bytes", b"metadata_bytes", "notes", b"notes", "printed", b"printed", "promoted", b"promoted", "reads", b"reads", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows", "slice", b"slice", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rows: _TypeAlias = _typing.Literal["rows"]  # noqa: Y015
     _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015

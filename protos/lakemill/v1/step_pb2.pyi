@@ -278,12 +278,16 @@ class Snapshot(_message.Message):
     ENVIRONMENT_TABLES_FIELD_NUMBER: _builtins.int
     SOURCE_HASH_FIELD_NUMBER: _builtins.int
     SETUP_FIELD_NUMBER: _builtins.int
+    SCHEMA_PREFIX_FIELD_NUMBER: _builtins.int
+    SAMPLED_INPUTS_FIELD_NUMBER: _builtins.int
     hash: _builtins.str
     """The definition hash: it covers everything else in this message."""
     folder: _builtins.str
     """Where relative file paths start. Empty in a deployment."""
     source_hash: _builtins.str
     """Covers what the deferred templates are rendered from. Empty when no step has one."""
+    schema_prefix: _builtins.str
+    """In an environment: what its schemas start with."""
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]: ...
     @_builtins.property
@@ -294,6 +298,10 @@ class Snapshot(_message.Message):
 
     @_builtins.property
     def setup(self) -> _hooks_pb2.Setup: ...
+    @_builtins.property
+    def sampled_inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___SampledInput]:
+        """In a sampled environment: the tables of which models read only a window, by the names that they have there."""
+
     def __init__(
         self,
         *,
@@ -304,14 +312,40 @@ class Snapshot(_message.Message):
         environment_tables: _abc.Iterable[Global___TableName] | None = ...,
         source_hash: _builtins.str = ...,
         setup: _hooks_pb2.Setup | None = ...,
+        schema_prefix: _builtins.str = ...,
+        sampled_inputs: _abc.Iterable[Global___SampledInput] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["setup", b"setup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "environment_tables", b"environment_tables", "folder", b"folder", "hash", b"hash", "setup", b"setup", "source_hash", b"source_hash", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "environment_tables", b"environment_tables", "folder", b"folder", "hash", b"hash", "sampled_inputs", b"sampled_inputs", "schema_prefix", b"schema_prefix", "setup", b"setup", "source_hash", b"source_hash", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Snapshot: _TypeAlias = Snapshot  # noqa: Y015
+
+@_typing.final
+class SampledInput(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TABLE_FIELD_NUMBER: _builtins.int
+    CONDITION_FIELD_NUMBER: _builtins.int
+    condition: _builtins.str
+    """In SQL: that a row lies in the window."""
+    @_builtins.property
+    def table(self) -> Global___TableName: ...
+    def __init__(
+        self,
+        *,
+        table: Global___TableName | None = ...,
+        condition: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["table", b"table"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition", "table", b"table"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SampledInput: _TypeAlias = SampledInput  # noqa: Y015
 
 @_typing.final
 class Attachment(_message.Message):
@@ -380,6 +414,8 @@ class Step(_message.Message):
     READS_IN_ORDER_FIELD_NUMBER: _builtins.int
     EVENT_TIME_FIELD_NUMBER: _builtins.int
     BATCH_SIZE_FIELD_NUMBER: _builtins.int
+    SAMPLE_FIELD_NUMBER: _builtins.int
+    COLUMN_COUNT_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The model's name; "source:schema.table" for the checks of a source."""
     materialization: Global___Materialization.ValueType
@@ -413,6 +449,10 @@ class Step(_message.Message):
     event_time: _builtins.str
     """The column that tells when a row happened, if the model names one."""
     batch_size: _batches_pb2.BatchSize.ValueType
+    sample: _builtins.str
+    """In a sampled environment: the window, in words, if the step or one upstream reads only that."""
+    column_count: _builtins.int
+    """In a run plan: how many columns binding found. 0 when that is not known."""
     @_builtins.property
     def outputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Output]:
         """One, except for a Python model with `outputs`, and none where there is no table."""
@@ -490,10 +530,12 @@ class Step(_message.Message):
         reads_in_order: _builtins.bool = ...,
         event_time: _builtins.str = ...,
         batch_size: _batches_pb2.BatchSize.ValueType = ...,
+        sample: _builtins.str = ...,
+        column_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "freshness", b"freshness", "incremental", b"incremental", "python", b"python", "seed", b"seed", "spark", b"spark", "sql", b"sql", "versioning", b"versioning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "batch_size", b"batch_size", "body", b"body", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "event_time", b"event_time", "exports", b"exports", "freshness", b"freshness", "hash", b"hash", "hooks", b"hooks", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "package", b"package", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "reads_in_order", b"reads_in_order", "refresh_mode", b"refresh_mode", "seed", b"seed", "source_lines", b"source_lines", "spark", b"spark", "sql", b"sql", "stores_in_order", b"stores_in_order", "tests", b"tests", "version_standing", b"version_standing", "versioning", b"versioning", "volatility", b"volatility"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "batch_size", b"batch_size", "body", b"body", "column_count", b"column_count", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "event_time", b"event_time", "exports", b"exports", "freshness", b"freshness", "hash", b"hash", "hooks", b"hooks", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "package", b"package", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "reads_in_order", b"reads_in_order", "refresh_mode", b"refresh_mode", "sample", b"sample", "seed", b"seed", "source_lines", b"source_lines", "spark", b"spark", "sql", b"sql", "stores_in_order", b"stores_in_order", "tests", b"tests", "version_standing", b"version_standing", "versioning", b"versioning", "volatility", b"volatility"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["sql", "seed", "python", "spark"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
@@ -594,7 +636,7 @@ class Output(_message.Message):
 
     @_builtins.property
     def starts_from(self) -> Global___TableName:
-        """In an environment: production's table, whose versions this one starts with."""
+        """In an environment: production's table, whose rows this one starts with."""
 
     def __init__(
         self,

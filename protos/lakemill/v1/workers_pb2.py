@@ -28,11 +28,12 @@ from lakemill.v1 import hooks_pb2 as lakemill_dot_v1_dot_hooks__pb2
 from lakemill.v1 import refresh_pb2 as lakemill_dot_v1_dot_refresh__pb2
 from lakemill.v1 import batches_pb2 as lakemill_dot_v1_dot_batches__pb2
 from lakemill.v1 import rendering_pb2 as lakemill_dot_v1_dot_rendering__pb2
+from lakemill.v1 import reuse_pb2 as lakemill_dot_v1_dot_reuse__pb2
 from lakemill.v1 import runs_pb2 as lakemill_dot_v1_dot_runs__pb2
 from lakemill.v1 import step_pb2 as lakemill_dot_v1_dot_step__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19lakemill/v1/workers.proto\x12\x0blakemill.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19lakemill/v1/exports.proto\x1a\x17lakemill/v1/hooks.proto\x1a\x19lakemill/v1/refresh.proto\x1a\x19lakemill/v1/batches.proto\x1a\x1blakemill/v1/rendering.proto\x1a\x16lakemill/v1/runs.proto\x1a\x16lakemill/v1/step.proto\"\x92\x01\n\x0e\x43omputeProfile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0cmemory_bytes\x18\x02 \x01(\x03\x12\x0f\n\x07threads\x18\x03 \x01(\x05\x12\x13\n\x0bspill_bytes\x18\x04 \x01(\x03\x12\x14\n\x0c\x61llow_python\x18\x05 \x01(\x08\x12 \n\x18preserve_insertion_order\x18\x06 \x01(\x08\"\x93\x01\n\x06Runner\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12-\n\x08profiles\x18\x03 \x03(\x0b\x32\x1b.lakemill.v1.ComputeProfile\x12\x14\n\x0cmax_sessions\x18\x04 \x01(\x05\x12\x15\n\rbusy_sessions\x18\x05 \x01(\x05\x12\x10\n\x08\x64raining\x18\x06 \x01(\x08\"(\n\x05Lease\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\"[\n\x10HeartbeatRequest\x12#\n\x06runner\x18\x01 \x01(\x0b\x32\x13.lakemill.v1.Runner\x12\"\n\x06leases\x18\x02 \x03(\x0b\x32\x12.lakemill.v1.Lease\"l\n\x11HeartbeatResponse\x12\x11\n\tcancelled\x18\x01 \x03(\t\x12 \n\x04lost\x18\x02 \x03(\x0b\x32\x12.lakemill.v1.Lease\x12\"\n\x05peers\x18\x03 \x03(\x0b\x32\x13.lakemill.v1.Runner\"L\n\x0f\x43laimRunRequest\x12#\n\x06runner\x18\x01 \x01(\x0b\x32\x13.lakemill.v1.Runner\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\"?\n\x10\x43laimRunResponse\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.lakemill.v1.Assignment\"\x8d\x06\n\nAssignment\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.lakemill.v1.Run\x12\'\n\x08snapshot\x18\x02 \x01(\x0b\x32\x15.lakemill.v1.Snapshot\x12\x0c\n\x04slot\x18\x03 \x01(\t\x12\r\n\x05\x65poch\x18\x04 \x01(\x03\x12\x1c\n\x0fsynced_snapshot\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12)\n\x07records\x18\x06 \x03(\x0b\x32\x18.lakemill.v1.BuildRecord\x12\x32\n\x10production_views\x18\x07 \x03(\x0b\x32\x18.lakemill.v1.BuildRecord\x12%\n\x05\x61\x64opt\x18\x08 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x13\n\x0btraceparent\x18\t \x01(\t\x12$\n\x04\x64rop\x18\n \x03(\x0b\x32\x16.lakemill.v1.TableName\x12!\n\x04undo\x18\x0b \x03(\x0b\x32\x13.lakemill.v1.Commit\x12#\n\x06upkeep\x18\x0c \x01(\x0b\x32\x13.lakemill.v1.Upkeep\x12(\n\tsettle_as\x18\r \x01(\x0e\x32\x15.lakemill.v1.RunState\x12$\n\x04keep\x18\x0e \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x16\n\x0e\x61\x64opt_snapshot\x18\x0f \x01(\x03\x12\x17\n\x0fis_last_attempt\x18\x10 \x01(\x08\x12,\n\x0flater_rollbacks\x18\x11 \x03(\x0b\x32\x13.lakemill.v1.Commit\x12-\n\x0bother_views\x18\x12 \x03(\x0b\x32\x18.lakemill.v1.BuildRecord\x12\x35\n\x07\x62\x61tches\x18\x13 \x03(\x0b\x32$.lakemill.v1.Assignment.BatchesEntry\x1aJ\n\x0c\x42\x61tchesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.lakemill.v1.BatchProgress:\x02\x38\x01\x42\x12\n\x10_synced_snapshot\"\x85\x02\n\x06Upkeep\x12%\n\x05owned\x18\x01 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12 \n\x13keep_after_snapshot\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\r\n\x05slots\x18\x03 \x03(\t\x12-\n\trun_times\x18\x04 \x03(\x0b\x32\x1a.lakemill.v1.Upkeep.Period\x1a\\\n\x06Period\x12)\n\x05start\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x03\x65nd\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x16\n\x14_keep_after_snapshot\"\xb5\x07\n\x0b\x42uildRecord\x12&\n\x06target\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\r\n\x05model\x18\x02 \x01(\t\x12\x35\n\x0fmaterialization\x18\x03 \x01(\x0e\x32\x1c.lakemill.v1.Materialization\x12\x0c\n\x04hash\x18\x04 \x01(\t\x12\x17\n\x0f\x66ull_build_hash\x18\x05 \x01(\t\x12\x15\n\rread_snapshot\x18\x06 \x01(\x03\x12\x17\n\x0f\x63ommit_snapshot\x18\x07 \x01(\x03\x12\x16\n\x0ewrite_snapshot\x18\x08 \x01(\x03\x12\x14\n\x0cpassed_tests\x18\t \x03(\t\x12\x15\n\rcomments_hash\x18\n \x01(\t\x12&\n\x06inputs\x18\x0b \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x12\n\nvolatility\x18\x0c \x01(\t\x12\x0f\n\x07seconds\x18\r \x01(\x01\x12\x1f\n\x17\x65\x61rlier_full_build_hash\x18\x0e \x01(\t\x12\x12\n\nlogic_hash\x18\x0f \x01(\t\x12\x0f\n\x07\x61\x64opted\x18\x10 \x01(\x08\x12\x18\n\x10may_drop_history\x18\x11 \x01(\x08\x12\x14\n\x0cwarned_tests\x18\x12 \x03(\t\x12,\n\x0b\x61ttachments\x18\x13 \x03(\x0b\x32\x17.lakemill.v1.Attachment\x12\x19\n\x11restored_snapshot\x18\x14 \x01(\x03\x12+\n\x07refresh\x18< \x01(\x0b\x32\x1a.lakemill.v1.RefreshRecord\x12\x32\n\x05reads\x18\x15 \x03(\x0b\x32#.lakemill.v1.BuildRecord.ReadsEntry\x12/\n\x0bresume_time\x18\x16 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tis_behind\x18\x17 \x01(\x08\x12!\n\x05setup\x18\x32 \x01(\x0b\x32\x12.lakemill.v1.Setup\x12(\n\x0b\x64ue_exports\x18\x33 \x03(\x0b\x32\x13.lakemill.v1.Export\x12\x14\n\x0c\x65xports_hash\x18\x34 \x01(\t\x12\x33\n\x0f\x65xport_receipts\x18\x35 \x03(\x0b\x32\x1a.lakemill.v1.ExportReceipt\x12\x11\n\tstep_hash\x18P \x01(\t\x1a@\n\nReadsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.lakemill.v1.Reads:\x02\x38\x01\"\xd6\x02\n\x06\x43ommit\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\x12\x0c\n\x04slot\x18\x03 \x01(\t\x12\x10\n\x08snapshot\x18\x04 \x01(\x03\x12\r\n\x05steps\x18\x05 \x03(\t\x12)\n\x07records\x18\x06 \x03(\x0b\x32\x18.lakemill.v1.BuildRecord\x12\'\n\x07\x64ropped\x18\x07 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12)\n\x07\x65\x61rlier\x18\x08 \x03(\x0b\x32\x18.lakemill.v1.BuildRecord\x12\x31\n\x07\x62\x61tches\x18\t \x03(\x0b\x32 .lakemill.v1.Commit.BatchesEntry\x1aJ\n\x0c\x42\x61tchesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.lakemill.v1.BatchProgress:\x02\x38\x01\"\xf6\x02\n\x10ReportRunRequest\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.lakemill.v1.Lease\x12\x10\n\x08sequence\x18\x02 \x01(\x03\x12&\n\x05steps\x18\x03 \x03(\x0b\x32\x17.lakemill.v1.StepResult\x12$\n\x07\x63ommits\x18\x04 \x03(\x0b\x32\x13.lakemill.v1.Commit\x12)\n\x07records\x18\x05 \x03(\x0b\x32\x18.lakemill.v1.BuildRecord\x12\'\n\x08verified\x18\x06 \x03(\x0b\x32\x15.lakemill.v1.Verified\x12\"\n\x04logs\x18\x07 \x03(\x0b\x32\x14.lakemill.v1.LogLine\x12\x1c\n\x0fsynced_snapshot\x18\x08 \x01(\x03H\x00\x88\x01\x01\x12#\n\x06\x65nding\x18\t \x01(\x0b\x32\x13.lakemill.v1.Ending\x12\x10\n\x08reassign\x18\n \x01(\x08\x42\x12\n\x10_synced_snapshot\"E\n\x08Verified\x12\x10\n\x08snapshot\x18\x01 \x01(\x03\x12\'\n\x07targets\x18\x02 \x03(\x0b\x32\x16.lakemill.v1.TableName\"O\n\x06\x45nding\x12$\n\x05state\x18\x01 \x01(\x0e\x32\x15.lakemill.v1.RunState\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x10\n\x08\x62\x61\x63k_off\x18\x03 \x01(\x08\"Y\n\x11ReportRunResponse\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.lakemill.v1.Assignment\x12\x17\n\x0fshould_give_way\x18\x02 \x01(\x08\"_\n\x15RenderTemplateRequest\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.lakemill.v1.Lease\x12#\n\x06replay\x18\x02 \x01(\x0b\x32\x13.lakemill.v1.Replay\"A\n\x16RenderTemplateResponse\x12\'\n\x08rendered\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Rendered\"I\n\x17GetRefreshRecipeRequest\x12.\n\x08question\x18\x01 \x01(\x0b\x32\x1c.lakemill.v1.RefreshQuestion\"F\n\x18GetRefreshRecipeResponse\x12*\n\x06recipe\x18\x01 \x01(\x0b\x32\x1a.lakemill.v1.RefreshRecipe2\xac\x03\n\rWorkerService\x12J\n\tHeartbeat\x12\x1d.lakemill.v1.HeartbeatRequest\x1a\x1e.lakemill.v1.HeartbeatResponse\x12G\n\x08\x43laimRun\x12\x1c.lakemill.v1.ClaimRunRequest\x1a\x1d.lakemill.v1.ClaimRunResponse\x12J\n\tReportRun\x12\x1d.lakemill.v1.ReportRunRequest\x1a\x1e.lakemill.v1.ReportRunResponse\x12Y\n\x0eRenderTemplate\x12\".lakemill.v1.RenderTemplateRequest\x1a#.lakemill.v1.RenderTemplateResponse\x12_\n\x10GetRefreshRecipe\x12$.lakemill.v1.GetRefreshRecipeRequest\x1a%.lakemill.v1.GetRefreshRecipeResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19lakemill/v1/workers.proto\x12\x0blakemill.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19lakemill/v1/exports.proto\x1a\x17lakemill/v1/hooks.proto\x1a\x19lakemill/v1/refresh.proto\x1a\x19lakemill/v1/batches.proto\x1a\x1blakemill/v1/rendering.proto\x1a\x17lakemill/v1/reuse.proto\x1a\x16lakemill/v1/runs.proto\x1a\x16lakemill/v1/step.proto\"\x92\x01\n\x0e\x43omputeProfile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0cmemory_bytes\x18\x02 \x01(\x03\x12\x0f\n\x07threads\x18\x03 \x01(\x05\x12\x13\n\x0bspill_bytes\x18\x04 \x01(\x03\x12\x14\n\x0c\x61llow_python\x18\x05 \x01(\x08\x12 \n\x18preserve_insertion_order\x18\x06 \x01(\x08\"\x93\x01\n\x06Runner\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12-\n\x08profiles\x18\x03 \x03(\x0b\x32\x1b.lakemill.v1.ComputeProfile\x12\x14\n\x0cmax_sessions\x18\x04 \x01(\x05\x12\x15\n\rbusy_sessions\x18\x05 \x01(\x05\x12\x10\n\x08\x64raining\x18\x06 \x01(\x08\"(\n\x05Lease\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\"[\n\x10HeartbeatRequest\x12#\n\x06runner\x18\x01 \x01(\x0b\x32\x13.lakemill.v1.Runner\x12\"\n\x06leases\x18\x02 \x03(\x0b\x32\x12.lakemill.v1.Lease\"l\n\x11HeartbeatResponse\x12\x11\n\tcancelled\x18\x01 \x03(\t\x12 \n\x04lost\x18\x02 \x03(\x0b\x32\x12.lakemill.v1.Lease\x12\"\n\x05peers\x18\x03 \x03(\x0b\x32\x13.lakemill.v1.Runner\"L\n\x0f\x43laimRunRequest\x12#\n\x06runner\x18\x01 \x01(\x0b\x32\x13.lakemill.v1.Runner\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\"?\n\x10\x43laimRunResponse\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.lakemill.v1.Assignment\"\xef\x06\n\nAssignment\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.lakemill.v1.Run\x12\'\n\x08snapshot\x18\x02 \x01(\x0b\x32\x15.lakemill.v1.Snapshot\x12\x0c\n\x04slot\x18\x03 \x01(\t\x12\r\n\x05\x65poch\x18\x04 \x01(\x03\x12\x1c\n\x0fsynced_snapshot\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12)\n\x07records\x18\x06 \x03(\x0b\x32\x18.lakemill.v1.BuildRecord\x12\x32\n\x10production_views\x18\x07 \x03(\x0b\x32\x18.lakemill.v1.BuildRecord\x12%\n\x05\x61\x64opt\x18\x08 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x13\n\x0btraceparent\x18\t \x01(\t\x12$\n\x04\x64rop\x18\n \x03(\x0b\x32\x16.lakemill.v1.TableName\x12!\n\x04undo\x18\x0b \x03(\x0b\x32\x13.lakemill.v1.Commit\x12#\n\x06upkeep\x18\x0c \x01(\x0b\x32\x13.lakemill.v1.Upkeep\x12(\n\tsettle_as\x18\r \x01(\x0e\x32\x15.lakemill.v1.RunState\x12$\n\x04keep\x18\x0e \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x16\n\x0e\x61\x64opt_snapshot\x18\x0f \x01(\x03\x12\x17\n\x0fis_last_attempt\x18\x10 \x01(\x08\x12,\n\x0flater_rollbacks\x18\x11 \x03(\x0b\x32\x13.lakemill.v1.Commit\x12-\n\x0bother_views\x18\x12 \x03(\x0b\x32\x18.lakemill.v1.BuildRecord\x12\x35\n\x07\x62\x61tches\x18\x13 \x03(\x0b\x32$.lakemill.v1.Assignment.BatchesEntry\x12,\n\npromotable\x18\x64 \x03(\x0b\x32\x18.lakemill.v1.BuildRecord\x12\x32\n\x10starting_records\x18\x65 \x03(\x0b\x32\x18.lakemill.v1.BuildRecord\x1aJ\n\x0c\x42\x61tchesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.lakemill.v1.BatchProgress:\x02\x38\x01\x42\x12\n\x10_synced_snapshot\"\x85\x02\n\x06Upkeep\x12%\n\x05owned\x18\x01 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12 \n\x13keep_after_snapshot\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\r\n\x05slots\x18\x03 \x03(\t\x12-\n\trun_times\x18\x04 \x03(\x0b\x32\x1a.lakemill.v1.Upkeep.Period\x1a\\\n\x06Period\x12)\n\x05start\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x03\x65nd\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x16\n\x14_keep_after_snapshot\"\xb9\x08\n\x0b\x42uildRecord\x12&\n\x06target\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\r\n\x05model\x18\x02 \x01(\t\x12\x35\n\x0fmaterialization\x18\x03 \x01(\x0e\x32\x1c.lakemill.v1.Materialization\x12\x0c\n\x04hash\x18\x04 \x01(\t\x12\x17\n\x0f\x66ull_build_hash\x18\x05 \x01(\t\x12\x15\n\rread_snapshot\x18\x06 \x01(\x03\x12\x17\n\x0f\x63ommit_snapshot\x18\x07 \x01(\x03\x12\x16\n\x0ewrite_snapshot\x18\x08 \x01(\x03\x12\x14\n\x0cpassed_tests\x18\t \x03(\t\x12\x15\n\rcomments_hash\x18\n \x01(\t\x12&\n\x06inputs\x18\x0b \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x12\n\nvolatility\x18\x0c \x01(\t\x12\x0f\n\x07seconds\x18\r \x01(\x01\x12\x1f\n\x17\x65\x61rlier_full_build_hash\x18\x0e \x01(\t\x12\x12\n\nlogic_hash\x18\x0f \x01(\t\x12\x0f\n\x07\x61\x64opted\x18\x10 \x01(\x08\x12\x18\n\x10may_drop_history\x18\x11 \x01(\x08\x12\x14\n\x0cwarned_tests\x18\x12 \x03(\t\x12,\n\x0b\x61ttachments\x18\x13 \x03(\x0b\x32\x17.lakemill.v1.Attachment\x12\x19\n\x11restored_snapshot\x18\x14 \x01(\x03\x12+\n\x07refresh\x18< \x01(\x0b\x32\x1a.lakemill.v1.RefreshRecord\x12\x32\n\x05reads\x18\x15 \x03(\x0b\x32#.lakemill.v1.BuildRecord.ReadsEntry\x12/\n\x0bresume_time\x18\x16 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tis_behind\x18\x17 \x01(\x08\x12!\n\x05setup\x18\x32 \x01(\x0b\x32\x12.lakemill.v1.Setup\x12(\n\x0b\x64ue_exports\x18\x33 \x03(\x0b\x32\x13.lakemill.v1.Export\x12+\n\nprovenance\x18\x64 \x01(\x0b\x32\x17.lakemill.v1.Provenance\x12\x0e\n\x06sample\x18\x65 \x01(\t\x12\x14\n\x0c\x63olumn_count\x18\x66 \x01(\x05\x12\x17\n\x0fstores_in_order\x18g \x01(\x08\x12\x16\n\x0egained_columns\x18h \x01(\x08\x12\x14\n\x0c\x65xports_hash\x18\x34 \x01(\t\x12\x33\n\x0f\x65xport_receipts\x18\x35 \x03(\x0b\x32\x1a.lakemill.v1.ExportReceipt\x12\x11\n\tstep_hash\x18P \x01(\t\x1a@\n\nReadsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.lakemill.v1.Reads:\x02\x38\x01\"\xd6\x02\n\x06\x43ommit\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\x12\x0c\n\x04slot\x18\x03 \x01(\t\x12\x10\n\x08snapshot\x18\x04 \x01(\x03\x12\r\n\x05steps\x18\x05 \x03(\t\x12)\n\x07records\x18\x06 \x03(\x0b\x32\x18.lakemill.v1.BuildRecord\x12\'\n\x07\x64ropped\x18\x07 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12)\n\x07\x65\x61rlier\x18\x08 \x03(\x0b\x32\x18.lakemill.v1.BuildRecord\x12\x31\n\x07\x62\x61tches\x18\t \x03(\x0b\x32 .lakemill.v1.Commit.BatchesEntry\x1aJ\n\x0c\x42\x61tchesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.lakemill.v1.BatchProgress:\x02\x38\x01\"\xf6\x02\n\x10ReportRunRequest\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.lakemill.v1.Lease\x12\x10\n\x08sequence\x18\x02 \x01(\x03\x12&\n\x05steps\x18\x03 \x03(\x0b\x32\x17.lakemill.v1.StepResult\x12$\n\x07\x63ommits\x18\x04 \x03(\x0b\x32\x13.lakemill.v1.Commit\x12)\n\x07records\x18\x05 \x03(\x0b\x32\x18.lakemill.v1.BuildRecord\x12\'\n\x08verified\x18\x06 \x03(\x0b\x32\x15.lakemill.v1.Verified\x12\"\n\x04logs\x18\x07 \x03(\x0b\x32\x14.lakemill.v1.LogLine\x12\x1c\n\x0fsynced_snapshot\x18\x08 \x01(\x03H\x00\x88\x01\x01\x12#\n\x06\x65nding\x18\t \x01(\x0b\x32\x13.lakemill.v1.Ending\x12\x10\n\x08reassign\x18\n \x01(\x08\x42\x12\n\x10_synced_snapshot\"E\n\x08Verified\x12\x10\n\x08snapshot\x18\x01 \x01(\x03\x12\'\n\x07targets\x18\x02 \x03(\x0b\x32\x16.lakemill.v1.TableName\"O\n\x06\x45nding\x12$\n\x05state\x18\x01 \x01(\x0e\x32\x15.lakemill.v1.RunState\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x10\n\x08\x62\x61\x63k_off\x18\x03 \x01(\x08\"Y\n\x11ReportRunResponse\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.lakemill.v1.Assignment\x12\x17\n\x0fshould_give_way\x18\x02 \x01(\x08\"_\n\x15RenderTemplateRequest\x12!\n\x05lease\x18\x01 \x01(\x0b\x32\x12.lakemill.v1.Lease\x12#\n\x06replay\x18\x02 \x01(\x0b\x32\x13.lakemill.v1.Replay\"A\n\x16RenderTemplateResponse\x12\'\n\x08rendered\x18\x01 \x01(\x0b\x32\x15.lakemill.v1.Rendered\"I\n\x17GetRefreshRecipeRequest\x12.\n\x08question\x18\x01 \x01(\x0b\x32\x1c.lakemill.v1.RefreshQuestion\"F\n\x18GetRefreshRecipeResponse\x12*\n\x06recipe\x18\x01 \x01(\x0b\x32\x1a.lakemill.v1.RefreshRecipe2\xac\x03\n\rWorkerService\x12J\n\tHeartbeat\x12\x1d.lakemill.v1.HeartbeatRequest\x1a\x1e.lakemill.v1.HeartbeatResponse\x12G\n\x08\x43laimRun\x12\x1c.lakemill.v1.ClaimRunRequest\x1a\x1d.lakemill.v1.ClaimRunResponse\x12J\n\tReportRun\x12\x1d.lakemill.v1.ReportRunRequest\x1a\x1e.lakemill.v1.ReportRunResponse\x12Y\n\x0eRenderTemplate\x12\".lakemill.v1.RenderTemplateRequest\x1a#.lakemill.v1.RenderTemplateResponse\x12_\n\x10GetRefreshRecipe\x12$.lakemill.v1.GetRefreshRecipeRequest\x1a%.lakemill.v1.GetRefreshRecipeResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,52 +46,52 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BUILDRECORD_READSENTRY']._serialized_options = b'8\001'
   _globals['_COMMIT_BATCHESENTRY']._loaded_options = None
   _globals['_COMMIT_BATCHESENTRY']._serialized_options = b'8\001'
-  _globals['_COMPUTEPROFILE']._serialized_start=259
-  _globals['_COMPUTEPROFILE']._serialized_end=405
-  _globals['_RUNNER']._serialized_start=408
-  _globals['_RUNNER']._serialized_end=555
-  _globals['_LEASE']._serialized_start=557
-  _globals['_LEASE']._serialized_end=597
-  _globals['_HEARTBEATREQUEST']._serialized_start=599
-  _globals['_HEARTBEATREQUEST']._serialized_end=690
-  _globals['_HEARTBEATRESPONSE']._serialized_start=692
-  _globals['_HEARTBEATRESPONSE']._serialized_end=800
-  _globals['_CLAIMRUNREQUEST']._serialized_start=802
-  _globals['_CLAIMRUNREQUEST']._serialized_end=878
-  _globals['_CLAIMRUNRESPONSE']._serialized_start=880
-  _globals['_CLAIMRUNRESPONSE']._serialized_end=943
-  _globals['_ASSIGNMENT']._serialized_start=946
-  _globals['_ASSIGNMENT']._serialized_end=1727
-  _globals['_ASSIGNMENT_BATCHESENTRY']._serialized_start=1633
-  _globals['_ASSIGNMENT_BATCHESENTRY']._serialized_end=1707
-  _globals['_UPKEEP']._serialized_start=1730
-  _globals['_UPKEEP']._serialized_end=1991
-  _globals['_UPKEEP_PERIOD']._serialized_start=1875
-  _globals['_UPKEEP_PERIOD']._serialized_end=1967
-  _globals['_BUILDRECORD']._serialized_start=1994
-  _globals['_BUILDRECORD']._serialized_end=2943
-  _globals['_BUILDRECORD_READSENTRY']._serialized_start=2879
-  _globals['_BUILDRECORD_READSENTRY']._serialized_end=2943
-  _globals['_COMMIT']._serialized_start=2946
-  _globals['_COMMIT']._serialized_end=3288
-  _globals['_COMMIT_BATCHESENTRY']._serialized_start=1633
-  _globals['_COMMIT_BATCHESENTRY']._serialized_end=1707
-  _globals['_REPORTRUNREQUEST']._serialized_start=3291
-  _globals['_REPORTRUNREQUEST']._serialized_end=3665
-  _globals['_VERIFIED']._serialized_start=3667
-  _globals['_VERIFIED']._serialized_end=3736
-  _globals['_ENDING']._serialized_start=3738
-  _globals['_ENDING']._serialized_end=3817
-  _globals['_REPORTRUNRESPONSE']._serialized_start=3819
-  _globals['_REPORTRUNRESPONSE']._serialized_end=3908
-  _globals['_RENDERTEMPLATEREQUEST']._serialized_start=3910
-  _globals['_RENDERTEMPLATEREQUEST']._serialized_end=4005
-  _globals['_RENDERTEMPLATERESPONSE']._serialized_start=4007
-  _globals['_RENDERTEMPLATERESPONSE']._serialized_end=4072
-  _globals['_GETREFRESHRECIPEREQUEST']._serialized_start=4074
-  _globals['_GETREFRESHRECIPEREQUEST']._serialized_end=4147
-  _globals['_GETREFRESHRECIPERESPONSE']._serialized_start=4149
-  _globals['_GETREFRESHRECIPERESPONSE']._serialized_end=4219
-  _globals['_WORKERSERVICE']._serialized_start=4222
-  _globals['_WORKERSERVICE']._serialized_end=4650
+  _globals['_COMPUTEPROFILE']._serialized_start=284
+  _globals['_COMPUTEPROFILE']._serialized_end=430
+  _globals['_RUNNER']._serialized_start=433
+  _globals['_RUNNER']._serialized_end=580
+  _globals['_LEASE']._serialized_start=582
+  _globals['_LEASE']._serialized_end=622
+  _globals['_HEARTBEATREQUEST']._serialized_start=624
+  _globals['_HEARTBEATREQUEST']._serialized_end=715
+  _globals['_HEARTBEATRESPONSE']._serialized_start=717
+  _globals['_HEARTBEATRESPONSE']._serialized_end=825
+  _globals['_CLAIMRUNREQUEST']._serialized_start=827
+  _globals['_CLAIMRUNREQUEST']._serialized_end=903
+  _globals['_CLAIMRUNRESPONSE']._serialized_start=905
+  _globals['_CLAIMRUNRESPONSE']._serialized_end=968
+  _globals['_ASSIGNMENT']._serialized_start=971
+  _globals['_ASSIGNMENT']._serialized_end=1850
+  _globals['_ASSIGNMENT_BATCHESENTRY']._serialized_start=1756
+  _globals['_ASSIGNMENT_BATCHESENTRY']._serialized_end=1830
+  _globals['_UPKEEP']._serialized_start=1853
+  _globals['_UPKEEP']._serialized_end=2114
+  _globals['_UPKEEP_PERIOD']._serialized_start=1998
+  _globals['_UPKEEP_PERIOD']._serialized_end=2090
+  _globals['_BUILDRECORD']._serialized_start=2117
+  _globals['_BUILDRECORD']._serialized_end=3198
+  _globals['_BUILDRECORD_READSENTRY']._serialized_start=3134
+  _globals['_BUILDRECORD_READSENTRY']._serialized_end=3198
+  _globals['_COMMIT']._serialized_start=3201
+  _globals['_COMMIT']._serialized_end=3543
+  _globals['_COMMIT_BATCHESENTRY']._serialized_start=1756
+  _globals['_COMMIT_BATCHESENTRY']._serialized_end=1830
+  _globals['_REPORTRUNREQUEST']._serialized_start=3546
+  _globals['_REPORTRUNREQUEST']._serialized_end=3920
+  _globals['_VERIFIED']._serialized_start=3922
+  _globals['_VERIFIED']._serialized_end=3991
+  _globals['_ENDING']._serialized_start=3993
+  _globals['_ENDING']._serialized_end=4072
+  _globals['_REPORTRUNRESPONSE']._serialized_start=4074
+  _globals['_REPORTRUNRESPONSE']._serialized_end=4163
+  _globals['_RENDERTEMPLATEREQUEST']._serialized_start=4165
+  _globals['_RENDERTEMPLATEREQUEST']._serialized_end=4260
+  _globals['_RENDERTEMPLATERESPONSE']._serialized_start=4262
+  _globals['_RENDERTEMPLATERESPONSE']._serialized_end=4327
+  _globals['_GETREFRESHRECIPEREQUEST']._serialized_start=4329
+  _globals['_GETREFRESHRECIPEREQUEST']._serialized_end=4402
+  _globals['_GETREFRESHRECIPERESPONSE']._serialized_start=4404
+  _globals['_GETREFRESHRECIPERESPONSE']._serialized_end=4474
+  _globals['_WORKERSERVICE']._serialized_start=4477
+  _globals['_WORKERSERVICE']._serialized_end=4905
 # @@protoc_insertion_point(module_scope)

@@ -13,6 +13,7 @@ from lakemill.v1 import exports_pb2 as _exports_pb2
 from lakemill.v1 import hooks_pb2 as _hooks_pb2
 from lakemill.v1 import refresh_pb2 as _refresh_pb2
 from lakemill.v1 import rendering_pb2 as _rendering_pb2
+from lakemill.v1 import reuse_pb2 as _reuse_pb2
 from lakemill.v1 import runs_pb2 as _runs_pb2
 from lakemill.v1 import step_pb2 as _step_pb2
 import builtins as _builtins
@@ -272,6 +273,8 @@ class Assignment(_message.Message):
     LATER_ROLLBACKS_FIELD_NUMBER: _builtins.int
     OTHER_VIEWS_FIELD_NUMBER: _builtins.int
     BATCHES_FIELD_NUMBER: _builtins.int
+    PROMOTABLE_FIELD_NUMBER: _builtins.int
+    STARTING_RECORDS_FIELD_NUMBER: _builtins.int
     slot: _builtins.str
     """Names the slot for good, in lower-case letters and digits, and is never used again."""
     epoch: _builtins.int
@@ -330,6 +333,14 @@ class Assignment(_message.Message):
     def batches(self) -> _containers.MessageMap[_builtins.str, _batches_pb2.BatchProgress]:
         """By model: the batches that earlier attempts, or the run that this one retries, have committed."""
 
+    @_builtins.property
+    def promotable(self) -> _containers.RepeatedCompositeFieldContainer[Global___BuildRecord]:
+        """BUILD in production: environments' records of the tables that it may be able to copy, newest first."""
+
+    @_builtins.property
+    def starting_records(self) -> _containers.RepeatedCompositeFieldContainer[Global___BuildRecord]:
+        """BUILD in an environment: production's records of the tables that outputs start from."""
+
     def __init__(
         self,
         *,
@@ -352,10 +363,12 @@ class Assignment(_message.Message):
         later_rollbacks: _abc.Iterable[Global___Commit] | None = ...,
         other_views: _abc.Iterable[Global___BuildRecord] | None = ...,
         batches: _abc.Mapping[_builtins.str, _batches_pb2.BatchProgress] | None = ...,
+        promotable: _abc.Iterable[Global___BuildRecord] | None = ...,
+        starting_records: _abc.Iterable[Global___BuildRecord] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "run", b"run", "snapshot", b"snapshot", "synced_snapshot", b"synced_snapshot", "upkeep", b"upkeep"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "adopt", b"adopt", "adopt_snapshot", b"adopt_snapshot", "batches", b"batches", "drop", b"drop", "epoch", b"epoch", "is_last_attempt", b"is_last_attempt", "keep", b"keep", "later_rollbacks", b"later_rollbacks", "other_views", b"other_views", "production_views", b"production_views", "records", b"records", "run", b"run", "settle_as", b"settle_as", "slot", b"slot", "snapshot", b"snapshot", "synced_snapshot", b"synced_snapshot", "traceparent", b"traceparent", "undo", b"undo", "upkeep", b"upkeep"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "adopt", b"adopt", "adopt_snapshot", b"adopt_snapshot", "batches", b"batches", "drop", b"drop", "epoch", b"epoch", "is_last_attempt", b"is_last_attempt", "keep", b"keep", "later_rollbacks", b"later_rollbacks", "other_views", b"other_views", "production_views", b"production_views", "promotable", b"promotable", "records", b"records", "run", b"run", "settle_as", b"settle_as", "slot", b"slot", "snapshot", b"snapshot", "starting_records", b"starting_records", "synced_snapshot", b"synced_snapshot", "traceparent", b"traceparent", "undo", b"undo", "upkeep", b"upkeep"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__synced_snapshot: _TypeAlias = _typing.Literal["synced_snapshot"]  # noqa: Y015
     _WhichOneofArgType__synced_snapshot: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot"]  # noqa: Y015
@@ -478,6 +491,11 @@ class BuildRecord(_message.Message):
     IS_BEHIND_FIELD_NUMBER: _builtins.int
     SETUP_FIELD_NUMBER: _builtins.int
     DUE_EXPORTS_FIELD_NUMBER: _builtins.int
+    PROVENANCE_FIELD_NUMBER: _builtins.int
+    SAMPLE_FIELD_NUMBER: _builtins.int
+    COLUMN_COUNT_FIELD_NUMBER: _builtins.int
+    STORES_IN_ORDER_FIELD_NUMBER: _builtins.int
+    GAINED_COLUMNS_FIELD_NUMBER: _builtins.int
     EXPORTS_HASH_FIELD_NUMBER: _builtins.int
     EXPORT_RECEIPTS_FIELD_NUMBER: _builtins.int
     STEP_HASH_FIELD_NUMBER: _builtins.int
@@ -510,6 +528,12 @@ class BuildRecord(_message.Message):
     """After a rollback: the lake snapshot whose state it was given."""
     is_behind: _builtins.bool
     """Its last write covered a range, and left work for an ordinary build."""
+    sample: _builtins.str
+    """These three are those of its step."""
+    column_count: _builtins.int
+    stores_in_order: _builtins.bool
+    gained_columns: _builtins.bool
+    """Its last write added columns, or may have."""
     exports_hash: _builtins.str
     """Covers the exports that its step declared."""
     step_hash: _builtins.str
@@ -553,6 +577,8 @@ class BuildRecord(_message.Message):
         """The exports of its step that have not been done since its commit."""
 
     @_builtins.property
+    def provenance(self) -> _reuse_pb2.Provenance: ...
+    @_builtins.property
     def export_receipts(self) -> _containers.RepeatedCompositeFieldContainer[_exports_pb2.ExportReceipt]:
         """What those exports, and earlier ones, have left at their targets."""
 
@@ -585,13 +611,18 @@ class BuildRecord(_message.Message):
         is_behind: _builtins.bool = ...,
         setup: _hooks_pb2.Setup | None = ...,
         due_exports: _abc.Iterable[_exports_pb2.Export] | None = ...,
+        provenance: _reuse_pb2.Provenance | None = ...,
+        sample: _builtins.str = ...,
+        column_count: _builtins.int = ...,
+        stores_in_order: _builtins.bool = ...,
+        gained_columns: _builtins.bool = ...,
         exports_hash: _builtins.str = ...,
         export_receipts: _abc.Iterable[_exports_pb2.ExportReceipt] | None = ...,
         step_hash: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["refresh", b"refresh", "resume_time", b"resume_time", "setup", b"setup", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["provenance", b"provenance", "refresh", b"refresh", "resume_time", b"resume_time", "setup", b"setup", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "attachments", b"attachments", "comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "due_exports", b"due_exports", "earlier_full_build_hash", b"earlier_full_build_hash", "export_receipts", b"export_receipts", "exports_hash", b"exports_hash", "full_build_hash", b"full_build_hash", "hash", b"hash", "inputs", b"inputs", "is_behind", b"is_behind", "logic_hash", b"logic_hash", "materialization", b"materialization", "may_drop_history", b"may_drop_history", "model", b"model", "passed_tests", b"passed_tests", "read_snapshot", b"read_snapshot", "reads", b"reads", "refresh", b"refresh", "restored_snapshot", b"restored_snapshot", "resume_time", b"resume_time", "seconds", b"seconds", "setup", b"setup", "step_hash", b"step_hash", "target", b"target", "volatility", b"volatility", "warned_tests", b"warned_tests", "write_snapshot", b"write_snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "attachments", b"attachments", "column_count", b"column_count", "comments_hash", b"comments_hash", "commit_snapshot", b"commit_snapshot", "due_exports", b"due_exports", "earlier_full_build_hash", b"earlier_full_build_hash", "export_receipts", b"export_receipts", "exports_hash", b"exports_hash", "full_build_hash", b"full_build_hash", "gained_columns", b"gained_columns", "hash", b"hash", "inputs", b"inputs", "is_behind", b"is_behind", "logic_hash", b"logic_hash", "materialization", b"materialization", "may_drop_history", b"may_drop_history", "model", b"model", "passed_tests", b"passed_tests", "provenance", b"provenance", "read_snapshot", b"read_snapshot", "reads", b"reads", "refresh", b"refresh", "restored_snapshot", b"restored_snapshot", "resume_time", b"resume_time", "sample", b"sample", "seconds", b"seconds", "setup", b"setup", "step_hash", b"step_hash", "stores_in_order", b"stores_in_order", "target", b"target", "volatility", b"volatility", "warned_tests", b"warned_tests", "write_snapshot", b"write_snapshot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -7,7 +7,7 @@ from lakemill.step_sql import tables_read
 from lakemill.tables import Table
 from lakemill.v1.runs_pb2 import RunState
 from lakemill.v1.workers_pb2 import Assignment, BuildRecord, Commit, Upkeep
-from lakemill_catalog import attachments, backfills, projects, run_plans, runs, slots, versions
+from lakemill_catalog import attachments, backfills, projects, promotable, run_plans, runs, slots, versions
 from lakemill_catalog.database import Connection, Row
 
 
@@ -54,6 +54,11 @@ async def _add_slot(connection: Connection, assignment: Assignment, run: Row, sl
     if run["kind"] == "build" and environment:
         wanted = map(Table.of, assignment.snapshot.environment_tables)
         assignment.drop.extend(await slots.owned(connection, project_id, environment, besides=wanted))
+        if starts := {Table.of(x.starts_from) for step in steps for x in step.outputs if x.HasField("starts_from")}:
+            stored = await slots.records(connection, project_id, only=lambda kind: kind.stores_rows)
+            assignment.starting_records.extend(record for record in stored if Table.of(record.target) in starts)
+    elif run["kind"] == "build":
+        assignment.promotable.extend(await promotable.for_build(connection, project_id, assignment))
     if run["kind"] == "rollback":
         query = "select commit from commits where run_id = $1 order by snapshot"
         assignment.undo.extend(

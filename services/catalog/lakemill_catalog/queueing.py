@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from lakemill.errors import LakemillError, Reason
 from lakemill.hooks import RUN_END, RUN_START
 from lakemill.jsonform import word
-from lakemill.kinds import kind_of
+from lakemill.kinds import kind_of, materialized_as
 from lakemill.step_sql import templates_of
 from lakemill.tables import Table, fold
 from lakemill.v1 import planner_pb2, runs_pb2
@@ -24,6 +24,7 @@ from lakemill_catalog import (
     retrying,
     run_plans,
     runs,
+    samples,
     signals,
     slots,
     versions,
@@ -74,6 +75,7 @@ class Queue:
             selection=request.selection,
             options=request.options,
         )
+        samples.check(run)
         if from_folder:
             project, manifest, asked = await self._plan_folder(request, environment, response)
         else:
@@ -85,6 +87,7 @@ class Queue:
                 await slots.require_environment(connection, project, environment)
                 folders.require_environment(project, await slots.ensure(connection, project, environment), folder)
         run_plan = await self._compile(run, project, manifest, request.build_everything) if kind in _PURPOSES else None
+        response.warnings.extend(samples.warnings(run, run_plan))
         async with self._database.transaction() as connection:
             if run_plan and any(map(templates_of, run_plan.steps)):
                 origin = await rendering.origin_of(connection, project, run, manifest, asked)
@@ -256,7 +259,7 @@ class Queue:
 
     async def _compile(self, run: Run, project: Row, manifest: Manifest, everything: bool) -> Snapshot:
         """Returns the run plan, and fills in the profile and the default options of `run`."""
-        redirect = await self._redirect(project, run.environment, everything) if run.environment else None
+        redirect = await self._redirect(project, run, everything) if run.environment else None
         purpose = _PURPOSES[run.kind]
         run_plan = await self._planner.compile(
             manifest,
@@ -276,17 +279,26 @@ class Queue:
         options.step_timeout_seconds = options.step_timeout_seconds or project["step_timeout_seconds"]
         return run_plan
 
-    async def _redirect(self, project: Row, environment: str, everything: bool) -> planner_pb2.Redirect:
+    async def _redirect(self, project: Row, run: Run, everything: bool) -> planner_pb2.Redirect:
         async with self._database.connection() as connection:
-            slot = await slots.ensure(connection, project, environment)
+            slot = await slots.ensure(connection, project, run.environment)
             built = await slots.records(connection, project["id"])
         production = {
             fold(f"{each.target.schema}.{each.target.name}"): planner_pb2.Redirect.Built(
-                hash=each.hash, passed_tests=[*each.passed_tests, *each.warned_tests], logic_hash=each.logic_hash
+                hash=each.hash,
+                passed_tests=[*each.passed_tests, *each.warned_tests],
+                logic_hash=each.logic_hash,
+                holds_history=materialized_as(each.materialization).holds_history,
             )
             for each in built
         }
-        return planner_pb2.Redirect(schema_prefix=slot["schema_prefix"], production=production, everything=everything)
+        return planner_pb2.Redirect(
+            schema_prefix=slot["schema_prefix"],
+            production=production,
+            everything=everything,
+            moves_selection=run.options.backfill,
+            sample=run.options.sample if run.options.HasField("sample") else None,
+        )
 
 
 def _request_key(request_id: str) -> str | None:

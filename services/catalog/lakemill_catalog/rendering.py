@@ -67,6 +67,7 @@ async def _request(connection: Connection, row: Row) -> RenderRequest:
         run=facts,
         schema_prefix=prefix,
         environment_tables=run_plan.environment_tables,
+        sampled_inputs=run_plan.sampled_inputs,
         attachments=run_plan.attachments,
     )
 

@@ -10,7 +10,7 @@ from lakemill.tables import Table
 from lakemill.v1.manifest_pb2 import Manifest
 from lakemill.v1.step_pb2 import Materialization, TableName
 from lakemill.v1.workers_pb2 import BuildRecord, Commit, Verified
-from lakemill_catalog import projects, versions
+from lakemill_catalog import projects, promotable, versions
 from lakemill_catalog.access import caller
 from lakemill_catalog.database import Connection, Row
 from lakemill_catalog.versions import keys
@@ -104,6 +104,12 @@ async def records(
 async def owned(
     connection: Connection, project_id: str, environment: str, besides: Iterable[Table] = ()
 ) -> list[TableName]:
+    return [record.target for record in await owned_records(connection, project_id, environment, besides)]
+
+
+async def owned_records(
+    connection: Connection, project_id: str, environment: str, besides: Iterable[Table] = ()
+) -> list[BuildRecord]:
     rows = await connection.fetch(
         """
         select record from build_records where slot = (select id from slots where (project_id, environment) = ($1, $2))
@@ -111,7 +117,7 @@ async def owned(
         """,
         *(project_id, environment, keys(besides)),
     )
-    return [BuildRecord.FromString(row["record"]).target for row in rows]
+    return [BuildRecord.FromString(row["record"]) for row in rows]
 
 
 async def allow_adoption(connection: Connection, project: Row, manifest: Manifest, snapshot: int) -> None:
@@ -145,6 +151,7 @@ async def apply_commit(connection: Connection, commit: Commit) -> bool:
     ):
         return False
     await save_records(connection, commit.slot, commit.records)
+    await promotable.save(connection, commit)
     await connection.execute(
         "delete from build_records where slot = $1 and key = any($2)", commit.slot, keys(map(Table.of, commit.dropped))
     )

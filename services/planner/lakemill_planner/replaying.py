@@ -27,6 +27,7 @@ from lakemill_planner.render.inquiry import READS_THE_RUN, Inquiry, Rows, Unansw
 from lakemill_planner.render.renderer import Rendering
 from lakemill_planner.sql import ast, hook_syntax, rewriting, vetting
 from lakemill_planner.sql.hook_vetting import Vetted
+from lakemill_planner.sql.narrowing import narrowed
 from lakemill_planner.sql.vetting import Query
 
 # Each holds a project's nodes, most of which the memo of its last plan holds too.
@@ -159,7 +160,9 @@ class _Replay(Inquiry):
 
     def _finish(self, statement: Statement) -> None:
         inlined, reads = self._inline(self._query_of(statement)), self._result.reads
-        sql = self._redirected(inlined.sql)
+        own = [self._placed(table) for table in self._node.tables]
+        sampled = self._request.sampled_inputs
+        sql = narrowed(self._redirected(inlined.sql), statement.path, sampled, set(map(Table.of, own)))
         if statement.path:
             set_sql(self._result.step, statement.path, sql)
         else:
@@ -169,7 +172,6 @@ class _Replay(Inquiry):
         self._note_queries()
         if statement.path[:1] in (("sql",), ("incremental",)):
             self._check_order(statement, map(Table.of, (*reads.inputs, *reads.asked)))
-        own = [self._placed(table) for table in self._node.tables]
         is_replaced = statement is self._node.statements.get(BODY) and not self._node.kind.holds_history
         if is_replaced and any(each in own for each in (*reads.asked, *reads.missing)):
             reads.asked_volatility = "asks about its own table"

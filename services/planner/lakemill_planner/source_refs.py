@@ -42,9 +42,10 @@ def _refs(node: Node, reads: Iterable[Read], produced: Container[Table]) -> list
 
 
 def _ref(node: Node, read: Read, produced: Container[Table]) -> SourceRef:
-    source = next((".".join(names) for names, each in node.sources.items() if _comes_from(read, each)), "")
+    sources = ((".".join(names), each.event_time) for names, each in node.sources.items() if _comes_from(read, each))
+    source, event_time = next(sources, ("", ""))
     table, internal = read.table.message if read.table else None, read.kind == _TABLE and read.table in produced
-    return SourceRef(raw=read.raw, table=table, kind=read.kind, internal=internal, source=source)
+    return SourceRef(raw=read.raw, table=table, kind=read.kind, internal=internal, source=source, event_time=event_time)
 
 
 def _comes_from(read: Read, source: Relation) -> bool:

@@ -36,6 +36,8 @@ async def forget_old_runs(database: Database, settings: CatalogSettings) -> None
 
 async def expire_environments(database: Database, queue: Queue, settings: CatalogSettings) -> None:
     async with database.connection() as connection:
+        query = "delete from promotable_tables where create_time < now() - $1 * interval '1s'"
+        await connection.execute(query, settings.environment_seconds)
         expired = await connection.fetch(
             """
             select * from slots where environment <> '' and update_time < now() - $1 * interval '1s'

@@ -124,11 +124,14 @@ class RunService(RunServiceServicer):
         return pb.DropEnvironmentResponse(run=run)
 
     async def _environment(self, connection: Connection, slot: Row) -> pb.Environment:
+        records = await slots.owned_records(connection, slot["project_id"], slot["environment"])
         return pb.Environment(
             project=slot["slug"],
             name=slot["environment"],
             schema_prefix=slot["schema_prefix"],
-            tables=await slots.owned(connection, slot["project_id"], slot["environment"]),
+            tables=[record.target for record in records],
+            sampled_tables=[record.target for record in records if record.sample],
+            sample=", ".join(sorted({record.sample for record in records if record.sample})),
             update_time=slot["update_time"],
             expire_time=slot["update_time"] + timedelta(seconds=self._settings.environment_seconds),
         )

@@ -22,8 +22,9 @@ _BUILDS = (Purpose.PURPOSE_BUILD, Purpose.PURPOSE_UNSPECIFIED)
 
 def compile_snapshot(request: CompileRequest, snapshot: Snapshot) -> None:
     manifest, lineage = request.manifest, Lineage(request.manifest)
-    environment = Environment(request.redirect, lineage, manifest.run_hooks) if request.HasField("redirect") else None
     match, excluded = _matches(request, lineage)
+    redirect = request.redirect if request.HasField("redirect") else None
+    environment = Environment(redirect, lineage, match.steps, manifest.run_hooks) if redirect else None
     _drop_tests(match, lineage)
     selected = _chosen(request, match, excluded, lineage, environment)
     borrowed = _tests_gating_others(match, excluded, lineage) if request.purpose == Purpose.PURPOSE_TEST else {}
@@ -35,6 +36,7 @@ def compile_snapshot(request: CompileRequest, snapshot: Snapshot) -> None:
     snapshot.steps.extend(lineage.models[index].step for index in chosen)
     after = _nearest_ancestors(lineage, set(chosen)) if len(chosen) < len(lineage.models) else None
     for index, step in zip(chosen, snapshot.steps, strict=True):
+        step.column_count = len(lineage.models[index].columns)
         if after:
             step.after[:] = [lineage.models[each].name for each in sorted(after[index])]
         if index in borrowed:
@@ -53,6 +55,8 @@ def compile_snapshot(request: CompileRequest, snapshot: Snapshot) -> None:
         environment.redirect(snapshot.steps)
         environment.redirect_macros(snapshot.setup)
         snapshot.environment_tables.extend(environment.tables)
+        snapshot.sampled_inputs.extend(environment.sampled_inputs)
+        snapshot.schema_prefix = request.redirect.schema_prefix
     snapshot.hash = digest(snapshot.SerializeToString(deterministic=True))
 
 

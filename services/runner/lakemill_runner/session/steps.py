@@ -9,9 +9,10 @@ from lakemill.tables import Table, fold, identifier
 from lakemill.v1.step_pb2 import Output
 from lakemill_common.column_rules import contract_breaches
 from lakemill_runner.faults import refusal
-from lakemill_runner.session import freshness, renames, unit_tests
+from lakemill_runner.session import copies, freshness, renames, reuse, unit_tests
 from lakemill_runner.session.hooks import Hooks
-from lakemill_runner.session.kinds import StepRun, module_of
+from lakemill_runner.session.kinds import StepRun
+from lakemill_runner.session.refresh.workspace import Workspace
 
 
 def run_step(run: StepRun) -> None:
@@ -24,12 +25,13 @@ def run_step(run: StepRun) -> None:
             raise refusal(f"{missing[0]} has not been built: run `lakemill build` first")
         return
     try:
+        is_copy = copies.start_from_production(run)
         renames.carry_over(run.work, run.request)
         (hooks := Hooks(run)).run(is_post=False)
         if run.request.build and not run.step.HasField("sql"):
             run.templates.fill("python")
             run.templates.fill("incremental")
-        replaced = run.request.build and module_of(kind_of(run.step)).write(run)
+        replaced = run.request.build and (reuse.write(Workspace(), run) or is_copy)
     except duckdb.Error as error:
         error.add_note(_place(run, error))
         raise

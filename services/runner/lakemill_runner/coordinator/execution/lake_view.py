@@ -75,10 +75,15 @@ class LakeView(Evidence):
         inputs, volatility = as_rendered(step, step.deferred, record.reads)
         if volatility:
             return Reason(Cause.VOLATILE, detail=volatility)
-        if change := self.change_since(step, record, inputs):
+        if change := self.change_since(step, record, inputs) or self.change_to_start(step, record):
             return change
         change = self.change_since(step, record, [record.target])
         return change and change._replace(cause=Cause.OUTPUT_CHANGED)
+
+    def change_to_start(self, step: Step, record: BuildRecord) -> Reason | None:
+        """Says why production's table may no longer be the one that an environment's started from."""
+        starts = self._starts_of(step)
+        return self.change_since(step, record, (table.message for table in starts)) if starts else None
 
     def only_inputs_changed(self, step: Step, record: BuildRecord) -> bool:
         return not self.change_since(step, record, [record.target])
@@ -237,12 +242,16 @@ class LakeView(Evidence):
         uncommitted, committed = self.records.maps
         return (uncommitted and uncommitted.get(table)) or committed.get(table)
 
+    def _starts_of(self, step: Step) -> list[Table]:
+        starts = (Table.of(output.starts_from) for output in step.outputs) if step.placed_hash else ()
+        return [table for table in starts if table in self.objects and kind_of(step).holds_history]
+
     def _is_known(self, table: Table) -> bool:
         return self.was_read(table) and not self._histories[table].doubt
 
     def _keeps_much(self, step: Step, in_place: bool = False) -> bool:
         """A model that holds history also reads the rows that it has."""
-        stored = (self._own_history(table).bytes for table in targets_of(step))
+        stored = (self._own_history(table).bytes for table in (*targets_of(step), *self._starts_of(step)))
         return (in_place or kind_of(step).holds_history) and sum(stored) >= _SMALL_BYTES
 
     def _own_history(self, table: Table) -> History:

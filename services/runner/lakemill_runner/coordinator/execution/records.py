@@ -18,6 +18,7 @@ from lakemill.v1.step_pb2 import MATERIALIZATION_HOOK_TABLE, Attachment, Output,
 from lakemill.v1.workers_pb2 import BuildRecord
 from lakemill_common.changes import placed_hash, refresh_drops_history
 from lakemill_common.history import has_older_rows
+from lakemill_runner.coordinator.execution import added_columns
 from lakemill_runner.coordinator.execution.lake_view import LakeView, as_rendered
 
 # This equals no logic, so that going back to the first logic does not hide the rows of the second.
@@ -62,6 +63,10 @@ def after_step(
                 exports_hash=exports_hash(step),
                 export_receipts=before.export_receipts,
                 seconds=result.seconds if outcome.wrote else before.seconds,
+                sample=step.sample,
+                column_count=step.column_count,
+                stores_in_order=step.stores_in_order,
+                gained_columns=added_columns.has_gained(step, before) if outcome.wrote else before.gained_columns,
             )
         )
     return records
@@ -151,7 +156,8 @@ def _resume_time(step: Step, outcome: StepOutcome, before: BuildRecord) -> Times
 
 
 def _logic_of_rows(step: Step, logic: str, outcome: StepOutcome, before: BuildRecord) -> str:
-    if outcome.full or not has_older_rows(step, logic, before):
+    # An environment starts over whenever the logic changes.
+    if outcome.full or step.placed_hash or not has_older_rows(step, logic, before):
         return logic
     return _MIXED if outcome.wrote else before.full_build_hash
 
@@ -161,6 +167,7 @@ def _essence(record: BuildRecord) -> BuildRecord:
     return BuildRecord(
         target=record.target,
         materialization=record.materialization,
+        sample=record.sample,
         may_drop_history=record.may_drop_history,
         inputs=record.inputs,
         attachments=record.attachments,

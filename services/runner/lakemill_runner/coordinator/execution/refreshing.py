@@ -27,7 +27,7 @@ def task(step: Step, lake: LakeView, may_refresh: bool, steps: Iterable[Step]) -
         raise NoRefreshError(obstacle)
     if _is_small(step, lake):
         raise NoRefreshError("its inputs are small")
-    made = RefreshTask(sources=_sources(step, lake), snapshot=lake.snapshot)
+    made = RefreshTask(sources=sources_of(step, lake), snapshot=lake.snapshot)
     [record] = lake.records_of(step)
     dated = copy.deepcopy(made)
     if may_refresh and record and all(_date(source, record, lake) for source in dated.sources if not source.is_view):
@@ -49,7 +49,7 @@ def needs_commit_first(step: Step, lake: LakeView) -> bool:
     if not (record and record.refresh.signature):
         return False
     try:
-        written = [source for source in _sources(step, lake) if source.is_written and not source.is_view]
+        written = [source for source in sources_of(step, lake) if source.is_written and not source.is_view]
     except NoRefreshError:
         return False
     # A small table is simply compared with what it was.
@@ -67,7 +67,7 @@ def _is_small(step: Step, lake: LakeView) -> bool:
     return step.refresh_mode != REFRESH_MODE_INCREMENTAL and not is_prepared and lake.reads_little(step)
 
 
-def _sources(step: Step, lake: LakeView) -> list[RefreshSource]:
+def sources_of(step: Step, lake: LakeView) -> list[RefreshSource]:
     sources, waiting = {}, list(step.inputs)
     for name in waiting:
         if (table := Table.of(name)) in sources:

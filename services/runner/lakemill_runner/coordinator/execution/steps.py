@@ -29,7 +29,7 @@ from lakemill_common.history import has_older_rows
 from lakemill_common.telemetry import meter, tracer
 from lakemill_runner.coordinator import results
 from lakemill_runner.coordinator.context import RunContext, Transaction
-from lakemill_runner.coordinator.execution import exports, records
+from lakemill_runner.coordinator.execution import exports, promotion, records
 from lakemill_runner.coordinator.execution.group import Staged
 from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
 from lakemill_runner.coordinator.execution.slicing import Slicing, is_partial, note_progress
@@ -82,7 +82,12 @@ async def carry_out(task: Task, transaction: Transaction, lake: LakeView) -> Sta
         if response.outcome.HasField("refresh_question"):
             await _answer(task, response.outcome.refresh_question, context)
             response = await _ask(LeaseSessionRequest(run_step=task.request), transaction)
-        if task.no_refresh and task.reason and task.reason.cause is Cause.INPUT_CHANGED:
+        if (
+            task.no_refresh
+            and task.reason
+            and task.reason.cause is Cause.INPUT_CHANGED
+            and not response.outcome.promoted
+        ):
             result.refresh.CopyFrom(RefreshReport(way=REFRESH_WAY_REBUILD, detail=task.no_refresh))
         results.fill_in(result, outcome := response.outcome)
         spoils_group = response.HasField("fault") or task.request.build or task.request.comment
@@ -107,6 +112,8 @@ async def carry_out(task: Task, transaction: Transaction, lake: LakeView) -> Sta
         result.notes.append("nothing is exported, since this is an environment")
     if task.reason and not wrote and not is_partial(result):
         result.reason = task.reason.in_vain()
+    elif outcome.promoted and task.original:
+        result.reason = f"{task.reason}: copied from the environment {task.original.provenance.environment}"
     for warning in results.objections(result, runs.VERDICT_WARNED):
         context.reporter.log("warning", warning, step.model)
     context.reporter.steps([copy.deepcopy(result)])
@@ -132,7 +139,10 @@ def _record(
     step, logic, made = task.step, task.logic_hash, []
     attachments = named_by(step, context.assignment.snapshot.attachments) if kind_of(step).is_view else []
     if outcome is not None or not records.are_current(step, logic, lake.records_of(step), attachments):
-        lake.note_records(made := records.after_step(step, logic, result, outcome or StepOutcome(), lake, attachments))
+        made = records.after_step(step, logic, result, outcome or StepOutcome(), lake, attachments)
+        for record in made:
+            _note_origin(record, task, outcome or StepOutcome(), context, lake)
+        lake.note_records(made)
     if outcome and outcome.hook_writes:
         made += records.of_hook_tables(step, outcome, lake)
         lake.note_hook_writes(map(Table.of, outcome.hook_writes))
@@ -141,6 +151,15 @@ def _record(
     if kind_of(step).holds_history and has_older_rows(step, logic, lake.records_of(step)[0]):
         result.notes.append(_OLDER_ROWS)
     return made
+
+
+def _note_origin(record: BuildRecord, task: Task, outcome: StepOutcome, context: RunContext, lake: LakeView) -> None:
+    if not outcome.wrote:
+        promotion.keep_identity(record, task.step, lake)
+    elif outcome.promoted and task.original:
+        promotion.note_copy(record, task.original)
+    elif task.request and context.assignment.run.environment:
+        promotion.note_provenance(record, task.request, outcome, lake, context.assignment)
 
 
 async def _answer(task: Task, question: RefreshQuestion, context: RunContext) -> None:

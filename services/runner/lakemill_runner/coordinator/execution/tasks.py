@@ -10,11 +10,11 @@ from lakemill.v1.rendering_pb2 import Reads
 from lakemill.v1.runs_pb2 import RUN_KIND_BUILD
 from lakemill.v1.session_pb2 import Move, RunStep
 from lakemill.v1.step_pb2 import Step, Test
-from lakemill.v1.workers_pb2 import Assignment
+from lakemill.v1.workers_pb2 import Assignment, BuildRecord
 from lakemill_common.changes import TEMPLATE_CAUSES, Action, Decision, Reason, decide, placed_hash
-from lakemill_common.history import has_older_rows, logic_hash, threat_to_history
+from lakemill_common.history import logic_hash, threat_to_history
 from lakemill_common.renames import predecessor
-from lakemill_runner.coordinator.execution import refreshing
+from lakemill_runner.coordinator.execution import added_columns, promotion, refreshing, starting
 from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
 from lakemill_runner.coordinator.execution.records import comments_hash
 from lakemill_runner.coordinator.execution.slicing import Slicing, slice_for
@@ -37,6 +37,8 @@ class Task:
     no_refresh: str = ""
     # It is present while a step that works in batches runs.
     slicing: Slicing | None = None
+    # The record of the environment's table that the session is asked to copy.
+    original: BuildRecord | None = None
 
 
 def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collection[Table]) -> Task:
@@ -78,7 +80,7 @@ def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collecti
         allowed = (table for table in adopted if lake.objects[table].created <= assignment.adopt_snapshot)
         request.hook_tables.extend(table.message for table in lake.hook_tables.union(allowed))
     if decision.action in (Action.INCREMENT, Action.BATCH):
-        _plan_increment(task, request, lake, assignment)
+        records = _plan_increment(task, request, lake, assignment)
     elif decision.reason and kind.is_refreshable:
         _plan_refresh(task, request, decision.action is Action.REFRESH, lake, assignment)
     elif builds and kind.is_view and not step.deferred and any(test.HasField("scan") for test in tests):
@@ -88,6 +90,11 @@ def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collecti
     _plan_moves(step, request, lake)
     if asked := slice_for(step, decision, records, run.options, is_rebuilt=request.full_refresh):
         request.slice.CopyFrom(asked)
+    if decision.reason and kind.stores_rows:
+        added_columns.ask_for_check(request, decision.reason, lake)
+        task.original = promotion.choose(request, lake, assignment)
+    if decision.reason and step.sample:
+        task.notes.append(f"only a sample: {step.sample}")
     return task
 
 
@@ -106,11 +113,11 @@ def _refuse_targets(step: Step, lake: LakeView, assignment: Assignment, adopt: C
                 f"{target} exists, and this project did not build it. Give the model another name or schema, "
                 "or take the table over with --adopt"
             )
-        # An environment has no history worth keeping.
-        if run.environment or not lake.holds_history(target):
-            continue
-        if threat := threat_to_history(step, lake.records[target], run.options.full_refresh):
-            raise refusal(threat)
+        # An environment has no history worth keeping, but may be asked what production would say.
+        at_stake = [lake.records[target]] if not run.environment and lake.holds_history(target) else []
+        for record in starting.production_records(step, lake, assignment) if run.options.check_deployment else at_stake:
+            if threat := threat_to_history(step, record, run.options.full_refresh):
+                raise refusal(threat)
 
 
 def _note_renames(step: Step, lake: LakeView, assignment: Assignment) -> None:
@@ -179,33 +186,34 @@ def _plan_refresh(task: Task, request: RunStep, may_refresh: bool, lake: LakeVie
         task.no_refresh = "the table or an input was also written by others"
 
 
-def _plan_increment(task: Task, request: RunStep, lake: LakeView, assignment: Assignment) -> None:
+def _plan_increment(task: Task, request: RunStep, lake: LakeView, assignment: Assignment) -> list[BuildRecord | None]:
+    """Returns the records of the tables whose rows the step goes on from."""
     step, run, records = task.step, assignment.run, lake.records_of(task.step)
-    if kind_of(step).keeps_versions:
-        _plan_versions(task, request, lake, assignment)
-    # An environment is there to show what the new logic gives.
-    elif run.environment and any(has_older_rows(step, task.logic_hash, record) for record in records):
-        request.full_refresh = True
-        task.notes.append("rebuilt in full, because its logic changed")
+    own = [lake.records[table] for table in targets_of(step) if lake.owns(table)]
+    if starts_over := bool(run.environment) and starting.starts_over(step, task.logic_hash, lake, assignment):
+        own = starting.production_records(step, lake, assignment)
+        records = [*own] or records
+    if starts_over and not own:
+        request.full_refresh = bool(request.existing)
+    elif kind_of(step).keeps_versions:
+        _plan_versions(task, request, own, run.options.full_refresh)
     elif run.options.full_refresh:
         task.notes.append("not fully refreshed, because it sets `full_refresh: false`")
+    if starts_over and own and not request.full_refresh:
+        starting.ask_for_copies(request, assignment)
     # Tests that hold for an untouched table may need to look only at the new rows.
-    if (first := records[0]) and all(records) and not run.options.force:
+    if (first := records[0]) and all(records) and not (starts_over or run.options.force):
         is_untouched = not lake.change_since(step, first, [output.target for output in step.outputs])
         request.proven_tests.extend(first.passed_tests if is_untouched else ())
         request.is_intact = is_untouched and first.hash == placed_hash(step)
+    return records
 
 
-def _plan_versions(task: Task, request: RunStep, lake: LakeView, assignment: Assignment) -> None:
-    """Production's versions are never replaced. An environment's are only a trial, and start again from those."""
-    run, own = assignment.run, [lake.records[table] for table in targets_of(task.step) if lake.owns(table)]
-    if run.environment:
-        request.full_refresh = run.options.full_refresh or any(each.logic_hash != task.logic_hash for each in own)
-        return
-    # A table of another kind gives way, as far as its own rules allow.
+def _plan_versions(task: Task, request: RunStep, own: list[BuildRecord], full_refresh: bool) -> None:
+    """Versions are never replaced. A table of another kind gives way, as far as its own rules allow."""
     request.full_refresh = bool(own) and all(
-        not materialized_as(each.materialization).holds_history or (run.options.full_refresh and each.may_drop_history)
+        not materialized_as(each.materialization).holds_history or (full_refresh and each.may_drop_history)
         for each in own
     )
-    if own and run.options.full_refresh and not request.full_refresh:
+    if own and full_refresh and not request.full_refresh:
         task.notes.append("not fully refreshed, because nothing could compute its history again")

@@ -11,6 +11,8 @@ from lakemill_runner.session.unit_of_work import UnitOfWork
 
 Change = ColumnChange[DuckDBPyType]
 
+_RETYPED = "temp.lakemill_retyped"
+
 
 def described(change: Change) -> str:
     return "; ".join(
@@ -40,7 +42,12 @@ def alter(change: Change, work: UnitOfWork, target: Table) -> None:
     if change.retyped:
         # ALTER can only widen a type.
         casts = (f"{exact_cast(identifier(n), was, now, n)} AS {identifier(n)}" for n, was, now in change.retyped)
-        work.create_table(target, f"SELECT * REPLACE ({', '.join(casts)}) FROM {target.sql}")
+        rows = f"SELECT * REPLACE ({', '.join(casts)}) FROM {target.sql}"
+        # Replacing a table that this transaction created deletes its files before the new rows are read from them.
+        if work.outcome.wrote:
+            work.stage(_RETYPED, rows)
+            rows = f"FROM {_RETYPED}"
+        work.create_table(target, rows)
     for name, kind in change.added:
         work.run(f"ALTER TABLE {target.sql} ADD COLUMN {identifier(name)} {kind}")
     for name in change.removed:

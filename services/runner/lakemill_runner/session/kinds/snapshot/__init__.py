@@ -1,11 +1,10 @@
 """Writes a snapshot model: closes the versions that the source no longer has, and adds those that it has gained."""
 
-from lakemill.tables import Table, fold
+from lakemill.tables import Table
 from lakemill.v1.step_pb2 import Output
 from lakemill_common import versioning
 from lakemill_common.storage import Stored
 from lakemill_runner.faults import refusal
-from lakemill_runner.session import renames
 from lakemill_runner.session.kinds import Rows, StepRun, sql_rows
 from lakemill_runner.session.kinds.snapshot import columns
 from lakemill_runner.session.kinds.snapshot.versions import Versions, require_unique_source
@@ -37,30 +36,14 @@ def _write(run: StepRun, output: Output, source: Stored) -> bool:
     """Returns whether it replaced the table."""
     work, config, target = run.work, run.step.versioning, Table.of(output.target)
     existing = run.targets[target]
-    starts_anew = not existing or existing.is_view or run.request.full_refresh
-    if starts_anew and not _copy_history(run, output):
+    if not existing or existing.is_view or run.request.full_refresh:
         work.outcome.rows += work.create_table(target, versioning.first_versions(config, source.sql), existing)
         work.outcome.wrote = work.outcome.full = True
         require_unique_source(work, config, target.sql)
         return True
     fitted = columns.fit(work, config, target, source)
     versions = Versions(work, config, target, fitted)
-    if starts_anew or not run.request.is_intact:
+    if not run.request.is_intact:
         versions.review()
     versions.update()
-    return starts_anew or fitted.replaced
-
-
-def _copy_history(run: StepRun, output: Output) -> bool:
-    """Gives an environment production's history, if there is one, so that it shows what production will get."""
-    work, target, production = run.work, Table.of(output.target), Table.of(output.starts_from)
-    if not output.HasField("starts_from") or not work.lake.find([production], work.lake.current_snapshot()):
-        return False
-    names = {fold(name) for name, _ in work.shape(f"FROM {production.sql}")}
-    if fold(run.step.versioning.columns.valid_to) not in names:
-        return False
-    work.create_table(target, f"FROM {production.sql}", run.targets[target])
-    work.outcome.wrote = True
-    work.note(f"started from the history in {production}")
-    renames.rename_columns(work, output)
-    return True
+    return fitted.replaced

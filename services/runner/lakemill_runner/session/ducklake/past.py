@@ -1,0 +1,39 @@
+"""What DuckLake's metadata tells of a table as it was, also once it has been replaced or dropped."""
+
+from lakemill.tables import literal
+from lakemill.v1.session_pb2 import LakeObject
+from lakemill_common.lake import Lake
+
+
+def alive_at(snapshot: int) -> str:
+    """The condition on a row of any of the metadata's tables that it held at this snapshot."""
+    return f"begin_snapshot <= {snapshot} and coalesce(end_snapshot > {snapshot}, true)"
+
+
+def table_id(lake: Lake, table: LakeObject, snapshot: int) -> int:
+    [(found,)] = lake.metadata(
+        f"select table_id from ducklake_table where table_name = {literal(table.name)} and {alive_at(snapshot)} "
+        "and schema_id in "
+        f"(select schema_id from ducklake_schema where schema_name = {literal(table.schema)} and {alive_at(snapshot)})"
+    )
+    return int(found)
+
+
+def is_complete(lake: Lake, after: int) -> bool:
+    """Whether no later snapshot has expired."""
+    [(count, last)] = lake.metadata(
+        f"select count(*), coalesce(max(snapshot_id), {after}) from ducklake_snapshot where snapshot_id > {after}"
+    )
+    return bool(count == last - after)
+
+
+def is_as_committed(lake: Lake, table: LakeObject, read: int, committed: int) -> bool:
+    """Whether the table, at the snapshot that a transaction committed, shows just what that transaction saw of it.
+
+    Another client may have written it since the transaction began to read. A later write counts too, since DuckLake
+    may date a delete from the start of its transaction, and so take rows from the table's past.
+    """
+    written = f"(inserted_into_table|deleted_from_table|inlined_[a-z]+):{table_id(lake, table, committed)}(,|$)"
+    others = f"snapshot_id > {read} and snapshot_id <> {committed} and changes_made ~ '{written}'"
+    is_replaced = read < table.created < committed
+    return not (is_replaced or lake.metadata(f"select 1 from ducklake_snapshot_changes where {others} limit 1"))

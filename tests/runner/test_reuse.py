@@ -1,0 +1,95 @@
+"""Tables that are copied by their files, and tables that a new column upstream leaves as they are."""
+
+from pathlib import Path
+
+import pytest
+
+from lakemill_common.lake_settings import ALIAS
+
+TABLE = "{{ config(materialized='table') }} "
+WIDE = "select i as id, md5(i::text) as word, if(i = 7, 'nan'::double, i) as x from range({}) t(i)"
+# What each reads of `base`, and whether a column called `extra` changes that.
+READERS = {
+    "named": ("select id, v from {{ ref('base') }}", False),
+    "counted": ("select count(*) as n from {{ ref('base') }}", False),
+    "behind_view": ("select sum(v) as v from {{ ref('passed_on') }}", False),
+    "behind_table": ("select max(v) as v from {{ ref('star') }}", False),
+    "in_cte": ("with b as (select * from {{ ref('base') }}) select b.id from b join b c using (v)", False),
+    "pattern": ("select columns('^i') from {{ ref('base') }}", False),
+    "grandchild": ("from {{ ref('named') }}", False),
+    "star": ("from {{ ref('passed_on') }}", True),
+    "all_columns": ("select greatest(*columns(*)) as v from {{ ref('base') }}", True),
+    "natural_join": ("select count(*) as n from {{ ref('base') }} natural join (select 1 as id, 0 as extra)", True),
+    "whole_row": ("select b::text as v from {{ ref('base') }} b", True),
+    "deduplicated": ("select count(*) as n from (select distinct * exclude id from {{ ref('base') }})", True),
+    "captured": ("select (select max(id + extra) from {{ ref('base') }}) as v from (select 0 as extra)", True),
+}
+
+
+def rows_of(mill, names):
+    lake = mill.lake()
+    return {name: sorted(lake.sql(f"from {mill.schema}.{name}").fetchall()) for name in names}
+
+
+@pytest.mark.parametrize("kind", ["table"])
+def test_a_new_column_rebuilds_only_the_models_that_read_it(mill, kind):
+    def base(more):
+        rows = "from (values (1, 5), (2, 5)) t(id, v)"
+        mill.write({"base.sql": f"{{{{ config(materialized='{kind}') }}}} select {more} {rows}"})
+        return mill.build()
+
+    mill.write({f"{name}.sql": TABLE + sql for name, (sql, _) in READERS.items()})
+    mill.write({"passed_on.sql": "from {{ ref('base') }}"})
+    base("id, v")
+    steps, kept = base("id, id + 10 as extra, v"), rows_of(mill, READERS)
+    assert {name: steps[name]["state"] == "built" for name in READERS} == {n: x for n, (_, x) in READERS.items()}
+    assert {step["state"] for step in mill.build().values()} == {"unchanged"}
+    mill.build("--force")
+    assert rows_of(mill, READERS) == kept
+
+    # These add a column too, but the first also changes a value, and the second adds rows.
+    base("id, id + 10 as extra, v + 1 as v, 0 as other")
+    assert mill.query(f"from {mill.schema}.behind_view") == [(12,)]
+    base("id, id + 10 as extra, v + 1 as v, 0 as other, unnest([1, 2]) as twice")
+    assert mill.query(f"from {mill.schema}.counted") == [(4,)]
+
+
+def test_a_copy_by_files_outlives_its_original_and_takes_an_increment(mill):
+    def files(schema):
+        return lake.sql(f"select data_file from ducklake_list_files('{ALIAS}', 'big', schema => '{schema}')").fetchall()
+
+    model, lake = "{{ config(materialized='incremental', unique_key='id') }} ", mill.lake()
+    mill.write({"big.sql": model + WIDE.format(60_000)})
+    mill.build("--env", "dev")
+    [(original,)] = files(f"{mill.name}__dev__{mill.schema}")
+    assert "copied" in mill.build()["big"]["reason"]
+    [(copy,)] = files(mill.schema)
+    assert copy != original
+    assert Path(copy).samefile(original)
+
+    mill.write({"big.sql": model + "select 0::bigint as id, 'new' as word, 0::double as x"})
+    mill.build("--env", "dev")
+    summary = "select count(*), count(*) filter (word = 'new'), (select count(*) from {0} where x > 1e9) from {0}"
+    assert mill.query(summary.format(f"{mill.name}__dev__{mill.schema}.big")) == [(60_000, 1, 1)]
+
+    # DuckLake's own clean-up deletes a dropped table's files, whoever else lists them.
+    mill.cli("env", "drop", mill.name, "dev")
+    lake.execute(f"call ducklake_expire_snapshots('{ALIAS}', older_than => now())")
+    lake.execute(f"call ducklake_cleanup_old_files('{ALIAS}', cleanup_all => true)")
+    assert not Path(original).exists()
+    assert mill.query(summary.format(f"{mill.schema}.big")) == [(60_000, 0, 1)]
+
+
+def test_a_table_whose_history_has_expired_is_computed_again(mill):
+    mill.write({"a.sql": TABLE + "select 1 as v"})
+    mill.cli("ci")
+    mill.lake().execute(f"call ducklake_expire_snapshots('{ALIAS}', older_than => now())")
+    assert mill.build()["a"]["reason"] == "first build"
+    assert mill.query(f"from {mill.schema}.a") == [(1,)]
+
+
+def test_a_copy_finds_the_values_whose_bounds_a_registered_file_would_get_wrong(mill):
+    mill.write({"a.sql": TABLE + "select encode(md5(i::text)) as b from range(60000) t(i)"})
+    mill.cli("ci")
+    assert "copied" in mill.build()["a"]["reason"]
+    assert mill.query(f"select count(*) from {mill.schema}.a where b = encode(md5('1'))") == [(1,)]
