@@ -13,11 +13,13 @@ from benchmarks import WORK, measure
 from benchmarks.measure import BenchmarkError, Sample
 from benchmarks.project import Project
 from benchmarks.report import Comparison, Target, describe
+from benchmarks.tools.interlaced import Interlaced
 from benchmarks.tools.lakemill import Floor, Lakemill
 from benchmarks.tools.peers import Dbt, SqlMesh
+from benchmarks.tools.sqlbuild import SqlBuild
 from benchmarks.tools.tool import Tool
 
-CONTENDERS: tuple[type[Tool], ...] = (Lakemill, Dbt, SqlMesh)
+CONTENDERS: tuple[type[Tool], ...] = (Lakemill, Dbt, SqlMesh, SqlBuild, Interlaced)
 TOOLS: tuple[type[Tool], ...] = (*CONTENDERS, Floor)
 
 # Takes a fresh tool through some commands, giving a sample of each. The first is all that the floor does.

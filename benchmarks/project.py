@@ -49,6 +49,8 @@ class Model:
     # Lakemill builds it as a plain table with this `refresh_mode`, whatever the other tools need.
     refresh_mode: str = ""
     days: Days | None = None
+    # The parent, and its column, that the watermark comes from.
+    watermark_from: tuple[str, str] = ("", "")
 
     def query(self, reference: Callable[[str], str] = "main.{}".format) -> str:
         return _REFERENCE.sub(lambda found: reference(found[1]), self.sql)

@@ -1,18 +1,33 @@
 """Results as rows of Markdown tables."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from benchmarks import measure
 from benchmarks.measure import Sample
 
-PEERS = ("dbt", "sqlmesh")
+# Each tool's name, and the heading of its column.
+_TITLES = {
+    "lakemill": "Lakemill",
+    "dbt": "dbt",
+    "sqlmesh": "SQLMesh",
+    "sqlbuild": "SQLBuild",
+    "interlaced": "Interlace",
+    "floor": "Floor",
+}
+_ESTABLISHED_PEERS = {"dbt", "sqlmesh"}
+_ALL_PEERS = {*_ESTABLISHED_PEERS, "sqlbuild", "interlaced"}
 
 
 @dataclass(frozen=True)
 class Target:
-    # At least this many times as fast as the faster peer.
+    """How fast Lakemill should be at one command."""
+
+    # At least this many times as fast as the faster of dbt and SQLMesh.
     speedup: float | None = None
+    # At least this many times as fast as the fastest of all four peers.
+    against_fastest: float | None = None
     # At most this many times the floor.
     over_floor: float | None = None
 
@@ -21,7 +36,8 @@ class Target:
 class Comparison:
     """One command, as each tool ran it."""
 
-    HEADER = ("Workload", "Lakemill", "dbt", "SQLMesh", "Floor", "Ratio", "Target", "Met")
+    HEADER = ("Workload", *_TITLES.values(), "Against the fastest", "Against dbt and SQLMesh", "Over the floor")
+    MEMORY_HEADER = ("Peak memory (samples)", *_TITLES.values())
 
     label: str
     samples: Mapping[str, Sequence[Sample]]
@@ -31,27 +47,20 @@ class Comparison:
 
     def cells(self) -> list[str]:
         times = {tool: measure.median(samples).seconds for tool, samples in self.samples.items()}
-        ours, floor = times.get("lakemill"), times.get("floor")
-        peer = min((times[tool] for tool in PEERS if tool in times), default=None)
-        speedup = peer / ours if ours and peer else None
-        over_floor = ours / floor if ours and floor else None
-        wanted = self.target
-        verdicts = []
-        if wanted.speedup:
-            verdicts.append(speedup >= wanted.speedup if speedup else None)
-        if wanted.over_floor:
-            verdicts.append(over_floor <= wanted.over_floor if over_floor else None)
+        ours, wanted = times.get("lakemill"), self.target
+        # The peer that is missing might be the fastest.
+        fastest = min(times[tool] for tool in _ALL_PEERS) if times.keys() >= _ALL_PEERS else None
+        established = min((times[tool] for tool in _ESTABLISHED_PEERS & times.keys()), default=None)
         return [
             self.label,
-            *map(self._cell, ("lakemill", *PEERS, "floor")),
-            _ratios(speedup and round(speedup, 2), over_floor and round(over_floor, 2)),
-            _ratios(wanted.speedup, wanted.over_floor),
-            ", ".join(map(_verdict, verdicts)),
+            *(duration(times[tool]) + "†" * (tool in self.recalled) if tool in times else "" for tool in _TITLES),
+            _ratio(fastest, ours, wanted.against_fastest, operator.ge),
+            _ratio(established, ours, wanted.speedup, operator.ge),
+            _ratio(ours, times.get("floor"), wanted.over_floor, operator.le),
         ]
 
-    def _cell(self, tool: str) -> str:
-        samples = self.samples.get(tool)
-        return f"{describe(measure.median(samples))} ({len(samples)}){'†' * (tool in self.recalled)}" if samples else ""
+    def memory_cells(self) -> list[str]:
+        return [self.label, *(_memory(self.samples[tool]) if tool in self.samples else "" for tool in _TITLES)]
 
 
 @dataclass(frozen=True)
@@ -97,15 +106,28 @@ def line(cells: Iterable[str]) -> str:
 
 
 def tables(rows: Sequence[Row]) -> str:
+    comparisons = [row for row in rows if isinstance(row, Comparison)]
+    bodies = {
+        Comparison.HEADER: [row.cells() for row in comparisons],
+        Comparison.MEMORY_HEADER: [row.memory_cells() for row in comparisons],
+        Figure.HEADER: [row.cells() for row in rows if isinstance(row, Figure)],
+    }
     return "\n\n".join(
-        "\n".join(map(line, [kind.HEADER, ["---"] * len(kind.HEADER), *cells]))
-        for kind in (Comparison, Figure)
-        if (cells := [row.cells() for row in rows if isinstance(row, kind)])
+        "\n".join(map(line, [header, ["---"] * len(header), *body])) for header, body in bodies.items() if body
     )
 
 
-def _ratios(speedup: float | None, over_floor: float | None) -> str:
-    return ", ".join(f"{ratio:g}x{of}" for ratio, of in ((speedup, ""), (over_floor, " the floor")) if ratio)
+def _ratio(time: float | None, other: float | None, target: float | None, meets: Callable[[float, float], bool]) -> str:
+    """One time over another, with the target and whether it is met: `2.50x (2x: yes)`."""
+    if not (time and other):
+        return f"({target:g}x: {_verdict(None)})" if target else ""
+    ratio = time / other
+    return f"{ratio:.2f}x" + (f" ({target:g}x: {_verdict(meets(ratio, target))})" if target else "")
+
+
+def _memory(samples: Sequence[Sample]) -> str:
+    peak = measure.median(samples).peak_bytes
+    return f"{size(peak) if peak else ''} ({len(samples)})".lstrip()
 
 
 def _verdict(met: bool | None) -> str:

@@ -45,7 +45,15 @@ def pipeline(scale_factor: float, *, incremental: bool = False) -> Project:
         f"tpch-{scale_factor:g}", {table: f"from {table}" for table in _KEYS}, f"{_LOAD} call dbgen(sf={scale_factor})"
     )
     staging = [Model(f"stg_{table}", f"select * from raw.{table}", "view", key) for table, key in _KEYS.items()]
-    fact = Model("order_lines", _FACT, "incremental" if incremental else "table", "line_key", "order_key", "auto")
+    fact = Model(
+        "order_lines",
+        _FACT,
+        "incremental" if incremental else "table",
+        key="line_key",
+        watermark="order_key",
+        watermark_from=("stg_lineitem", "l_orderkey"),
+        refresh_mode="auto",
+    )
     totals = "count(*) as line_count, sum(quantity) as quantity, sum(revenue) as revenue"
     marts = [
         Model(name, f"select {key}, {totals} from {{order_lines}} group by {key}", key=key)

@@ -1,8 +1,7 @@
-"""dbt and SQLMesh, each in its own environment and on a plain DuckDB file."""
+"""What every peer has, its own environment and a plain DuckDB file; and the two established ones, dbt and SQLMesh."""
 
 import os
 import shutil
-import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -14,18 +13,30 @@ import yaml
 from benchmarks import WORK, measure
 from benchmarks.measure import Sample
 from benchmarks.project import Model, Project
+from benchmarks.tools.installing import install
 from benchmarks.tools.tool import Tool
 
 # These, and each tool's options below, were the fastest of those tried: see docs/benchmarks.md.
-_THREADS = os.cpu_count()
-_DUCKDB_SETTINGS = {"preserve_insertion_order": False}
+THREADS = os.cpu_count()
+DUCKDB_SETTINGS = {"preserve_insertion_order": False, "autoinstall_known_extensions": False}
+NEWER_PYTHON = ">=3.12,<3.15"
 
 
 class Peer(Tool):
+    """Another tool, run through its command line."""
+
+    program: ClassVar[str]
+    python: ClassVar[str] = sys.executable
     requirements: ClassVar[tuple[str, ...]]
 
+    def write(self, project: Project) -> None:
+        before = set(self.project.models)
+        # Selects the edited models and their descendants, for a tool whose user must name them.
+        self.edits = [f"{model.name}+" for model in project.models if model not in before]
+        super().write(project)
+
     def prepare(self) -> None:
-        self._install()
+        install(self._environment, self.python, [*self.requirements, f"duckdb=={duckdb.__version__}"])
         if self.project.sources:
             shutil.copy(self.project.sources.duckdb_file(), self.database)
 
@@ -33,29 +44,20 @@ class Peer(Tool):
     def database(self) -> Path:
         return self.root / "warehouse.duckdb"
 
+    @property
+    def _environment(self) -> Path:
+        return WORK / "peers" / self.name
+
     def connect(self) -> duckdb.DuckDBPyConnection:
-        return duckdb.connect(self.database)
+        return duckdb.connect(self.database, config=DUCKDB_SETTINGS)
 
     def run(self, *arguments: str) -> Sample:
-        program = WORK / "peers" / self.name / "bin" / self.name
+        program = self._environment / "bin" / self.program
         return measure.command([program, *arguments], self.folder, self.env, self.output)
-
-    def _install(self) -> None:
-        environment = WORK / "peers" / self.name
-        requirements = [*self.requirements, f"duckdb=={duckdb.__version__}"]
-        marker = environment / "requirements.txt"
-        if marker.exists() and marker.read_text().split() == requirements:
-            return
-        uv = [sys.executable, "-m", "uv", "--quiet"]
-        subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, environment], check=True)
-        subprocess.run(
-            [*uv, "pip", "install", "--compile-bytecode", "--python", environment, *requirements], check=True
-        )
-        marker.write_text("\n".join(requirements))
 
 
 class Dbt(Peer):
-    name = "dbt"
+    name = program = "dbt"
     requirements = ("dbt-core==1.11.17", "dbt-duckdb==1.12.0")
     _OPTIONS = ("--quiet", "--log-level-file", "none")
 
@@ -64,7 +66,7 @@ class Dbt(Peer):
 
     @classmethod
     def files(cls, project: Project, database: Path) -> dict[str, str]:
-        output = {"type": "duckdb", "path": str(database), "threads": _THREADS, "settings": _DUCKDB_SETTINGS}
+        output = {"type": "duckdb", "path": str(database), "threads": THREADS, "settings": DUCKDB_SETTINGS}
         tests = [
             {"name": model.name, "columns": [{"name": model.key, "data_tests": ["not_null", "unique"]}]}
             for model in project.models
@@ -115,7 +117,7 @@ class Dbt(Peer):
 
 
 class SqlMesh(Peer):
-    name = "sqlmesh"
+    name = program = "sqlmesh"
     requirements = ("sqlmesh==0.236.4", "sqlglot==30.8.0")
     _OPTIONS = ("--auto-apply", "--no-prompts", "--skip-tests", "--skip-linter", "--no-diff")
     # SQLMesh runs a model when an interval of its cron has passed, so the benchmark moves its clock.
@@ -126,9 +128,9 @@ class SqlMesh(Peer):
         connection = {
             "type": "duckdb",
             "database": str(self.database),
-            "concurrent_tasks": _THREADS,
+            "concurrent_tasks": THREADS,
             "register_comments": False,
-            "connector_config": _DUCKDB_SETTINGS,
+            "connector_config": DUCKDB_SETTINGS,
         }
         config = {
             "gateways": {"local": {"connection": connection}},

@@ -14,7 +14,7 @@ from benchmarks import WORK
 from benchmarks.measure import BenchmarkError, Sample
 from benchmarks.project import Project
 
-_NOT_INHERITED = ("LAKEMILL_", "DBT_", "SQLMESH_", "OTEL_")
+_NOT_INHERITED = ("LAKEMILL_", "DBT_", "SQLMESH_", "SQLBUILD_", "INTERLACE_", "OTEL_")
 _NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "DBT_SEND_ANONYMOUS_USAGE_STATS": "false",

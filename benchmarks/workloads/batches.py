@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
-from benchmarks.bench import CONTENDERS, Bench
+from benchmarks.bench import Bench
 from benchmarks.datasets import Dataset
 from benchmarks.project import Days, Model, Project
 from benchmarks.report import Row, Target
+from benchmarks.tools.lakemill import Lakemill
+from benchmarks.tools.peers import Dbt, SqlMesh
 from benchmarks.workloads.graphs import first_build
 
 _ROWS_A_DAY = 2_000
@@ -25,4 +27,4 @@ def daily(bench: Bench) -> Iterator[Row]:
     days = Days("hits", "seen_at", _FIRST_DAY, _FIRST_DAY + timedelta(count))
     project = Project((Model("visits", _VISITS, "incremental", days=days),), Dataset(f"hits-{count}", {"hits": hits}))
     label = f"{count} daily batches of {_ROWS_A_DAY:,} rows, with window functions"
-    return bench.compare(project, first_build, {label: Target(5)}, CONTENDERS)
+    return bench.compare(project, first_build, {label: Target(5)}, (Lakemill, Dbt, SqlMesh))

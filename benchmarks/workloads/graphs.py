@@ -17,10 +17,10 @@ def layered(models: int, target: Target, bench: Bench) -> Iterator[Row]:
     return bench.compare(project, first_build, {f"First build, {len(project.models):,} models": target})
 
 
-def shaped(shape: Callable[[int], Project], bench: Bench) -> Iterator[Row]:
+def shaped(shape: Callable[[int], Project], target: Target, bench: Bench) -> Iterator[Row]:
     project = shape(bench.scaled(200, least=10))
     label = f"First build, {len(project.models)} models, {shape.__name__.replace('_', ' ')}"
-    return bench.compare(project, first_build, {label: Target(5)})
+    return bench.compare(project, first_build, {label: target})
 
 
 def plan(bench: Bench) -> Iterator[Row]:
@@ -67,7 +67,7 @@ def first_build(tool: Tool) -> Iterator[Sample]:
     yield tool.build()
 
 
-def everyday(models: int, bench: Bench, *, unchanged: Target, ci: Target) -> Iterator[Row]:
+def everyday(models: int, bench: Bench, *, unchanged: Target, edited: Target, ci: Target) -> Iterator[Row]:
     project = shapes.layered(bench.scaled(models, least=10))
 
     def script(tool: Tool) -> Iterator[Sample]:
@@ -82,8 +82,8 @@ def everyday(models: int, bench: Bench, *, unchanged: Target, ci: Target) -> Ite
 
     targets = {
         "Nothing changed": unchanged,
-        "Nothing changed, dbt with `state:modified+`": Target(),
-        "One leaf edited": Target(5),
+        "Nothing changed, dbt with `state:modified+`": Target(against_fastest=unchanged.against_fastest),
+        "One leaf edited": edited,
         "`ci` after a leaf edit": ci,
     }
     labelled = {f"{what}, {len(project.models):,} models": to for what, to in targets.items()}

@@ -9,8 +9,7 @@ from benchmarks.bench import Bench
 from benchmarks.measure import Sample
 from benchmarks.project import Model
 from benchmarks.report import Row, Target
-from benchmarks.tools.lakemill import Lakemill
-from benchmarks.tools.peers import Dbt
+from benchmarks.tools.dbt_project import tools_with
 from benchmarks.tools.tool import Tool
 
 # Each formula is two macros: the one that models call, and the default that it dispatches to.
@@ -51,16 +50,6 @@ _PACKAGE = {
 }
 
 
-class _PackagedDbt(Dbt):
-    def render(self) -> dict[str, str]:
-        return super().render() | _PACKAGE
-
-
-class _PackagedLakemill(Lakemill):
-    def render(self) -> dict[str, str]:
-        return Dbt.files(self.project, self.root / "warehouse.duckdb") | _PACKAGE
-
-
 def build(bench: Bench) -> Iterator[Row]:
     plain = shapes.layered(bench.scaled(200, least=10))
     project = replace(plain, models=tuple(_using_package(number, model) for number, model in enumerate(plain.models)))
@@ -71,7 +60,7 @@ def build(bench: Bench) -> Iterator[Row]:
 
     label = f"{len(project.models)} models with a package of 500 macros"
     targets = {f"First build, {label}": Target(4), f"Nothing changed, {label}": Target(15)}
-    return bench.compare(project, script, targets, (_PackagedLakemill, _PackagedDbt))
+    return bench.compare(project, script, targets, tools_with(_PACKAGE))
 
 
 def _using_package(number: int, model: Model) -> Model:

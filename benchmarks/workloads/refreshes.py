@@ -24,8 +24,8 @@ def hourly(bench: Bench) -> Iterator[Row]:
 
     targets = {
         f"Marts over {orders:,} orders, first build": Target(),
-        f"{_HOURS} hourly runs of those marts, recent orders edited": Target(8),
-        f"{_HOURS} more, orders of any age edited": Target(8),
+        f"{_HOURS} hourly runs of those marts, recent orders edited": Target(against_fastest=8),
+        f"{_HOURS} more, orders of any age edited": Target(against_fastest=8),
     }
     return bench.compare(marts.shop(orders), script, targets, CONTENDERS)
 
