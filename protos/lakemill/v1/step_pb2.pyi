@@ -619,6 +619,7 @@ class Output(_message.Message):
     ENFORCE_CONTRACT_FIELD_NUMBER: _builtins.int
     RENAMED_FROM_FIELD_NUMBER: _builtins.int
     STARTS_FROM_FIELD_NUMBER: _builtins.int
+    LAYOUT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """What `ref` calls it."""
     description: _builtins.str
@@ -638,6 +639,10 @@ class Output(_message.Message):
     def starts_from(self) -> Global___TableName:
         """In an environment: production's table, whose rows this one starts with."""
 
+    @_builtins.property
+    def layout(self) -> Global___TableLayout:
+        """Absent for a table that is neither partitioned nor sorted. It is no part of the step's hash."""
+
     def __init__(
         self,
         *,
@@ -648,14 +653,45 @@ class Output(_message.Message):
         enforce_contract: _builtins.bool = ...,
         renamed_from: Global___TableName | None = ...,
         starts_from: Global___TableName | None = ...,
+        layout: Global___TableLayout | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["renamed_from", b"renamed_from", "starts_from", b"starts_from", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["layout", b"layout", "renamed_from", b"renamed_from", "starts_from", b"starts_from", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "description", b"description", "enforce_contract", b"enforce_contract", "name", b"name", "renamed_from", b"renamed_from", "starts_from", b"starts_from", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "description", b"description", "enforce_contract", b"enforce_contract", "layout", b"layout", "name", b"name", "renamed_from", b"renamed_from", "starts_from", b"starts_from", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Output: _TypeAlias = Output  # noqa: Y015
+
+@_typing.final
+class TableLayout(_message.Message):
+    """How a table's rows are spread over its files. The planner writes each key from a column's name and fixed words."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARTITIONED_BY_FIELD_NUMBER: _builtins.int
+    SORTED_BY_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def partitioned_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Such as `month("day")`."""
+
+    @_builtins.property
+    def sorted_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Such as `"id" DESC NULLS LAST`."""
+
+    def __init__(
+        self,
+        *,
+        partitioned_by: _abc.Iterable[_builtins.str] | None = ...,
+        sorted_by: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["partitioned_by", b"partitioned_by", "sorted_by", b"sorted_by"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TableLayout: _TypeAlias = TableLayout  # noqa: Y015
 
 @_typing.final
 class Seed(_message.Message):
@@ -1190,6 +1226,8 @@ class Test(_message.Message):
     DEFERRED_FIELD_NUMBER: _builtins.int
     FAILURES_COLUMN_FIELD_NUMBER: _builtins.int
     STORE_FAILURES_FIELD_NUMBER: _builtins.int
+    DBT_NAME_FIELD_NUMBER: _builtins.int
+    PACKAGE_FIELD_NUMBER: _builtins.int
     UNIT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique in the project, or for a unit test in its step."""
@@ -1214,6 +1252,10 @@ class Test(_message.Message):
     """With `fail_calc`: the column of `sql` whose value counts in place of the number of rows. `sql` then has a row."""
     store_failures: _builtins.bool
     """Whether its offending rows are kept in a table. When absent, the run decides."""
+    dbt_name: _builtins.str
+    """What follows the package in dbt's `unique_id` of it. Empty where that is its name."""
+    package: _builtins.str
+    """The dbt package that its file belongs to. Empty for the project's own."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -1251,11 +1293,13 @@ class Test(_message.Message):
         deferred: Global___Deferred | None = ...,
         failures_column: _builtins.str = ...,
         store_failures: _builtins.bool | None = ...,
+        dbt_name: _builtins.str = ...,
+        package: _builtins.str = ...,
         unit: Global___Test.Unit | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_store_failures", b"_store_failures", "deferred", b"deferred", "scan", b"scan", "store_failures", b"store_failures", "unit", b"unit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_store_failures", b"_store_failures", "columns", b"columns", "declared_by", b"declared_by", "deferred", b"deferred", "error_if", b"error_if", "failures_column", b"failures_column", "hash", b"hash", "inputs", b"inputs", "kind", b"kind", "line", b"line", "name", b"name", "path", b"path", "placed_hash", b"placed_hash", "scan", b"scan", "severity", b"severity", "sql", b"sql", "store_failures", b"store_failures", "unit", b"unit", "volatility", b"volatility", "warn_if", b"warn_if"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_store_failures", b"_store_failures", "columns", b"columns", "dbt_name", b"dbt_name", "declared_by", b"declared_by", "deferred", b"deferred", "error_if", b"error_if", "failures_column", b"failures_column", "hash", b"hash", "inputs", b"inputs", "kind", b"kind", "line", b"line", "name", b"name", "package", b"package", "path", b"path", "placed_hash", b"placed_hash", "scan", b"scan", "severity", b"severity", "sql", b"sql", "store_failures", b"store_failures", "unit", b"unit", "volatility", b"volatility", "warn_if", b"warn_if"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__store_failures: _TypeAlias = _typing.Literal["store_failures"]  # noqa: Y015
     _WhichOneofArgType__store_failures: _TypeAlias = _typing.Literal["_store_failures", b"_store_failures"]  # noqa: Y015
