@@ -5,7 +5,8 @@ from lakemill.v1.reuse_pb2 import Promotion
 from lakemill.v1.session_pb2 import LakeObject
 from lakemill_runner.names import loads_table
 from lakemill_runner.session.ducklake import WritableLake, at_snapshot, linking, past
-from lakemill_runner.session.kinds import StepRun, in_order
+from lakemill_runner.session.kinds import StepRun
+from lakemill_runner.session.unit_of_work import in_order
 
 # Below this, writing the rows is as quick as looking at the files.
 _LINKED_BYTES = 2**20
@@ -53,8 +54,8 @@ def _copy(run: StepRun, source: Table, snapshot: int, target: Table, condition: 
     work, lake = run.work, run.work.lake
     found = lake.find([source, loads_table(source)], snapshot)
     rows, existing = f"FROM {at_snapshot(source, snapshot)}", run.targets[target]
-    # The lake keeps no size for a table that has been dropped.
-    may_link = not condition and not 0 < found[source].bytes < _LINKED_BYTES
+    # Linked files would belong to no partition. The lake keeps no size for a table that has been dropped.
+    may_link = not (condition or work.layouts.get(target)) and not 0 < found[source].bytes < _LINKED_BYTES
     if may_link and (links := linking.link_files(lake, found[source], snapshot, target)):
         work.create_table(target, f"{rows} LIMIT 0", existing)
         for path in links:

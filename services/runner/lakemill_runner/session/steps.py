@@ -10,6 +10,7 @@ from lakemill.v1.step_pb2 import Output
 from lakemill_common.column_rules import contract_breaches
 from lakemill_runner.faults import refusal
 from lakemill_runner.session import copies, freshness, renames, reuse, unit_tests
+from lakemill_runner.session.ducklake import table_layout
 from lakemill_runner.session.hooks import Hooks
 from lakemill_runner.session.kinds import StepRun
 from lakemill_runner.session.refresh.workspace import Workspace
@@ -27,11 +28,14 @@ def run_step(run: StepRun) -> None:
     try:
         is_copy = copies.start_from_production(run)
         renames.carry_over(run.work, run.request)
+        run.work.layouts = {Table.of(each.target): each.layout for each in run.step.outputs if each.HasField("layout")}
         (hooks := Hooks(run)).run(is_post=False)
         if run.request.build and not run.step.HasField("sql"):
             run.templates.fill("python")
             run.templates.fill("incremental")
         replaced = run.request.build and (reuse.write(Workspace(), run) or is_copy)
+        if run.request.comment and not replaced and kind_of(run.step).stores_rows:
+            replaced = _lay_out_anew(run)
     except duckdb.Error as error:
         error.add_note(_place(run, error))
         raise
@@ -48,6 +52,21 @@ def run_step(run: StepRun) -> None:
     if run.step.HasField("freshness"):
         freshness.measure(run.work, run.step)
     run.tests.run(() if is_held else data_tests)
+
+
+def _lay_out_anew(run: StepRun) -> bool:
+    """Rewrites the tables whose layout has changed, from their own rows, and says whether there were any."""
+    work, snapshot = run.work, run.work.lake.current_snapshot()
+    outdated = [
+        table
+        for output, (table, existing) in zip(run.step.outputs, run.targets.items(), strict=True)
+        if existing and not table_layout.are_alike(table_layout.stored(work.lake, table, snapshot), output.layout)
+    ]
+    for table in outdated:
+        work.create_table(table, f"FROM {table.sql}")
+        work.note(f"rewrote {table} in its new layout")
+        work.outcome.wrote = True
+    return bool(outdated)
 
 
 def _place(run: StepRun, error: duckdb.Error) -> str:

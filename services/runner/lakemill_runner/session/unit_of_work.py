@@ -11,15 +11,17 @@ import duckdb
 from lakemill.tables import Table, identifier, literal
 from lakemill.v1.runs_pb2 import Statement
 from lakemill.v1.session_pb2 import LakeObject, StepOutcome
+from lakemill.v1.step_pb2 import TableLayout
 from lakemill_common.storage import Shape, shape_of, shape_of_relation
 from lakemill_runner.session.database import Database
-from lakemill_runner.session.ducklake import WritableLake
+from lakemill_runner.session.ducklake import WritableLake, table_layout
 from lakemill_runner.session.ducklake.adopted_files import WrittenRows
 
 Answer = TypeVar("Answer")
 
 # A column's definition and statistics, as DuckLake writes them at a commit.
 _COLUMN_BYTES = 300
+_LAID_OUT = "temp.lakemill_laid_out"
 
 
 class UnitOfWork:
@@ -35,6 +37,8 @@ class UnitOfWork:
         self._staged: set[str] = set()
         # The statements that remove what hooks have made for this step alone.
         self.at_end: list[str] = []
+        # How each table that is to be partitioned or sorted is laid out, whenever it is created.
+        self.layouts: dict[Table, TableLayout | None] = {}
         # By the query that reads them. A table that is given just that query takes the files, and copies nothing.
         self.written_rows: dict[str, WrittenRows] = {}
 
@@ -72,6 +76,7 @@ class UnitOfWork:
         self.lake.connection.execute("BEGIN")
 
     def roll_back(self) -> None:
+        self._staged.clear()
         # A failed commit has already ended its transaction.
         with contextlib.suppress(duckdb.TransactionException):
             self.lake.connection.execute("ROLLBACK")
@@ -99,13 +104,30 @@ class UnitOfWork:
 
     def create_table(self, target: Table, sql: str, existing: LakeObject | None = None) -> int:
         self._make_room(target, existing if existing and existing.is_view else None)
+        if layout := self.layouts.get(target):
+            return self._create_laid_out(target, sql, layout)
         if sql in self.written_rows:
             self.run(f"CREATE OR REPLACE TABLE {target.sql} AS\n{sql} WITH NO DATA")
             return self.adopt(target, self.written_rows[sql])
         return self.write(f"CREATE OR REPLACE TABLE {target.sql} AS\n{sql}")
 
+    def _create_laid_out(self, target: Table, sql: str, layout: TableLayout) -> int:
+        """Only an empty table can be laid out first, and `sql` may read the table that it replaces: so it is staged."""
+        self.stage(_LAID_OUT, sql)
+        self.run(f"CREATE OR REPLACE TABLE {target.sql} AS FROM {_LAID_OUT} LIMIT 0")
+        if layout.partitioned_by:
+            self.run(table_layout.partition_sql(target, layout))
+        order = f" ORDER BY {', '.join(layout.sorted_by)}" * bool(layout.sorted_by)
+        rows = self.write(f"INSERT INTO {target.sql} {in_order(f'FROM {_LAID_OUT}{order}')}")
+        # This comes last, because DuckLake's own sort lets its threads' rows interleave within a file.
+        if layout.sorted_by:
+            self.run(table_layout.sort_sql(target, layout))
+        return rows
+
     def adopt(self, target: Table, written: WrittenRows) -> int:
-        """Adds another engine's files to a table, and returns their number of rows."""
+        """Adds another engine's files to a table, or their rows if it has a layout. Returns how many rows."""
+        if self.layouts.get(target):
+            return self.write(f"INSERT INTO {target.sql} BY NAME {written.sql}")
         if rows := int(self.value(f"SELECT count(*) {written.sql}")):
             self.run(written.adopt_sql(target))
             self.outcome.statements[-1].rows = rows
@@ -165,6 +187,11 @@ class UnitOfWork:
         # CREATE OR REPLACE cannot turn a view into a table, or back.
         if other_kind:
             self.drop(other_kind)
+
+
+def in_order(sql: str) -> str:
+    """DuckLake writes from all threads at once, whatever the settings. Numbering the rows leaves the last stage one."""
+    return f"FROM (\n{sql}\n) QUALIFY row_number() OVER () > 0"
 
 
 def execute(

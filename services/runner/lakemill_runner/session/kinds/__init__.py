@@ -19,7 +19,7 @@ from lakemill_common.storage import Stored, check_watermark, storable
 from lakemill_runner.session.data_tests import DataTests
 from lakemill_runner.session.quirks import Quirk
 from lakemill_runner.session.templates import Templates
-from lakemill_runner.session.unit_of_work import UnitOfWork
+from lakemill_runner.session.unit_of_work import UnitOfWork, in_order
 
 
 @dataclass
@@ -72,11 +72,6 @@ def sql_rows(run: StepRun, incremental: bool) -> Iterator[list[str]]:
         run.templates.fill("sql")
         run.templates.fill("incremental", "loads_sql")
     yield [batch or (in_order(run.step.sql) if run.step.stores_in_order and not incremental else run.step.sql)]
-
-
-def in_order(sql: str) -> str:
-    """DuckLake writes from all threads at once, whatever the settings. Numbering the rows leaves the last stage one."""
-    return f"FROM (\n{sql}\n) QUALIFY row_number() OVER () > 0"
 
 
 def module_of(kind: Kind) -> ModuleType:

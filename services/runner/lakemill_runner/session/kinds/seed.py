@@ -3,7 +3,8 @@
 import contextlib
 
 from lakemill_common.csvfile import select_seed
-from lakemill_runner.session.kinds import StepRun, in_order, table
+from lakemill_runner.session.kinds import StepRun, table
+from lakemill_runner.session.unit_of_work import in_order
 
 
 def write(run: StepRun) -> bool:

@@ -7,10 +7,10 @@ from lakemill.tables import Table
 from lakemill.v1 import refresh_pb2 as pb
 from lakemill_common.refreshing import state_name
 from lakemill_runner.names import state_table
-from lakemill_runner.session.kinds import in_order
 from lakemill_runner.session.refresh.job import Job
 from lakemill_runner.session.refresh.slices import Slicer, over
 from lakemill_runner.session.refresh.workspace import DeclinedError, Rows
+from lakemill_runner.session.unit_of_work import in_order
 
 # In the query that adds up a state, each row says which of these it comes from.
 _SIDE = "_lakemill_side"
