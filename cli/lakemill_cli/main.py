@@ -58,6 +58,8 @@ _SECTIONS = {
         "up": ("stack", "Start the local stack."),
         "down": ("stack", "Stop the local stack."),
         "status": ("stack", "Show the stack, its runners and its queue."),
+        "backup": ("stack", "Save the local stack's state in a folder."),
+        "restore": ("stack", "Bring the local stack back from a backup."),
         "ui": ("ui", "Open the web page."),
         "mcp": ("mcp", "Serve an agent over the Model Context Protocol."),
         "token": ("tokens", "Create, list and revoke access tokens."),

@@ -26,6 +26,7 @@ PROGRAMS = ("catalog", "planner", "runner")
 READERS = {"viewer", "editor", "admin"}
 CALLERS_OF_THE_CATALOG = {
     "GetStatus": READERS | {"service"},
+    "GetStorage": READERS | {"service"},
     **dict.fromkeys(("ListProjects", "GetProject", "ListVersions", "CompareVersions", "GetLineage"), READERS),
     **dict.fromkeys(("ListContracts", "GetRun", "ListRuns", "WatchRun", "ListLogs", "ListEnvironments"), READERS),
     **dict.fromkeys(("ListModelStatuses", "SearchModels", "ListRefreshOutlooks"), READERS),

@@ -38,6 +38,7 @@ def cloud(site, aws):
             LAKEMILL_LAKE_DATA="s3://lake/data",
             LAKEMILL_MAX_FAULTS="2",
             LAKEMILL_PLANNER_PROCESSES="1",
+            LAKEMILL_SCRATCH_SIZE="1MB",
             **Aws.variables(s3.url),
         )
         with contextlib.closing(cloud):
@@ -85,6 +86,14 @@ def test_a_roles_keys_are_renewed_between_transactions(monkeypatch, tmp_path):
             role_keys.RoleKeys(connection, settings).renew()
             connection.execute("copy (select 42) to 's3://lake/a.csv' (header false)")
     assert aws.objects == {"/lake/a.csv": b"42\n"}
+
+
+def test_a_load_that_would_not_fit_the_scratch_volume_is_refused(cloud):
+    mill = cloud.mill()
+    mill.write({"large.csv": "id\n" + "1\n" * 300_000, "small.csv": "id\n" + "1\n" * 200_000})
+    assert "scratch disk has room for 4" in mill.cli("load", "large.csv", "--table", f"{mill.schema}.t", exit=2).stderr
+    for _ in range(2):
+        mill.cli("load", "small.csv", "--table", f"{mill.schema}.t", "--replace")
 
 
 def test_every_planner_gets_calls(cloud):

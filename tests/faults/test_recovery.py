@@ -22,7 +22,7 @@ ENDLESS = "-- @model: {materialized: table}\nselect max(hash(range)) as h from r
 
 @pytest.fixture(scope="module")
 def cluster():
-    with running_cluster(MAX_FAULTS=4) as cluster:
+    with running_cluster(MAX_FAULTS=4, THREADS=2) as cluster:
         cluster.start("runner0")
         yield cluster
 
@@ -185,6 +185,19 @@ def test_a_stopping_runner_commits_its_step_and_hands_the_run_back(cluster, mill
     assert "a runner that serves" in waiting["waiting_for"]
     cluster.start("runner0")
     assert_built_once(build, mill)
+
+
+def test_a_step_that_is_killed_with_its_runner_gets_half_the_threads(cluster, mill):
+    """As when a container runs out of memory on cgroup v2. The step can end only with fewer threads than it had."""
+    rows = "range(if(current_setting('threads') = 2, 1000000000000, 1))"
+    query = f"select max(hash(range)) as most, current_setting('threads') as threads from {rows}"
+    mill.write({"greedy.sql": f"-- @model: {{materialized: table}}\n{query}"})
+    build = mill.process("build", "--format", "json")
+    wait_for_step(mill, "greedy")
+    cluster.kill("runner0")
+    cluster.start("runner0")
+    assert outcome(build)["state"] == "succeeded"
+    assert mill.query(f"select threads from {mill.schema}.greedy") == [(1,)]
 
 
 def test_a_killed_step_is_retried_and_says_so(cluster, mill):

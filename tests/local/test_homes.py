@@ -6,10 +6,12 @@ import os
 import subprocess
 import sys
 import urllib.request
+from pathlib import Path
 
 import pytest
 
 from lakemill_local import postgres, services
+from tests.support.mill import open_lake
 from tests.support.stack import Stack
 
 MODEL = "{{ config(materialized='table') }} select %d as n"
@@ -44,6 +46,45 @@ def stored(stack):
 
 def files(stack):
     return set((stack.home / "lake").rglob("*.parquet"))
+
+
+def test_a_copied_home_opens_where_it_lies_and_leaves_the_original_alone(new_stack, project):
+    original, copy = new_stack("home"), new_stack("it's a $$ copy")
+    build(original, project, 1)
+    original.down()
+    subprocess.run(["cp", "-a", original.home, copy.home], check=True)
+    original.up()
+    before = files(original)
+    build(copy, project, 2)
+    assert len(json.loads(copy.run("status", "--format", "json").stdout)["runners"]) == 1
+    copy.run("maintain", "--older-than", "0s")
+    assert (stored(original), stored(copy)) == (1, 2)
+    assert files(original) == before
+    assert len([file for file in files(copy) if file.parent.name == "m"]) == 1
+
+
+def test_a_backup_of_a_stack_in_use_is_restored_over_it_and_into_another_home(new_stack, project, tmp_path):
+    stack, other, backup = new_stack("home"), new_stack("other"), tmp_path / "backup"
+    build(stack, project, 1)
+    with open_lake(stack.run("attach", "--writable").stdout) as client:
+        client.execute("begin; insert into m values (7)")
+        stack.run("backup", backup)
+    assert "exists already" in stack.run("backup", backup, exit=2).stderr
+    build(stack, project, 2)
+
+    assert "is not a folder that" in stack.run("restore", project, exit=2).stderr
+    kept = json.loads(stack.run("restore", backup, "--format", "json").stdout)["kept"]
+    assert stored(stack) == 1
+    assert len(list(Path(kept).glob("lake/main/m/*.parquet"))) >= 2
+
+    assert json.loads(other.run("restore", backup, "--format", "json").stdout)["kept"] == ""
+    assert build(other, project, 1) == "unchanged"
+
+    with (backup / "catalog.sql").open("a") as dump:
+        dump.write("broken")
+    assert "could not be restored" in other.run("restore", backup, exit=2).stderr
+    assert stored(other) == 1
+    assert not list(other.home.glob(".lakemill-draft-*"))
 
 
 def test_postgres_is_found_where_the_installers_for_macos_put_it(monkeypatch, tmp_path):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from lakemill.durations import parse_duration
 from lakemill.v1.manifest_pb2 import Selection
 from lakemill.v1.runs_pb2 import (
     RUN_KIND_BUILD,
@@ -19,7 +20,7 @@ from lakemill.v1.runs_pb2 import (
 )
 from lakemill_cli import options, running
 from lakemill_cli.app import CHECK_FAILED, App, command
-from lakemill_cli.arguments import COUNT
+from lakemill_cli.arguments import COUNT, Parsed
 from lakemill_cli.views import runs as views
 from lakemill_cli.watching import ENDED, watch
 
@@ -100,10 +101,18 @@ def prune(app: App, project: str, dry_run: bool, drop_history: bool, wait: bool)
 
 
 @command()
+@click.option(
+    "--older-than",
+    type=Parsed("duration", parse_duration),
+    help="Free the history that is older than this at once, such as 0s or 2d. Rollback and time travel end there.",
+)
 @options.waiting
-def maintain(app: App, wait: bool) -> int:
+def maintain(app: App, older_than: float | None, wait: bool) -> int:
     """Merge small files, expire old snapshots and remove unreferenced files. This is also done on a schedule."""
-    runs = [_ended(app, each) if wait else each for each in app.client.runs.Maintain(MaintainRequest()).runs]
+    queued = app.client.runs.Maintain(MaintainRequest(older_than_seconds=older_than)).runs
+    runs = [_ended(app, each) if wait else each for each in queued]
+    for note in (note for step in runs[-1].steps for note in step.notes):
+        app.out.note(note)
     app.out.result({"runs": runs}, views.runs(runs))
     return CHECK_FAILED if wait and any(each.state != RUN_STATE_SUCCEEDED for each in runs) else 0
 

@@ -1,14 +1,16 @@
 """These commands start, stop, show, save and restore the local stack."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
+from lakemill.errors import LakemillError
 from lakemill.jsonform import to_json, word
 from lakemill.v1.access_pb2 import GetStatusRequest, GetStatusResponse, Role
-from lakemill.v1.lake_pb2 import GetAttachSqlRequest
+from lakemill.v1.lake_pb2 import GetAttachSqlRequest, GetStorageRequest, GetStorageResponse
 from lakemill_cli.app import App, command
 from lakemill_cli.listing import Listing, facts
 from lakemill_cli.local_stack import LocalStack, StackState
@@ -37,7 +39,7 @@ def down(app: App) -> None:
 
 @command()
 def status(app: App) -> None:
-    """Show whether the stack is up, with its runners and its queue. It never starts the stack."""
+    """Show whether the stack is up, with its runners, its queue and the lake's size. It never starts the stack."""
     stack = LocalStack.of_user()
     state = stack.settled_state()
     if app.server and not (state and state.server == app.server):
@@ -49,7 +51,13 @@ def status(app: App) -> None:
         return
     app.server = data["server"]
     response = app.client.access.GetStatus(GetStatusRequest())
-    _print(app, {**data, **to_json(response)}, _status(data, response))
+    storage = None
+    # The rest is worth most just when the lake cannot be reached.
+    with contextlib.suppress(LakemillError):
+        storage = app.client.lake.GetStorage(GetStorageRequest()) if response.runners else None
+    _print(
+        app, {**data, **to_json(response), "storage": storage and to_json(storage)}, _status(data, response, storage)
+    )
 
 
 @command()
@@ -97,7 +105,7 @@ def _print(app: App, data: dict[str, Any], prose: Iterator[str]) -> None:
     app.out.result(data, Listing(header, [[data[name] for name in header]]), prose)
 
 
-def _status(data: dict[str, Any], response: GetStatusResponse) -> Iterator[str]:
+def _status(data: dict[str, Any], response: GetStatusResponse, storage: GetStorageResponse | None) -> Iterator[str]:
     yield from facts(
         state="running",
         pid=str(data["pid"] or ""),
@@ -107,6 +115,7 @@ def _status(data: dict[str, Any], response: GetStatusResponse) -> Iterator[str]:
         identity=f"{response.identity} ({word(Role, response.role)})",
         runs=f"{response.running_runs} running, {response.queued_runs} queued",
         scheduled_projects=response.scheduled_projects,
+        lake=storage and f"{storage.live_bytes / 1e6:,.1f} MB live, {storage.history_bytes / 1e6:,.1f} MB of history",
     )
     yield ""
     rows = (

@@ -17,6 +17,7 @@
   "LAKEMILL_PROFILES" $profile
   "LAKEMILL_PYTHON_PROFILES" ($pool.allowPython | ternary $profile "")
   "LAKEMILL_SCRATCH" "/scratch"
+  "LAKEMILL_SCRATCH_SIZE" (include "lakemill.bytes" $pool.scratch.size)
   "LAKEMILL_SESSIONS" $pool.sessions
   "LAKEMILL_SPILL" (include "lakemill.spillCap" $unit)
   "LAKEMILL_THREADS" $pool.duckdb.threads))) }}

@@ -65,6 +65,11 @@ class LakeServiceStub(object):
                 request_serializer=lakemill_dot_v1_dot_lake__pb2.ListChangesRequest.SerializeToString,
                 response_deserializer=lakemill_dot_v1_dot_lake__pb2.ListChangesResponse.FromString,
                 _registered_method=True)
+        self.GetStorage = channel.unary_unary(
+                '/lakemill.v1.LakeService/GetStorage',
+                request_serializer=lakemill_dot_v1_dot_lake__pb2.GetStorageRequest.SerializeToString,
+                response_deserializer=lakemill_dot_v1_dot_lake__pb2.GetStorageResponse.FromString,
+                _registered_method=True)
 
 
 class LakeServiceServicer(object):
@@ -116,6 +121,13 @@ class LakeServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetStorage(self, request, context):
+        """How much the lake's files take, from metadata alone.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_LakeServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -148,6 +160,11 @@ def add_LakeServiceServicer_to_server(servicer, server):
                     servicer.ListChanges,
                     request_deserializer=lakemill_dot_v1_dot_lake__pb2.ListChangesRequest.FromString,
                     response_serializer=lakemill_dot_v1_dot_lake__pb2.ListChangesResponse.SerializeToString,
+            ),
+            'GetStorage': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetStorage,
+                    request_deserializer=lakemill_dot_v1_dot_lake__pb2.GetStorageRequest.FromString,
+                    response_serializer=lakemill_dot_v1_dot_lake__pb2.GetStorageResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -313,6 +330,33 @@ class LakeService(object):
             '/lakemill.v1.LakeService/ListChanges',
             lakemill_dot_v1_dot_lake__pb2.ListChangesRequest.SerializeToString,
             lakemill_dot_v1_dot_lake__pb2.ListChangesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetStorage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/lakemill.v1.LakeService/GetStorage',
+            lakemill_dot_v1_dot_lake__pb2.GetStorageRequest.SerializeToString,
+            lakemill_dot_v1_dot_lake__pb2.GetStorageResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -50,6 +50,8 @@ class LakeServiceStub:
     """The SQL with which any DuckDB client opens the lake. For admins: it holds credentials."""
     ListChanges: _grpc.UnaryUnaryMultiCallable[_lake_pb2.ListChangesRequest, _lake_pb2.ListChangesResponse]
     """The tables whose rows changed, from metadata alone. For the catalog's on-change schedules."""
+    GetStorage: _grpc.UnaryUnaryMultiCallable[_lake_pb2.GetStorageRequest, _lake_pb2.GetStorageResponse]
+    """How much the lake's files take, from metadata alone."""
 
 @_typing.type_check_only
 class LakeServiceAsyncStub(LakeServiceStub):
@@ -73,6 +75,8 @@ class LakeServiceAsyncStub(LakeServiceStub):
     """The SQL with which any DuckDB client opens the lake. For admins: it holds credentials."""
     ListChanges: _aio.UnaryUnaryMultiCallable[_lake_pb2.ListChangesRequest, _lake_pb2.ListChangesResponse]  # type: ignore[assignment]
     """The tables whose rows changed, from metadata alone. For the catalog's on-change schedules."""
+    GetStorage: _aio.UnaryUnaryMultiCallable[_lake_pb2.GetStorageRequest, _lake_pb2.GetStorageResponse]  # type: ignore[assignment]
+    """How much the lake's files take, from metadata alone."""
 
 class LakeServiceServicer(metaclass=_abc_1.ABCMeta):
     """The lake outside any run. Clients call the catalog, which checks access and forwards to a runner."""
@@ -129,5 +133,13 @@ class LakeServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_lake_pb2.ListChangesResponse, _abc.Awaitable[_lake_pb2.ListChangesResponse]]:
         """The tables whose rows changed, from metadata alone. For the catalog's on-change schedules."""
+
+    @_abc_1.abstractmethod
+    def GetStorage(
+        self,
+        request: _lake_pb2.GetStorageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_lake_pb2.GetStorageResponse, _abc.Awaitable[_lake_pb2.GetStorageResponse]]:
+        """How much the lake's files take, from metadata alone."""
 
 def add_LakeServiceServicer_to_server(servicer: LakeServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

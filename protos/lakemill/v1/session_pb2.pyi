@@ -94,6 +94,7 @@ class LeaseSessionRequest(_message.Message):
     DROP_TABLE_FIELD_NUMBER: _builtins.int
     DIFF_FIELD_NUMBER: _builtins.int
     LIST_CHANGES_FIELD_NUMBER: _builtins.int
+    GET_STORAGE_FIELD_NUMBER: _builtins.int
     LOOK_BACK_FIELD_NUMBER: _builtins.int
     RENDERED_FIELD_NUMBER: _builtins.int
     EXPORT_FIELD_NUMBER: _builtins.int
@@ -139,6 +140,8 @@ class LeaseSessionRequest(_message.Message):
     @_builtins.property
     def list_changes(self) -> _lake_pb2.ListChangesRequest: ...
     @_builtins.property
+    def get_storage(self) -> _lake_pb2.GetStorageRequest: ...
+    @_builtins.property
     def look_back(self) -> Global___LookBack:
         """Describes the lake as it was at an earlier snapshot."""
 
@@ -172,16 +175,17 @@ class LeaseSessionRequest(_message.Message):
         drop_table: _lake_pb2.DropTableRequest | None = ...,
         diff: _lake_pb2.DiffRequest | None = ...,
         list_changes: _lake_pb2.ListChangesRequest | None = ...,
+        get_storage: _lake_pb2.GetStorageRequest | None = ...,
         look_back: Global___LookBack | None = ...,
         rendered: _rendering_pb2.Rendered | None = ...,
         export: Global___RunExport | None = ...,
         limits: _workers_pb2.ComputeProfile | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "drop_table", b"drop_table", "export", b"export", "fence", b"fence", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "look_back", b"look_back", "open", b"open", "query", b"query", "rendered", b"rendered", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "drop_table", b"drop_table", "export", b"export", "fence", b"fence", "get_storage", b"get_storage", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "look_back", b"look_back", "open", b"open", "query", b"query", "rendered", b"rendered", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "drop_table", b"drop_table", "export", b"export", "fence", b"fence", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "look_back", b"look_back", "open", b"open", "query", b"query", "rendered", b"rendered", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "begin", b"begin", "command", b"command", "commit", b"commit", "compact", b"compact", "diff", b"diff", "drop", b"drop", "drop_table", b"drop_table", "export", b"export", "fence", b"fence", "get_storage", b"get_storage", "limits", b"limits", "list_changes", b"list_changes", "load", b"load", "look_back", b"look_back", "open", b"open", "query", b"query", "rendered", b"rendered", "restore", b"restore", "run_step", b"run_step", "sweep", b"sweep"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_command: _TypeAlias = _typing.Literal["open", "fence", "begin", "run_step", "restore", "drop", "commit", "abandon", "compact", "sweep", "query", "load", "drop_table", "diff", "list_changes", "look_back", "rendered", "export"]  # noqa: Y015
+    _WhichOneofReturnType_command: _TypeAlias = _typing.Literal["open", "fence", "begin", "run_step", "restore", "drop", "commit", "abandon", "compact", "sweep", "query", "load", "drop_table", "diff", "list_changes", "get_storage", "look_back", "rendered", "export"]  # noqa: Y015
     _WhichOneofArgType_command: _TypeAlias = _typing.Literal["command", b"command"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_command) -> _WhichOneofReturnType_command | None: ...
 
@@ -203,6 +207,7 @@ class LeaseSessionResponse(_message.Message):
     LOAD_FIELD_NUMBER: _builtins.int
     DIFF_FIELD_NUMBER: _builtins.int
     LIST_CHANGES_FIELD_NUMBER: _builtins.int
+    STORAGE_FIELD_NUMBER: _builtins.int
     REPLAY_FIELD_NUMBER: _builtins.int
     more: _builtins.bool
     runner: _builtins.str
@@ -229,6 +234,8 @@ class LeaseSessionResponse(_message.Message):
     @_builtins.property
     def list_changes(self) -> _lake_pb2.ListChangesResponse: ...
     @_builtins.property
+    def storage(self) -> _lake_pb2.GetStorageResponse: ...
+    @_builtins.property
     def replay(self) -> _rendering_pb2.Replay:
         """The step is under way, and waits for a template to be rendered. The next command must be `rendered`."""
 
@@ -247,11 +254,12 @@ class LeaseSessionResponse(_message.Message):
         load: _lake_pb2.LoadResponse | None = ...,
         diff: _lake_pb2.DiffResponse | None = ...,
         list_changes: _lake_pb2.ListChangesResponse | None = ...,
+        storage: _lake_pb2.GetStorageResponse | None = ...,
         replay: _rendering_pb2.Replay | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["diff", b"diff", "fault", b"fault", "lake", b"lake", "list_changes", b"list_changes", "load", b"load", "outcome", b"outcome", "query", b"query", "replay", b"replay"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["diff", b"diff", "fault", b"fault", "lake", b"lake", "list_changes", b"list_changes", "load", b"load", "outcome", b"outcome", "query", b"query", "replay", b"replay", "storage", b"storage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commits", b"commits", "diff", b"diff", "fault", b"fault", "lake", b"lake", "list_changes", b"list_changes", "load", b"load", "more", b"more", "outcome", b"outcome", "query", b"query", "replay", b"replay", "runner", b"runner", "session", b"session", "snapshot", b"snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commits", b"commits", "diff", b"diff", "fault", b"fault", "lake", b"lake", "list_changes", b"list_changes", "load", b"load", "more", b"more", "outcome", b"outcome", "query", b"query", "replay", b"replay", "runner", b"runner", "session", b"session", "snapshot", b"snapshot", "storage", b"storage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -428,9 +436,12 @@ class LakeState(_message.Message):
 
     SNAPSHOT_FIELD_NUMBER: _builtins.int
     COMPLETE_AFTER_FIELD_NUMBER: _builtins.int
+    READABLE_AFTER_FIELD_NUMBER: _builtins.int
     OBJECTS_FIELD_NUMBER: _builtins.int
     snapshot: _builtins.int
     complete_after: _builtins.int
+    """What every snapshot after this one changed is known."""
+    readable_after: _builtins.int
     """Every snapshot after this one is still there to be read."""
     @_builtins.property
     def objects(self) -> _containers.RepeatedCompositeFieldContainer[Global___LakeObject]: ...
@@ -439,11 +450,12 @@ class LakeState(_message.Message):
         *,
         snapshot: _builtins.int = ...,
         complete_after: _builtins.int = ...,
+        readable_after: _builtins.int = ...,
         objects: _abc.Iterable[Global___LakeObject] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete_after", b"complete_after", "objects", b"objects", "snapshot", b"snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete_after", b"complete_after", "objects", b"objects", "readable_after", b"readable_after", "snapshot", b"snapshot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -498,7 +510,7 @@ class RunStep(_message.Message):
     EXISTING_FIELD_NUMBER: _builtins.int
     PROVEN_TESTS_FIELD_NUMBER: _builtins.int
     FAILURES_PREFIX_FIELD_NUMBER: _builtins.int
-    MAX_THREADS_FIELD_NUMBER: _builtins.int
+    THREAD_HALVINGS_FIELD_NUMBER: _builtins.int
     READS_LITTLE_FIELD_NUMBER: _builtins.int
     READS_ONLY_LAKE_FIELD_NUMBER: _builtins.int
     REFRESH_FIELD_NUMBER: _builtins.int
@@ -521,8 +533,8 @@ class RunStep(_message.Message):
     """Bring the comments of an output that is not replaced up to date."""
     failures_prefix: _builtins.str
     """The offending rows of a test with `store_failures` go to a table whose name starts with this."""
-    max_threads: _builtins.int
-    """On a retry. 0 for the profile's."""
+    thread_halvings: _builtins.int
+    """On a retry: how often the profile's threads are halved."""
     reads_little: _builtins.bool
     """All that it reads is known to be small."""
     reads_only_lake: _builtins.bool
@@ -583,7 +595,7 @@ class RunStep(_message.Message):
         existing: _abc.Iterable[Global___LakeObject] | None = ...,
         proven_tests: _abc.Iterable[_builtins.str] | None = ...,
         failures_prefix: _builtins.str = ...,
-        max_threads: _builtins.int = ...,
+        thread_halvings: _builtins.int = ...,
         reads_little: _builtins.bool = ...,
         reads_only_lake: _builtins.bool = ...,
         refresh: _refresh_pb2.RefreshTask | None = ...,
@@ -601,7 +613,7 @@ class RunStep(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["added_columns", b"added_columns", "promotion", b"promotion", "refresh", b"refresh", "slice", b"slice", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["added_columns", b"added_columns", "build", b"build", "checks_full_query", b"checks_full_query", "comment", b"comment", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "hook_tables", b"hook_tables", "is_intact", b"is_intact", "max_threads", b"max_threads", "moves", b"moves", "promotion", b"promotion", "proven_tests", b"proven_tests", "reads_little", b"reads_little", "reads_only_lake", b"reads_only_lake", "refresh", b"refresh", "slice", b"slice", "starting_copies", b"starting_copies", "states", b"states", "step", b"step", "stored_sql_hash", b"stored_sql_hash", "verify_refresh", b"verify_refresh"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added_columns", b"added_columns", "build", b"build", "checks_full_query", b"checks_full_query", "comment", b"comment", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "hook_tables", b"hook_tables", "is_intact", b"is_intact", "moves", b"moves", "promotion", b"promotion", "proven_tests", b"proven_tests", "reads_little", b"reads_little", "reads_only_lake", b"reads_only_lake", "refresh", b"refresh", "slice", b"slice", "starting_copies", b"starting_copies", "states", b"states", "step", b"step", "stored_sql_hash", b"stored_sql_hash", "thread_halvings", b"thread_halvings", "verify_refresh", b"verify_refresh"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -911,20 +923,26 @@ class Sweep(_message.Message):
     UPKEEP_FIELD_NUMBER: _builtins.int
     RETENTION_SECONDS_FIELD_NUMBER: _builtins.int
     FILE_AGE_SECONDS_FIELD_NUMBER: _builtins.int
+    FREE_BEFORE_FIELD_NUMBER: _builtins.int
     retention_seconds: _builtins.float
     file_age_seconds: _builtins.float
     @_builtins.property
     def upkeep(self) -> _workers_pb2.Upkeep: ...
+    @_builtins.property
+    def free_before(self) -> _timestamp_pb2.Timestamp:
+        """Present to free at once what was no longer current at this time."""
+
     def __init__(
         self,
         *,
         upkeep: _workers_pb2.Upkeep | None = ...,
         retention_seconds: _builtins.float = ...,
         file_age_seconds: _builtins.float = ...,
+        free_before: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["upkeep", b"upkeep"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["free_before", b"free_before", "upkeep", b"upkeep"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["file_age_seconds", b"file_age_seconds", "retention_seconds", b"retention_seconds", "upkeep", b"upkeep"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["file_age_seconds", b"file_age_seconds", "free_before", b"free_before", "retention_seconds", b"retention_seconds", "upkeep", b"upkeep"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

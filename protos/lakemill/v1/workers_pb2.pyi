@@ -254,6 +254,26 @@ class Assignment(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class LostRunnersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     RUN_FIELD_NUMBER: _builtins.int
     SNAPSHOT_FIELD_NUMBER: _builtins.int
     SLOT_FIELD_NUMBER: _builtins.int
@@ -273,6 +293,7 @@ class Assignment(_message.Message):
     LATER_ROLLBACKS_FIELD_NUMBER: _builtins.int
     OTHER_VIEWS_FIELD_NUMBER: _builtins.int
     BATCHES_FIELD_NUMBER: _builtins.int
+    LOST_RUNNERS_FIELD_NUMBER: _builtins.int
     PROMOTABLE_FIELD_NUMBER: _builtins.int
     STARTING_RECORDS_FIELD_NUMBER: _builtins.int
     slot: _builtins.str
@@ -334,6 +355,10 @@ class Assignment(_message.Message):
         """By model: the batches that earlier attempts, or the run that this one retries, have committed."""
 
     @_builtins.property
+    def lost_runners(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """By model: how often a runner was lost while it ran that step, which may have taken all of its memory."""
+
+    @_builtins.property
     def promotable(self) -> _containers.RepeatedCompositeFieldContainer[Global___BuildRecord]:
         """BUILD in production: environments' records of the tables that it may be able to copy, newest first."""
 
@@ -363,12 +388,13 @@ class Assignment(_message.Message):
         later_rollbacks: _abc.Iterable[Global___Commit] | None = ...,
         other_views: _abc.Iterable[Global___BuildRecord] | None = ...,
         batches: _abc.Mapping[_builtins.str, _batches_pb2.BatchProgress] | None = ...,
+        lost_runners: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         promotable: _abc.Iterable[Global___BuildRecord] | None = ...,
         starting_records: _abc.Iterable[Global___BuildRecord] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "run", b"run", "snapshot", b"snapshot", "synced_snapshot", b"synced_snapshot", "upkeep", b"upkeep"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "adopt", b"adopt", "adopt_snapshot", b"adopt_snapshot", "batches", b"batches", "drop", b"drop", "epoch", b"epoch", "is_last_attempt", b"is_last_attempt", "keep", b"keep", "later_rollbacks", b"later_rollbacks", "other_views", b"other_views", "production_views", b"production_views", "promotable", b"promotable", "records", b"records", "run", b"run", "settle_as", b"settle_as", "slot", b"slot", "snapshot", b"snapshot", "starting_records", b"starting_records", "synced_snapshot", b"synced_snapshot", "traceparent", b"traceparent", "undo", b"undo", "upkeep", b"upkeep"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot", "adopt", b"adopt", "adopt_snapshot", b"adopt_snapshot", "batches", b"batches", "drop", b"drop", "epoch", b"epoch", "is_last_attempt", b"is_last_attempt", "keep", b"keep", "later_rollbacks", b"later_rollbacks", "lost_runners", b"lost_runners", "other_views", b"other_views", "production_views", b"production_views", "promotable", b"promotable", "records", b"records", "run", b"run", "settle_as", b"settle_as", "slot", b"slot", "snapshot", b"snapshot", "starting_records", b"starting_records", "synced_snapshot", b"synced_snapshot", "traceparent", b"traceparent", "undo", b"undo", "upkeep", b"upkeep"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__synced_snapshot: _TypeAlias = _typing.Literal["synced_snapshot"]  # noqa: Y015
     _WhichOneofArgType__synced_snapshot: _TypeAlias = _typing.Literal["_synced_snapshot", b"_synced_snapshot"]  # noqa: Y015
@@ -406,8 +432,11 @@ class Upkeep(_message.Message):
     KEEP_AFTER_SNAPSHOT_FIELD_NUMBER: _builtins.int
     SLOTS_FIELD_NUMBER: _builtins.int
     RUN_TIMES_FIELD_NUMBER: _builtins.int
+    OLDER_THAN_SECONDS_FIELD_NUMBER: _builtins.int
     keep_after_snapshot: _builtins.int
     """Snapshots after this one may hold commits that the catalog has not seen, and must stay."""
+    older_than_seconds: _builtins.float
+    """As in `MaintainRequest`."""
     @_builtins.property
     def owned(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
         """Compacted in their own slots, so not here."""
@@ -427,14 +456,20 @@ class Upkeep(_message.Message):
         keep_after_snapshot: _builtins.int | None = ...,
         slots: _abc.Iterable[_builtins.str] | None = ...,
         run_times: _abc.Iterable[Global___Upkeep.Period] | None = ...,
+        older_than_seconds: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_keep_after_snapshot", b"_keep_after_snapshot", "keep_after_snapshot", b"keep_after_snapshot"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_keep_after_snapshot", b"_keep_after_snapshot", "_older_than_seconds", b"_older_than_seconds", "keep_after_snapshot", b"keep_after_snapshot", "older_than_seconds", b"older_than_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_after_snapshot", b"_keep_after_snapshot", "keep_after_snapshot", b"keep_after_snapshot", "owned", b"owned", "run_times", b"run_times", "slots", b"slots"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_after_snapshot", b"_keep_after_snapshot", "_older_than_seconds", b"_older_than_seconds", "keep_after_snapshot", b"keep_after_snapshot", "older_than_seconds", b"older_than_seconds", "owned", b"owned", "run_times", b"run_times", "slots", b"slots"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__keep_after_snapshot: _TypeAlias = _typing.Literal["keep_after_snapshot"]  # noqa: Y015
     _WhichOneofArgType__keep_after_snapshot: _TypeAlias = _typing.Literal["_keep_after_snapshot", b"_keep_after_snapshot"]  # noqa: Y015
+    _WhichOneofReturnType__older_than_seconds: _TypeAlias = _typing.Literal["older_than_seconds"]  # noqa: Y015
+    _WhichOneofArgType__older_than_seconds: _TypeAlias = _typing.Literal["_older_than_seconds", b"_older_than_seconds"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__keep_after_snapshot) -> _WhichOneofReturnType__keep_after_snapshot | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__older_than_seconds) -> _WhichOneofReturnType__older_than_seconds | None: ...
 
 Global___Upkeep: _TypeAlias = Upkeep  # noqa: Y015
 

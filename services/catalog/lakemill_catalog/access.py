@@ -19,7 +19,8 @@ from lakemill_common.settings import SettingsError
 
 _READING = (
     "ServerReflectionInfo GetStatus ListProjects GetProject ListVersions CompareVersions GetLineage ListContracts "
-    "GetRun ListRuns WatchRun ListLogs ListEnvironments ListModelStatuses SearchModels ListRefreshOutlooks Query Diff"
+    "GetRun ListRuns WatchRun ListLogs ListEnvironments ListModelStatuses SearchModels ListRefreshOutlooks Query Diff "
+    "GetStorage"
 )
 _EDITING = (
     "ApplyProject CompileProject UpdateProject DeleteProject CreateRun CancelRun RetryRun RollbackRun "
@@ -32,7 +33,7 @@ _METHODS = {
     ROLE_VIEWER: {*_READING.split()},
     ROLE_EDITOR: {*_READING.split(), *_EDITING.split()},
     ROLE_ADMIN: {*_READING.split(), *_EDITING.split(), *_ADMINISTERING.split()},
-    ROLE_SERVICE: {*_WORKING.split(), "GetStatus"},
+    ROLE_SERVICE: {*_WORKING.split(), "GetStatus", "GetStorage"},
 }
 
 

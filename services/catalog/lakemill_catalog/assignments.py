@@ -26,7 +26,7 @@ async def of_run(connection: Connection, run: Row, max_faults: int) -> Assignmen
     if slot := await connection.fetchrow("select * from slots where id = $1", run["slot"]):
         await _add_slot(connection, assignment, run, slot)
     else:
-        assignment.upkeep.CopyFrom(await _upkeep(connection))
+        assignment.upkeep.MergeFrom(await _upkeep(connection))
     return assignment
 
 

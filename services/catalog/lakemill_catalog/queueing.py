@@ -13,7 +13,7 @@ from lakemill.v1 import planner_pb2, runs_pb2
 from lakemill.v1.manifest_pb2 import Manifest
 from lakemill.v1.runs_pb2 import CreateRunRequest, CreateRunResponse, Run, RunKind, RunOptions
 from lakemill.v1.step_pb2 import Snapshot, TableName
-from lakemill.v1.workers_pb2 import Assignment
+from lakemill.v1.workers_pb2 import Assignment, Upkeep
 from lakemill_catalog import (
     backfills,
     folders,
@@ -111,6 +111,7 @@ class Queue:
                 raise LakemillError(Reason.NOTHING_TO_DO, f"run {run_id} succeeded, so there is nothing to retry")
             again = Assignment.FromString(origin["assignment"])
             again.run.trigger = "retry"
+            again.ClearField("lost_runners")
             if not origin["definition_hash"]:
                 return await self.add(connection, project, again, request_id)
             done = (runs_pb2.STEP_STATE_BUILT, runs_pb2.STEP_STATE_UNCHANGED)
@@ -150,7 +151,9 @@ class Queue:
             run = Run(kind=runs_pb2.RUN_KIND_PRUNE, environment=environment, trigger=trigger)
             return await self.add(connection, project, Assignment(run=run), request_id)
 
-    async def maintain(self, request_id: str, trigger: str = "manual") -> list[Run]:
+    async def maintain(
+        self, request_id: str, trigger: str = "manual", older_than_seconds: float | None = None
+    ) -> list[Run]:
         """Queues each project's upkeep, which also finds its unreported commits, and then that of the whole lake."""
         async with self._database.transaction() as connection:
             rows = await connection.fetch(
@@ -161,7 +164,8 @@ class Queue:
             for project, environment in [*((row, row["environment"]) for row in rows), (None, "")]:
                 run = Run(kind=runs_pb2.RUN_KIND_MAINTAIN, trigger=trigger, environment=environment)
                 own_id = request_id and f"{request_id}:{project['id'] if project else ''}:{environment}"
-                queued.append(await self.add(connection, project, Assignment(run=run), own_id))
+                upkeep = None if project else Upkeep(older_than_seconds=older_than_seconds)
+                queued.append(await self.add(connection, project, Assignment(run=run, upkeep=upkeep), own_id))
             return queued
 
     async def add(

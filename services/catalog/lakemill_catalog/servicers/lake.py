@@ -1,5 +1,6 @@
 """The catalog's side of the calls that read or write the lake outside any run."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable
 from typing import Any, cast
 
@@ -15,6 +16,8 @@ from lakemill_catalog.planning import Planning
 from lakemill_catalog.previews import Previews
 from lakemill_catalog.runners import Lakes
 from lakemill_common.requests import Context
+
+_STORAGE_SECONDS = 5
 
 
 class LakeService(LakeServiceServicer):
@@ -82,6 +85,14 @@ class LakeService(LakeServiceServicer):
 
     async def GetAttachSql(self, request: pb.GetAttachSqlRequest, context: Context) -> pb.GetAttachSqlResponse:
         return await (await self._lakes.pick()).GetAttachSql(request)
+
+    async def GetStorage(self, request: pb.GetStorageRequest, context: Context) -> pb.GetStorageResponse:
+        """It gives up soon, since `status` must also answer when the runners are busy or the lake is down."""
+        try:
+            async with asyncio.timeout(_STORAGE_SECONDS):
+                return await (await self._lakes.pick()).GetStorage(request)
+        except TimeoutError:
+            raise LakemillError(Reason.DEADLINE_EXCEEDED, f"no runner answered in {_STORAGE_SECONDS} s") from None
 
     async def ListChanges(self, request: pb.ListChangesRequest, context: Context) -> pb.ListChangesResponse:
         return await (await self._lakes.pick()).ListChanges(request)

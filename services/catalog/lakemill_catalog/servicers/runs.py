@@ -99,7 +99,10 @@ class RunService(RunServiceServicer):
         return pb.RollbackRunResponse(run=await self._queue.roll_back(request.run_id, request.request_id))
 
     async def Maintain(self, request: pb.MaintainRequest, context: Context) -> pb.MaintainResponse:
-        return pb.MaintainResponse(runs=await self._queue.maintain(request.request_id))
+        if not request.older_than_seconds >= 0:
+            raise LakemillError(Reason.INVALID_ARGUMENT, "older_than_seconds must be 0 or more")
+        age = request.older_than_seconds if request.HasField("older_than_seconds") else None
+        return pb.MaintainResponse(runs=await self._queue.maintain(request.request_id, older_than_seconds=age))
 
     async def ListEnvironments(
         self, request: pb.ListEnvironmentsRequest, context: Context

@@ -29,6 +29,8 @@ class RunnerSettings:
         # DuckDB's limit leaves out much that it allocates, such as Parquet buffers, hence the wide margin.
         fraction = settings.parsed("MEMORY_FRACTION", float, 0.4)
         memory, spill = int(machine.memory_bytes() * fraction), int(shutil.disk_usage(scratch).free * 0.9)
+        # Kubernetes evicts a pod that writes more to an emptyDir than its limit, which no file system shows.
+        self.scratch_bytes = int(settings.size("SCRATCH_SIZE", 2**62) * 0.9)
         # What all of the runner's sessions share.
         self.budget = _sized("", ComputeProfile(memory_bytes=memory, threads=machine.cpus(), spill_bytes=spill))
         names = settings.items("PROFILES", DEFAULT_PROFILE)
@@ -58,12 +60,14 @@ class RunnerSettings:
     def file_age_seconds(self) -> float:
         return self.transaction_seconds * 1.5
 
-    def share(self, profile: ComputeProfile, sessions: int) -> ComputeProfile:
-        """What one of so many sessions may use."""
+    def share(self, profile: ComputeProfile, sessions: int, upload_bytes: int = 0) -> ComputeProfile:
+        """What one of so many sessions may use, while loads hold that much of the scratch space."""
         limits = copy.deepcopy(profile)
         if sessions > 1:
             limits.memory_bytes = min(profile.memory_bytes, self.budget.memory_bytes // sessions)
             limits.spill_bytes = min(profile.spill_bytes, self.budget.spill_bytes // sessions)
+        if upload_bytes:
+            limits.spill_bytes = min(limits.spill_bytes, (self.scratch_bytes - upload_bytes) // sessions)
         return limits
 
 

@@ -24,7 +24,7 @@ async def roll_back(context: RunContext, session: Session) -> None:
     first = min(commit.snapshot for commit in undo)
     # One further back, to learn whether the state before the run can still be read.
     transaction = await context.begin(session, changes_after=first - 2)
-    if transaction.lake.complete_after >= first - 1:
+    if transaction.lake.readable_after >= first - 1:
         raise refusal("cannot roll back: the lake's history from before that run has expired")
     restoring, past = Commit(), Past(session, transaction.lake, context.assignment.later_rollbacks, first)
     earlier = {Table.of(record.target): record for commit in reversed(undo) for record in commit.earlier}
@@ -89,7 +89,7 @@ class Past:
         state = (await self._session.call(look_back=LookBack(snapshot=commit - 1, changes_after=read - 1))).lake
         if (found := _by_name(state).get(table)) and max({found.created, *found.changes}) > read:
             raise refusal(f"cannot roll back: {table} was changed by another commit while the run was writing it")
-        return max(read, state.complete_after + 1)
+        return max(read, state.readable_after + 1)
 
     async def _objects_at(self, snapshot: int) -> dict[Table, LakeObject]:
         if snapshot not in self._objects:

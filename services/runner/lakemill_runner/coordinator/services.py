@@ -76,10 +76,12 @@ class LakeService(LakeServiceServicer):
             session.is_usable = False  # Until the load has run, so that partial files go with its process.
             if header.files[0].path:
                 uploads.link(header, session.process.scratch)
-            else:
+                return (await session.call(load=header)).load
+            with self._pool.holding_room(sum(abs(each.size) for each in header.files)) as room:
+                header.most_bytes = min(header.most_bytes, room)
                 await context.send_initial_metadata((("upload", "accepted"),))
                 await uploads.receive(header, session.process.scratch, request_iterator)
-            return (await session.call(load=header)).load
+                return (await session.call(load=header)).load
 
     async def Diff(self, request: lake.DiffRequest, context: Context) -> lake.DiffResponse:
         async with self._session(OpenSession(), Reason.BAD_QUERY, self._settings.query_seconds) as session:
@@ -88,6 +90,10 @@ class LakeService(LakeServiceServicer):
     async def ListChanges(self, request: lake.ListChangesRequest, context: Context) -> lake.ListChangesResponse:
         async with self._session(OpenSession(), Reason.INTERNAL, self._settings.query_seconds) as session:
             return (await session.call(list_changes=request)).list_changes
+
+    async def GetStorage(self, request: lake.GetStorageRequest, context: Context) -> lake.GetStorageResponse:
+        async with self._session(OpenSession(), Reason.INTERNAL, self._settings.query_seconds) as session:
+            return (await session.call(get_storage=request)).storage
 
     async def GetAttachSql(self, request: lake.GetAttachSqlRequest, context: Context) -> lake.GetAttachSqlResponse:
         # A session first, because that is what creates the lake.

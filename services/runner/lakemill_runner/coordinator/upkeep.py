@@ -1,5 +1,6 @@
 """The runs that compact one project's tables, or tend the whole lake."""
 
+from datetime import timedelta
 from typing import Any
 
 from lakemill.v1 import runs_pb2 as runs
@@ -17,8 +18,17 @@ async def maintain(context: RunContext, session: Session) -> None:
         tables = [record.target for record in context.records.values() if record.write_snapshot]
         command = {"compact": Compact(tables=tables, epoch=context.epoch)}
     else:
-        ages = {"retention_seconds": settings.retention_seconds, "file_age_seconds": settings.file_age_seconds}
-        command = {"sweep": Sweep(upkeep=context.assignment.upkeep, **ages)}
+        sweep = Sweep(
+            upkeep=context.assignment.upkeep,
+            retention_seconds=settings.retention_seconds,
+            file_age_seconds=settings.file_age_seconds,
+        )
+        command = {"sweep": sweep}
+        if sweep.upkeep.HasField("older_than_seconds"):
+            # Counted from the run's start, since the catalog has told it nothing of the runs that began later.
+            began = context.assignment.run.start_time.ToDatetime()
+            age = min(sweep.upkeep.older_than_seconds, settings.retention_seconds)
+            sweep.free_before.FromDatetime(began - timedelta(seconds=age))
     fill_in(result, outcome := (await session.call(**command)).outcome)
     result.error = "\n".join(outcome.failures)
     done = runs.STEP_STATE_BUILT if result.notes else runs.STEP_STATE_UNCHANGED

@@ -16,7 +16,7 @@ from lakemill_runner.names import fence_table
 from lakemill_runner.session import ad_hoc, diffs, exports, fencing, quirks, upkeep
 from lakemill_runner.session.data_tests import DataTests
 from lakemill_runner.session.database import Database
-from lakemill_runner.session.ducklake import WritableLake, float_bounds
+from lakemill_runner.session.ducklake import WritableLake, float_bounds, history
 from lakemill_runner.session.kinds import StepRun
 from lakemill_runner.session.loading import Loading
 from lakemill_runner.session.refresh import attempt, verifying, view_tests
@@ -102,6 +102,8 @@ class Commands:
                 response.load.CopyFrom(Loading(work, request.load).run())
             case "diff":
                 response.diff.CopyFrom(diffs.diff(work, request.diff))
+            case "get_storage":
+                response.storage.CopyFrom(history.storage(lake, lake.folder))
             case "list_changes":
                 response.list_changes.CopyFrom(self._list_changes(request.list_changes))
 

@@ -1,15 +1,17 @@
 """Work on the lake other than building: restoring, dropping, compacting and sweeping."""
 
 from collections.abc import Callable
+from datetime import UTC
 
 import duckdb
 
+from lakemill.errors import LakemillError
 from lakemill.tables import RESERVED_PREFIX, Table, identifier
 from lakemill.v1.session_pb2 import FAULT_KIND_REPLAY, Compact, Drop, Restore, Sweep
 from lakemill_runner.names import epoch_of, fence_table, files_table, is_state, lists_files, loads_table, state_tables
-from lakemill_runner.session import ducklake
+from lakemill_runner.session import disk, ducklake
 from lakemill_runner.session.diagnosis import diagnose
-from lakemill_runner.session.ducklake import compaction, unused_files
+from lakemill_runner.session.ducklake import compaction, history, unused_files
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
 
@@ -55,9 +57,13 @@ def sweep(work: UnitOfWork, request: Sweep) -> None:
     lake, known = work.lake, request.upkeep
     owned = set(map(Table.of, known.owned))
     _compact(work, lambda table: table.schema != RESERVED_PREFIX and table not in owned)
-    keep_from = compaction.oldest_needed(lake, request.retention_seconds)
+    keep_from = history.oldest_needed(lake, request.retention_seconds)
+    if is_early := request.HasField("free_before"):
+        keep_from = max(keep_from, history.last_before(lake, request.free_before.ToDatetime(UTC)))
+    wanted = keep_from
     if known.HasField("keep_after_snapshot"):
         keep_from = min(keep_from, known.keep_after_snapshot)
+    keep_from = history.seen_by_all(lake, keep_from)
     in_use = {state for table in owned for state in state_tables(table)}
     in_use |= {files_table(Table(each.schema, each.name)) for each in lake.state(lake.current_snapshot()).objects}
     for each in lake.own_tables(lake.current_snapshot()):
@@ -67,8 +73,10 @@ def sweep(work: UnitOfWork, request: Sweep) -> None:
         # A young one may belong to a slot that is newer than the list.
         if is_orphan and each.created <= keep_from:
             work.drop(each)
-    for statement in compaction.expire_sql(lake, before=keep_from):
+    for statement in history.expire_sql(lake, keep_from, request.retention_seconds):
         work.note(f"expired {len(work.run(statement))} snapshots")
+    if is_early and not (history.release_files(lake) and keep_from == wanted):
+        work.note("some history stays for a run, a backup or a client's transaction: try again when it has ended")
     if removed := unused_files.remove(lake, request.file_age_seconds, known.run_times):
         work.note(f"removed {removed} files")
 
@@ -79,8 +87,11 @@ def _compact(work: UnitOfWork, is_due: Callable[[Table], bool]) -> None:
     for table in sorted(filter(is_due, inlined | compaction.fragmented(work.lake)), key=str):
         flush = [compaction.flush_sql(table)] if table in inlined else []
         try:
-            if [row for statement in (*flush, *compaction.compact_sql(table)) for row in work.run(statement)]:
-                work.note(f"compacted {table}")
+            with disk.watching(work.lake, work.scratch, writes_lake=True):
+                if [row for statement in (*flush, *compaction.compact_sql(table)) for row in work.run(statement)]:
+                    work.note(f"compacted {table}")
+        except LakemillError:
+            work.note("the disk is too full to compact tables")
         except duckdb.Error as error:
             fault = diagnose(error)
             if fault.ends_session:

@@ -39,6 +39,7 @@ class LakeView(Evidence):
 
     def __init__(self, state: LakeState, records: MutableMapping[Table, BuildRecord]) -> None:
         self.snapshot = state.snapshot
+        self.readable_after = state.readable_after
         self.objects = {Table.named(each.schema, each.name): each for each in state.objects}
         # The open transaction's records lie on top of the slot's, and go with it.
         self.records = ChainMap({}, records)

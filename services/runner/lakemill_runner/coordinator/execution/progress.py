@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections import ChainMap, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from lakemill import attachments
@@ -33,6 +33,7 @@ from lakemill_runner.faults import refusal
 
 # A kill may have had nothing to do with the step, so even one thread gets a few tries.
 _TRIES_AT_ONE_THREAD = {FAULT_KIND_KILLED: 3, FAULT_KIND_CRASHED: 2, FAULT_KIND_MEMORY: 1, FAULT_KIND_REPLAY: 2}
+_RUNNER_LOST = "retried with fewer threads, because its runner was lost, perhaps for want of memory"
 
 
 class Progress:
@@ -60,8 +61,8 @@ class Progress:
         self.slicings: dict[str, Slicing] = defaultdict(lambda: Slicing(context.settings.group_seconds))
         for model, committed in context.assignment.batches.items():
             self.slicings[model].committed = committed
-        self._max_threads: dict[str, int] = {}
-        self._notes: dict[str, list[str]] = defaultdict(list)
+        self._thread_halvings = Counter(dict(context.assignment.lost_runners))
+        self._notes = defaultdict(list, {model: [_RUNNER_LOST] for model in self._thread_halvings})
         self._tries_at_one_thread: dict[str, int] = defaultdict(int)
         # The steps whose refresh failed.
         self._to_rebuild: set[str] = set()
@@ -92,7 +93,7 @@ class Progress:
         model = task.step.model
         task.notes[:0] = self._notes.get(model, ())
         if task.request:
-            task.request.max_threads = self._max_threads.get(model, 0)
+            task.request.thread_halvings = self._thread_halvings[model]
             if model in self._to_rebuild and task.request.HasField("refresh"):
                 task.request.ClearField("refresh")
                 task.no_refresh = "its refresh failed"
@@ -137,7 +138,8 @@ class Progress:
             if self._tries_at_one_thread[step.model] >= _TRIES_AT_ONE_THREAD[fault.kind]:
                 return False
         if fault.kind != FAULT_KIND_REPLAY:
-            self._max_threads[step.model] = fewer = max(1, threads // 2) if threads else 0
+            self._thread_halvings[step.model] += 1
+            fewer = max(1, threads // 2)
             cause = "it ran out of memory" if fault.kind == FAULT_KIND_MEMORY else fault.message
             note = f"retried{f' with {fewer} of {threads} threads' if fewer < threads else ''}, because {cause}"
             self._notes[step.model].append(note)

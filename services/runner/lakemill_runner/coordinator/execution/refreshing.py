@@ -99,4 +99,4 @@ def _date(source: RefreshSource, record: BuildRecord, lake: LakeView) -> bool:
         source.since, is_known = read, committed <= read or committed not in moments
     source.readers_seconds = lake.readers_seconds[table.sql]
     source.changes.extend(moment for moment in found.changes if moment > source.since)
-    return is_known
+    return is_known and not (source.changes and source.since <= lake.readable_after)

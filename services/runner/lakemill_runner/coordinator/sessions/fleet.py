@@ -51,7 +51,8 @@ class Fleet:
         return None
 
     async def _borrow(self, peer: Runner, opening: OpenSession) -> Session | None:
-        session = RemoteSession(self._channel(peer.address))
+        [profile] = (each for each in peer.profiles if each.name == opening.profile)
+        session = RemoteSession(self._channel(peer.address), profile)
         # Counted until the next heartbeat says better, whether it lends or not.
         peer.busy_sessions += 1
         try:

@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from lakemill.v1.session_pb2 import FAULT_KIND_KILLED, Fault, LeaseSessionRequest, LeaseSessionResponse
+from lakemill.v1.session_pb2 import FAULT_KIND_KILLED, Fault, LeaseSessionRequest, LeaseSessionResponse, RunStep
 from lakemill.v1.session_pb2_grpc import SessionServiceStub
 from lakemill.v1.workers_pb2 import ComputeProfile
 from lakemill_runner.coordinator.sessions.processes import SessionProcess
@@ -63,6 +63,11 @@ def checked(response: LeaseSessionResponse) -> LeaseSessionResponse:
     return response
 
 
+def _threads(profile: ComputeProfile, step: RunStep) -> int:
+    # One thread scans a row group anyway, and waiting on others costs more than they give.
+    return 1 if step.reads_little else max(1, profile.threads >> step.thread_halvings)
+
+
 class LocalSession(Session):
     """A session in one of this runner's own child processes."""
 
@@ -77,11 +82,7 @@ class LocalSession(Session):
 
     async def _send(self, request: LeaseSessionRequest) -> None:
         request.limits.CopyFrom(self._limits())
-        # One thread scans a row group anyway, and waiting on others costs more than they give.
-        if request.run_step.reads_little:
-            request.limits.threads = 1
-        elif request.run_step.max_threads:
-            request.limits.threads = min(request.limits.threads, request.run_step.max_threads)
+        request.limits.threads = _threads(request.limits, request.run_step)
         self._request = request
         self._in_transaction |= request.WhichOneof("command") in ("begin", "fence")
         self.process.send(request)
@@ -101,10 +102,14 @@ class LocalSession(Session):
 class RemoteSession(Session):
     """A session that another runner lends, for as long as the stream lasts."""
 
-    def __init__(self, channel: grpc.aio.Channel) -> None:
+    def __init__(self, channel: grpc.aio.Channel, profile: ComputeProfile) -> None:
+        self._profile = profile
+        self._threads = profile.threads
         self._stream = SessionServiceStub(channel).LeaseSession()
 
     async def _send(self, request: LeaseSessionRequest) -> None:
+        if not request.HasField("rendered"):
+            self._threads = _threads(self._profile, request.run_step)
         # Reading the response will show that the stream is lost.
         with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
             await self._stream.write(request)
@@ -114,6 +119,7 @@ class RemoteSession(Session):
             if isinstance(response := await self._stream.read(), LeaseSessionResponse):
                 return response
         lost = Fault(kind=FAULT_KIND_KILLED, message=f"lost the session on runner {self.runner}", ends_session=True)
+        lost.limits.name, lost.limits.threads = self._profile.name, self._threads
         return LeaseSessionResponse(fault=lost)
 
     def _release(self) -> None:

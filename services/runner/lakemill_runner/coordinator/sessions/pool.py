@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 import itertools
+import os
+import shutil
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
+from lakemill.errors import LakemillError, Reason
 from lakemill.v1.session_pb2 import OpenSession
 from lakemill.v1.workers_pb2 import ComputeProfile, Runner
 from lakemill_common.telemetry import meter
@@ -33,6 +36,7 @@ class SessionPool:
         self._idle: list[SessionProcess] = []
         self._for_runs = 0
         self._leased = 0
+        self._upload_bytes = 0
         self._query_turns = asyncio.Semaphore(settings.max_queries)
         self._numbers = itertools.count(1)
         self._stopping: set[asyncio.Task[None]] = set()
@@ -78,6 +82,22 @@ class SessionPool:
             finally:
                 session.release()
 
+    @contextlib.contextmanager
+    def holding_room(self, size: int) -> Iterator[int]:
+        """Holds scratch space for an upload and a tidy copy of it. Gives the most that it may grow to when unpacked."""
+        unused = self._settings.scratch_bytes - self._upload_bytes - _bytes_in(self._scratch)
+        if size > (room := max(0, min(unused // 2, int(shutil.disk_usage(self._scratch).free * 0.9)))):
+            raise LakemillError(
+                Reason.LIMIT_EXCEEDED,
+                f"the load has {size:,} bytes, and the runner's scratch disk has room for {room:,}: "
+                "load it in parts, or give the runner more scratch space",
+            )
+        self._upload_bytes += 2 * size
+        try:
+            yield room
+        finally:
+            self._upload_bytes -= 2 * size
+
     async def keep_a_spare(self) -> None:
         """For a lease that will need a fresh process."""
         if not any(process.is_fresh for process in self._idle) and not self.draining:
@@ -117,7 +137,9 @@ class SessionPool:
             if serves_once or not clean:
                 self._retire([process])
 
-        session = LocalSession(process, lambda: self._settings.share(profile, self._leased), give_back)
+        session = LocalSession(
+            process, lambda: self._settings.share(profile, self._leased, self._upload_bytes), give_back
+        )
         session.runner, session.name = self._id, f"{profile.name or DEFAULT_PROFILE}-{next(self._numbers)}"
         try:
             await session.call(open=opening)
@@ -142,3 +164,12 @@ class SessionPool:
             self._idle.remove(process)
             self._stopping.add(task := asyncio.create_task(process.stop()))
             task.add_done_callback(self._stopping.discard)
+
+
+def _bytes_in(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):  # Sessions remove their spill files all the time.
+                total += Path(parent, name).lstat().st_size
+    return total

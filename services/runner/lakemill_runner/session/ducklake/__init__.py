@@ -19,6 +19,7 @@ from lakemill.v1.workers_pb2 import Commit
 from lakemill_common.lake import Lake, attach
 from lakemill_common.lake_settings import ALIAS, LakeSettings, httpfs_sql
 from lakemill_runner.faults import refusal
+from lakemill_runner.session.ducklake.history import EXPIRED
 from lakemill_runner.session.ducklake.preparing import prepare
 
 _AUTHOR = "lakemill"
@@ -104,7 +105,8 @@ class WritableLake(Lake):
     def state(self, snapshot: int, changes_after: int | None = None, only: str = "true") -> LakeState:
         """The tables and views at a snapshot, and what changed them."""
         after = snapshot if changes_after is None else min(changes_after, snapshot)
-        changes, complete_after = self._changes(after, snapshot) if after < snapshot else ({}, after)
+        state = LakeState(snapshot=snapshot, complete_after=after, readable_after=after - 1)
+        changes = self._changes(state, after) if after < snapshot else {}
         rows = self.metadata(
             f"""
             select s.schema_name, o.name, o.is_view, o.id, o.begin_snapshot, coalesce(z.file_size_bytes, 0)
@@ -120,7 +122,6 @@ class WritableLake(Lake):
             where {only}
             """
         )
-        state = LakeState(snapshot=snapshot, complete_after=complete_after)
         for schema_name, name, is_view, object_id, created, size in rows:
             touched = sorted(changes.get(object_id, ()))
             state.objects.add(
@@ -163,15 +164,26 @@ class WritableLake(Lake):
         if not found or found.is_view:
             return None
         last = max([found.created, *found.changes])
-        [(written,)] = self.metadata(f"select min(snapshot_time) from ducklake_snapshot where snapshot_id >= {last}")
+        known = " union all ".join(
+            f"select snapshot_time from {each} where snapshot_id >= {last}" for each in ("ducklake_snapshot", EXPIRED)
+        )
+        [(written,)] = self.metadata(f"select min(snapshot_time) from ({known}) known")
         return written  # type: ignore[no-any-return]
 
-    def _changes(self, after: int, snapshot: int) -> tuple[dict[int, set[int]], int]:
-        span = f"between {after + 1} and {snapshot}"
-        log = self.metadata(f"select snapshot_id, changes_made from ducklake_snapshot_changes where snapshot_id {span}")
+    def _changes(self, state: LakeState, after: int) -> dict[int, set[int]]:
+        """Also tells the state how far back they are known, and how far back the lake can be read."""
+        span = f"between {after + 1} and {state.snapshot}"
+        rows = self.metadata(
+            "select snapshot_id, changes_made, true as is_readable from ducklake_snapshot_changes "
+            f"where snapshot_id between {after} and {state.snapshot} "
+            f"union all select snapshot_id, changes_made, false from {EXPIRED} where snapshot_id {span}"
+        )
+        log = {at: made for at, made, _ in rows if at > after}
+        state.complete_after = _last_gap(log, state.snapshot)
+        state.readable_after = _last_gap({at for at, _, is_readable in rows if is_readable}, state.snapshot)
         changes: dict[int, set[int]] = defaultdict(set)
         altered = set()
-        for at, made in log:
+        for at, made in log.items():
             for kind, table_id in _CHANGE.findall(made or ""):
                 if kind not in _HARMLESS:
                     changes[int(table_id)].add(at)
@@ -183,10 +195,7 @@ class WritableLake(Lake):
                 f"where table_id in ({', '.join(altered)}) and at {span}"
             ):
                 changes[table_id].add(at)
-        kept, complete_after = {at for at, _ in log}, snapshot
-        while complete_after in kept:
-            complete_after -= 1
-        return changes, complete_after
+        return changes
 
     def _number(self, query: str) -> int:
         [(number,)] = self.connection.execute(query).fetchall()
@@ -195,6 +204,12 @@ class WritableLake(Lake):
 
 def at_snapshot(table: Table, snapshot: int) -> str:
     return f"{identifier(ALIAS)}.{table.sql} AT (VERSION => {snapshot})"
+
+
+def _last_gap(snapshots: Collection[int], newest: int) -> int:
+    while newest in snapshots:
+        newest -= 1
+    return newest
 
 
 def _recorded(snapshot: int, extra_info: str) -> Commit:

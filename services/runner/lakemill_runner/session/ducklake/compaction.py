@@ -1,4 +1,4 @@
-"""DuckLake's functions for compacting tables and expiring snapshots, and what needs them."""
+"""DuckLake's functions for compacting tables, and what needs them."""
 
 from lakemill.tables import Table, literal
 from lakemill_common.lake import Lake
@@ -36,20 +36,6 @@ def compact_sql(table: Table) -> list[str]:
         f"CALL ducklake_rewrite_data_files({where}, delete_threshold => 0.1)",
         f"CALL ducklake_merge_adjacent_files({where})",
     ]
-
-
-def oldest_needed(lake: Lake, retention_seconds: float) -> int:
-    """Returns the lake snapshot that was the current one at the start of the retention period."""
-    [(snapshot,)] = lake.metadata(
-        "select coalesce(max(snapshot_id), 0) from ducklake_snapshot "
-        f"where snapshot_time < now() - make_interval(secs => {retention_seconds})"
-    )
-    return int(snapshot)
-
-
-def expire_sql(lake: Lake, before: int) -> list[str]:
-    old = [row[0] for row in lake.metadata(f"select snapshot_id from ducklake_snapshot where snapshot_id < {before}")]
-    return [f"CALL ducklake_expire_snapshots('{ALIAS}', versions => {old})"] if old else []
 
 
 def _tables(lake: Lake, ids: str) -> set[Table]:

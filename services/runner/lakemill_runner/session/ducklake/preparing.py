@@ -6,7 +6,7 @@ import duckdb
 
 from lakemill_common.lake import Lake
 from lakemill_common.lake_settings import ALIAS
-from lakemill_runner.session.ducklake import compaction, float_bounds
+from lakemill_runner.session.ducklake import compaction, float_bounds, history
 
 _INDEXES = {
     "ducklake_column": "table_id, column_id",
@@ -25,6 +25,7 @@ def prepare(lake: Lake) -> None:
         lake.connection.execute(f"CALL {ALIAS}.set_option('parquet_version', 2)")  # A quarter faster on TPC-H.
     _add_indexes(lake)
     float_bounds.withhold(lake)
+    history.prepare(lake)
     if options.get("data_inlining_row_limit") != "0":
         _stop_inlining(lake)
 

@@ -13,10 +13,10 @@ from lakemill.v1.workers_pb2 import Upkeep
 from lakemill_common.lake import Lake
 from lakemill_common.lake_settings import ALIAS
 from lakemill_runner.session.ducklake.adopted_files import IN_OWN_FOLDER, OWN_FOLDERS
+from lakemill_runner.session.ducklake.history import SCHEDULE
 
 # The name holds a version 7 UUID, which starts with the millisecond in which the file was created.
 _DUCKLAKE_FILE = re.compile(r".*/ducklake-([0-9a-f]{8})-([0-9a-f]{4})-7[-0-9a-f]{21}(-delete)?\.(parquet|puffin)")
-_SCHEDULE = "ducklake_files_scheduled_for_deletion"
 # The schedule wants an id for each file, and an orphan has none.
 _ORPHAN_ID = 2**62
 
@@ -26,7 +26,7 @@ def remove(lake: Lake, age_seconds: float, run_times: Sequence[Upkeep.Period]) -
     old = f"now() - to_milliseconds({int(age_seconds * 1000)})"
     older = f"older_than => {old}"
     [(data_path,)] = lake.metadata("select value from ducklake_metadata where key = 'data_path'")
-    schedule = lake.metadata(f"select path, path_is_relative from {_SCHEDULE}")
+    schedule = lake.metadata(f"select path, path_is_relative from {SCHEDULE}")
     scheduled = {path: data_path + path if is_relative else path for path, is_relative in schedule}
     unlisted = lake.connection.execute(f"CALL ducklake_delete_orphaned_files('{ALIAS}', {older}, dry_run => true)")
     orphans = _left_by_runs(lake, [path for (path,) in unlisted.fetchall()], data_path, run_times)
@@ -35,10 +35,10 @@ def remove(lake: Lake, age_seconds: float, run_times: Sequence[Upkeep.Period]) -
     for stored, path in scheduled.items():
         is_ours = path.startswith(data_path) and (_DUCKLAKE_FILE.fullmatch(path) or re.search(IN_OWN_FOLDER, path))
         if not is_ours or posixpath.basename(path) in in_use:
-            lake.change_metadata(f"delete from {_SCHEDULE} where path = {literal(stored)}")
+            lake.change_metadata(f"delete from {SCHEDULE} where path = {literal(stored)}")
     if ours := [path for path in orphans if posixpath.basename(path) not in in_use]:
         rows = (f"({_ORPHAN_ID}, {literal(path)}, false, 'epoch')" for path in ours)
-        lake.change_metadata(f"insert into {_SCHEDULE} values {', '.join(rows)}")
+        lake.change_metadata(f"insert into {SCHEDULE} values {', '.join(rows)}")
     return len(lake.connection.execute(f"CALL ducklake_cleanup_old_files('{ALIAS}', {older})").fetchall())
 
 

@@ -75,7 +75,9 @@ def _decompressed(path: Path, room: int) -> Path:
                 raise bad_file(f"the {codec} file is damaged or cut short ({error})") from error
             if not target.write(chunk):
                 return plain
-    raise LakemillError(Reason.LIMIT_EXCEEDED, "unpacked, the load is larger than LAKEMILL_LOAD_SIZE allows")
+    raise LakemillError(
+        Reason.LIMIT_EXCEEDED, "unpacked, the load is larger than LAKEMILL_LOAD_SIZE or the scratch disk allows"
+    )
 
 
 def _format_of(name: str, path: Path) -> pb.FileFormat.ValueType:
