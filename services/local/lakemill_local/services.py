@@ -59,7 +59,7 @@ def is_listening(name: str, home: Home) -> bool:
 
 def _settings(name: str, home: Home, postgres: Postgres) -> dict[str, str]:
     profiles = os.environ.get("LAKEMILL_PROFILES") or _PROFILES
-    lake = {"LAKE_URL": postgres.url(LAKE_DATABASE), "LAKE_DATA": str(home.lake)}
+    lake = {"LAKE_URL": postgres.url(LAKE_DATABASE), "LAKE_DATA": str(home.lake), "SPARK_PROFILES": profiles}
     own = {
         "planner": lake,
         "catalog": {

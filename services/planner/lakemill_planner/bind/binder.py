@@ -137,7 +137,9 @@ class Binder(contextlib.ExitStack):
         return bound
 
     def _body(self, node: Node, bound: Bound) -> Shape | None:
-        if not (body := node.statements.get(BODY)) or not (columns := self._bind(body, bound)):
+        if not (body := node.statements.get(BODY)):
+            return self._foreign_body(node, bound.report) if node.kind.foreign_language else None
+        if not (columns := self._bind(body, bound)):
             return None
         if repeated := [name for name, count in Counter(fold(name) for name, _ in columns).items() if count > 1]:
             message = f"two columns are named {repeated[0]!r}"
@@ -149,6 +151,11 @@ class Binder(contextlib.ExitStack):
             columns = self._bind(body, bound) or ()
         bound.is_plain = node.kind.stores_rows and storage.is_plain(columns)
         return kinds.of_materialization(node).stored_shape(node, columns, bound.report)
+
+    def _foreign_body(self, node: Node, report: Report) -> Shape | None:
+        # What is wrong with an input is told when the node's further queries are bound.
+        columns = kinds.of_body(node).analyze(node, lambda each: self._bind(each, Bound(Report())), report)
+        return kinds.of_materialization(node).stored_shape(node, columns, report) if columns else None
 
     def _test(self, test: DataTest, gated: Node) -> Bound:
         bound, query = Bound(Report(gated.name)), test.statement.query

@@ -25,6 +25,7 @@ MATERIALIZATIONS = {
 }
 # dbt-duckdb's `external` is planned by a module of its own, and built as a table.
 MATERIALIZATIONS["external"] = MATERIALIZATIONS["table"]
+ENGINES = ("duckdb", "spark")
 # The fields of every model. Each kind's module adds its own.
 _READERS: dict[str, values.Reader] = {
     **dict.fromkeys(("name", "schema_name", "schema", "table_name", "database", "renamed_from"), values.name),
@@ -113,7 +114,8 @@ class Fields:
                 if self._conventions.checks_only_final_values and last.get(written, layer) is not layer:
                     continue
                 with report.catching(written, layer.place_of(written)):
-                    if written in own and written not in self.names:
+                    # Only SQL has an engine, so a Python model may give that name a meaning of its own.
+                    if written in own and (written not in self.names or written == "engine"):
                         settings.given[written] = layer[written]
                     elif self._conventions.allows_unknown_fields and _is_made_up(written, layer[written]):
                         settings.note_written(written, layer[written])
@@ -216,6 +218,8 @@ def _is_made_up(key: str, value: Any) -> bool:
         return not re.match(r"\d{4}-\d\d-\d\d", str(value))
     if key == "export":
         return not exports.is_meant(value)
+    if key == "engine":
+        return value not in ENGINES
     if key == "env":
         return not isinstance(value, dict)
     if key == "depends_on":

@@ -37,7 +37,7 @@ def declare(file: File, renderer: Renderer, replaced: File | None = None) -> Dec
     defaults, overrides = project.defaults_for(*level, path=file.path), project.overrides_for(*level, path=file.path)
     layers, described = [*declared.layers, *overrides], replaced or file
     declared.settings = settings = _settings(declared, declared.name, defaults, layers, described, project)
-    rules.settle(declared)
+    kinds.of_declaration(declared).settle(declared)
     kinds.by_name()[settings.get("materialized")].settle_place(settings, declared.report)
     outputs = {declared.name: settings}
     if declared.has_named_outputs:

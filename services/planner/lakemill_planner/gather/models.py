@@ -36,7 +36,7 @@ def model_node(declared: Declaration, renderer: Renderer) -> Node:
         step.version_standing = VERSION_STANDING_LATEST if version.is_latest else other
     draft = Draft(declared, node, renderer)
     draft.in_batches = kinds.by_name()[built_as].runs_in_batches(settings)
-    kinds.by_file_kind()[file.kind].add_body(draft)
+    kinds.of_declaration(declared).add_body(draft)
     kinds.by_name()[built_as].configure(draft)
     hooks.add_to_model(draft)
     _warn_of_idle_fields(settings, built_as, node.report)

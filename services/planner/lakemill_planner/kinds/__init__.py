@@ -7,7 +7,7 @@ file gives the rows, and its materialization stores them. An incremental Python 
 import functools
 import importlib
 import pkgutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from lakemill.kinds import materialized_as
 from lakemill.tables import Table
@@ -25,7 +25,11 @@ from lakemill_planner.nodes.node import Node, Statement
 from lakemill_planner.problems import Report
 from lakemill_planner.render.adapter import Shape
 from lakemill_planner.render.renderer import Renderer
+from lakemill_planner.render.template import Template
 from lakemill_planner.sql.vetting import Query
+
+# Gives the columns of one of a node's statements, or None if they are not known.
+Bind = Callable[[Statement], storage.Shape | None]
 
 
 class KindRules:
@@ -62,6 +66,10 @@ class KindRules:
     def add_body(self, draft: Draft) -> None:
         """Gives the node what its rows come from."""
         sql_body.add(draft)
+
+    def analyze(self, node: Node, bind: Bind, report: Report) -> storage.Shape | None:
+        """Returns the columns of a query that another engine checks."""
+        return None
 
     def columns(self, node: Node, memo: Memo, report: Report) -> Shape | None:
         """Returns the columns of a model that has no query to bind."""
@@ -121,6 +129,12 @@ def by_name() -> dict[str, KindRules]:
 @functools.cache
 def by_file_kind() -> dict[FileKind, KindRules]:
     return {rules.file_kind: rules for rules in (*by_name().values(), KindRules())}
+
+
+def of_declaration(declared: Declaration) -> KindRules:
+    """Returns the rules of a model's file, or those of the engine that its SQL is written for."""
+    engine = declared.settings.get("engine") if isinstance(declared.body, Template) else None
+    return by_name().get(engine or "") or by_file_kind()[declared.file.kind]
 
 
 def of_body(node: Node) -> KindRules:

@@ -46,6 +46,11 @@ class Database:
         """The folder in which relative file paths start. It is empty in a deployment."""
         return self._settings["file_search_path"]
 
+    @property
+    def profile(self) -> str:
+        """The compute profile of the lease at hand."""
+        return self._opening.profile if self._opening else ""
+
     def open(self, opening: OpenSession) -> None:
         """Starts a lease. Only the first can attach databases and load extensions: the instance is locked then."""
         self.set(file_search_path=opening.folder)

@@ -141,7 +141,7 @@ class UnitOfWork:
 
     def stage_as_view(self, name: str, sql: str) -> int:
         """Like `stage`, for rows that are in files already and will not be changed."""
-        self.run(f"CREATE OR REPLACE TEMP VIEW {name} AS\n{sql}")
+        self.run(f"CREATE OR REPLACE TEMP VIEW {name.removeprefix('temp.')} AS\n{sql}")
         self.at_end.append(f"DROP VIEW IF EXISTS {name}")
         return int(self.value(f"SELECT count(*) FROM {name}"))
 
