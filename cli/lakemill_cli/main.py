@@ -42,6 +42,7 @@ _SECTIONS = {
         "versions": ("projects", "List a project's versions, or compare two."),
         "lineage": ("projects", "Show what feeds what, by table or by column."),
         "contracts": ("projects", "Write a project's data contracts."),
+        "artifacts": ("artifacts", "Write dbt's manifest.json and its other artifacts."),
         "configure": ("settings", "Change a project's schedule, limits or sharing."),
         "pause": ("settings", "Pause a project's schedule."),
         "resume": ("settings", "Resume a project's schedule."),
@@ -50,6 +51,7 @@ _SECTIONS = {
     },
     "The lake": {
         "load": ("load", "Load CSV, Parquet, JSON, Excel or DuckDB files."),
+        "drop": ("load", "Drop a table that no project builds."),
         "query": ("lake", "Run one read-only query."),
         "diff": ("diff", "Compare tables, or an environment with production."),
         "attach": ("lake", "Print the SQL with which DuckDB opens the lake."),

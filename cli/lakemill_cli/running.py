@@ -1,9 +1,10 @@
 """Commands that start a run use this module to queue it, wait, print the outcome and get the exit code."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
 
-from lakemill.v1.runs_pb2 import RUN_STATE_SUCCEEDED, CreateRunRequest, GetRunRequest, Run
+from lakemill.v1.runs_pb2 import RUN_STATE_SUCCEEDED, CreateRunRequest, Run
 from lakemill_cli.app import CHECK_FAILED, INTERRUPTED, App
 from lakemill_cli.views import plans
 from lakemill_cli.views import runs as views
@@ -35,10 +36,9 @@ def exit_code(run: Run, waiter: Waiter) -> int:
 
 
 def write_run_results(app: App, path: Path, run_id: str) -> None:
-    from lakemill_cli.reports.run_results import render
+    from lakemill_cli.artifacts import results_of
 
-    response = app.client.runs.GetRun(GetRunRequest(run_id=run_id, include_sql=True))
-    write_report(path, render(response.run, response.snapshot))
+    write_report(path, json.dumps(results_of(app.client, run_id)))
 
 
 def write_report(path: Path, content: str) -> None:

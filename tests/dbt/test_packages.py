@@ -29,8 +29,8 @@ def files_of(name):
     return {str(path.relative_to(PACKAGES / name)): path.read_text() for path in paths}
 
 
-def models_in(results):
-    return {each["unique_id"] for each in results if not each["unique_id"].startswith("test.")}
+def ids_in(results):
+    return {each["unique_id"] for each in results}
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def test_packages_are_locked_built_and_tested_as_under_dbt_and_can_be_selected(m
         expected = tables(connection, "square", "market")
     assert (tables(mill.lake(), "lake", "market"), len(expected)) == (expected, 12)
     results = json.loads((theirs / "target/run_results.json").read_text())["results"]
-    assert models_in(json.loads((tmp_path / "results.json").read_text())["results"]) == models_in(results)
+    assert ids_in(json.loads((tmp_path / "results.json").read_text())["results"]) == ids_in(results)
     tests = [test["verdict"] for step in steps.values() for test in step["tests"]]
     assert tests == ["passed" for each in results if each["unique_id"].startswith("test.")]
 

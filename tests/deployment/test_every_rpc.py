@@ -30,10 +30,10 @@ CALLERS_OF_THE_CATALOG = {
     **dict.fromkeys(("ListProjects", "GetProject", "ListVersions", "CompareVersions", "GetLineage"), READERS),
     **dict.fromkeys(("ListContracts", "GetRun", "ListRuns", "WatchRun", "ListLogs", "ListEnvironments"), READERS),
     **dict.fromkeys(("ListModelStatuses", "SearchModels", "ListRefreshOutlooks"), READERS),
-    **dict.fromkeys(("Query", "Diff", "ServerReflectionInfo"), READERS),
+    **dict.fromkeys(("Query", "Diff", "GetDbtManifest", "ServerReflectionInfo"), READERS),
     **{name: {"editor", "admin"} for name in ("ApplyProject", "CompileProject", "UpdateProject", "DeleteProject")},
     **{name: {"editor", "admin"} for name in ("CreateRun", "CancelRun", "RetryRun", "RollbackRun")},
-    **{name: {"editor", "admin"} for name in ("DropEnvironment", "Load", "Preview")},
+    **{name: {"editor", "admin"} for name in ("DropEnvironment", "Load", "DropTable", "Preview")},
     **{name: {"admin"} for name in ("CreateToken", "ListTokens", "RevokeToken", "GetAttachSql", "Maintain")},
     **{
         name: {"service"}

@@ -127,3 +127,17 @@ def test_new_columns_are_taken_when_asked_for(mill):
     assert "use --add-columns" in load(mill, "2.csv", "--append", status=2)
     load(mill, "2.csv", "--append", "--add-columns")
     assert rows(mill) == [(1, "a", None), (2, None, 0.5)]
+
+
+def test_drop_takes_a_loaded_table_and_no_projects(mill):
+    model = f"{{{{ config(materialized='incremental', unique_key='n') }}}} from {mill.schema}.t"
+    mill.write({"1.csv": "n\n1\n", "wide.csv": "n,m\n1,2\n", "u.sql": model})
+    load(mill, "1.csv")
+    mill.build()
+    assert "prune the project" in mill.cli("drop", f"{mill.schema}.u", exit=2).stderr
+    mill.cli("load", "wide.csv", "--table", f"{mill.schema}.u", "--append", "--add-columns", exit=2)
+    assert "reserved" in mill.cli("drop", "_lakemill.anything", exit=2).stderr
+    assert f"the project {mill.name} reads" in mill.cli("drop", f"{mill.schema}.T").stderr
+    assert "has no table" in mill.cli("drop", f"{mill.schema}.t", exit=2).stderr
+    load(mill, "1.csv", "--append")
+    assert mill.query(f"from {mill.schema}.t, {mill.schema}.u") == [(1, 1)]

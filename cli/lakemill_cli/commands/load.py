@@ -78,6 +78,15 @@ def load(
     app.out.result(response, listing, _loaded(response))
 
 
+@command()
+@click.argument("table", type=TABLE)
+def drop(app: App, table: TableName) -> None:
+    """Drop TABLE, as SCHEMA.TABLE, unless a project builds it. Those go with `prune`."""
+    response = app.client.lake.DropTable(pb.DropTableRequest(table=table))
+    app.out.note(*(f"warning: the project {project} reads {shown(table)}" for project in response.readers))
+    app.out.result(response, Listing(("table",), [(table,)]), [f"Dropped {shown(table)}"])
+
+
 def _loaded(response: pb.LoadResponse) -> Iterator[str]:
     for each in response.tables:
         origin = f" from {counted(len(each.files), 'file')}" * (len(each.files) + len(each.skipped_files) > 1)

@@ -50,6 +50,11 @@ class LakeServiceStub(object):
                 request_serializer=lakemill_dot_v1_dot_lake__pb2.LoadRequest.SerializeToString,
                 response_deserializer=lakemill_dot_v1_dot_lake__pb2.LoadResponse.FromString,
                 _registered_method=True)
+        self.DropTable = channel.unary_unary(
+                '/lakemill.v1.LakeService/DropTable',
+                request_serializer=lakemill_dot_v1_dot_lake__pb2.DropTableRequest.SerializeToString,
+                response_deserializer=lakemill_dot_v1_dot_lake__pb2.DropTableResponse.FromString,
+                _registered_method=True)
         self.Diff = channel.unary_unary(
                 '/lakemill.v1.LakeService/Diff',
                 request_serializer=lakemill_dot_v1_dot_lake__pb2.DiffRequest.SerializeToString,
@@ -100,6 +105,13 @@ class LakeServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DropTable(self, request, context):
+        """Drops a table or a view. Fails with NOT_FOUND, or with INVALID_ARGUMENT for one that a project has built.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Diff(self, request, context):
         """Compares two tables exactly. Fails with NOT_FOUND or BAD_QUERY.
         """
@@ -145,6 +157,11 @@ def add_LakeServiceServicer_to_server(servicer, server):
                     servicer.Load,
                     request_deserializer=lakemill_dot_v1_dot_lake__pb2.LoadRequest.FromString,
                     response_serializer=lakemill_dot_v1_dot_lake__pb2.LoadResponse.SerializeToString,
+            ),
+            'DropTable': grpc.unary_unary_rpc_method_handler(
+                    servicer.DropTable,
+                    request_deserializer=lakemill_dot_v1_dot_lake__pb2.DropTableRequest.FromString,
+                    response_serializer=lakemill_dot_v1_dot_lake__pb2.DropTableResponse.SerializeToString,
             ),
             'Diff': grpc.unary_unary_rpc_method_handler(
                     servicer.Diff,
@@ -249,6 +266,33 @@ class LakeService(object):
             '/lakemill.v1.LakeService/Load',
             lakemill_dot_v1_dot_lake__pb2.LoadRequest.SerializeToString,
             lakemill_dot_v1_dot_lake__pb2.LoadResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DropTable(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/lakemill.v1.LakeService/DropTable',
+            lakemill_dot_v1_dot_lake__pb2.DropTableRequest.SerializeToString,
+            lakemill_dot_v1_dot_lake__pb2.DropTableResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -44,6 +44,8 @@ class LakeServiceStub:
     is given, for a file that the table already has, and for a table that a project has built, unless rows are appended
     to a model that keeps its history.
     """
+    DropTable: _grpc.UnaryUnaryMultiCallable[_lake_pb2.DropTableRequest, _lake_pb2.DropTableResponse]
+    """Drops a table or a view. Fails with NOT_FOUND, or with INVALID_ARGUMENT for one that a project has built."""
     Diff: _grpc.UnaryUnaryMultiCallable[_lake_pb2.DiffRequest, _lake_pb2.DiffResponse]
     """Compares two tables exactly. Fails with NOT_FOUND or BAD_QUERY."""
     GetAttachSql: _grpc.UnaryUnaryMultiCallable[_lake_pb2.GetAttachSqlRequest, _lake_pb2.GetAttachSqlResponse]
@@ -69,6 +71,8 @@ class LakeServiceAsyncStub(LakeServiceStub):
     is given, for a file that the table already has, and for a table that a project has built, unless rows are appended
     to a model that keeps its history.
     """
+    DropTable: _aio.UnaryUnaryMultiCallable[_lake_pb2.DropTableRequest, _lake_pb2.DropTableResponse]  # type: ignore[assignment]
+    """Drops a table or a view. Fails with NOT_FOUND, or with INVALID_ARGUMENT for one that a project has built."""
     Diff: _aio.UnaryUnaryMultiCallable[_lake_pb2.DiffRequest, _lake_pb2.DiffResponse]  # type: ignore[assignment]
     """Compares two tables exactly. Fails with NOT_FOUND or BAD_QUERY."""
     GetAttachSql: _aio.UnaryUnaryMultiCallable[_lake_pb2.GetAttachSqlRequest, _lake_pb2.GetAttachSqlResponse]  # type: ignore[assignment]
@@ -109,6 +113,14 @@ class LakeServiceServicer(metaclass=_abc_1.ABCMeta):
         is given, for a file that the table already has, and for a table that a project has built, unless rows are appended
         to a model that keeps its history.
         """
+
+    @_abc_1.abstractmethod
+    def DropTable(
+        self,
+        request: _lake_pb2.DropTableRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_lake_pb2.DropTableResponse, _abc.Awaitable[_lake_pb2.DropTableResponse]]:
+        """Drops a table or a view. Fails with NOT_FOUND, or with INVALID_ARGUMENT for one that a project has built."""
 
     @_abc_1.abstractmethod
     def Diff(

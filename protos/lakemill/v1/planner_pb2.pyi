@@ -887,6 +887,57 @@ class ExplainRefreshResponse(_message.Message):
 Global___ExplainRefreshResponse: _TypeAlias = ExplainRefreshResponse  # noqa: Y015
 
 @_typing.final
+class DescribeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLAN_FIELD_NUMBER: _builtins.int
+    MANIFEST_FIELD_NUMBER: _builtins.int
+    INVOCATION_ID_FIELD_NUMBER: _builtins.int
+    invocation_id: _builtins.str
+    @_builtins.property
+    def plan(self) -> Global___PlanRequest:
+        """What `manifest` was planned from."""
+
+    @_builtins.property
+    def manifest(self) -> _manifest_pb2.Manifest: ...
+    def __init__(
+        self,
+        *,
+        plan: Global___PlanRequest | None = ...,
+        manifest: _manifest_pb2.Manifest | None = ...,
+        invocation_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["manifest", b"manifest", "plan", b"plan"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["invocation_id", b"invocation_id", "manifest", b"manifest", "plan", b"plan"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeRequest: _TypeAlias = DescribeRequest  # noqa: Y015
+
+@_typing.final
+class DescribeResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MANIFEST_JSON_FIELD_NUMBER: _builtins.int
+    CATALOG_JSON_FIELD_NUMBER: _builtins.int
+    manifest_json: _builtins.str
+    catalog_json: _builtins.str
+    def __init__(
+        self,
+        *,
+        manifest_json: _builtins.str = ...,
+        catalog_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["catalog_json", b"catalog_json", "manifest_json", b"manifest_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeResponse: _TypeAlias = DescribeResponse  # noqa: Y015
+
+@_typing.final
 class PlanRefreshRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

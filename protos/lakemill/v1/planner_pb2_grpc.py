@@ -90,6 +90,11 @@ class PlannerServiceStub(object):
                 request_serializer=lakemill_dot_v1_dot_planner__pb2.RenderContractsRequest.SerializeToString,
                 response_deserializer=lakemill_dot_v1_dot_planner__pb2.RenderContractsResponse.FromString,
                 _registered_method=True)
+        self.Describe = channel.unary_unary(
+                '/lakemill.v1.PlannerService/Describe',
+                request_serializer=lakemill_dot_v1_dot_planner__pb2.DescribeRequest.SerializeToString,
+                response_deserializer=lakemill_dot_v1_dot_planner__pb2.DescribeResponse.FromString,
+                _registered_method=True)
 
 
 class PlannerServiceServicer(object):
@@ -173,6 +178,13 @@ class PlannerServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Describe(self, request, context):
+        """Describes a stored version in dbt's terms. Fails with INVALID_PROJECT if its files no longer give its models.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PlannerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -230,6 +242,11 @@ def add_PlannerServiceServicer_to_server(servicer, server):
                     servicer.RenderContracts,
                     request_deserializer=lakemill_dot_v1_dot_planner__pb2.RenderContractsRequest.FromString,
                     response_serializer=lakemill_dot_v1_dot_planner__pb2.RenderContractsResponse.SerializeToString,
+            ),
+            'Describe': grpc.unary_unary_rpc_method_handler(
+                    servicer.Describe,
+                    request_deserializer=lakemill_dot_v1_dot_planner__pb2.DescribeRequest.FromString,
+                    response_serializer=lakemill_dot_v1_dot_planner__pb2.DescribeResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -530,6 +547,33 @@ class PlannerService(object):
             '/lakemill.v1.PlannerService/RenderContracts',
             lakemill_dot_v1_dot_planner__pb2.RenderContractsRequest.SerializeToString,
             lakemill_dot_v1_dot_planner__pb2.RenderContractsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Describe(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/lakemill.v1.PlannerService/Describe',
+            lakemill_dot_v1_dot_planner__pb2.DescribeRequest.SerializeToString,
+            lakemill_dot_v1_dot_planner__pb2.DescribeResponse.FromString,
             options,
             channel_credentials,
             insecure,

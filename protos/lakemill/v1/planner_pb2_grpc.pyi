@@ -55,6 +55,8 @@ class PlannerServiceStub:
     """Follows one column through the given projects. Fails with NOT_FOUND."""
     RenderContracts: _grpc.UnaryUnaryMultiCallable[_planner_pb2.RenderContractsRequest, _planner_pb2.RenderContractsResponse]
     """Writes a contract for each table of a project."""
+    Describe: _grpc.UnaryUnaryMultiCallable[_planner_pb2.DescribeRequest, _planner_pb2.DescribeResponse]
+    """Describes a stored version in dbt's terms. Fails with INVALID_PROJECT if its files no longer give its models."""
 
 @_typing.type_check_only
 class PlannerServiceAsyncStub(PlannerServiceStub):
@@ -83,6 +85,8 @@ class PlannerServiceAsyncStub(PlannerServiceStub):
     """Follows one column through the given projects. Fails with NOT_FOUND."""
     RenderContracts: _aio.UnaryUnaryMultiCallable[_planner_pb2.RenderContractsRequest, _planner_pb2.RenderContractsResponse]  # type: ignore[assignment]
     """Writes a contract for each table of a project."""
+    Describe: _aio.UnaryUnaryMultiCallable[_planner_pb2.DescribeRequest, _planner_pb2.DescribeResponse]  # type: ignore[assignment]
+    """Describes a stored version in dbt's terms. Fails with INVALID_PROJECT if its files no longer give its models."""
 
 class PlannerServiceServicer(metaclass=_abc_1.ABCMeta):
     """Only the catalog calls the planner. No call writes anything."""
@@ -174,5 +178,13 @@ class PlannerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_planner_pb2.RenderContractsResponse, _abc.Awaitable[_planner_pb2.RenderContractsResponse]]:
         """Writes a contract for each table of a project."""
+
+    @_abc_1.abstractmethod
+    def Describe(
+        self,
+        request: _planner_pb2.DescribeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_planner_pb2.DescribeResponse, _abc.Awaitable[_planner_pb2.DescribeResponse]]:
+        """Describes a stored version in dbt's terms. Fails with INVALID_PROJECT if its files no longer give its models."""
 
 def add_PlannerServiceServicer_to_server(servicer: PlannerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

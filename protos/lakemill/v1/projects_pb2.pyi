@@ -1120,6 +1120,55 @@ class LineageNode(_message.Message):
 Global___LineageNode: _TypeAlias = LineageNode  # noqa: Y015
 
 @_typing.final
+class GetDbtManifestRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    INVOCATION_ID_FIELD_NUMBER: _builtins.int
+    project: _builtins.str
+    version: _builtins.int
+    """0 for the current one."""
+    invocation_id: _builtins.str
+    """For the files' `metadata`."""
+    def __init__(
+        self,
+        *,
+        project: _builtins.str = ...,
+        version: _builtins.int = ...,
+        invocation_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["invocation_id", b"invocation_id", "project", b"project", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetDbtManifestRequest: _TypeAlias = GetDbtManifestRequest  # noqa: Y015
+
+@_typing.final
+class GetDbtManifestResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MANIFEST_JSON_FIELD_NUMBER: _builtins.int
+    CATALOG_JSON_FIELD_NUMBER: _builtins.int
+    manifest_json: _builtins.str
+    catalog_json: _builtins.str
+    def __init__(
+        self,
+        *,
+        manifest_json: _builtins.str = ...,
+        catalog_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["catalog_json", b"catalog_json", "manifest_json", b"manifest_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetDbtManifestResponse: _TypeAlias = GetDbtManifestResponse  # noqa: Y015
+
+@_typing.final
 class ListContractsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

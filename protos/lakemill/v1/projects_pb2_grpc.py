@@ -85,6 +85,11 @@ class ProjectServiceStub(object):
                 request_serializer=lakemill_dot_v1_dot_projects__pb2.ListContractsRequest.SerializeToString,
                 response_deserializer=lakemill_dot_v1_dot_projects__pb2.ListContractsResponse.FromString,
                 _registered_method=True)
+        self.GetDbtManifest = channel.unary_unary(
+                '/lakemill.v1.ProjectService/GetDbtManifest',
+                request_serializer=lakemill_dot_v1_dot_projects__pb2.GetDbtManifestRequest.SerializeToString,
+                response_deserializer=lakemill_dot_v1_dot_projects__pb2.GetDbtManifestResponse.FromString,
+                _registered_method=True)
 
 
 class ProjectServiceServicer(object):
@@ -160,6 +165,13 @@ class ProjectServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetDbtManifest(self, request, context):
+        """dbt's manifest.json and catalog.json of one version. Fails with NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ProjectServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -212,6 +224,11 @@ def add_ProjectServiceServicer_to_server(servicer, server):
                     servicer.ListContracts,
                     request_deserializer=lakemill_dot_v1_dot_projects__pb2.ListContractsRequest.FromString,
                     response_serializer=lakemill_dot_v1_dot_projects__pb2.ListContractsResponse.SerializeToString,
+            ),
+            'GetDbtManifest': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetDbtManifest,
+                    request_deserializer=lakemill_dot_v1_dot_projects__pb2.GetDbtManifestRequest.FromString,
+                    response_serializer=lakemill_dot_v1_dot_projects__pb2.GetDbtManifestResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -485,6 +502,33 @@ class ProjectService(object):
             '/lakemill.v1.ProjectService/ListContracts',
             lakemill_dot_v1_dot_projects__pb2.ListContractsRequest.SerializeToString,
             lakemill_dot_v1_dot_projects__pb2.ListContractsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetDbtManifest(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/lakemill.v1.ProjectService/GetDbtManifest',
+            lakemill_dot_v1_dot_projects__pb2.GetDbtManifestRequest.SerializeToString,
+            lakemill_dot_v1_dot_projects__pb2.GetDbtManifestResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -54,6 +54,8 @@ class ProjectServiceStub:
     GetLineage: _grpc.UnaryUnaryMultiCallable[_projects_pb2.GetLineageRequest, _projects_pb2.GetLineageResponse]
     """Model and source lineage, or the lineage of one column. Fails with NOT_FOUND."""
     ListContracts: _grpc.UnaryUnaryMultiCallable[_projects_pb2.ListContractsRequest, _projects_pb2.ListContractsResponse]
+    GetDbtManifest: _grpc.UnaryUnaryMultiCallable[_projects_pb2.GetDbtManifestRequest, _projects_pb2.GetDbtManifestResponse]
+    """dbt's manifest.json and catalog.json of one version. Fails with NOT_FOUND."""
 
 @_typing.type_check_only
 class ProjectServiceAsyncStub(ProjectServiceStub):
@@ -81,6 +83,8 @@ class ProjectServiceAsyncStub(ProjectServiceStub):
     GetLineage: _aio.UnaryUnaryMultiCallable[_projects_pb2.GetLineageRequest, _projects_pb2.GetLineageResponse]  # type: ignore[assignment]
     """Model and source lineage, or the lineage of one column. Fails with NOT_FOUND."""
     ListContracts: _aio.UnaryUnaryMultiCallable[_projects_pb2.ListContractsRequest, _projects_pb2.ListContractsResponse]  # type: ignore[assignment]
+    GetDbtManifest: _aio.UnaryUnaryMultiCallable[_projects_pb2.GetDbtManifestRequest, _projects_pb2.GetDbtManifestResponse]  # type: ignore[assignment]
+    """dbt's manifest.json and catalog.json of one version. Fails with NOT_FOUND."""
 
 class ProjectServiceServicer(metaclass=_abc_1.ABCMeta):
     """Projects and their versions. Wherever a request has `project`, it is a slug or an id."""
@@ -165,5 +169,13 @@ class ProjectServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _projects_pb2.ListContractsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_projects_pb2.ListContractsResponse, _abc.Awaitable[_projects_pb2.ListContractsResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def GetDbtManifest(
+        self,
+        request: _projects_pb2.GetDbtManifestRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_projects_pb2.GetDbtManifestResponse, _abc.Awaitable[_projects_pb2.GetDbtManifestResponse]]:
+        """dbt's manifest.json and catalog.json of one version. Fails with NOT_FOUND."""
 
 def add_ProjectServiceServicer_to_server(servicer: ProjectServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

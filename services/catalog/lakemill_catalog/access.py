@@ -20,11 +20,11 @@ from lakemill_common.settings import SettingsError
 _READING = (
     "ServerReflectionInfo GetStatus ListProjects GetProject ListVersions CompareVersions GetLineage ListContracts "
     "GetRun ListRuns WatchRun ListLogs ListEnvironments ListModelStatuses SearchModels ListRefreshOutlooks Query Diff "
-    "GetStorage"
+    "GetStorage GetDbtManifest"
 )
 _EDITING = (
     "ApplyProject CompileProject UpdateProject DeleteProject CreateRun CancelRun RetryRun RollbackRun "
-    "DropEnvironment Load Preview"
+    "DropEnvironment Load DropTable Preview"
 )
 _ADMINISTERING = "CreateToken ListTokens RevokeToken GetAttachSql Maintain"
 _WORKING = "Heartbeat ClaimRun ReportRun RenderTemplate GetRefreshRecipe ListChanges"

@@ -34,6 +34,13 @@ async def readers_of(connection: Connection, project: Row, tables: Iterable[Tabl
     return await manifests(connection, rows)
 
 
+async def direct_readers(connection: Connection, table: Table) -> list[str]:
+    """Returns the slugs of the projects that read a table, of those that the caller sees."""
+    reading = "select project_id from project_tables where not is_output and key = any($2)"
+    query = f"select slug from projects where {projects.VISIBLE} and id in ({reading}) order by slug"
+    return [row["slug"] for row in await connection.fetch(query, caller().sees_projects_as, versions.keys([table]))]
+
+
 async def around(connection: Connection, table: Table | str, upstream_too: bool) -> list[ProjectManifest]:
     """Returns the projects that read or write a table, and those that they lead to."""
     touching = await connection.fetch(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from lakemill.dbt_artifacts import id_of_test
 from lakemill.step_sql import foreign_code
 from lakemill.v1.step_pb2 import Test
 from lakemill_planner.config.project import Project
@@ -41,8 +42,10 @@ def dbt_graph(project: Project, nodes: list[Node]) -> dict[str, dict[str, Resour
         for each in node.tests:
             test, settings = each.test, each.statement.planned.rendering.settings if each.statement.planned else {}
             table = Relation(project.database, project.default_schema, test.name)
+            name = test.dbt_name.rpartition(".")[0] or test.name
             yield {
-                **resources.node(project, "test", test.name, test.path, {**_TEST_DEFAULTS, **settings}, table),
+                **resources.node(project, "test", name, test.path, {**_TEST_DEFAULTS, **settings}, table),
+                "unique_id": id_of_test(test, project.name),
                 **edges([*each.refs.values(), *own], node.sources if node.is_check else (), _macros_of(test, project)),
                 "raw_code": each.statement.written,
                 "attached_node": models[node.name]["unique_id"] if own else None,

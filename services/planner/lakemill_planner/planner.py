@@ -5,7 +5,7 @@ import sys
 
 from lakemill.v1 import planner_pb2 as api
 from lakemill_common.lake_settings import LakeSettings
-from lakemill_planner import limits, queries
+from lakemill_planner import artifacts, limits, queries
 from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.compile.schedules import check_selections
 from lakemill_planner.compile.snapshot import compile_snapshot
@@ -79,6 +79,10 @@ class Planner:
 
     def TraceColumn(self, request: api.TraceColumnRequest) -> api.TraceColumnResponse:
         return api.TraceColumnResponse(lineage=column_lineage.trace(request, self._lake))
+
+    def Describe(self, request: api.DescribeRequest) -> api.DescribeResponse:
+        gathering, nodes = self._planning.gather(request.plan, request.manifest.attachments)
+        return artifacts.describe(request, gathering.renderer.project, nodes, self._lake)
 
     def RenderContracts(self, request: api.RenderContractsRequest) -> api.RenderContractsResponse:
         return api.RenderContractsResponse(contracts=contracts.render(request, self._lake))

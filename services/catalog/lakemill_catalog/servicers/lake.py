@@ -9,7 +9,7 @@ from lakemill.tables import Table
 from lakemill.v1 import lake_pb2 as pb
 from lakemill.v1.lake_pb2_grpc import LakeServiceServicer
 from lakemill.v1.step_pb2 import TableName
-from lakemill_catalog import attachments, ownership, query_projects, query_setup, slots, versions
+from lakemill_catalog import attachments, lineage, ownership, query_projects, query_setup, slots, versions
 from lakemill_catalog.access import caller
 from lakemill_catalog.database import Database
 from lakemill_catalog.planning import Planning
@@ -78,6 +78,12 @@ class LakeService(LakeServiceServicer):
             return cast(pb.LoadResponse, await call)
         finally:
             call.cancel()
+
+    async def DropTable(self, request: pb.DropTableRequest, context: Context) -> pb.DropTableResponse:
+        request.ownership.CopyFrom(await self._ownership(table := Table.of(request.table)))
+        await (await self._lakes.pick()).DropTable(request)
+        async with self._database.connection() as connection:
+            return pb.DropTableResponse(readers=await lineage.direct_readers(connection, table))
 
     async def Diff(self, request: pb.DiffRequest, context: Context) -> pb.DiffResponse:
         _require_readable([request.before.table, request.after.table])

@@ -8,6 +8,7 @@ from lakemill.v1.access_pb2 import ROLE_ADMIN
 from lakemill.v1.manifest_pb2 import ColumnName, ProjectManifest
 from lakemill.v1.projects_pb2_grpc import ProjectServiceServicer
 from lakemill_catalog import (
+    artifacts,
     column_names,
     last_results,
     lineage,
@@ -161,6 +162,9 @@ class ProjectService(ProjectServiceServicer):
         return pb.GetLineageResponse(
             models=lineage.downstream(nodes, request.source_table) if request.source_table else nodes
         )
+
+    async def GetDbtManifest(self, request: pb.GetDbtManifestRequest, context: Context) -> pb.GetDbtManifestResponse:
+        return await artifacts.dbt_manifest(self._database, self._planner, request)
 
     async def ListContracts(self, request: pb.ListContractsRequest, context: Context) -> pb.ListContractsResponse:
         async with self._database.connection() as connection:

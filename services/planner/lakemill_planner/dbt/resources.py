@@ -4,7 +4,9 @@ import copy
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from lakemill.dbt_artifacts import package_name
 from lakemill_planner.config.columns import ColumnSpec
+from lakemill_planner.config.files import stem_of
 from lakemill_planner.config.project import Project, Source
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.dbt.batch import ModelBatch
@@ -48,10 +50,14 @@ class OwnModel(dict[str, Any]):
 def node(project: Project, kind: str, name: str, path: str, settings: Mapping[str, Any], table: Relation) -> Resource:
     """`kind` is dbt's `resource_type`. What only some callers know, such as the columns, is left empty."""
     package, version = project.package_of(path), project.version_in(path) if kind == "model" else None
-    owner, own_path = (package.name, path.removeprefix(package.folder)) if package else (project.name, path)
+    owner, own_path = (
+        (package.name, path.removeprefix(package.folder)) if package else (package_name(project.name), path)
+    )
     full_name = name.removeprefix(f"{owner}." if package else "")
     name = version.name if version else full_name
     folders = project.folders_of(path)
+    # A file may hold several snapshot blocks, so to dbt it is one more folder.
+    block_file = [stem_of(path)] if kind == "snapshot" and path.endswith(".sql") else []
     is_stored = settings.get("materialized") != "ephemeral"
     return {
         "name": name,
@@ -60,7 +66,7 @@ def node(project: Project, kind: str, name: str, path: str, settings: Mapping[st
         "unique_id": f"{kind}.{owner}.{full_name}",
         "original_file_path": own_path,
         "path": "/".join((*folders, own_path.rpartition("/")[2])),
-        "fqn": [owner, *folders, name, *([f"v{version.v}"] if version else [])],
+        "fqn": [owner, *folders, *block_file, name, *([f"v{version.v}"] if version else [])],
         "database": project.database,
         "schema": table.schema,
         "alias": table.identifier,

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +14,13 @@ from lakemill_planner.config.fields import Settings
 from lakemill_planner.config.files import File, text_of
 from lakemill_planner.config.header import split_header
 from lakemill_planner.config.owners import conventions_at
+from lakemill_planner.config.project import Project
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.config.yamltext import Block, refuse_unknown
 from lakemill_planner.memo import digest
+from lakemill_planner.nodes import dbt_test_ids
 from lakemill_planner.nodes.builtin_tests import BUILT_IN, Term
+from lakemill_planner.nodes.dbt_test_ids import Tested
 from lakemill_planner.nodes.node import DataTest, Node, Statement
 from lakemill_planner.problems import BadValueError, Place, ProjectError, Report, did_you_mean
 from lakemill_planner.render.deferring import Planned, planned
@@ -44,8 +48,14 @@ class _TestRendering(Rendering):
 
 
 def add_declared(
-    node: Node, subject: str, settings: Settings, tested: Relation, folders: tuple[str, ...], renderer: Renderer
+    node: Node,
+    subject: str,
+    settings: Settings,
+    tested: Relation,
+    folders: tuple[str, ...],
+    renderer: Renderer,
 ) -> None:
+    names = Counter[str]()
     for spec in settings.all_tests():
         if conventions_at(renderer.project, spec.place.path).tests_go_by_property_file:
             # dbt leaves out the first folder alone, even where the models' own is `src/models`.
@@ -55,7 +65,23 @@ def add_declared(
         arguments = functools.partial(_arguments_of, spec, folders, renderer)
         # Build records go by this key, so it must not change when another test is added.
         key = digest(subject, spec.kind, spec.column, repr(spec.options))
-        _add(node, planned(recipe, renderer, Report(node.name), arguments), key, renderer)
+        if added := _add(node, planned(recipe, renderer, Report(node.name), arguments), key, renderer):
+            in_dbt = _in_dbt(node, subject, renderer.project)
+            added.dbt_metadata = dbt_test_ids.metadata_of(spec, in_dbt)
+            name = dbt_test_ids.dbt_name(spec, in_dbt, added.dbt_metadata)
+            # dbt refuses two tests that differ only in their settings, and so has no id for the second.
+            added.test.dbt_name = f"{name}_{names[name] + 1}" if names[name] else name
+            names[name] += 1
+
+
+def _in_dbt(node: Node, subject: str, project: Project) -> Tested:
+    if node.is_check:
+        return Tested.source(*next(names for names in node.sources if subject == "_".join(("source", *names))))
+    if version := project.version_in(node.step.path):
+        return Tested.model(version.name, version.v)
+    # A model has its package before its name if another has the same one.
+    package = project.package_of(node.step.path)
+    return Tested.model(subject.removeprefix(f"{package.name}.") if package else subject)
 
 
 def add_written(node: Node, file: File, renderer: Renderer) -> None:
@@ -106,14 +132,16 @@ def _arguments_of(spec: TestSpec, folders: tuple[str, ...], renderer: Renderer) 
     return spec.kind, spec.column, _defaults(renderer, folders, spec.place.path) | spec.options
 
 
-def _add(node: Node, made: Planned, key: str, renderer: Renderer, written: str = "") -> None:
-    rendering = made.rendering
+def _add(node: Node, made: Planned, key: str, renderer: Renderer, written: str = "") -> DataTest | None:
+    rendering, added = made.rendering, None
     assert isinstance(rendering, _TestRendering)
     if (test := rendering.test) and not rendering.failed:
         statement = Statement(rendering.sql, rendering.place, written, planned=made)
         names_only_columns = test.kind in ("not_null", "unique") and not rendering.settings.get("where")
         template = Deferred(model=node.name, path=("tests", key))
-        node.tests.append(DataTest(test, statement, rendering.refs, names_only_columns, template))
+        if package := renderer.project.package_of(test.path):
+            test.package = package.name
+        node.tests.append(added := DataTest(test, statement, rendering.refs, names_only_columns, template))
     node.remember(rendering)
     node.test_answers |= made.answers
     missing = next((each for each in rendering.report.diagnostics if each.code == "unknown_ref"), None)
@@ -125,6 +153,7 @@ def _add(node: Node, made: Planned, key: str, renderer: Renderer, written: str =
         node.report.warn(missing.code, f"the test is left out: {missing.message}", rendering.place, missing.hint)
     else:
         node.report.include(rendering.report)
+    return added
 
 
 def _defaults(renderer: Renderer, folders: tuple[str, ...], path: str) -> dict[str, Any]:

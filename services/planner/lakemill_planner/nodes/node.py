@@ -5,6 +5,7 @@ import functools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from lakemill.hooks import HOOKS
 from lakemill.kinds import Kind, kind_of
@@ -81,6 +82,8 @@ class DataTest:
     names_only_columns: bool
     # Says which template of which node it is.
     template: Deferred
+    # What dbt would say of a declared test.
+    dbt_metadata: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(eq=False)

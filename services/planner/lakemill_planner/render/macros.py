@@ -20,6 +20,11 @@ def package_macros(path: str, text: str) -> tuple[Macro, ...]:
     return tuple(find_macros(path, text, in_package=True))
 
 
+def as_written(macro: Macro) -> str:
+    """Returns its text with its own name, and without the comment that keeps its lines in place."""
+    return macro.text.partition("#}")[2].replace(f"macro {ENTRY}", f"macro {macro.name}", 1)
+
+
 def find_macros(path: str, text: str, *, in_package: bool = False) -> Iterator[Macro]:
     """A `{% test x %}` block is the macro `test_x`. dbt lets no package replace a materialization of its own."""
     pieces: list[str] = []

@@ -92,6 +92,10 @@ def _composed(definition: Definition, table: Table, compiler: CteCompiler, repor
     report.model, composition = tested.name, Composition(definition, tested, compiler, report)
     test = Test(name=definition.name, kind="unit", severity=SEVERITY_ERROR, unit=Test.Unit(tags=definition.tags))
     test.path, test.line = definition.place
+    project = compiler.renderer.project
+    version, package = project.version_in(tested.step.path), project.package_of(test.path)
+    test.dbt_name = f"{definition.model}.{definition.name}" + (f"_v{version.v}" if version else "")
+    test.package = package.name if package else ""
     for name, hint in compiler.overriding(definition.overrides).unknown.items():
         report.warn("unknown_macro", f"there is no macro {name!r} to override", definition.place, hint)
     try:

@@ -83,6 +83,11 @@ class LakeService(LakeServiceServicer):
                 await uploads.receive(header, session.process.scratch, request_iterator)
                 return (await session.call(load=header)).load
 
+    async def DropTable(self, request: lake.DropTableRequest, context: Context) -> lake.DropTableResponse:
+        async with self._session(OpenSession(), Reason.INVALID_ARGUMENT, self._settings.query_seconds) as session:
+            await session.call(drop_table=request)
+        return lake.DropTableResponse()
+
     async def Diff(self, request: lake.DiffRequest, context: Context) -> lake.DiffResponse:
         async with self._session(OpenSession(), Reason.BAD_QUERY, self._settings.query_seconds) as session:
             return (await session.call(diff=request)).diff

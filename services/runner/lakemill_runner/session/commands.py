@@ -18,7 +18,7 @@ from lakemill_runner.session.data_tests import DataTests
 from lakemill_runner.session.database import Database
 from lakemill_runner.session.ducklake import WritableLake, float_bounds, history
 from lakemill_runner.session.kinds import StepRun
-from lakemill_runner.session.loading import Loading
+from lakemill_runner.session.loading import Loading, drop_table
 from lakemill_runner.session.refresh import attempt, verifying, view_tests
 from lakemill_runner.session.refresh.workspace import Workspace
 from lakemill_runner.session.steps import run_step
@@ -100,6 +100,8 @@ class Commands:
                 self._query(work, request.query)
             case "load":
                 response.load.CopyFrom(Loading(work, request.load).run())
+            case "drop_table":
+                drop_table(work, request.drop_table)
             case "diff":
                 response.diff.CopyFrom(diffs.diff(work, request.diff))
             case "get_storage":

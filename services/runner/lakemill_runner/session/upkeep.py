@@ -11,7 +11,7 @@ from lakemill.v1.session_pb2 import FAULT_KIND_REPLAY, Compact, Drop, Restore, S
 from lakemill_runner.names import epoch_of, fence_table, files_table, is_state, lists_files, loads_table, state_tables
 from lakemill_runner.session import disk, ducklake
 from lakemill_runner.session.diagnosis import diagnose
-from lakemill_runner.session.ducklake import compaction, history, unused_files
+from lakemill_runner.session.ducklake import compaction, history, table_layout, unused_files
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
 
@@ -28,6 +28,7 @@ def restore(work: UnitOfWork, request: Restore) -> None:
         if old.is_view:
             work.create_view(table, lake.view_sql(old, snapshot), now.get(table))
         else:
+            work.layouts[table] = table_layout.stored(lake, table, snapshot)
             rows = work.create_table(table, f"FROM {ducklake.at_snapshot(table, snapshot)}", now.get(table))
             work.outcome.rows += rows if table == target else 0
         comment, column_comments = lake.comments(old, snapshot)
@@ -35,6 +36,7 @@ def restore(work: UnitOfWork, request: Restore) -> None:
     # The next build is a full one, and makes them again.
     for state in lake.find(state_tables(target), lake.current_snapshot()).values():
         work.drop(state)
+    work.drop_staged()
     work.outcome.wrote = target in before
 
 
