@@ -53,6 +53,12 @@ def find_environments(client: "Client", project: str, name: str) -> list[Environ
     return [each for each in listed.environments if fold(each.name) == fold(name)]
 
 
+def sample_notes(client: "Client", project: str, name: str) -> list[str]:
+    """Says so if the environment, when one is named, holds a sample."""
+    sampled = (each for each in (find_environments(client, project, name) if name else ()) if each.sample)
+    return [f"note: the environment {x.name} of {x.project} holds only a sample: {x.sample}" for x in sampled]
+
+
 def in_production(environment: Environment, table: TableName) -> Table:
     return Table(table.schema[len(environment.schema_prefix) :], table.name)
 

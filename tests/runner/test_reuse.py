@@ -26,17 +26,17 @@ READERS = {
 }
 
 
-def rows_of(mill, names):
+def rows_of(mill, names, prefix=""):
     lake = mill.lake()
-    return {name: sorted(lake.sql(f"from {mill.schema}.{name}").fetchall()) for name in names}
+    return {name: sorted(lake.sql(f"from {prefix}{mill.schema}.{name}").fetchall()) for name in names}
 
 
-@pytest.mark.parametrize("kind", ["table"])
+@pytest.mark.parametrize("kind", ["table", "view"])
 def test_a_new_column_rebuilds_only_the_models_that_read_it(mill, kind):
-    def base(more):
+    def base(more, *options):
         rows = "from (values (1, 5), (2, 5)) t(id, v)"
         mill.write({"base.sql": f"{{{{ config(materialized='{kind}') }}}} select {more} {rows}"})
-        return mill.build()
+        return mill.build(*options)
 
     mill.write({f"{name}.sql": TABLE + sql for name, (sql, _) in READERS.items()})
     mill.write({"passed_on.sql": "from {{ ref('base') }}"})
@@ -47,10 +47,22 @@ def test_a_new_column_rebuilds_only_the_models_that_read_it(mill, kind):
     mill.build("--force")
     assert rows_of(mill, READERS) == kept
 
+    # An environment copies production's tables of those, and production then leaves them alone.
+    wider = "id, id + 10 as extra, v, 0 as spare"
+    copied = {name for name, step in base(wider, "--env", "dev").items() if "copied from" in str(step["notes"])}
+    assert copied >= {name for name, (_, reads_it) in READERS.items() if not reads_it}
+    in_environment = rows_of(mill, READERS, f"{mill.name}__dev__")
+    assert {name for name, step in base(wider).items() if step["state"] == "unchanged"} >= copied
+    mill.build("--force")
+    assert rows_of(mill, READERS) == in_environment
+
     # These add a column too, but the first also changes a value, and the second adds rows.
-    base("id, id + 10 as extra, v + 1 as v, 0 as other")
-    assert mill.query(f"from {mill.schema}.behind_view") == [(12,)]
-    base("id, id + 10 as extra, v + 1 as v, 0 as other, unnest([1, 2]) as twice")
+    wider = wider.replace(" v,", " v + 1 as v,") + ", 0 as other"
+    base(wider, "--env", "dev", "--select", "behind_view")
+    assert mill.query(f"from {mill.name}__dev__{mill.schema}.behind_view") == [(12,)]
+    base(wider)
+    assert mill.query(f"from {mill.schema}.named order by id") == [(1, 6), (2, 6)]
+    base(wider + ", unnest([1, 2]) as twice")
     assert mill.query(f"from {mill.schema}.counted") == [(4,)]
 
 

@@ -11,6 +11,7 @@ import click
 
 from lakemill.v1 import lake_pb2 as pb
 from lakemill.v1.step_pb2 import Column
+from lakemill_cli import comparing
 from lakemill_cli.app import App, command
 from lakemill_cli.listing import Listing
 from lakemill_cli.text import counted, safe_block
@@ -48,6 +49,7 @@ def query(app: App, sql: str, limit: int | None, project: str, environment: str,
     )
     responses = app.client.lake.Query(request)
     first = next(responses)
+    app.out.note(*comparing.sample_notes(app.client, project, environment))
     chunks = (each.data for each in itertools.chain([first], responses))
     if not output:
         print_rows(app, first.columns, chunks, first.is_plan)

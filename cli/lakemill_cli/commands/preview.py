@@ -4,7 +4,7 @@ import click
 
 from lakemill.v1.lake_pb2 import EXPLAIN_PLAN, EXPLAIN_UNSPECIFIED, PreviewRequest
 from lakemill.v1.manifest_pb2 import ProjectSource, Selection
-from lakemill_cli import options, rerunning
+from lakemill_cli import comparing, options, rerunning
 from lakemill_cli.app import App, command
 from lakemill_cli.commands.lake import ROW_FORMATS, print_rows
 
@@ -38,6 +38,7 @@ def preview(
     )
     response = app.client.with_wanted_env(app.client.lake.Preview, request)
     app.out.warn(response.warnings)
+    app.out.note(*comparing.sample_notes(app.client, name, environment))
     if inlined := response.inlined:
         more = f" and {len(inlined) - _MOST_NAMED:,} more" if len(inlined) > _MOST_NAMED else ""
         app.out.note(f"note: computed along with {response.model}: {', '.join(inlined[:_MOST_NAMED])}{more}")

@@ -213,9 +213,11 @@ class Redirect(_message.Message):
         PASSED_TESTS_FIELD_NUMBER: _builtins.int
         LOGIC_HASH_FIELD_NUMBER: _builtins.int
         HOLDS_HISTORY_FIELD_NUMBER: _builtins.int
+        COLUMN_COUNT_FIELD_NUMBER: _builtins.int
         hash: _builtins.str
         logic_hash: _builtins.str
         holds_history: _builtins.bool
+        column_count: _builtins.int
         @_builtins.property
         def passed_tests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
             """Those that only warned are among them: running them again would tell nothing new."""
@@ -227,10 +229,11 @@ class Redirect(_message.Message):
             passed_tests: _abc.Iterable[_builtins.str] | None = ...,
             logic_hash: _builtins.str = ...,
             holds_history: _builtins.bool = ...,
+            column_count: _builtins.int = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["hash", b"hash", "holds_history", b"holds_history", "logic_hash", b"logic_hash", "passed_tests", b"passed_tests"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["column_count", b"column_count", "hash", b"hash", "holds_history", b"holds_history", "logic_hash", b"logic_hash", "passed_tests", b"passed_tests"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,7 +26,7 @@ from lakemill.v1 import refresh_pb2 as lakemill_dot_v1_dot_refresh__pb2
 from lakemill.v1 import step_pb2 as lakemill_dot_v1_dot_step__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17lakemill/v1/reuse.proto\x12\x0blakemill.v1\x1a\x19lakemill/v1/refresh.proto\x1a\x16lakemill/v1/step.proto\"\xfe\x01\n\nProvenance\x12\x10\n\x08identity\x18\x01 \x01(\t\x12\x13\n\x0b\x65nvironment\x18\x02 \x01(\t\x12\x31\n\x11production_target\x18\x03 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x11\n\tstep_hash\x18\x04 \x01(\t\x12\x12\n\nsetup_hash\x18\x05 \x01(\t\x12-\n\x06inputs\x18\x06 \x03(\x0b\x32\x1d.lakemill.v1.Provenance.Input\x1a@\n\x05Input\x12%\n\x05table\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x10\n\x08identity\x18\x02 \x01(\t\"\xba\x01\n\tPromotion\x12&\n\x06source\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x15\n\rread_snapshot\x18\x02 \x01(\x03\x12\x17\n\x0f\x63ommit_snapshot\x18\x03 \x01(\x03\x12(\n\x08\x62orrowed\x18\x04 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12+\n\x07refresh\x18\x05 \x01(\x0b\x32\x1a.lakemill.v1.RefreshRecord\"q\n\x0cStartingCopy\x12&\n\x06source\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12&\n\x06target\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x11\n\tcondition\x18\x03 \x01(\t\"y\n\x0c\x41\x64\x64\x65\x64\x43olumns\x12(\n\x06inputs\x18\x01 \x01(\x0b\x32\x18.lakemill.v1.RefreshTask\x12(\n\x08in_order\x18\x02 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x15\n\rread_snapshot\x18\x03 \x01(\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17lakemill/v1/reuse.proto\x12\x0blakemill.v1\x1a\x19lakemill/v1/refresh.proto\x1a\x16lakemill/v1/step.proto\"\x9a\x02\n\nProvenance\x12\x10\n\x08identity\x18\x01 \x01(\t\x12\x13\n\x0b\x65nvironment\x18\x02 \x01(\t\x12\x31\n\x11production_target\x18\x03 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x11\n\tstep_hash\x18\x04 \x01(\t\x12\x12\n\nsetup_hash\x18\x05 \x01(\t\x12-\n\x06inputs\x18\x06 \x03(\x0b\x32\x1d.lakemill.v1.Provenance.Input\x12\x1a\n\x12is_from_production\x18\x07 \x01(\x08\x1a@\n\x05Input\x12%\n\x05table\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x10\n\x08identity\x18\x02 \x01(\t\"\xd6\x01\n\tPromotion\x12&\n\x06source\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x15\n\rread_snapshot\x18\x02 \x01(\x03\x12\x17\n\x0f\x63ommit_snapshot\x18\x03 \x01(\x03\x12(\n\x08\x62orrowed\x18\x04 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12+\n\x07refresh\x18\x05 \x01(\x0b\x32\x1a.lakemill.v1.RefreshRecord\x12\x1a\n\x12is_from_production\x18\x06 \x01(\x08\"q\n\x0cStartingCopy\x12&\n\x06source\x18\x01 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12&\n\x06target\x18\x02 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x11\n\tcondition\x18\x03 \x01(\t\"\xba\x01\n\x0c\x41\x64\x64\x65\x64\x43olumns\x12(\n\x06inputs\x18\x01 \x01(\x0b\x32\x18.lakemill.v1.RefreshTask\x12(\n\x08in_order\x18\x02 \x03(\x0b\x32\x16.lakemill.v1.TableName\x12\x15\n\rread_snapshot\x18\x03 \x01(\x03\x12(\n\x08original\x18\x04 \x01(\x0b\x32\x16.lakemill.v1.TableName\x12\x15\n\rschema_prefix\x18\x05 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,13 +34,13 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'lakemill.v1.reuse_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_PROVENANCE']._serialized_start=92
-  _globals['_PROVENANCE']._serialized_end=346
-  _globals['_PROVENANCE_INPUT']._serialized_start=282
-  _globals['_PROVENANCE_INPUT']._serialized_end=346
-  _globals['_PROMOTION']._serialized_start=349
-  _globals['_PROMOTION']._serialized_end=535
-  _globals['_STARTINGCOPY']._serialized_start=537
-  _globals['_STARTINGCOPY']._serialized_end=650
-  _globals['_ADDEDCOLUMNS']._serialized_start=652
-  _globals['_ADDEDCOLUMNS']._serialized_end=773
+  _globals['_PROVENANCE']._serialized_end=374
+  _globals['_PROVENANCE_INPUT']._serialized_start=310
+  _globals['_PROVENANCE_INPUT']._serialized_end=374
+  _globals['_PROMOTION']._serialized_start=377
+  _globals['_PROMOTION']._serialized_end=591
+  _globals['_STARTINGCOPY']._serialized_start=593
+  _globals['_STARTINGCOPY']._serialized_end=706
+  _globals['_ADDEDCOLUMNS']._serialized_start=709
+  _globals['_ADDEDCOLUMNS']._serialized_end=895
 # @@protoc_insertion_point(module_scope)

@@ -54,6 +54,7 @@ class Provenance(_message.Message):
     STEP_HASH_FIELD_NUMBER: _builtins.int
     SETUP_HASH_FIELD_NUMBER: _builtins.int
     INPUTS_FIELD_NUMBER: _builtins.int
+    IS_FROM_PRODUCTION_FIELD_NUMBER: _builtins.int
     identity: _builtins.str
     """Two tables with one identity hold the same rows, and two such views the same query."""
     environment: _builtins.str
@@ -61,6 +62,8 @@ class Provenance(_message.Message):
     step_hash: _builtins.str
     setup_hash: _builtins.str
     """Covers what bears on the table beside `step_hash`: settings, extensions and order."""
+    is_from_production: _builtins.bool
+    """It is a copy of production's own table, which is then among `inputs`."""
     @_builtins.property
     def production_target(self) -> _step_pb2.TableName: ...
     @_builtins.property
@@ -76,10 +79,11 @@ class Provenance(_message.Message):
         step_hash: _builtins.str = ...,
         setup_hash: _builtins.str = ...,
         inputs: _abc.Iterable[Global___Provenance.Input] | None = ...,
+        is_from_production: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["production_target", b"production_target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "identity", b"identity", "inputs", b"inputs", "production_target", b"production_target", "setup_hash", b"setup_hash", "step_hash", b"step_hash"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "identity", b"identity", "inputs", b"inputs", "is_from_production", b"is_from_production", "production_target", b"production_target", "setup_hash", b"setup_hash", "step_hash", b"step_hash"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -96,8 +100,11 @@ class Promotion(_message.Message):
     COMMIT_SNAPSHOT_FIELD_NUMBER: _builtins.int
     BORROWED_FIELD_NUMBER: _builtins.int
     REFRESH_FIELD_NUMBER: _builtins.int
+    IS_FROM_PRODUCTION_FIELD_NUMBER: _builtins.int
     read_snapshot: _builtins.int
     commit_snapshot: _builtins.int
+    is_from_production: _builtins.bool
+    """The step's own table has those rows already."""
     @_builtins.property
     def source(self) -> _step_pb2.TableName: ...
     @_builtins.property
@@ -114,10 +121,11 @@ class Promotion(_message.Message):
         commit_snapshot: _builtins.int = ...,
         borrowed: _abc.Iterable[_step_pb2.TableName] | None = ...,
         refresh: _refresh_pb2.RefreshRecord | None = ...,
+        is_from_production: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["refresh", b"refresh", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["borrowed", b"borrowed", "commit_snapshot", b"commit_snapshot", "read_snapshot", b"read_snapshot", "refresh", b"refresh", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["borrowed", b"borrowed", "commit_snapshot", b"commit_snapshot", "is_from_production", b"is_from_production", "read_snapshot", b"read_snapshot", "refresh", b"refresh", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -162,8 +170,11 @@ class AddedColumns(_message.Message):
     INPUTS_FIELD_NUMBER: _builtins.int
     IN_ORDER_FIELD_NUMBER: _builtins.int
     READ_SNAPSHOT_FIELD_NUMBER: _builtins.int
+    ORIGINAL_FIELD_NUMBER: _builtins.int
+    SCHEMA_PREFIX_FIELD_NUMBER: _builtins.int
     read_snapshot: _builtins.int
     """Where that build's transaction began to read."""
+    schema_prefix: _builtins.str
     @_builtins.property
     def inputs(self) -> _refresh_pb2.RefreshTask:
         """The sources, each with the lake snapshot at which the last build saw it, and that build's record."""
@@ -172,16 +183,24 @@ class AddedColumns(_message.Message):
     def in_order(self) -> _containers.RepeatedCompositeFieldContainer[_step_pb2.TableName]:
         """Those whose rows the step also reads in their stored order."""
 
+    @_builtins.property
+    def original(self) -> _step_pb2.TableName:
+        """In an environment, that build may be production's. This is then its table, to be copied if it is right, and the
+        sources whose schemas start with the prefix are compared with production's.
+        """
+
     def __init__(
         self,
         *,
         inputs: _refresh_pb2.RefreshTask | None = ...,
         in_order: _abc.Iterable[_step_pb2.TableName] | None = ...,
         read_snapshot: _builtins.int = ...,
+        original: _step_pb2.TableName | None = ...,
+        schema_prefix: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs", "original", b"original"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_order", b"in_order", "inputs", b"inputs", "read_snapshot", b"read_snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_order", b"in_order", "inputs", b"inputs", "original", b"original", "read_snapshot", b"read_snapshot", "schema_prefix", b"schema_prefix"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -689,6 +689,7 @@ class StepOutcome(_message.Message):
     READS_FIELD_NUMBER: _builtins.int
     SLICE_FIELD_NUMBER: _builtins.int
     PROMOTED_FIELD_NUMBER: _builtins.int
+    IS_UNAFFECTED_FIELD_NUMBER: _builtins.int
     HOOK_WRITES_FIELD_NUMBER: _builtins.int
     EXPORTS_FIELD_NUMBER: _builtins.int
     EXPORT_RECEIPT_FIELD_NUMBER: _builtins.int
@@ -705,6 +706,8 @@ class StepOutcome(_message.Message):
     """About how much it adds to the metadata that the commit must write."""
     promoted: _builtins.bool
     """It copied the table of `RunStep.promotion`, and computed nothing."""
+    is_unaffected: _builtins.bool
+    """It found that `RunStep.added_columns` bear on none of its rows, and computed nothing."""
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -763,13 +766,14 @@ class StepOutcome(_message.Message):
         reads: _abc.Mapping[_builtins.str, _rendering_pb2.Reads] | None = ...,
         slice: _batches_pb2.SliceOutcome | None = ...,
         promoted: _builtins.bool = ...,
+        is_unaffected: _builtins.bool = ...,
         hook_writes: _abc.Iterable[_step_pb2.TableName] | None = ...,
         exports: _abc.Iterable[_exports_pb2.Export] | None = ...,
         export_receipt: _exports_pb2.ExportReceipt | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "export_receipt", b"export_receipt", "loaded_time", b"loaded_time", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows", "slice", b"slice"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "annotated", b"annotated", "export_receipt", b"export_receipt", "exports", b"exports", "failures", b"failures", "full", b"full", "hook_writes", b"hook_writes", "loaded_time", b"loaded_time", "metadata_bytes", b"metadata_bytes", "notes", b"notes", "printed", b"printed", "promoted", b"promoted", "reads", b"reads", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows", "slice", b"slice", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "annotated", b"annotated", "export_receipt", b"export_receipt", "exports", b"exports", "failures", b"failures", "full", b"full", "hook_writes", b"hook_writes", "is_unaffected", b"is_unaffected", "loaded_time", b"loaded_time", "metadata_bytes", b"metadata_bytes", "notes", b"notes", "printed", b"printed", "promoted", b"promoted", "reads", b"reads", "refresh", b"refresh", "refresh_question", b"refresh_question", "refresh_record", b"refresh_record", "rows", b"rows", "slice", b"slice", "statements", b"statements", "tests", b"tests", "wrote", b"wrote"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rows: _TypeAlias = _typing.Literal["rows"]  # noqa: Y015
     _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015

@@ -292,6 +292,7 @@ class Queue:
                 hash=each.hash,
                 passed_tests=[*each.passed_tests, *each.warned_tests],
                 logic_hash=each.logic_hash,
+                column_count=each.column_count,
                 holds_history=materialized_as(each.materialization).holds_history,
             )
             for each in built

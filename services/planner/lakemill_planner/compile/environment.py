@@ -48,6 +48,8 @@ class Environment:
         self.sampled_inputs = [SampledInput(table=table.message, condition=x) for table, x in self._timed.items()]
         # The tables that hold or read a sample, among those of the steps that have been redirected.
         self._sampled: set[Table] = set()
+        # Likewise those that may differ from production's only by added columns, by production's names.
+        self._widened: set[Table] = set()
 
     @property
     def tables(self) -> list[TableName]:
@@ -57,7 +59,7 @@ class Environment:
         """Points the steps at the moved tables, in place. Their hashes say what they compute, and stay as they are."""
         fields: list[tuple[Step, SqlField]] = []
         for step in steps:
-            self._start_from_production(step)
+            self._start_from_production(step, is_like=self._may_be_like_production(step))
             targets = [each.target for each in step.outputs if kind_of(step).owns_tables]
             if moved := self._move([*targets, *step.inputs]):
                 # New logic in what it reads from production is an edit too.
@@ -92,10 +94,20 @@ class Environment:
             begin.seconds = max(begin.seconds, window.start_time.seconds)
         return [step.sample, *(self._timed.get(table, "") for table in read)]
 
-    def _start_from_production(self, step: Step) -> None:
-        """A table that holds history begins as a copy of the project's own, which the next build there will find."""
+    def _may_be_like_production(self, step: Step) -> bool:
+        """Whether the step is unedited, and the edits upstream may only have added columns. Its run makes sure."""
+        if self._redirect.everything or len(step.outputs) != 1:
+            return False
+        built, moved = self._built(step.outputs[0].target), self._tables.keys() & map(Table.of, step.inputs)
+        is_like = built.hash == step.hash and bool(moved) and moved <= self._widened
+        if is_like or 0 < built.column_count < step.column_count:
+            self._widened.add(Table.of(step.outputs[0].target))
+        return is_like and kind_of(step).is_refreshable and step.column_count == built.column_count
+
+    def _start_from_production(self, step: Step, is_like: bool) -> None:
+        """Names production's table where that holds history, or may hold the very rows that the step would give."""
         for output in (each for each in step.outputs if Table.of(each.target) in self._tables):
-            if not (kind_of(step).holds_history or self._built(output.target).holds_history):
+            if not (is_like or kind_of(step).holds_history or self._built(output.target).holds_history):
                 continue
             names = (key.partition(".") for key in self._redirect.production)
             built = (BuildRecord(target=TableName(schema=schema, name=name)) for schema, _, name in names)

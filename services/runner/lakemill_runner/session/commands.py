@@ -122,7 +122,7 @@ class Commands:
         if request.verify_refresh:
             request.step.tests.append(verifying.equals_a_rebuild(run))
         try:
-            run_step(run)
+            run_step(run, self._space)
         except duckdb.Error as error:
             if not (shown := quirks.shown_by(error) - known):
                 raise

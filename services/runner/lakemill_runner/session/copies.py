@@ -29,21 +29,23 @@ def start_from_production(run: StepRun) -> bool:
 def promote(run: StepRun) -> bool:
     """Copies what an environment has built, if that is still what the step would compute. Says whether it did."""
     promotion, outcome = run.request.promotion, run.work.outcome
-    if not (run.request.HasField("promotion") and _still_holds(run.work.lake, promotion)):
-        return False
+    outcome.promoted = run.request.HasField("promotion") and _still_holds(run.work.lake, promotion)
+    if outcome.promoted and not promotion.is_from_production:
+        replace_by(run, Table.of(promotion.source), promotion.commit_snapshot)
+    return outcome.promoted
+
+
+def replace_by(run: StepRun, source: Table, snapshot: int) -> None:
+    """Gives the step's one table all the rows that another had at a snapshot."""
     [target] = run.targets
-    outcome.rows = _copy(run, Table.of(promotion.source), promotion.commit_snapshot, target)
-    outcome.promoted = outcome.full = True
-    return True
+    run.work.outcome.rows, run.work.outcome.full = _copy(run, source, snapshot, target), True
 
 
 def _still_holds(lake: WritableLake, promotion: Promotion) -> bool:
     """The source is read as it was committed, so it may have been replaced or dropped since, as `ci` drops it."""
     source, borrowed = Table.of(promotion.source), set(map(Table.of, promotion.borrowed))
     read, committed = promotion.read_snapshot, promotion.commit_snapshot
-    now = lake.find(borrowed, lake.current_snapshot(), changes_after=read) if borrowed else {}
-    untouched = {table for table, found in now.items() if found.created <= read and not found.changes}
-    if untouched != borrowed or not past.is_complete(lake, read):
+    if not past.are_untouched(lake, borrowed, read, committed):
         return False
     built = lake.find([source], committed).get(source)
     return built is not None and past.is_as_committed(lake, built, read, committed)

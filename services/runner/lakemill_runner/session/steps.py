@@ -16,7 +16,7 @@ from lakemill_runner.session.kinds import StepRun
 from lakemill_runner.session.refresh.workspace import Workspace
 
 
-def run_step(run: StepRun) -> None:
+def run_step(run: StepRun, space: Workspace) -> None:
     data_tests = [test for test in run.step.tests if not test.HasField("unit")]
     if not unit_tests.all_pass(run.work, [test for test in run.step.tests if test.HasField("unit")]):
         return
@@ -33,7 +33,7 @@ def run_step(run: StepRun) -> None:
         if run.request.build and not run.step.HasField("sql"):
             run.templates.fill("python")
             run.templates.fill("incremental")
-        replaced = run.request.build and (reuse.write(Workspace(), run) or is_copy)
+        replaced = run.request.build and (reuse.write(space, run) or is_copy)
         if run.request.comment and not replaced and kind_of(run.step).stores_rows:
             replaced = _lay_out_anew(run)
     except duckdb.Error as error:

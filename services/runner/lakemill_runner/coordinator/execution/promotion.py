@@ -42,6 +42,7 @@ def choose(request: RunStep, lake: LakeView, assignment: Assignment) -> BuildRec
                     commit_snapshot=record.commit_snapshot,
                     borrowed=[each.table for each in made.inputs if not each.identity],
                     refresh=record.refresh,
+                    is_from_production=made.is_from_production,
                 )
             )
             return record
@@ -76,6 +77,8 @@ def note_provenance(
     asked = (shape.table for template in step.deferred for shape in template.shapes)
     inputs = _inputs(map(Table.of, (*step.inputs, *asked)), step, lake, run_plan.schema_prefix)
     if inputs is not None and (is_whole or not kind_of(step).holds_history):
+        if is_copy := outcome.is_unaffected and request.added_columns.HasField("original"):
+            inputs.append(Provenance.Input(table=request.added_columns.original))
         record.provenance.CopyFrom(
             Provenance(
                 identity=secrets.token_hex(16),
@@ -84,6 +87,7 @@ def note_provenance(
                 step_hash=step.hash,
                 setup_hash=_setup_hash(step, run_plan),
                 inputs=inputs,
+                is_from_production=is_copy,
             )
         )
 

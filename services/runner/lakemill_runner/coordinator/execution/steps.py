@@ -86,7 +86,7 @@ async def carry_out(task: Task, transaction: Transaction, lake: LakeView) -> Sta
             task.no_refresh
             and task.reason
             and task.reason.cause is Cause.INPUT_CHANGED
-            and not response.outcome.promoted
+            and not _is_reused(response.outcome)
         ):
             result.refresh.CopyFrom(RefreshReport(way=REFRESH_WAY_REBUILD, detail=task.no_refresh))
         results.fill_in(result, outcome := response.outcome)
@@ -153,11 +153,15 @@ def _record(
     return made
 
 
+def _is_reused(outcome: StepOutcome) -> bool:
+    return outcome.promoted or outcome.is_unaffected
+
+
 def _note_origin(record: BuildRecord, task: Task, outcome: StepOutcome, context: RunContext, lake: LakeView) -> None:
-    if not outcome.wrote:
-        promotion.keep_identity(record, task.step, lake)
-    elif outcome.promoted and task.original:
+    if outcome.promoted and task.original:
         promotion.note_copy(record, task.original)
+    elif not outcome.wrote:
+        promotion.keep_identity(record, task.step, lake)
     elif task.request and context.assignment.run.environment:
         promotion.note_provenance(record, task.request, outcome, lake, context.assignment)
 

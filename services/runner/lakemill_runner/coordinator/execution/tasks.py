@@ -91,7 +91,7 @@ def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collecti
     if asked := slice_for(step, decision, records, run.options, is_rebuilt=request.full_refresh):
         request.slice.CopyFrom(asked)
     if decision.reason and kind.stores_rows:
-        added_columns.ask_for_check(request, decision.reason, lake)
+        added_columns.ask_for_check(request, decision.reason, lake, assignment)
         task.original = promotion.choose(request, lake, assignment)
     if decision.reason and step.sample:
         task.notes.append(f"only a sample: {step.sample}")

@@ -5,13 +5,14 @@ ALL. The step's queries must have the same plan as before, and the columns that 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import duckdb
 
 from lakemill.step_sql import reads_hidden_columns, sql_fields
 from lakemill.tables import Table, identifier, literal
-from lakemill.v1.refresh_pb2 import RefreshInput, RefreshSource
+from lakemill.v1.refresh_pb2 import RefreshInput
+from lakemill.v1.reuse_pb2 import AddedColumns
 from lakemill.v1.step_pb2 import Column
 from lakemill_common.storage import shape_of
 from lakemill_runner.session.added_columns.plans import Scans, pruned_plans
@@ -27,45 +28,68 @@ _HASHED_WELL = re.compile(
 
 
 def is_unaffected(space: Workspace, run: StepRun) -> bool:
-    if not run.request.HasField("added_columns"):
-        return False
     asked, work = run.request.added_columns, run.work
-    task, read = asked.inputs, asked.read_snapshot
-    queries = [each.sql for each in sql_fields(run.step) if each.path[0] not in ("tests", "hooks")]
-    now = {Table.of(each.name): each for each in Inputs(work, space, task).question("").inputs}
-    if any(map(reads_hidden_columns, (*queries, *(each.view_sql for each in now.values())))):
+    if (earlier_names := _to_compare(work.lake, asked)) is None:
         return False
-    changed = {Table.of(x.name): x for x in task.sources if x.is_written or x.changes or x.created > x.since}
-    # The lake keeps a view as DuckDB prints it, and that may have another plan than the text that it was made from.
-    for view in (now[table] for table, source in changed.items() if source.is_written and now[table].view_sql):
-        view.view_sql = work.value(f"SELECT json_deserialize_sql(json_serialize_sql({literal(view.view_sql)}))")
+    queries = [each.sql for each in sql_fields(run.step) if each.path[0] not in ("tests", "hooks")]
+    now, since = _as_they_are(space, run), asked.inputs.sources[0].since
+    if any(map(reads_hidden_columns, (*queries, *(each.view_sql for each in now)))):
+        return False
     # A transaction sees its own writes even in the past of a table, so another connection reads that.
     with work.lake.connection.cursor() as cursor:
-        before = {table: each for table, each in now.items() if table not in changed}
-        before |= {table: was for table, x in changed.items() for was in _as_it_was(work.lake, cursor, x, read)}
-        earlier, later = pruned_plans(queries, before.values(), now.values())
-        if not later or earlier != later:
+        before = [each for each in now if Table.of(each.name) not in earlier_names]
+        for table, earlier in earlier_names.items():
+            if was := _as_it_was(work.lake, cursor, earlier, asked.read_snapshot, since):
+                # The step's queries use the one name, and production's views the other.
+                before += (
+                    RefreshInput(name=x.message, view_sql=was.view_sql, columns=was.columns) for x in {table, earlier}
+                )
+        old, new = pruned_plans(queries, (before, now), asked.schema_prefix)
+        if not (old and new and old.trees == new.trees):
             return False
-        for table in filter(changed.__contains__, later.scans):
-            checksum = _checksum(later.scans, table, in_order=table in map(Table.of, asked.in_order))
-            was = cursor.execute(checksum.format(at_snapshot(table, changed[table].since))).fetchall()
-            if was != work.run(checksum.format(table.sql)):
+        for table in filter(earlier_names.__contains__, new.scans):
+            checksum = _checksum(new.scans, table, in_order=table in map(Table.of, asked.in_order))
+            past_rows = at_snapshot(earlier_names[table], since)
+            if cursor.execute(checksum.format(past_rows)).fetchall() != work.run(checksum.format(table.sql)):
                 return False
     return True
 
 
+def _to_compare(lake: WritableLake, asked: AddedColumns) -> dict[Table, Table] | None:
+    """Returns each source that may differ, with the name under which the last build read it. None spells doubt."""
+    sources, prefix = {Table.of(each.name): each for each in asked.inputs.sources}, asked.schema_prefix
+    read, since, original = asked.read_snapshot, asked.inputs.sources[0].since, Table.of(asked.original)
+    if not past.is_complete(lake, since - 1):
+        return None
+    if not asked.HasField("original"):
+        return {table: table for table, x in sources.items() if x.is_written or x.changes or x.created > x.since}
+    moved = {x: Table(x.schema.removeprefix(prefix), x.name) for x in sources if x.schema.startswith(prefix)}
+    return moved if past.are_untouched(lake, {original, *sources} - moved.keys(), read, since) else None
+
+
+def _as_they_are(space: Workspace, run: StepRun) -> Sequence[RefreshInput]:
+    task = run.request.added_columns.inputs
+    described = Inputs(run.work, space, task).question("").inputs
+    # The lake keeps a view as DuckDB prints it, and that may have another plan than the text that it was made from.
+    for view in (
+        each for each, source in zip(described, task.sources, strict=True) if source.is_written and each.view_sql
+    ):
+        view.view_sql = run.work.value(f"SELECT json_deserialize_sql(json_serialize_sql({literal(view.view_sql)}))")
+    return described
+
+
 def _as_it_was(
-    lake: WritableLake, cursor: duckdb.DuckDBPyConnection, source: RefreshSource, read: int
-) -> Iterator[RefreshInput]:
-    """Describes the source as the last build saw it, if the lake can still show it so."""
-    table, since = Table.of(source.name), source.since
-    if not past.is_complete(lake, since - 1) or not (found := lake.find([table], since).get(table)):
-        return
-    if found.is_view and not read < found.created < since:
-        yield RefreshInput(name=source.name, view_sql=lake.view_sql(found, since).removeprefix("AS "))
-    elif not found.is_view and past.is_as_committed(lake, found, read, since):
-        shape = shape_of(cursor, f"FROM {at_snapshot(table, since)}")
-        yield RefreshInput(name=source.name, columns=[Column(name=name, type=str(kind)) for name, kind in shape])
+    lake: WritableLake, cursor: duckdb.DuckDBPyConnection, table: Table, read: int, since: int
+) -> RefreshInput | None:
+    """Describes a table or a view as the last build saw it, if the lake can still show it so."""
+    if not (found := lake.find([table], since).get(table)) or read < found.created < since:
+        return None
+    if found.is_view:
+        return RefreshInput(view_sql=lake.view_sql(found, since).removeprefix("AS "))
+    if not past.is_as_committed(lake, found, read, since):
+        return None
+    shape = shape_of(cursor, f"FROM {at_snapshot(table, since)}")
+    return RefreshInput(columns=[Column(name=name, type=str(kind)) for name, kind in shape])
 
 
 def _checksum(scans: Scans, table: Table, in_order: bool) -> str:

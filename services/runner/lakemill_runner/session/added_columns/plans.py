@@ -7,7 +7,7 @@ the columns that they scan, and this module need not understand any operator but
 import contextlib
 import json
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import duckdb
@@ -33,18 +33,21 @@ class Plans(NamedTuple):
     scans: Scans
 
 
-def pruned_plans(queries: Sequence[str], *lakes: Collection[RefreshInput]) -> list[Plans | None]:
-    """Plans the queries over each of these sets of tables and views. The answer is None where one does not bind."""
+def pruned_plans(queries: Sequence[str], lakes: Iterable[Sequence[RefreshInput]], prefix: str) -> list[Plans | None]:
+    """Plans the queries over each set of tables and views, or gives None where one does not bind.
+
+    In the trees, a table whose schema starts with the prefix counts as the one without it.
+    """
     with duckdb.connect(config=dict(_CLOSED)) as scratch:
         [(others,)] = scratch.execute(
             f"SELECT string_agg(name) FROM duckdb_optimizers() WHERE name NOT IN {_PRUNING}"
         ).fetchall()
         scratch.execute(f"SET disabled_optimizers = {literal(others)}")
-        return [_plans(scratch, queries, inputs) for inputs in lakes]
+        return [_plans(scratch, queries, inputs, prefix) for inputs in lakes]
 
 
 def _plans(
-    scratch: duckdb.DuckDBPyConnection, queries: Sequence[str], inputs: Collection[RefreshInput]
+    scratch: duckdb.DuckDBPyConnection, queries: Sequence[str], inputs: Sequence[RefreshInput], prefix: str
 ) -> Plans | None:
     scratch.execute(f"USE memory; DETACH DATABASE IF EXISTS {ALIAS}; ATTACH ':memory:' AS {ALIAS}; USE {ALIAS}")
     _create(scratch, inputs)
@@ -54,7 +57,7 @@ def _plans(
         # The outer query gives every column the name that a table would have for it.
         query = literal(f"FROM (\n{_inlining(sql)}\n)")
         [(text,)] = scratch.execute(f"SELECT json_serialize_plan({query}, optimize := true)").fetchall()
-        answer = json.loads(text, object_hook=lambda node: _without_places(node, types, plans.scans))
+        answer = json.loads(text, object_hook=lambda node: _without_places(node, types, plans.scans, prefix))
         if answer["error"]:
             return None
         plans.trees.append((answer, scratch.sql(sql).columns))
@@ -79,13 +82,14 @@ def _inlining(sql: str) -> str:
     return _CTE.sub("AS NOT MATERIALIZED", sql)
 
 
-def _without_places(node: dict[str, Any], types: Scans, scans: Scans) -> dict[str, Any]:
+def _without_places(node: dict[str, Any], types: Scans, scans: Scans, prefix: str) -> dict[str, Any]:
     """Takes out where a part stood in the text, and has a scan name its columns and not count them."""
     node.pop("query_location", None)
     if node.get("type") != "LOGICAL_GET" or node["name"] != "seq_scan":
         return node
     table, names = Table(node["function_data"]["schema"], node["function_data"]["table"]), node["names"]
     # A scan of which no column is wanted gives the row id, which is numbered past the table's columns.
-    read = [name for each in node["column_indexes"] for name in names[each["index"] : each["index"] + 1]]
-    scans.setdefault(table, {}).update((name, types[table][name]) for name in read)
-    return {"scan": table.key, "number": node["table_index"], "columns": read, "given": node["projection_ids"]}
+    read = [(x, types[table][x]) for each in node["column_indexes"] for x in names[each["index"] : each["index"] + 1]]
+    scans.setdefault(table, {}).update(read)
+    named = Table(table.schema.removeprefix(prefix), table.name)
+    return {"scan": named, "number": node["table_index"], "columns": read, "given": node["projection_ids"]}

@@ -39,11 +39,13 @@ create or replace trigger lakemill_float_bounds before insert on ducklake_file_c
 update ducklake_file_column_stats s set min_value = null, max_value = null, contains_nan = null
     where {_IS_FLOAT.format("s")};
 """
-# Only a file that `ducklake_add_data_files` registered has a mapping. Adopted files have no bounds that hide NaN.
+# Only a file that `ducklake_add_data_files` registered has a mapping. Adopted files have no bounds that hide NaN,
+# and nor have links to DuckLake's own.
 _SUSPECT_FILES = f"""
 select data_file_id, has_nan
 from ducklake_data_file left join lakemill_registered_files using (data_file_id)
 where mapping_id is not null and end_snapshot is null and has_nan is not false and '/' || path !~ '{IN_OWN_FOLDER}'
+and '/' || path !~ '/ducklake-[^/]*$'
 """
 _PATH = """
 select case

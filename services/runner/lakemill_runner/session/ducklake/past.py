@@ -1,8 +1,11 @@
 """What DuckLake's metadata tells of a table as it was, also once it has been replaced or dropped."""
 
-from lakemill.tables import literal
+from collections.abc import Collection
+
+from lakemill.tables import Table, literal
 from lakemill.v1.session_pb2 import LakeObject
 from lakemill_common.lake import Lake
+from lakemill_runner.session.ducklake import WritableLake
 
 
 def alive_at(snapshot: int) -> str:
@@ -25,6 +28,13 @@ def is_complete(lake: Lake, after: int) -> bool:
         f"select count(*), coalesce(max(snapshot_id), {after}) from ducklake_snapshot where snapshot_id > {after}"
     )
     return bool(count == last - after)
+
+
+def are_untouched(lake: WritableLake, tables: Collection[Table], read: int, committed: int) -> bool:
+    """Whether these tables and views are still as a transaction saw them. Its own commit does not count."""
+    now = lake.find(tables, lake.current_snapshot(), changes_after=read) if tables else {}
+    moments = (moment for found in now.values() for moment in (found.created, *found.changes))
+    return len(now) == len(tables) and all(x <= read or x == committed for x in moments) and is_complete(lake, read)
 
 
 def is_as_committed(lake: Lake, table: LakeObject, read: int, committed: int) -> bool:
