@@ -4,14 +4,22 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from lakemill.v1 import runs_pb2
-from lakemill.v1.lake_pb2 import QueryRequest
+from lakemill.v1.lake_pb2 import (
+    LOAD_MODE_APPEND,
+    LOAD_MODE_REPLACE,
+    LOAD_MODE_UNSPECIFIED,
+    LoadHeader,
+    LoadResponse,
+    QueryRequest,
+)
 from lakemill.v1.manifest_pb2 import Diagnostic, ProjectSource, Selection
 from lakemill.v1.projects_pb2 import ApplyProjectRequest, ApplyProjectResponse
 from lakemill.v1.runs_pb2 import CreateRunRequest, Run, RunOptions, WatchRunResponse
 from lakemill_cli import watching
+from lakemill_cli.arguments import parse_table
 from lakemill_cli.connection import Connection
 from lakemill_cli.folder import read_source
 from lakemill_cli.profile import add_profile
@@ -104,6 +112,24 @@ class Client(Connection):
         request = _request(runs_pb2.RUN_KIND_BUILD, arguments)
         request.project = project
         return self._carry_out(request, arguments)
+
+    def load(
+        self, *paths: Folder, table: str, append: bool = False, replace: bool = False, **options: Any
+    ) -> LoadResponse:
+        """Loads files, folders and globs into `schema.table`. `options` are other fields of `LoadHeader`."""
+        from lakemill_cli import loading  # Every command imports this module, and few of them load.
+
+        if append and replace:
+            raise TypeError("give append or replace, not both")
+        mode = LOAD_MODE_APPEND if append else LOAD_MODE_REPLACE if replace else LOAD_MODE_UNSPECIFIED
+        header = LoadHeader(table=parse_table(table), mode=mode, **options)
+        return loading.load(self, [os.fspath(path) for path in paths], header, self._note)
+
+    def artifacts(self, project: str, folder: Folder = "target", run_id: str = "") -> list[Path]:
+        """Writes dbt's manifest.json, catalog.json, run_results.json and sources.json, and returns their paths."""
+        from lakemill_cli.artifacts import write
+
+        return write(self, project, Path(folder).expanduser(), run_id)
 
     def get_run(self, run_id: str) -> Run:
         """Returns a run as it stands. Wherever a run's id is taken, `PROJECT@last` names the latest build."""

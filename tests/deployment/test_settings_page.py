@@ -10,6 +10,7 @@ from lakemill.errors import Reason
 from lakemill_catalog import projects, queueing
 from lakemill_common.csvfile import layout
 from lakemill_planner import limits
+from lakemill_runner.coordinator import uploads
 from tests.deployment.rig.chart import CHART
 from tests.deployment.rig.services import BIN, REPOSITORY
 
@@ -59,6 +60,7 @@ def test_the_page_gives_each_fixed_limit():
     stated |= {
         "Sessions of one run": queueing.MAX_THREADS,
         "Characters in a project's name": projects.MAX_NAME,
+        "Files in one load": uploads.MAX_FILES,
         "Columns in a CSV file": layout.MAX_COLUMNS,
         "A row of a CSV file": layout.MAX_ROW_BYTES,
         "A gRPC message": channels.MAX_MESSAGE_BYTES,

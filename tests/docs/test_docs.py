@@ -44,6 +44,8 @@ def blocks(page):
     "page",
     [
         "quickstart",
+        "loading",
+        "artifacts",
         "dbt",
         "changing-models",
         "shipping",

@@ -2,6 +2,7 @@
 
 import datetime
 import gzip
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
@@ -10,6 +11,7 @@ import pyarrow
 import pytest
 import xlsxwriter
 
+import lakemill
 from lakemill.tables import Table
 from lakemill.v1.lake_pb2 import LOAD_MODE_APPEND, LoadFile, LoadHeader, LoadRequest
 from lakemill.v1.lake_pb2_grpc import LakeServiceStub
@@ -141,3 +143,13 @@ def test_drop_takes_a_loaded_table_and_no_projects(mill):
     assert "has no table" in mill.cli("drop", f"{mill.schema}.t", exit=2).stderr
     load(mill, "1.csv", "--append")
     assert mill.query(f"from {mill.schema}.t, {mill.schema}.u") == [(1, 1)]
+
+
+def test_a_program_loads_files_and_writes_artifacts(mill):
+    mill.write({"a.csv": "n\n1\nNA\n", "m.sql": f"from {mill.schema}.t"})
+    with lakemill.Client(mill.stack.server) as client:
+        client.load(mill.dir / "*.csv", table=f"{mill.schema}.t", append=True, null_values=["NA"])
+        client.apply(mill.dir)
+        manifest, *_ = client.artifacts(mill.name, mill.dir / "written")
+    assert rows(mill) == [(1,), (None,)]
+    assert f"source.{mill.name}.{mill.schema}.t" in json.loads(manifest.read_text())["sources"]

@@ -15,6 +15,7 @@ from lakemill_common.renames import with_new_names
 from lakemill_planner import kinds
 from lakemill_planner.bind.contracts import check_contract, contract_shape
 from lakemill_planner.bind.lake_shapes import LakeShapes
+from lakemill_planner.bind.table_layout import check_layout
 from lakemill_planner.bind.workbench import UnreachableError, Workbench
 from lakemill_planner.config.project import Project
 from lakemill_planner.memo import Memo
@@ -130,6 +131,8 @@ class Binder(contextlib.ExitStack):
             bound.unchecked = body.unchecked
         for each in filter(None, bound.shapes):
             rules.check_columns(node, each, bound.report)
+            if len(node.step.outputs) == 1 and node.step.outputs[0].HasField("layout"):
+                check_layout(node, each, bound.report)
         own = {} if node.is_check else dict(zip(node.tables, bound.shapes, strict=True))
         for role, statement in node.statements.items():
             if role != BODY and (columns := self._bind(statement, Bound(bound.report), own)):

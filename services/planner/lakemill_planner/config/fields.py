@@ -10,7 +10,7 @@ from typing import Any
 from lakemill.kinds import materialized_as
 from lakemill.tables import fold
 from lakemill.v1.step_pb2 import Materialization
-from lakemill_planner.config import dbt_fields, exports, hooks, values
+from lakemill_planner.config import dbt_fields, exports, hooks, table_layout, values
 from lakemill_planner.config.columns import ColumnSpec, TestSpec, column_specs, constraint_specs, test_specs
 from lakemill_planner.config.conventions import Conventions
 from lakemill_planner.config.hooks import HookText
@@ -35,6 +35,7 @@ _READERS: dict[str, values.Reader] = {
     "event_time": values.column,
     "export": exports.read,
     "meta": values.mapping,
+    **table_layout.READERS,
     "layer": values.one_of("staging", "curated"),
     "materialized": values.one_of(*MATERIALIZATIONS),
 }

@@ -11,6 +11,7 @@ from lakemill.v1.step_pb2 import (
     TableName,
 )
 from lakemill_planner import kinds
+from lakemill_planner.config import table_layout
 from lakemill_planner.config.fields import MATERIALIZATIONS, Settings
 from lakemill_planner.config.relation import Relation
 from lakemill_planner.gather import hooks
@@ -87,12 +88,22 @@ def _earlier_name(written: str, table: Table, draft: Draft) -> TableName:
     return TableName(schema=schema.strip('"') or usual, name=name.strip('"'))
 
 
+def _lay_out(output: Output, settings: Settings, node: Node) -> None:
+    for key, read in table_layout.FIELDS.items():
+        if (written := settings.get(key)) and node.kind.stores_rows:
+            getattr(output.layout, key).extend(each.sql for each in read(written))
+        elif written and settings.place_of(key).path == settings.place.path:
+            message = f"`{key}` has no effect on a {settings.get('materialized')}"
+            node.report.warn("idle_field", message, settings.place_of(key), "set `materialized: table`")
+
+
 def _output(declared: DeclaredOutput, draft: Draft) -> Output:
     settings, report = declared.settings, draft.node.report
     output = Output(name=declared.name, target=declared.table.message, enforce_contract=settings.enforce_contract)
     output.description = settings.get("description", "").strip()
     if old := settings.get("renamed_from"):
         output.renamed_from.CopyFrom(_earlier_name(old, declared.table, draft))
+    _lay_out(output, settings, draft.node)
     for column in settings.columns.values():
         kind = draft.type_named(column.type, column.place) if column.type and settings.enforce_contract else ""
         output.columns.append(
