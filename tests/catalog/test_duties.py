@@ -272,10 +272,13 @@ def test_a_failure_is_posted_to_the_webhook(mill):
     with http.server.HTTPServer(("127.0.0.1", 0), Hook) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
         mill.write({"a.sql": TABLE + "select error('a secret value') as n"})
+        mill.write({"b.sql": "-- @model: {tests: {n: [unique]}}\nselect 'secret' as n from range(2)"})
         assert "LAKEMILL_WEBHOOK_HOSTS" in mill.cli("apply", "--failure-webhook", "http://localhost/", exit=2).stderr
         mill.build("--failure-webhook", f"http://127.0.0.1:{server.server_port}/", exit=1)
         [body] = wait_until(lambda: posted)
-    assert (body["run"]["id"], body["failed_models"]) == (mill.last_run["id"], ["a"])
+    assert (body["run"]["id"], sorted(body["failed_models"])) == (mill.last_run["id"], ["a", "b"])
+    assert "a: invalid input error in its SQL" in body["text"]
+    assert "b: test unique_b_n found 1 offending row" in body["text"]
     assert "secret" not in json.dumps(body)
 
 

@@ -375,6 +375,7 @@ class StepResult(_message.Message):
     REFRESH_FIELD_NUMBER: _builtins.int
     BATCHES_FIELD_NUMBER: _builtins.int
     EXPORTS_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     state: Global___StepState.ValueType
     materialization: _step_pb2.Materialization.ValueType
@@ -389,6 +390,8 @@ class StepResult(_message.Message):
     session: _builtins.str
     lake_snapshot: _builtins.int
     """The lake snapshot that published it."""
+    cause: _builtins.str
+    """Why it failed, in a few words that quote no row, as `error` may."""
     @_builtins.property
     def target(self) -> _step_pb2.TableName: ...
     @_builtins.property
@@ -439,10 +442,11 @@ class StepResult(_message.Message):
         refresh: _refresh_pb2.RefreshReport | None = ...,
         batches: _batches_pb2.BatchProgress | None = ...,
         exports: _abc.Iterable[_exports_pb2.ExportResult] | None = ...,
+        cause: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_lake_snapshot", b"_lake_snapshot", "_rows", b"_rows", "batches", b"batches", "freshness", b"freshness", "lake_snapshot", b"lake_snapshot", "refresh", b"refresh", "rows", b"rows", "start_time", b"start_time", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lake_snapshot", b"_lake_snapshot", "_rows", b"_rows", "batches", b"batches", "error", b"error", "exports", b"exports", "freshness", b"freshness", "lake_snapshot", b"lake_snapshot", "materialization", b"materialization", "model", b"model", "notes", b"notes", "reason", b"reason", "refresh", b"refresh", "rows", b"rows", "runner", b"runner", "seconds", b"seconds", "session", b"session", "start_time", b"start_time", "state", b"state", "statements", b"statements", "target", b"target", "tests", b"tests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lake_snapshot", b"_lake_snapshot", "_rows", b"_rows", "batches", b"batches", "cause", b"cause", "error", b"error", "exports", b"exports", "freshness", b"freshness", "lake_snapshot", b"lake_snapshot", "materialization", b"materialization", "model", b"model", "notes", b"notes", "reason", b"reason", "refresh", b"refresh", "rows", b"rows", "runner", b"runner", "seconds", b"seconds", "session", b"session", "start_time", b"start_time", "state", b"state", "statements", b"statements", "target", b"target", "tests", b"tests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__lake_snapshot: _TypeAlias = _typing.Literal["lake_snapshot"]  # noqa: Y015
     _WhichOneofArgType__lake_snapshot: _TypeAlias = _typing.Literal["_lake_snapshot", b"_lake_snapshot"]  # noqa: Y015
@@ -618,6 +622,7 @@ class StatementProfile(_message.Message):
     cpu_seconds: _builtins.float
     """Of all its operators."""
     peak_memory_bytes: _builtins.int
+    """0 if an earlier statement of its session held more, which is all that DuckDB then tells."""
     spill_bytes: _builtins.int
     """The most that it held on disk at once. DuckDB does not tell this by operator."""
     @_builtins.property

@@ -274,12 +274,15 @@ class Fault(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     LIMITS_FIELD_NUMBER: _builtins.int
     ENDS_SESSION_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
     kind: Global___FaultKind.ValueType
     message: _builtins.str
     reason: _builtins.str
     """An error reason, for faults that go back to a client."""
     ends_session: _builtins.bool
     """The process is of no further use."""
+    cause: _builtins.str
+    """What went wrong, in words that quote no row. It may be empty where `kind` says enough."""
     @_builtins.property
     def limits(self) -> _workers_pb2.ComputeProfile:
         """What the session was held to."""
@@ -292,10 +295,11 @@ class Fault(_message.Message):
         reason: _builtins.str = ...,
         limits: _workers_pb2.ComputeProfile | None = ...,
         ends_session: _builtins.bool = ...,
+        cause: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ends_session", b"ends_session", "kind", b"kind", "limits", b"limits", "message", b"message", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "ends_session", b"ends_session", "kind", b"kind", "limits", b"limits", "message", b"message", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,7 +1,24 @@
 """How a command of a session fails."""
 
 from lakemill.errors import LakemillError, Reason
-from lakemill.v1.session_pb2 import FAULT_KIND_MEMORY, FAULT_KIND_SPILL, FAULT_KIND_USER, Fault, FaultKind
+from lakemill.v1.session_pb2 import (
+    FAULT_KIND_CRASHED,
+    FAULT_KIND_KILLED,
+    FAULT_KIND_MEMORY,
+    FAULT_KIND_SPILL,
+    FAULT_KIND_TRANSIENT,
+    FAULT_KIND_USER,
+    Fault,
+    FaultKind,
+)
+
+_CAUSES = {
+    FAULT_KIND_MEMORY: "it ran out of memory",
+    FAULT_KIND_SPILL: "it ran out of spill space",
+    FAULT_KIND_KILLED: "its session was killed",
+    FAULT_KIND_CRASHED: "its session crashed",
+    FAULT_KIND_TRANSIENT: "Postgres or the storage failed",
+}
 
 
 class FaultError(Exception):
@@ -27,5 +44,10 @@ class FaultError(Exception):
         return LakemillError(Reason.LIMIT_EXCEEDED if exhausted else Reason.UNAVAILABLE, self.fault.message)
 
 
-def refusal(message: str) -> FaultError:
-    return FaultError.of(FAULT_KIND_USER, message)
+def cause_of(fault: Fault) -> str:
+    """Says why a step failed, for those who may not see its rows."""
+    return _CAUSES.get(fault.kind) or fault.cause
+
+
+def refusal(message: str, cause: str = "") -> FaultError:
+    return FaultError(Fault(kind=FAULT_KIND_USER, message=message, cause=cause))

@@ -1,17 +1,19 @@
 """Tells a project's webhook of each failed run, at least once."""
 
 import asyncio
+import html
 
 import structlog
 
 from lakemill.jsonform import to_json
-from lakemill.v1.runs_pb2 import STEP_STATE_FAILED
+from lakemill.v1.runs_pb2 import STEP_STATE_FAILED, Run, StepResult
 from lakemill_catalog import runs
 from lakemill_catalog.database import Database
 
 log = structlog.get_logger()
 
 _TIMEOUT_SECONDS = 10
+_NAMED_MODELS = 10
 
 
 async def post_failures(database: Database) -> None:
@@ -31,10 +33,9 @@ async def _post(database: Database, run_id: str, url: str) -> None:
 
     async with database.connection() as connection:
         row = await runs.get(connection, run_id)
-        failed = [step.model for step in await runs.reported_steps(connection, row) if step.state == STEP_STATE_FAILED]
+        failed = [step for step in await runs.reported_steps(connection, row) if step.state == STEP_STATE_FAILED]
     run = runs.message(row)
-    # Names only: errors may quote rows, and this leaves the building. `text` is what chat tools show.
-    body = {"text": f"Lakemill run {run.id} of {run.project} failed", "run": to_json(run), "failed_models": failed}
+    body = {"text": _text(run, failed), "run": to_json(run), "failed_models": [step.model for step in failed]}
     try:
         async with (
             asyncio.timeout(_TIMEOUT_SECONDS),
@@ -47,3 +48,13 @@ async def _post(database: Database, run_id: str, url: str) -> None:
         return
     async with database.connection() as connection:
         await connection.execute("update runs set webhook_tries_left = 0 where id = $1", run_id)
+
+
+def _text(run: Run, failed: list[StepResult]) -> str:
+    """Returns what a chat tool shows. It leaves the building, so it has each step's cause and never its error."""
+    schedule = run.schedule and f" (schedule {run.schedule})"
+    lines = [f"Lakemill run {run.id} of {run.project}{schedule} failed: {run.error}"]
+    lines += (f"• {step.model}: {step.cause or 'see its error'}" for step in failed[:_NAMED_MODELS])
+    lines.append(f"For the details: lakemill show {run.id}")
+    # To Slack, a name in angle brackets would be a link or a call to the whole channel.
+    return html.escape("\n".join(lines), quote=False)

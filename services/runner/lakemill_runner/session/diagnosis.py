@@ -57,7 +57,13 @@ def diagnose(error: BaseException, committing: bool = False) -> Fault:
     is_broken = (
         isinstance(error, duckdb.FatalException | duckdb.InternalException) or kind == FaultKind.FAULT_KIND_TRANSIENT
     )
-    return Fault(kind=kind, message=message, ends_session=is_broken)
+    return Fault(kind=kind, message=message, ends_session=is_broken, cause=_cause(error))
+
+
+def _cause(error: BaseException) -> str:
+    """Goes by the error's class alone, since its text may hold users' data."""
+    words = re.sub("(?<=[a-z])(?=[A-Z])", " ", type(error).__name__.removesuffix("Exception").removesuffix("Error"))
+    return f"{words.lower()} error in its SQL".lstrip() if isinstance(error, duckdb.Error) else f"{words.lower()} error"
 
 
 def _without_system_tables(message: str) -> str:

@@ -86,7 +86,10 @@ def _check_contract(run: StepRun, output: Output) -> None:
         state = "missing" if not actual else f"{actual}, not {promised}" if promised else "not declared"
         breaches.append(f"{identifier(name)} is {state}")
     if breaches:
-        raise refusal(f"{output.name} breaks its contract: {'; '.join(breaches)}. Change the model or the contract")
+        raise refusal(
+            f"{output.name} breaks its contract: {'; '.join(breaches)}. Change the model or the contract",
+            "it breaks its contract",
+        )
 
 
 def _comment(run: StepRun, output: Output, replaced: bool) -> None:

@@ -124,7 +124,7 @@ class Executor:
         except FaultError as error:
             if error.kind != FAULT_KIND_USER:
                 raise
-            self._progress.fail(step, results.of_step(step, runs.STEP_STATE_FAILED, ""), str(error), [])
+            self._progress.fail(step, results.of_step(step, runs.STEP_STATE_FAILED, ""), error.fault, [])
         else:
             self._walk.put_back([step])
             await self._advance(step, *opened, is_alone=True)
@@ -158,9 +158,9 @@ class Executor:
         elif declarer := group.blame_declarer(step, result):
             self._put_back(step, result)
             self._walk.take(declarer.step)
-            progress.fail(declarer.step, declarer.result, results.explain(fault), replay)
+            progress.fail(declarer.step, declarer.result, fault, replay)
         else:
-            progress.fail(step, result, results.explain(fault), replay)
+            progress.fail(step, result, fault, replay)
 
     def _put_back(self, step: Step, result: runs.StepResult) -> None:
         result.state = runs.STEP_STATE_PENDING
@@ -218,7 +218,7 @@ class Executor:
             if not self._session.is_usable:
                 self._release()
             if error:
-                self._progress.fail(staged.step, result, error, [])
+                self._progress.fail(staged.step, result, Fault(message=error, cause="its export failed"), [])
                 return
         # The catalog marks the other steps as built when it hears of their commit.
         if staged.exports or not staged.wrote:

@@ -29,7 +29,7 @@ from lakemill_runner.coordinator.execution.lake_view import LakeView
 from lakemill_runner.coordinator.execution.slicing import Slicing
 from lakemill_runner.coordinator.execution.tasks import Task
 from lakemill_runner.coordinator.execution.walk import Walk, longest_path_first
-from lakemill_runner.faults import refusal
+from lakemill_runner.faults import cause_of, refusal
 
 # A kill may have had nothing to do with the step, so even one thread gets a few tries.
 _TRIES_AT_ONE_THREAD = {FAULT_KIND_KILLED: 3, FAULT_KIND_CRASHED: 2, FAULT_KIND_MEMORY: 1, FAULT_KIND_REPLAY: 2}
@@ -146,12 +146,12 @@ class Progress:
             self.context.reporter.log("warning", note, step.model)
         return True
 
-    def fail(self, step: Step, result: runs.StepResult, error: str, to_replay: Iterable[Step]) -> None:
-        result.state, result.error = runs.STEP_STATE_FAILED, error
+    def fail(self, step: Step, result: runs.StepResult, fault: Fault, to_replay: Iterable[Step]) -> None:
+        result.state, result.error, result.cause = runs.STEP_STATE_FAILED, results.explain(fault), cause_of(fault)
         result.ClearField("rows")
         self.failed.append(step.model)
         self.context.reporter.steps([result])
-        self.context.reporter.log("error", error, step.model)
+        self.context.reporter.log("error", result.error, step.model)
         for doomed in self.walk.fail(step):
             relation = "commits with" if doomed.commit_with and doomed.commit_with == step.commit_with else "depends on"
             self._end([doomed], runs.STEP_STATE_SKIPPED, f"it {relation} {step.model}, which failed")

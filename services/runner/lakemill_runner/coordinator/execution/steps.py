@@ -94,7 +94,8 @@ async def carry_out(task: Task, transaction: Transaction, lake: LakeView) -> Sta
         if step.HasField("freshness") and not response.HasField("fault"):
             result.freshness.CopyFrom(results.freshness(step.freshness, outcome))
         if not response.HasField("fault") and (objections := results.objections(result, runs.VERDICT_FAILED)):
-            response.fault.CopyFrom(Fault(kind=FAULT_KIND_USER, message="; ".join(objections)))
+            found = "; ".join(objections)
+            response.fault.CopyFrom(Fault(kind=FAULT_KIND_USER, message=found, cause=found))
         for line in outcome.printed.splitlines():
             context.reporter.log("info", line, step.model)
         result.state = runs.STEP_STATE_FAILED if response.HasField("fault") else runs.STEP_STATE_STAGED
@@ -199,7 +200,9 @@ async def _ask(request: LeaseSessionRequest, transaction: Transaction) -> LeaseS
             return response
     except TimeoutError:
         return LeaseSessionResponse(
-            fault=Fault(kind=FAULT_KIND_USER, message=f"ran past its time limit of {limit:g} s")
+            fault=Fault(
+                kind=FAULT_KIND_USER, message=f"ran past its time limit of {limit:g} s", cause="it took too long"
+            )
         )
 
 

@@ -192,7 +192,9 @@ def _as_users_fault(paths: set[str], streams: Streams) -> Iterator[None]:
             raise error from None
         # The cause comes first, since lists of steps show one line.
         where = ["Traceback (most recent call last):\n", *traceback.format_list(frames)]
-        raise refusal("".join([*_explained(error), *where]).rstrip()) from error
+        raise refusal(
+            "".join([*_explained(error), *where]).rstrip(), f"its code raised {type(error).__name__}"
+        ) from error
 
 
 def _explained(error: BaseException) -> list[str]:
