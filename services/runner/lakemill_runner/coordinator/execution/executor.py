@@ -13,6 +13,7 @@ from lakemill.v1.session_pb2 import (
     FAULT_KIND_REPLAY,
     FAULT_KIND_TRANSIENT,
     FAULT_KIND_USER,
+    Fault,
     OpenSession,
 )
 from lakemill.v1.step_pb2 import Step
