@@ -603,7 +603,7 @@ def test_narrow_screens_hide_nothing_and_a_pinch_zooms(page, shop):
     )
 
 
-def test_snapshots_exports_refreshes_batches_schedules_and_environments_are_shown(page, mill):
+def test_snapshots_exports_refreshes_profiles_batches_schedules_and_environments_are_shown(page, mill):
     def model(settings, sql="from {{ ref('days') }}"):
         return f"-- @model: {{{settings}}}\n{sql}"
 
@@ -618,9 +618,12 @@ def test_snapshots_exports_refreshes_batches_schedules_and_environments_are_show
             "history.sql": model("materialized: snapshot, unique_key: id, strategy: check, check_cols: [day]"),
             "sent.sql": model("materialized: table, export: out/sent.csv"),
             "whole.sql": model("materialized: table, refresh_mode: full"),
+            "slow.sql": model("materialized: table", "select count(sleep_ms(300 + i)) as n from range(1) as once(i)"),
         }
     )
     mill.build()
+    page.goto(f"runs/{mill.last_run['id']}?model=slow&panel=sql")
+    expect(page.locator(".profile")).to_contain_text(re.compile("of CPU.*AGGREGATE"))
     page.goto(f"projects/{mill.name}?model=sent")
     expect(drawer(page)).to_contain_text(re.compile("Written .*out/sent.csv · 3 rows.*Can refresh.*Exports to"))
     card(page, "history").click()
@@ -637,10 +640,10 @@ def test_snapshots_exports_refreshes_batches_schedules_and_environments_are_show
     expect(page.locator(".heading")).to_contain_text("Backfill · 2026-03-01 to 2026-03-04 UTC")
     expect(page.get_by_role("row", name="days")).to_contain_text("3 of 3 batches")
 
-    mill.write({"new.sql": "select 1"})
-    mill.build("--env", "trial")
+    mill.write({"new.sql": model("materialized: table")})
+    mill.build("--env", "trial", "--sample", "2026-03-02..2026-03-03")
     page.goto(f"projects/{mill.name}/environments")
-    expect(page.get_by_role("region", name="trial")).to_contain_text("1 table")
+    expect(page.get_by_role("region", name="trial")).to_contain_text(re.compile("1 table.*Sampled.*2026-03-02"))
     button(page, "Drop").click()
     button(page, "Drop its tables").click()
     expect(run_state(page)).to_have_text("Succeeded")

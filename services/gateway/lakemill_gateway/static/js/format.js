@@ -29,7 +29,8 @@ export function bytes(number) {
 /** A range of event time. Batches follow the calendar in UTC, whatever the reader's time zone. */
 export function span(start, end) {
   const short = (time) => time.replace(/T00:00:00Z|:00Z|Z/, "").replace("T", " ");
-  return start && end ? `${short(start)} to ${short(end)} UTC` : "";
+  if (!start) return "";
+  return end ? `${short(start)} to ${short(end)} UTC` : `${short(start)} UTC onwards`;
 }
 
 export const runKind = ({ options, kind }) =>

@@ -23,8 +23,7 @@ export function Environments({ project }) {
     </div>`;
 }
 
-function Environment({ path, project, name, schema_prefix, tables, update_time, expire_time }) {
-  const names = html`<div class="chips">${tables.map((table) => html`<code>${tableName(table)}</code>`)}</div>`;
+function Environment({ path, project, name, schema_prefix, tables, sample, sampled_tables, update_time, expire_time }) {
   return html`
     <section class="card padded stack close" aria-label=${name}>
       <div class="row">
@@ -39,7 +38,13 @@ function Environment({ path, project, name, schema_prefix, tables, update_time, 
         ["Schemas", html`<code>${schema_prefix}*</code>`],
         ["Last used", html`<${When} time=${update_time} />`],
         ["Expires", html`<${When} time=${expire_time} />`],
-        ["Tables", tables.length ? html`<${Fold} summary=${count(tables.length, "table")}>${names}<//>` : "None"],
+        ["Tables", tables.length ? html`<${Tables} tables=${tables} />` : "None"],
+        ["Sampled", sample && html`${sample}<${Tables} tables=${sampled_tables} />`],
       ]} />
     </section>`;
 }
+
+const Tables = ({ tables }) => html`
+  <${Fold} summary=${count(tables.length, "table")}>
+    <div class="chips">${tables.map((table) => html`<code>${tableName(table)}</code>`)}</div>
+  <//>`;

@@ -46,7 +46,8 @@ function Heading({ run, steps }) {
   const now = useNow(isOpen(run));
   const byState = Map.groupBy(steps.values(), (step) => step.state);
   const shares = PROGRESS.filter((state) => byState.has(state)).map((state) => [state, byState.get(state).length]);
-  const range = span(run.options?.event_time_start, run.options?.event_time_end);
+  const { event_time_start, event_time_end, sample } = run.options ?? {};
+  const range = sample ? `a sample of ${span(sample.start_time, sample.end_time)}` : span(event_time_start, event_time_end);
   const facts = [runKind(run), range, run.environment && `in ${run.environment}`, run.version && `version ${run.version}`];
   return html`
     <div class="row">
@@ -117,7 +118,7 @@ function Log({ logs }) {
 }
 
 function Details({ run }) {
-  const options = Object.entries(run.options ?? {}).filter(([, value]) => value);
+  const options = Object.entries(run.options ?? {}).filter(([, value]) => value && typeof value !== "object");
   return html`
     <div class="page narrow">
       <div class="card padded">
