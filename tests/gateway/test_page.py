@@ -12,7 +12,8 @@ from tests.gateway.gateway import UI_TOKEN, free_port, running_gateway
 from tests.support.mill import Mill
 
 TABLE = "{{ config(materialized='table') }}\n"
-ENDLESS = TABLE + "select sum(hash(i) % 2) as n from range(1000000000000) as numbers(i)"
+# It sleeps, which leaves the cores to the browser.
+ENDLESS = TABLE + "select count(sleep_ms(1000 + i)) as n from range(10000) as numbers(i)"
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
