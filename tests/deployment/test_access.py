@@ -120,6 +120,9 @@ def test_a_scope_opens_a_table_a_view_by_its_own_name_or_a_whole_schema(deployme
     assert deployment.user("viewer", schema).query(f"select note from {schema}.pay") == [("classified-new",)]
     assert refusal(deployment.user("viewer", schema[:-1]), "query", f"from {schema}.pay") == "PERMISSION_DENIED"
     assert refusal(payroll.viewer, "diff", f"{schema}.offices", f"{schema}.pay") == "PERMISSION_DENIED"
+    assert refusal(payroll.viewer, "query", f"explain analyze from {schema}.headcount") == "PERMISSION_DENIED"
+    assert payroll.viewer.json("query", "from {{ ref('headcount') }}", "--project", payroll.name)
+    assert refusal(payroll.viewer, "query", "from {{ ref('pay') }}", "--project", payroll.name) == "PERMISSION_DENIED"
 
 
 @pytest.mark.parametrize(
