@@ -68,7 +68,6 @@ def test_a_roles_keys_that_expire_in_the_middle_of_a_step_cost_only_an_attempt(c
     mill.build()
     assert (aws.expire_at, mill.last_run["attempt"]) == ("", 2)
     assert mill.query(f"from {mill.schema}.b") == [(45,)]
-    assert "canary" not in cloud.logs()
 
 
 def test_a_roles_keys_are_renewed_between_transactions(monkeypatch, tmp_path):
@@ -94,6 +93,13 @@ def test_a_load_that_would_not_fit_the_scratch_volume_is_refused(cloud):
     assert "scratch disk has room for 4" in mill.cli("load", "large.csv", "--table", f"{mill.schema}.t", exit=2).stderr
     for _ in range(2):
         mill.cli("load", "small.csv", "--table", f"{mill.schema}.t", "--replace")
+
+
+def test_a_roles_token_is_hidden_where_s3_quotes_it():
+    quoted = "<Token-0>canary+/=</Token-0> x-amz-security-token:canary\nhost"
+    assert (
+        LakeSettings("postgresql://lake", "/").redact(quoted) == "<Token-0>***</Token-0> x-amz-security-token:***\nhost"
+    )
 
 
 def test_every_planner_gets_calls(cloud):

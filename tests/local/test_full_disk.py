@@ -50,8 +50,9 @@ def test_a_step_that_would_fill_the_disk_fails_and_leaves_nothing(stack, tmp_pat
     build(stack, tmp_path, 11)
 
 
-def test_a_disk_that_something_else_fills_is_named_and_the_lake_can_still_be_read(stack, tmp_path):
-    build(stack, tmp_path, 10)
+def test_a_disk_that_something_else_fills_is_named_and_the_lake_can_still_be_read_and_freed(stack, tmp_path):
+    for rows in (100_000, 10):
+        build(stack, tmp_path, rows)
     wait_until((ballast := stack.home / "ballast").exists)
     with tempfile.TemporaryFile(dir=stack.home.parent) as filler:
         os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(stack.home).free - 2 * MEGABYTE)
@@ -61,6 +62,8 @@ def test_a_disk_that_something_else_fills_is_named_and_the_lake_can_still_be_rea
             stack.run("query", f"select count(*) as n from s{tmp_path.name[-9:]}.noise", "--format", "csv").stdout
             == "n\n10\n"
         )
+        before = lake_bytes(stack)
+        wait_until(lambda: stack.run("maintain", "--older-than", "0s") and lake_bytes(stack) < before)
         stack.down()
         os.posix_fallocate(filler.fileno(), filler.seek(0, os.SEEK_END), shutil.disk_usage(stack.home).free)
         assert "is full" in stack.run("build", tmp_path, exit=2, timeout=60).stderr
