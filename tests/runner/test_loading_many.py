@@ -12,9 +12,12 @@ import pytest
 import xlsxwriter
 
 import lakemill
+from lakemill.errors import LakemillError
 from lakemill.tables import Table
 from lakemill.v1.lake_pb2 import LOAD_MODE_APPEND, LoadFile, LoadHeader, LoadRequest
 from lakemill.v1.lake_pb2_grpc import LakeServiceStub
+from lakemill_runner.session.loading.uploads import unpacked
+from lakemill_runner.upload_files import upload_path
 
 
 def load(mill, *arguments, status=0, stdin=None):
@@ -52,6 +55,15 @@ def test_one_bad_file_is_named_and_loads_none(mill):
     assert "differ in format" in load(mill, "a.csv", "d.json", status=2)
     assert "no file matches" in load(mill, "a.csv", "*.tsv", status=2)
     assert not mill.query(f"from information_schema.tables where table_schema = '{mill.schema}'")
+
+
+def test_a_packed_file_may_not_unpack_past_the_limit(tmp_path):
+    (sent := upload_path(tmp_path, 0)).parent.mkdir(parents=True)
+    sent.write_bytes(gzip.compress(b"n\n" * 2**22))
+    header = LoadHeader(files=[LoadFile(name="a.csv.gz")], most_bytes=2**20)
+    with ThreadPoolExecutor(1) as threads, pytest.raises(LakemillError, match="LAKEMILL_LOAD_SIZE"):
+        unpacked(header, tmp_path, threads)
+    assert sent.with_name("plain").stat().st_size <= 2**21
 
 
 def test_stdin_is_told_by_its_content_and_a_file_with_no_header_follows_the_table(mill):
