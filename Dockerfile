@@ -5,7 +5,7 @@ WORKDIR /source
 COPY . .
 # The lock also lists the development tools, so it only constrains.
 RUN uv venv /opt/lakemill \
-    && uv pip install --python /opt/lakemill --no-cache --compile-bytecode --constraint requirements.lock .
+    && uv pip install --python /opt/lakemill --no-cache --compile-bytecode --constraint requirements.lock '.[spark]'
 
 FROM python:3.11-slim-bookworm
 # tini reaps the processes that a Python model leaves behind.

@@ -1,7 +1,7 @@
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test lint format protos lock chaos bench
+.PHONY: setup demo test test-spark lint format protos lock chaos bench
 
 setup: $(READY)
 	@scripts/install-system-packages.sh postgres
@@ -20,6 +20,10 @@ test: setup lint
 	@scripts/install-system-packages.sh chromium helm
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
+test-spark: setup
+	@scripts/install-system-packages.sh java spark
+	$(BIN)/pytest -q --timeout 1800 tests/spark
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -36,12 +40,12 @@ protos: $(READY)
 	scripts/generate-protos.sh
 
 lock:
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate --generate-hashes \
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate --generate-hashes \
 		pyproject.toml -o requirements.lock
 
 chaos: setup
 	CHAOS_FAULTS=200 $(BIN)/pytest -q -s --timeout 0 tests/faults/test_chaos.py
 
 bench: setup
-	@scripts/install-system-packages.sh chromium
+	@scripts/install-system-packages.sh chromium java spark
 	$(BIN)/python -m benchmarks $(WORKLOADS)

@@ -26,6 +26,7 @@ from benchmarks.workloads import (
     shipping,
     small_project,
     snapshots,
+    spark,
     unit_tests,
 )
 
@@ -65,6 +66,7 @@ WORKLOADS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "load": large_data.load_query_and_diff,
     "python": large_data.python_pass_through,
     "spill": large_data.spill,
+    "spark": spark.join,
     "idle": lifetime.idle,
     "run-500": lifetime.five_hundredth_run,
     "history": lifetime.long_history,

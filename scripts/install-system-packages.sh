@@ -1,5 +1,6 @@
 #!/bin/sh
-# Installs each named tool (postgres, chromium, helm) unless it is there already. Helm goes under .tools/bin.
+# Installs each named tool (postgres, chromium, helm, java, spark) unless it is there already.
+# Helm and Spark go under .tools.
 set -eu
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools
@@ -62,10 +63,30 @@ install_helm() {
     chmod +x "$tools/bin/helm"
 }
 
+has_java() { java -version 2>&1 | grep -Eq 'version "(17|21|25)[."]'; }
+
+install_java() {
+    if has apt-get; then apt_install openjdk-17-jre-headless || apt_install openjdk-21-jre-headless
+    else fail "install Java 17 or 21, so that java is on the PATH"
+    fi
+}
+
+# The server's release is that of the client in the lock.
+spark_version=$(sed -n 's/^pyspark-client==\([0-9.]*\).*/\1/p' requirements.lock)
+
+has_spark() { [ -d "$tools/spark/pyspark-$spark_version.dist-info" ]; }
+
+install_spark() {
+    rm -rf "$tools/spark" "$tools/spark.partial"
+    .venv/bin/uv pip install --quiet --python .venv/bin/python --no-deps --target "$tools/spark.partial" \
+        "pyspark==$spark_version"
+    mv "$tools/spark.partial" "$tools/spark"
+}
+
 for tool in "$@"; do
     case $tool in
-        postgres | chromium | helm) ;;
-        *) fail "unknown tool '$tool': name postgres, chromium or helm" ;;
+        postgres | chromium | helm | java | spark) ;;
+        *) fail "unknown tool '$tool': name postgres, chromium, helm, java or spark" ;;
     esac
     if ! "has_$tool"; then
         echo "Installing $tool..." >&2

@@ -52,6 +52,12 @@ lake:
     # Key: ca.crt. Empty to trust the public authorities.
     caSecret: ""
 
+spark:
+  # A Spark Connect server for models with `engine: spark`, as sc://HOST:PORT/;use_ssl=true. A pool needs `allowSpark`.
+  url: ""
+  # Key: token. Empty if the server takes none.
+  secret: ""
+
 telemetry:
   # An OTLP collector. Nothing is sent without one.
   endpoint: ""
@@ -99,6 +105,8 @@ runner:
   sessions: 2
   # Python models run their authors' code, with the lake's credentials in reach.
   allowPython: false
+  # Spark models reach all that the cluster can, whatever their authors may read.
+  allowSpark: false
   # How long a stopping pod waits for its running steps. A step that takes longer starts again elsewhere.
   drainSeconds: 300
   resources:

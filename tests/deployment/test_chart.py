@@ -112,6 +112,24 @@ def test_each_service_holds_only_the_credentials_that_it_needs(release):
     assert keys("planner") == keys("runner-own") == {"service-token", "lake-url", "key-id", "secret", "session-token"}
 
 
+def test_only_the_planner_and_the_pools_that_allow_spark_get_its_token():
+    spark = {"url": "sc://spark:15002/;use_ssl=true", "secret": "spark"}
+    release = Release({"spark": spark, "pools": {"cluster": {"allowSpark": True}}})
+    given = {
+        name: {key: value for key, value in release.env(name).items() if "SPARK" in key}
+        for name in release.all("Deployment")
+    }
+    address = {"LAKEMILL_SPARK_URL": spark["url"]}
+    allowed = address | {"LAKEMILL_SPARK_PROFILES": "cluster", "LAKEMILL_SPARK_TOKEN": None}
+    assert given == {
+        "catalog": {},
+        "gateway": {},
+        "runner-default": address,
+        "planner": allowed,
+        "runner-cluster": allowed,
+    }
+
+
 def test_the_network_policies_admit_just_the_calls_that_the_services_make(release):
     def callers(policy):
         peers = (peer for rule in policy["ingress"] for peer in rule["from"])
@@ -135,6 +153,7 @@ def test_the_network_policies_admit_just_the_calls_that_the_services_make(releas
     ("values", "complaint"),
     [
         ({"pools": {"large": {"scrach": {}}}}, "scrach"),
+        ({"runner": {"allowSpark": True}}, "needs spark.url"),
         ({"pools": {"default": {"replicas": 0}}}, "must keep a pod"),
         ({"runner": {"duckdb": {"spill": "50Gi"}}}, "does not suit a scratch volume of 10Gi"),
     ],

@@ -50,6 +50,19 @@
 {{- end }}
 {{- end -}}
 
+{{/* Takes a list: the root, and the profiles whose Spark models the pod may plan or run. With none it gets no token. */}}
+{{- define "lakemill.sparkEnv" -}}
+{{- $spark := (first .).Values.spark }}
+{{- $profiles := last . }}
+{{- if and $profiles (not $spark.url) }}
+{{- fail "allowSpark needs spark.url" }}
+{{- end }}
+{{- include "lakemill.variables" (dict "LAKEMILL_SPARK_PROFILES" (join "," $profiles) "LAKEMILL_SPARK_URL" $spark.url) }}
+{{- if and $profiles $spark.secret }}
+{{- include "lakemill.secretVariable" (list "LAKEMILL_SPARK_TOKEN" $spark.secret "token") }}
+{{- end }}
+{{- end -}}
+
 {{- define "lakemill.lakeEnv" -}}
 {{- $s3 := .Values.lake.s3 }}
 {{- include "lakemill.secretVariable" (list "LAKEMILL_LAKE_URL" .Values.postgres.secret "lake-url") }}

@@ -8,7 +8,8 @@
 {{- if not $pool.scratch.storageClass }}
 {{- $_ := merge $pool.resources (dict "requests" (dict "ephemeral-storage" $pool.scratch.size)) }}
 {{- end }}
-{{- $_ := set $unit "env" (print (include "lakemill.lakeEnv" $) (include "lakemill.variables" (dict
+{{- $spark := include "lakemill.sparkEnv" (list $ ($pool.allowSpark | ternary (list $profile) list)) }}
+{{- $_ := set $unit "env" (print (include "lakemill.lakeEnv" $) $spark (include "lakemill.variables" (dict
   "LAKEMILL_ADVERTISE" ($.Values.ipv6 | ternary "[$(POD_IP)]:7400" "$(POD_IP):7400")
   "LAKEMILL_CATALOG" (printf "%s-catalog:7400" (include "lakemill.prefix" $))
   "LAKEMILL_DRAIN_TIME" (printf "%ds" (int $pool.drainSeconds))

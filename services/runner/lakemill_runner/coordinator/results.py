@@ -11,6 +11,8 @@ from lakemill_runner.coordinator.config import setting_name
 from lakemill_runner.coordinator.context import RunContext
 from lakemill_runner.coordinator.sessions.handles import Session
 
+_BEYOND_ONE_MACHINE = "A model that no machine can hold can run on a cluster, with `engine: spark`. "
+
 
 def of_step(step: Step, state: runs.StepState.ValueType, reason: str) -> runs.StepResult:
     target = step.outputs[0].target if step.outputs else None
@@ -83,12 +85,14 @@ def explain(fault: Fault) -> str:
     if fault.kind == FAULT_KIND_SPILL:
         return (
             f"ran out of spill space ({limits.spill_bytes / 2**20:,.0f} MiB): raise "
-            f"{setting_name(limits.name, 'SPILL')}, or give the runner a larger scratch volume. {cause}"
+            f"{setting_name(limits.name, 'SPILL')}, or give the runner a larger scratch volume. "
+            f"{_BEYOND_ONE_MACHINE}{cause}"
         )
     if fault.kind == FAULT_KIND_MEMORY:
         return (
             f"ran out of memory ({limits.memory_bytes / 2**20:,.0f} MiB): raise "
-            f"{setting_name(limits.name, 'MEMORY')}, or give the model a larger compute_profile. {cause}"
+            f"{setting_name(limits.name, 'MEMORY')}, or give the model a larger compute_profile. "
+            f"{_BEYOND_ONE_MACHINE}{cause}"
         )
     if fault.kind == FAULT_KIND_KILLED:
         return f"{cause}: give the runner more memory, or lower {setting_name(limits.name, 'MEMORY')} so that it spills"
