@@ -15,6 +15,7 @@ from benchmarks.bench import TOOLS, Bench
 from benchmarks.report import Row, Target
 from benchmarks.workloads import (
     batches,
+    files,
     fleet,
     graphs,
     large_data,
@@ -64,6 +65,8 @@ WORKLOADS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "incremental": large_data.incremental,
     "snapshot": snapshots.few_changes,
     "load": large_data.load_query_and_diff,
+    "wide-csv": files.wide_csv,
+    "seeds": files.seeds,
     "python": large_data.python_pass_through,
     "spill": large_data.spill,
     "spark": spark.join,
