@@ -181,6 +181,12 @@ ODD_QUERIES = [
     "select o.id, p.amount from orders o asof left join orders p on o.shop = p.shop and o.id > p.id",
     "select shop, sum(amount) / (select sum(amount) from orders) as share, avg(amount) as mean from orders group by 1",
     "select shop, count(distinct amount) as a, count(distinct note) as b from orders group by 1 order by 1",
+    # DuckDB prints these as other queries.
+    "select s, n, count(id) as c from range(5) a(s) cross join range(2) b(n) left join orders on shop = s group by all",
+    "select id, n from range(3) a(s) cross join range(2) b(n) right join orders on shop = s + n + 2",
+    "select id, amount > 5 is true as is_big from orders where note = 'x' is not false",
+    "with names(shop, name) as (values (0, 'a'), (1, 'b')) select id, name from orders left join names using (shop)",
+    "select id, name from orders join (values (0, 'a'), (1, 'b')) as names(shop, name) using (shop)",
     # The change feed has columns of these names too.
     "select snapshot_id, rowid, filename, value from odd_names",
 ]

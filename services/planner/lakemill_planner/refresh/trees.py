@@ -13,7 +13,6 @@ from lakemill_planner.sql import ast, scratch
 from lakemill_planner.sql.ast import Tree
 
 _LOCATION = re.compile(r',"query_location":\d+')
-_DOUBLE_LITERAL = '"value":{"type":{"id":"DOUBLE"'
 # These hold types, values and queries, and no operand of the expression.
 _NOT_OPERANDS = ("cast_type", "value", "subquery")
 
@@ -104,16 +103,40 @@ def _serialized(sql: str) -> str:
 
 @functools.lru_cache(maxsize=256)
 def _faithful(sql: str) -> str:
-    tree = _parsed(sql)
-    if _DOUBLE_LITERAL in _serialized(sql):
-        tree = replaced(tree, _cast_double)
-    if _parsed(printed(tree)) != tree:
+    tree = replaced(_parsed(sql), _printable)
+    again = _parsed(printed(tree))
+    if again != tree and replaced(again, _bare_values) != replaced(tree, _bare_values):
         raise ObstacleError("DuckDB does not print it as it was written")
     return json.dumps(tree)
 
 
-def _cast_double(node: Tree) -> Tree | None:
-    """DuckDB prints 1e3 as 1000.0, which is a decimal."""
-    if node.get("class") == "CONSTANT" and node["value"]["type"]["id"] == "DOUBLE":
-        return expression(f"CAST('{node['value']['value']!r}' AS DOUBLE)") | {"alias": node["alias"]}
+def _printable(node: Tree) -> Tree | None:
+    """Gives a node that DuckDB would print as something else a form that means the same."""
+    if node.get("class") == "CONSTANT":
+        kind, value = node["value"]["type"]["id"], node["value"].get("value")
+        # DuckDB prints 1e3 as 1000.0, which is a decimal. The constant in `x IS TRUE` is read back as a cast.
+        sql = f"CAST('{value!r}' AS DOUBLE)" if kind == "DOUBLE" else str(value) if kind == "BOOLEAN" else ""
+        return expression(sql) | {"alias": node["alias"]} if sql else None
+    if node.get("type") == "JOIN" and node["ref_type"] != "CROSS":
+        # It prints CROSS JOIN as a comma, which binds less tightly than the join around it.
+        sides = {side: _without_comma(node[side]) for side in ("left", "right")}
+        return {key: replaced(each, _printable) for key, each in (node | sides).items()}
     return None
+
+
+def _without_comma(side: Tree) -> Tree:
+    is_cross = side["type"] == "JOIN" and side["ref_type"] == "CROSS"
+    return side | {"ref_type": "REGULAR", "condition": expression("true")} if is_cross else side
+
+
+def _bare_values(node: Tree) -> Tree | None:
+    """Takes off the `SELECT *` that DuckDB puts around VALUES each time that it prints them."""
+    if node.get("type") != "SUBQUERY" or node.get("alias") != "valueslist" or node.get("column_name_alias") != []:
+        return None
+    inner = node["subquery"]["node"]
+    values = inner.get("from_table", {})
+    return (
+        values
+        if values.get("type") == "EXPRESSION_LIST" and inner == _parsed("FROM t") | {"from_table": values}
+        else None
+    )

@@ -70,9 +70,8 @@ def main() -> None:
             if commands and keys.may_have_caused(error):
                 response.fault.kind, response.fault.ends_session = FAULT_KIND_TRANSIENT, True
         send(response)
-        # Nobody waits for this now, and in a large lake it would take the next run most of its time.
-        if request.HasField("commit") and not response.HasField("fault"):
-            lake.load_schema()
+        if commands and request.HasField("commit") and not response.HasField("fault"):
+            commands.after_commit()
 
 
 def _guarding_disk(

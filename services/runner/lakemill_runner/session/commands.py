@@ -1,5 +1,6 @@
 """A session: one connection to the lake, and the commands that it carries out one at a time."""
 
+import contextlib
 import functools
 import shutil
 from collections.abc import Callable
@@ -67,7 +68,7 @@ class Commands:
                 if request.fence.HasField("commits_after"):
                     response.commits.extend(lake.commits(request.fence.epoch.slot, request.fence.commits_after))
             case "begin":
-                self._space.end_transaction(work)
+                self._space.end_transaction(lake.connection)
                 work.begin()
                 after = request.begin.changes_after if request.begin.HasField("changes_after") else None
                 response.lake.CopyFrom(lake.state(lake.current_snapshot(), after))
@@ -85,7 +86,6 @@ class Commands:
             case "commit":
                 work.run(f"INSERT INTO {fence_table(self._epoch).sql} VALUES ({request.commit.attempt})")
                 response.snapshot = lake.commit(request.commit)
-                self._space.end_transaction(work)
                 self._store_failures(work)
             case "abandon":
                 work.roll_back()
@@ -108,6 +108,13 @@ class Commands:
                 response.storage.CopyFrom(history.storage(lake, lake.folder))
             case "list_changes":
                 response.list_changes.CopyFrom(self._list_changes(request.list_changes))
+
+    def after_commit(self) -> None:
+        """Does what nobody need wait for. In a large lake it would take the next run most of its time."""
+        # The next command will meet the same error, and report it.
+        with contextlib.suppress(duckdb.Error):
+            self._space.end_transaction(self._lake.connection)
+            self._lake.load_schema()
 
     def _run_step(self, work: UnitOfWork, request: RunStep) -> None:
         if request.HasField("refresh") and not attempt.has_recipe(work, self._space, request):

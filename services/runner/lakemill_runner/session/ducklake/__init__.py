@@ -1,7 +1,6 @@
 """All that the runner knows of DuckLake's functions and metadata tables."""
 
 import base64
-import contextlib
 import json
 import re
 import time
@@ -67,8 +66,7 @@ class WritableLake(Lake):
 
     def load_schema(self) -> None:
         """DuckLake loads every table's definition at the first bare name after any has changed. This does it now."""
-        with contextlib.suppress(duckdb.Error):  # The next command will meet the same error, and report it.
-            self.connection.execute("FROM range(0)").fetchall()
+        self.connection.execute("FROM range(0)").fetchall()
 
     def commit(self, commit: Commit) -> int:
         """Commits the open transaction so that `commits` finds it again, and gives its snapshot."""

@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import duckdb
+
 from lakemill.tables import Table
 from lakemill.v1.refresh_pb2 import RefreshRecipe
 from lakemill_runner.session.unit_of_work import UnitOfWork
@@ -64,10 +66,10 @@ class Workspace:
     def forget(self, table: Table) -> None:
         self._passing.pop(table, None)
 
-    def end_transaction(self, work: UnitOfWork) -> None:
+    def end_transaction(self, connection: duckdb.DuckDBPyConnection) -> None:
         # A rollback has already taken them.
         if self._staged:
-            work.lake.connection.execute(";".join(f"DROP TABLE IF EXISTS {name}" for name in self._staged))
+            connection.execute(";".join(f"DROP TABLE IF EXISTS {name}" for name in self._staged))
         for path in self._files:
             path.unlink(missing_ok=True)
         self._staged, self._files, self._passing, self.views, self.refreshed = [], [], {}, {}, {}
