@@ -91,6 +91,12 @@ def test_a_copy_by_files_outlives_its_original_and_takes_an_increment(mill):
     assert not Path(original).exists()
     assert mill.query(summary.format(f"{mill.schema}.big")) == [(60_000, 0, 1)]
 
+    mill.write({"big.sql": model + "select -1::bigint as id, 'new' as word, 0::double as x"})
+    mill.build()
+    mill.cli("maintain")
+    assert len(files(mill.schema)) == 1
+    assert mill.query(summary.format(f"{mill.schema}.big")) == [(60_001, 1, 1)]
+
 
 def test_a_table_whose_history_has_expired_is_computed_again(mill):
     mill.write({"a.sql": TABLE + "select 1 as v"})

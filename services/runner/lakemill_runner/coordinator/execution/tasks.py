@@ -115,7 +115,8 @@ def _refuse_targets(step: Step, lake: LakeView, assignment: Assignment, adopt: C
             )
         # An environment has no history worth keeping, but may be asked what production would say.
         at_stake = [lake.records[target]] if not run.environment and lake.holds_history(target) else []
-        for record in starting.production_records(step, lake, assignment) if run.options.check_deployment else at_stake:
+        at_stake += starting.production_records(step, lake, assignment) if run.options.check_deployment else []
+        for record in at_stake:
             if threat := threat_to_history(step, record, run.options.full_refresh):
                 raise refusal(threat)
 
