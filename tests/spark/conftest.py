@@ -28,6 +28,8 @@ def lake(mill):
     connection, schema = mill.lake(), f"raw_{mill.schema}"
     connection.execute(f"create schema {schema}; use lake.{schema}")
     mill.write(
-        {"sources.yml": f"sources:\n  - name: raw\n    schema: {schema}\n    tables: [name: a, name: b, name: c]\n"}
+        {
+            "sources.yml": f"sources:\n  - name: raw\n    schema: {schema}\n    tables: [name: a, name: b, name: c, name: d]\n"
+        }
     )
     return connection

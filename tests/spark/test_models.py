@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.spark import on_spark
 
-A, B, C = (f"{{{{ source('raw', '{name}') }}}}" for name in "abc")
+A, B, C, D = (f"{{{{ source('raw', '{name}') }}}}" for name in "abcd")
 JOIN = f"""
 select c.region, b.tier, count(*) as orders, sum(a.amount) as amount, max(a.note) as note, max(a.ratio) as ratio
 from {A} a join {B} b on a.customer = b.id join {C} c on b.region = c.id
@@ -140,20 +140,30 @@ def test_an_input_that_is_not_in_files_passes_through_the_runner_and_the_step_sa
         create table c as select 1 id limit 0;
         """
     )
-    query = "select s.total, e.top, b.nested.lost, (select count(*) from {}) as nothing from {} s, {} e, {} b"
+    # Another client keeps the rows of one small table in Postgres.
+    inlining, raw = mill.lake(own_defaults=True), f"raw_{mill.schema}"
+    inlining.execute(
+        f"create table {raw}.d (inlined integer);"
+        f"call lake.set_option('data_inlining_row_limit', 10, schema => '{raw}', table_name => 'd');"
+        f"insert into {raw}.d values (7)"
+    )
+    query = (
+        "select s.total, e.top, b.nested.lost, (select count(*) from {}) as nothing, d.* from {} s, {} e, {} b, {} d"
+    )
     mill.write(
         {
             "summed.sql": f"select sum(id) as total from {A}",
             "inlined.sql": f"{{{{ config(materialized='ephemeral') }}}} select max(id) as top from {A}",
-            "model.sql": on_spark(query.format(C, "{{ ref('summed') }}", "{{ ref('inlined') }}", B)),
+            "model.sql": on_spark(query.format(C, "{{ ref('summed') }}", "{{ ref('inlined') }}", B, D)),
         }
     )
     notes = mill.build()["model"]["notes"]
-    assert mill.query(f"from {mill.schema}.model") == [(3, 2, None, 0)]
+    assert mill.query(f"from {mill.schema}.model") == [(3, 2, None, 0, 7)]
     assert sorted(note.partition("because ")[2][:19] for note in notes) == [
         "a field within one ",
         "it is a query in Du",
         "it is a view in Duc",
+        "some of its rows or",
     ]
     assert len(list((mill.stack.home / "lake" / mill.schema / "model").iterdir())) == 1
 
