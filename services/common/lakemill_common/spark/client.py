@@ -40,7 +40,7 @@ _SETTINGS = {
 }
 # Paths are taken as they are, and neither as patterns nor as the folders of partitions.
 _READ_OPTIONS = {"__globPaths__": "false", "recursiveFileLookup": "true"}
-# The client's own policy tries for ten minutes. These give a run about half a minute, and a plan no wait at all.
+# The client's own policy tries for ten minutes. These give a run some 20 seconds, and a plan no wait at all.
 _RETRIES_IN_A_RUN, _RETRIES_WITH_A_DEADLINE = 5, 1
 # A leaf of a logical plan that reads stored rows. Those of our own scans all have the column that dates a row.
 _OTHER_RELATION = re.compile(rf"^[ :+-]*((?:HiveTable)?Relation(?:V2)?\b(?!.*{SNAPSHOT_COLUMN}).*)", re.MULTILINE)
