@@ -27,9 +27,6 @@ def lake(mill):
     """A writable connection, in a schema that the project knows as the source `raw`."""
     connection, schema = mill.lake(), f"raw_{mill.schema}"
     connection.execute(f"create schema {schema}; use lake.{schema}")
-    mill.write(
-        {
-            "sources.yml": f"sources:\n  - name: raw\n    schema: {schema}\n    tables: [name: a, name: b, name: c, name: d]\n"
-        }
-    )
+    tables = "[name: a, name: b, name: c, name: d]"
+    mill.write({"sources.yml": f"sources:\n  - name: raw\n    schema: {schema}\n    tables: {tables}\n"})
     return connection
