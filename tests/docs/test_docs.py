@@ -40,26 +40,23 @@ def blocks(page):
     return BLOCK.findall((REPOSITORY / page).read_text())
 
 
+# The pages of one group name different tables, and so can share a stack.
 @pytest.mark.parametrize(
-    "page",
+    "pages",
     [
         "quickstart",
         "loading",
         "artifacts",
-        "dbt",
+        "dbt packages hooks",
         "changing-models",
-        "shipping",
-        "incremental-models",
-        "backfills",
-        "snapshots",
-        "tests-and-contracts",
-        "unit-tests",
-        "templates",
-        "python-models",
+        "shipping snapshots",
+        "incremental-models backfills refresh",
+        "tests-and-contracts unit-tests templates python-models previews lineage schedules",
     ],
 )
-def test_a_walkthrough_prints_what_its_page_shows(shell, page):
-    walk_through(page, {"sh": shell})
+def test_a_walkthrough_prints_what_its_page_shows(shell, pages):
+    for page in pages.split():
+        walk_through(page, {"sh": shell})
 
 
 def test_the_how_tos_of_exports_and_of_python_print_what_they_show(shell, postgres, tmp_path, monkeypatch, capsys):
@@ -117,6 +114,26 @@ def test_a_page_names_only_commands_and_options_that_exist(page):
         command = lakemill.get_command(None, name)
         assert command, f"lakemill {name}"
         assert set(re.findall(r" (--[a-z-]+)", rest)) <= all_options(command), f"lakemill {name}{rest}"
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)$", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in (*PAGES, REPOSITORY / "CHANGELOG.md", REPOSITORY / "CONTRIBUTING.md"):
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    manual = (REPOSITORY / "README.md").read_text().partition("## Manual")[2]
+    assert [page.name for page in REPOSITORY.glob("docs/*.md") if f"(docs/{page.name})" not in manual] == []
 
 
 def test_the_reference_has_every_command_and_only_real_options():
