@@ -11,7 +11,8 @@ from lakemill.v1.manifest_pb2 import ProjectSource
 from lakemill_cli.git import git_commit
 from lakemill_cli.refusal import RefusalError
 
-MAX_FILES, MAX_BYTES = 20_000, 256 * 2**20
+# These are the planner's limits, so that a folder past them is refused before it is read.
+MAX_FILES, MAX_BYTES = 100_000, 256 * 2**20
 DEFAULT_INSTALL_FOLDER = "dbt_packages/"
 
 _CODE = (".sql", ".py", ".yml", ".yaml", ".md")

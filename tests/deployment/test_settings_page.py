@@ -8,6 +8,7 @@ from lakemill import channels
 from lakemill.durations import parse_duration, parse_size
 from lakemill.errors import Reason
 from lakemill_catalog import projects, queueing
+from lakemill_cli import folder
 from lakemill_common.csvfile import layout
 from lakemill_planner import limits
 from lakemill_runner.coordinator import uploads
@@ -67,6 +68,7 @@ def test_the_page_gives_each_fixed_limit():
     }
     assert {what: parse_size(limit.replace(",", "")) for what, limit in rows} == stated
     assert PLANNER_LIMITS.keys() == set(filter(str.isupper, vars(limits)))
+    assert (folder.MAX_FILES, folder.MAX_BYTES) == (limits.FILES, limits.PROJECT_BYTES)
 
 
 def test_the_chart_and_the_compose_file_name_only_real_variables_and_programs():
