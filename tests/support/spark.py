@@ -18,7 +18,7 @@ from tests.support.waiting import wait_until
 
 # scripts/install-system-packages.sh puts it there.
 SPARK_HOME = Path(__file__).parents[2] / ".tools/spark/pyspark"
-# For anything that a JVM does on a slow and busy machine.
+# A JVM may be slow to start and to answer, so this bounds only a hang.
 PATIENCE_SECONDS = 600
 # Six JVMs may share two cores, and none lives long enough to gain from the optimizing compiler.
 FRUGAL_JVM = "-XX:TieredStopAtLevel=1 -XX:CICompilerCount=1 -XX:+UseSerialGC -XX:-UsePerfData"

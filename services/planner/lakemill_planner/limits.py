@@ -1,4 +1,4 @@
-"""Sets the stated limits. Each is far above real use, and docs/models.md lists them."""
+"""Sets the stated limits. Each is far above real use, and docs/settings.md lists them."""
 
 FILES = 100_000
 PROJECT_BYTES = 256 * 2**20

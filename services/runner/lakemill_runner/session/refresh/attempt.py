@@ -77,7 +77,7 @@ def finish(space: Workspace, run: StepRun) -> None:
 
 
 def _is_small(job: Job) -> bool:
-    """The runner also has a table prepared whose last build was slow, which a busy machine is enough for."""
+    """Tells whether the inputs are small. The runner also asks to refresh any table whose last build was slow."""
     record = job.run.work.outcome.refresh_record
     if job.limits.is_eager or record.states or record.rebuild_seconds >= limits.QUICK_SECONDS:
         return False
