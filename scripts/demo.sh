@@ -21,6 +21,9 @@ say "The result."
 show "$report"
 show ls shop/out
 
+say "A unit test checks a model's logic on a few rows of its own."
+show lakemill test shop --select test_type:unit
+
 say "Nothing has changed, so nothing is rebuilt or exported."
 show lakemill build shop
 
@@ -30,7 +33,7 @@ status=0
 show lakemill build shop || status=$?
 [ "$status" = 1 ] || { echo "That build should have failed its test." >&2; exit 1; }
 
-say "Its line arrives. The incremental table takes only the recent orders."
+say "Its line arrives. The incremental table takes only the recent orders, and the refresh of a plain one only that customer."
 show "echo '2001,1,00108,10' >> shop/seeds/raw_order_lines.csv"
 show lakemill build shop
 show "$report"

@@ -94,6 +94,8 @@ def test_the_demo_shows_a_result():
     shown = subprocess.check_output([REPOSITORY / "scripts/demo.sh"], env={**os.environ, "PATH": path}, text=True)
     before, after = (float(row.split()[2]) for row in shown.splitlines() if row.startswith("Equipment"))
     assert after - before == 590
+    assert "refreshed by customer_id" in shown
+    assert re.search(r"only_sales_count_towards_a_margin +passed", shown)
 
 
 def all_options(command):

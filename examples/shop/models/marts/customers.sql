@@ -1,5 +1,6 @@
 -- @model:
 --   description: What each customer has bought so far.
+--   refresh_mode: incremental  # Without this, a table over so few rows would be rebuilt.
 --   tests: {customer_id: [not_null, unique]}
 
 select
