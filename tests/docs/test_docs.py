@@ -46,7 +46,7 @@ def blocks(page):
     [
         "quickstart",
         "loading",
-        "artifacts",
+        "artifacts access",
         "dbt packages hooks",
         "changing-models",
         "shipping snapshots",
