@@ -91,7 +91,9 @@ def test_a_readmes_lakemill_commands_succeed(shell, page):
 
 def test_the_demo_shows_a_result():
     path = f"{Path(LAKEMILL).parent}:{os.environ['PATH']}"
-    shown = subprocess.check_output([REPOSITORY / "scripts/demo.sh"], env={**os.environ, "PATH": path}, text=True)
+    shown = subprocess.check_output(
+        [REPOSITORY / "scripts/demo.sh"], env={**os.environ, "PATH": path}, stderr=subprocess.STDOUT, text=True
+    )
     before, after = (float(row.split()[2]) for row in shown.splitlines() if row.startswith("Equipment"))
     assert after - before == 590
     assert "refreshed by customer_id" in shown
