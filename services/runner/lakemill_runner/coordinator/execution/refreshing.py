@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from lakemill.kinds import kind_of, materialized_as
 from lakemill.tables import Table
 from lakemill.v1.refresh_pb2 import RefreshSource, RefreshTask
-from lakemill.v1.session_pb2 import LakeObject
+from lakemill.v1.session_pb2 import LakeObject, RunStep
 from lakemill.v1.step_pb2 import REFRESH_MODE_INCREMENTAL, Step
-from lakemill.v1.workers_pb2 import BuildRecord
+from lakemill.v1.workers_pb2 import Assignment, BuildRecord
 from lakemill_common.refreshing import obstacle_to_slices, refresh_obstacle
 from lakemill_runner.coordinator.execution.lake_view import LakeView
 from lakemill_runner.names import state_table
@@ -18,7 +18,23 @@ class NoRefreshError(Exception):
     """Says why a table is rebuilt with no thought of a refresh, now or next time."""
 
 
-def task(step: Step, lake: LakeView, may_refresh: bool, steps: Iterable[Step]) -> RefreshTask:
+def ask_for_refresh(step: Step, request: RunStep, may_refresh: bool, lake: LakeView, assignment: Assignment) -> str:
+    """Returns why the table will not be refreshed, if that is known before the step runs."""
+    [record] = lake.records_of(step)
+    # A refresh is worked out with DuckDB's usual types and operators, which a time zone leaves as they are.
+    if others := sorted(assignment.snapshot.setup.settings.keys() - {"timezone"}):
+        return f"the project sets `{others[0]}`"
+    try:
+        request.refresh.CopyFrom(_task(step, lake, may_refresh, assignment.snapshot.steps))
+    except NoRefreshError as error:
+        return str(error)
+    if not (record and request.refresh.HasField("record")):
+        return "the table or an input was also written by others"
+    request.proven_tests.extend(record.passed_tests)
+    return ""
+
+
+def _task(step: Step, lake: LakeView, may_refresh: bool, steps: Iterable[Step]) -> RefreshTask:
     """Without `may_refresh` the step does all its work, and prepares for the next run. Raises NoRefreshError.
 
     All the work of a view is that of its tests.
