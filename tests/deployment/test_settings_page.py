@@ -7,7 +7,7 @@ import yaml
 from lakemill import channels
 from lakemill.durations import parse_duration, parse_size
 from lakemill.errors import Reason
-from lakemill_catalog import projects, queueing
+from lakemill_catalog import projects, run_planning
 from lakemill_cli import folder
 from lakemill_common.csvfile import layout
 from lakemill_planner import limits
@@ -59,7 +59,7 @@ def test_the_page_gives_each_fixed_limit():
     rows = re.findall(r"^\| (.+) \| ([\d,]+(?: MiB)?)(?: s)? \|$", PAGE.partition("## Fixed limits")[2], re.MULTILINE)
     stated = {what: getattr(limits, name) for name, what in PLANNER_LIMITS.items()}
     stated |= {
-        "Sessions of one run": queueing.MAX_THREADS,
+        "Sessions of one run": run_planning.MAX_THREADS,
         "Characters in a project's name": projects.MAX_NAME,
         "Files in one load": uploads.MAX_FILES,
         "Columns in a CSV file": layout.MAX_COLUMNS,

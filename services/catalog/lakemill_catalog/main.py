@@ -19,6 +19,7 @@ from lakemill_catalog.duties.timing import every
 from lakemill_catalog.planning import Planning
 from lakemill_catalog.project_settings import SettingsCheck
 from lakemill_catalog.queueing import Queue
+from lakemill_catalog.run_planning import RunPlanning
 from lakemill_catalog.runners import Lakes
 from lakemill_catalog.servicers.access import AccessService
 from lakemill_catalog.servicers.lake import LakeService
@@ -43,7 +44,8 @@ async def _serve(stopping: asyncio.Event) -> None:
         signals, gate = Signals(url), Gate(database, settings)
         planner, lakes = Planning(database, settings), Lakes(database, settings)
         check = SettingsCheck(database, lakes, settings)
-        queue, applying = Queue(database, planner, check, settings), Applying(database, planner, lakes, check, settings)
+        queue = Queue(database, RunPlanning(database, planner, check), settings)
+        applying = Applying(database, planner, lakes, check, settings)
         services = {
             "ProjectService": partial(add_projects, ProjectService(database, planner, applying, check)),
             "ModelService": partial(add_models, ModelService(database, planner)),
