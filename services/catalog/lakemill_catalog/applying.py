@@ -61,7 +61,7 @@ class Applying:
         planned = await self._planner.plan_folder(request.source, request.name, schema, request.clear_vars, outlooks)
         manifest, project = planned.manifest, planned.project
         if request.one_off and not request.validate_only and planning.errors_of(manifest):
-            planning.refuse(planning.errors_of(planning.excuse_models(manifest, request.selection)))
+            planning.refuse_errors(planning.excuse_models(manifest, request.selection))
             await self._covered(request, manifest)  # This refuses a selection that holds a faulty model.
         errors = planning.errors_of(manifest)
         if not request.validate_only:

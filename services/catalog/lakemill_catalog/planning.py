@@ -212,6 +212,10 @@ def _own_errors(manifest: Manifest) -> list[Diagnostic]:
     return [each for each in errors_of(manifest) if each.SerializeToString() in own]
 
 
+def refuse_errors(manifest: Manifest) -> None:
+    refuse(errors_of(manifest))
+
+
 def refuse(errors: list[Diagnostic], advice: str = "") -> None:
     if errors:
         count = "an error" if len(errors) == 1 else f"{len(errors)} errors"

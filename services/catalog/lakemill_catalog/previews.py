@@ -58,7 +58,7 @@ class Previews:
         if environment and versions.may_read_target(plan.source):
             plan.environment = environment
             manifest = await self._planner.plan(plan)
-        planning.refuse(planning.errors_of(planning.excuse_models(manifest, request.selection)))
+        planning.refuse_errors(planning.excuse_models(manifest, request.selection))
         projects.require_usable(name, project)
         run = RunFacts(id=secrets.token_hex(6), command="show")
         run.start_time.GetCurrentTime()

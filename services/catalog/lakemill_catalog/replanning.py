@@ -39,7 +39,7 @@ async def for_environment(
         )
     request.environment = run.environment
     manifest = await planner.plan(request)
-    planning.refuse(planning.errors_of(manifest))
+    planning.refuse_errors(manifest)
     manifest.threads = manifest.threads or stored.threads
     return manifest
 

@@ -88,7 +88,7 @@ class RunPlanning:
         self, request: CreateRunRequest, environment: str, response: CreateRunResponse
     ) -> tuple[Row, Manifest, planner_pb2.PlanRequest]:
         manifest, asked, name, project = await self._planner.plan_folder(request.source, request.project, None)
-        planning.refuse(planning.errors_of(planning.excuse_models(manifest, request.selection)))
+        planning.refuse_errors(planning.excuse_models(manifest, request.selection))
         projects.require_usable(name, project)
         if project and manifest.folder and not request.same_project:
             advice = "if it is another checkout of that project, pass --same-project"
@@ -101,10 +101,10 @@ class RunPlanning:
             if versions.may_read_target(asked.source):
                 asked.environment = environment
                 manifest = planning.excuse_models(await self._planner.plan(asked), request.selection)
-                planning.refuse(planning.errors_of(manifest))
+                planning.refuse_errors(manifest)
         if request.HasField("operation"):
             asked.operation.CopyFrom(request.operation)
-            planning.refuse(planning.errors_of(manifest := await self._planner.plan(asked)))
+            planning.refuse_errors(manifest := await self._planner.plan(asked))
         await self._check.require_profiles(model.step.compute_profile for model in manifest.models)
         response.warnings.extend(planning.warnings_of(manifest))
         response.target = manifest.target.name

@@ -7,7 +7,6 @@ import contextlib
 import os
 import re
 import shutil
-import signal
 import subprocess
 import tempfile
 import time
@@ -18,7 +17,6 @@ from pathlib import Path
 
 from lakemill_common.settings import SettingsError
 from lakemill_local import children, services
-from lakemill_local.children import Child
 from lakemill_local.durability import rename_durably
 from lakemill_local.home import Home
 from lakemill_local.postgres import Postgres
@@ -123,7 +121,7 @@ def _copy_if_still_there(source: str, target: str) -> None:
 def _serving(home: Home) -> Iterator[Postgres]:
     """Runs the home's Postgres, and none of its services."""
     postgres = services.postgres_of(home)
-    server = Child("postgres", postgres.serve, postgres.is_ready, home.log("postgres"), signal.SIGINT)
+    server = services.postgres_process(home, postgres)
     server.start()
     try:
         while not server.is_ready():

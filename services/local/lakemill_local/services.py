@@ -2,9 +2,11 @@
 
 import importlib
 import os
+import signal
 import socket
 
 from lakemill_local import relocation
+from lakemill_local.children import Child
 from lakemill_local.home import Home
 from lakemill_local.postgres import Postgres
 
@@ -35,6 +37,10 @@ _NOT_INHERITED = (
 def postgres_of(home: Home) -> Postgres:
     after_move = {CATALOG_DATABASE: relocation.FORGET_RUNNERS, LAKE_DATABASE: relocation.point_lake_at(home.lake)}
     return Postgres(home.postgres, home.sockets / "postgres", (CATALOG_DATABASE, LAKE_DATABASE), after_move)
+
+
+def postgres_process(home: Home, postgres: Postgres) -> Child:
+    return Child("postgres", postgres.serve, postgres.is_ready, home.log("postgres"), signal.SIGINT)
 
 
 def clean_environment() -> None:

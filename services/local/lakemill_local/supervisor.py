@@ -64,7 +64,7 @@ class Supervisor:
     def _describe_children(self) -> list[Child]:
         home, postgres = self._home, self._postgres
         return [
-            Child("postgres", postgres.serve, postgres.is_ready, home.log("postgres"), signal.SIGINT),
+            services.postgres_process(home, postgres),
             *(
                 Child(
                     name,

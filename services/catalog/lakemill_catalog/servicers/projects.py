@@ -46,7 +46,7 @@ class ProjectService(ProjectServiceServicer):
     async def CompileProject(self, request: pb.CompileProjectRequest, context: Context) -> pb.CompileProjectResponse:
         schema = request.default_schema if request.HasField("default_schema") else None
         manifest = (await self._planner.plan_folder(request.source, request.name, schema)).manifest
-        planning.refuse(planning.errors_of(planning.excuse_models(manifest, request.selection)))
+        planning.refuse_errors(planning.excuse_models(manifest, request.selection))
         run_plan = await self._planner.compile(manifest, request.selection, planner_pb2.PURPOSE_BUILD, "")
         return pb.CompileProjectResponse(steps=run_plan.steps, warnings=planning.warnings_of(manifest))
 

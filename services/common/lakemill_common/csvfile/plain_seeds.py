@@ -11,7 +11,7 @@ from lakemill_common.csvfile.options import CsvOptions
 
 _DAY = r"\d{4}-\d\d-\d\d"
 # Both readers take these values for the same ones of the type, and neither can fail on them.
-_PLAIN = {
+_READ_ALIKE = {
     "BOOLEAN": "(?i:true|false)",
     "INTEGER": r"0|-?[1-9]\d{0,8}",
     "BIGINT": r"0|-?[1-9]\d{0,17}",
@@ -39,7 +39,7 @@ def readers_differ(seed: DbtSeed, path: Path, options: CsvOptions) -> bool | Non
 
 
 def _column_differs(column: SeedColumn, known: list[spellings.Spelling]) -> bool | None:
-    if (column.is_declared and column.type == "VARCHAR") or _is_plain(column):
+    if (column.is_declared and column.type == "VARCHAR") or _is_read_alike(column):
         return False
     if column.is_declared:
         return None
@@ -53,10 +53,12 @@ def _column_differs(column: SeedColumn, known: list[spellings.Spelling]) -> bool
     return True
 
 
-def _is_plain(column: SeedColumn) -> bool:
+def _is_read_alike(column: SeedColumn) -> bool:
     if not column.texts:
         return True
-    if column.type not in _PLAIN or not all(map(re.compile(_PLAIN[column.type], re.ASCII).fullmatch, column.texts)):
+    if column.type not in _READ_ALIKE or not all(
+        map(re.compile(_READ_ALIKE[column.type], re.ASCII).fullmatch, column.texts)
+    ):
         return False
     try:
         return column.type not in ("DATE", "TIMESTAMP") or all(map(datetime.datetime.fromisoformat, column.texts))

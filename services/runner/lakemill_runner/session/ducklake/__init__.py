@@ -217,6 +217,7 @@ def _recorded(snapshot: int, extra_info: str) -> Commit:
 
 
 def alive(row: str, snapshot: int) -> str:
+    """Returns the condition that a row of the metadata, with this alias, held at a lake snapshot."""
     return f"{row}.begin_snapshot <= {snapshot} and coalesce({row}.end_snapshot > {snapshot}, true)"
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from lakemill.tables import Table, literal
 from lakemill.v1.session_pb2 import LakeObject
 from lakemill_common.lake_settings import ALIAS
-from lakemill_runner.session.ducklake import WritableLake, compaction, past
+from lakemill_runner.session.ducklake import WritableLake, alive, compaction, past
 
 # DuckLake works out the right bounds for these when it registers a file. Those of a BLOB it gets wrong.
 _REGISTERED_RIGHTLY = re.compile(
@@ -52,20 +52,20 @@ def register_sql(target: Table, path: str) -> str:
 
 def _whole_files(lake: WritableLake, source: LakeObject, snapshot: int) -> list[str]:
     """Returns the table's files in the order of their rows, if each has just the table's columns and no deleted row."""
-    is_own = f"table_id = {past.table_id(lake, source, snapshot)} and {past.alive_at(snapshot)}"
+    is_own = f"table_id = {past.table_id(lake, source, snapshot)} and {alive('o', snapshot)}"
     columns = lake.metadata(
-        f"select column_name, column_id, column_type from ducklake_column where {is_own} order by column_order"
+        f"select column_name, column_id, column_type from ducklake_column o where {is_own} order by column_order"
     )
     names = lake.metadata(
         "select substring(path from '[^/]*$'), partition_id is null and encryption_key is null "
-        f"from ducklake_data_file where {is_own} order by data_file_id"
+        f"from ducklake_data_file o where {is_own} order by data_file_id"
     )
     where = f"'{ALIAS}', {literal(source.name)}, schema => {literal(source.schema)}, snapshot_version => {snapshot}"
     listed = lake.connection.execute(f"SELECT data_file, delete_file FROM ducklake_list_files({where})").fetchall()
     paths = {Path(path).name: path for path, deletes in listed if not deletes and "://" not in path}
     if (
         not all(_REGISTERED_RIGHTLY.fullmatch(kind) for _, _, kind in columns)
-        or not all(is_plain and name.startswith("ducklake-") and name in paths for name, is_plain in names)
+        or not all(may_link and name.startswith("ducklake-") and name in paths for name, may_link in names)
         or Table(source.schema, source.name) in compaction.with_inlined_rows(lake)
     ):
         return []

@@ -2,23 +2,14 @@
 
 from collections.abc import Collection
 
-from lakemill.tables import Table, literal
+from lakemill.tables import Table
 from lakemill.v1.session_pb2 import LakeObject
 from lakemill_common.lake import Lake
-from lakemill_runner.session.ducklake import WritableLake
-
-
-def alive_at(snapshot: int) -> str:
-    """The condition on a row of any of the metadata's tables that it held at this snapshot."""
-    return f"begin_snapshot <= {snapshot} and coalesce(end_snapshot > {snapshot}, true)"
+from lakemill_runner.session.ducklake import WritableLake, named
 
 
 def table_id(lake: Lake, table: LakeObject, snapshot: int) -> int:
-    [(found,)] = lake.metadata(
-        f"select table_id from ducklake_table where table_name = {literal(table.name)} and {alive_at(snapshot)} "
-        "and schema_id in "
-        f"(select schema_id from ducklake_schema where schema_name = {literal(table.schema)} and {alive_at(snapshot)})"
-    )
+    [(found,)] = lake.metadata(f"select o.table_id from ducklake_table o {named(table, 'table', snapshot)}")
     return int(found)
 
 

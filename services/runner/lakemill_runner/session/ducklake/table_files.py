@@ -58,7 +58,7 @@ def table_files(lake: WritableLake, table: Table, snapshot: int) -> TableFiles:
         where f.table_id = {table_id} and {alive("f", snapshot)}
         """
     )
-    if not all(is_plain for *_, is_plain in listed):
+    if not all(is_readable for *_, is_readable in listed):
         raise NotInFilesError("its files are encrypted, or its deletes are not in Parquet")
     files = [
         DataFile(folder * is_relative + path, folder * deletes_are_relative + deletes if deletes else "", mapping)

@@ -3,24 +3,22 @@
 from lakemill.tables import Table, fold, identifier, literal
 from lakemill.v1.step_pb2 import TableLayout
 from lakemill_common.lake import Lake
+from lakemill_runner.session.ducklake import alive
 
 
 def stored(lake: Lake, table: Table, snapshot: int) -> TableLayout | None:
     """Returns None for a table that was neither partitioned nor sorted at that lake snapshot."""
-
-    def alive(*rows: str) -> str:
-        return " and ".join(f"int8range({row}.begin_snapshot, {row}.end_snapshot) @> {snapshot}::int8" for row in rows)
-
     chosen = (
         "i.table_id in (select table_id from ducklake_table t join ducklake_schema s using (schema_id) "
         f"where lower(schema_name) = lower({literal(table.schema)}) "
-        f"and lower(table_name) = lower({literal(table.name)}) and {alive('t', 's')}) and {alive('i')}"
+        f"and lower(table_name) = lower({literal(table.name)}) "
+        f"and {alive('t', snapshot)} and {alive('s', snapshot)}) and {alive('i', snapshot)}"
     )
     partitions = lake.metadata(
         "select transform, column_name from ducklake_partition_info i "
         "join ducklake_partition_column using (partition_id, table_id) "
         "join ducklake_column c using (table_id, column_id) "
-        f"where {chosen} and {alive('c')} order by partition_key_index"
+        f"where {chosen} and {alive('c', snapshot)} order by partition_key_index"
     )
     orders = lake.metadata(
         "select expression, sort_direction, replace(null_order, '_', ' ') from ducklake_sort_info i "
