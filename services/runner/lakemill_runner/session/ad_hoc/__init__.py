@@ -8,7 +8,7 @@ from lakemill.tables import identifier, literal
 from lakemill.v1.lake_pb2 import EXPLAIN_ANALYZE, QueryRequest, QueryResponse
 from lakemill_common import listings
 from lakemill_common.csvfile import select_seed
-from lakemill_runner.session import queries
+from lakemill_runner.session.ad_hoc import streaming
 from lakemill_runner.session.templates import answer_query
 from lakemill_runner.session.unit_of_work import UnitOfWork, execute
 
@@ -41,5 +41,5 @@ def answer(work: UnitOfWork, request: QueryRequest, send: Callable[[QueryRespons
 
 def _stream(work: UnitOfWork, request: QueryRequest, send: Callable[[QueryResponse], None]) -> int:
     if request.file_name:
-        return queries.stream_file(work, request, send)
-    return queries.stream(work.lake.connection, request, send)
+        return streaming.stream_file(work, request, send)
+    return streaming.stream(work.lake.connection, request, send)
