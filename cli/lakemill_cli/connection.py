@@ -50,7 +50,7 @@ class Connection:
     ) -> None:
         """Connects to `server`, else to LAKEMILL_SERVER, else to the local stack, which it starts if need be.
 
-        `token` and `ca_file` stand in for LAKEMILL_TOKEN and LAKEMILL_TLS_CA. `note` gets remarks, such as that the
+        `token` and `ca_file` stand in for LAKEMILL_TOKEN and LAKEMILL_TLS_CA. `note` gets notices, such as that the
         server was lost. `stack` is a local stack that the caller has already begun to start.
         """
         server = server or os.environ.get("LAKEMILL_SERVER", "")

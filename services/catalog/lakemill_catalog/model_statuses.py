@@ -12,9 +12,8 @@ from lakemill.v1.workers_pb2 import BuildRecord
 from lakemill_catalog import last_results, model_views, run_plans, slots, verdicts
 from lakemill_catalog.database import Connection, Row
 from lakemill_catalog.redaction import Redactor, hide_seeds
+from lakemill_catalog.runs import SUCCEEDED_STEP_STATES
 from lakemill_common.changes import decide
-
-_SUCCEEDED = (runs_pb2.STEP_STATE_BUILT, runs_pb2.STEP_STATE_UNCHANGED)
 
 
 async def of_models(
@@ -26,7 +25,8 @@ async def of_models(
         return [records.get(Table.of(output.target)) for output in step.outputs]
 
     last = await last_results.of_models(connection, project_id, [model.name for model in models])
-    tried = await _tried_hashes(connection, [each for each in last.values() if each.result.state not in _SUCCEEDED])
+    unfinished = [each for each in last.values() if each.result.state not in SUCCEEDED_STEP_STATES]
+    tried = await _tried_hashes(connection, unfinished)
     declared = model_views.declared_tests(manifest)
     hashes = [test.hash for model in models for _, test in declared[model.name]]
     judged = await verdicts.latest(connection, project_id, hashes)

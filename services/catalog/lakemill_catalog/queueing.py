@@ -58,8 +58,8 @@ class Queue:
             again.ClearField("lost_runners")
             if not origin["definition_hash"]:
                 return await self.add(connection, project, again, request_id)
-            done = (runs_pb2.STEP_STATE_BUILT, runs_pb2.STEP_STATE_UNCHANGED)
-            left = [step.model for step in await runs.all_steps(connection, origin) if step.state not in done]
+            results = await runs.all_steps(connection, origin)
+            left = [step.model for step in results if step.state not in runs.SUCCEEDED_STEP_STATES]
             if project and origin["kind"] == "build":
                 await slots.ensure(connection, project, origin["environment"])
                 # Later builds of the same version do not do what a backfill has left, and it harms none of them.

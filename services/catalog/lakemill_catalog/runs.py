@@ -15,6 +15,7 @@ from lakemill_catalog.database import Connection, Row
 from lakemill_catalog.redaction import Redactor
 
 OPEN_STATES = ("queued", "running")
+SUCCEEDED_STEP_STATES = (runs_pb2.STEP_STATE_BUILT, runs_pb2.STEP_STATE_UNCHANGED)
 ENDED_STEP_STATES = ("built", "unchanged", "failed", "skipped", "cancelled")
 
 _SELECT = f"""

@@ -27,7 +27,7 @@ class Database:
         self.lake_settings = lake_settings
         self._opening: OpenSession | None = None
         self._settings: dict[str, str] = {}
-        # The project's settings and macros, as the lease at hand gave them, and what its hooks have set since.
+        # The project's settings and macros, as the session lease gave them, and what its hooks have set since.
         self._project_settings: dict[str, str] = {}
         self.settings = SessionSettings(self.connection)
         self.macros = SqlMacros(())
@@ -48,7 +48,7 @@ class Database:
 
     @property
     def profile(self) -> str:
-        """The compute profile of the lease at hand."""
+        """The compute profile of the current session lease."""
         return self._opening.profile if self._opening else ""
 
     def open(self, opening: OpenSession) -> None:

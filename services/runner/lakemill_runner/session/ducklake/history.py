@@ -13,7 +13,7 @@ from lakemill_common.lake import Lake
 from lakemill_common.lake_settings import ALIAS
 
 SCHEDULE = "ducklake_files_scheduled_for_deletion"
-# What each snapshot changed, and when, outlasts an early expiry. Without it every model would have to be rebuilt.
+# What each lake snapshot changed, and when, outlasts an early expiry. Without it every model would be rebuilt.
 EXPIRED = "lakemill_expired_snapshots"
 
 # Long enough for the look-ups that the services make all the time.
@@ -60,7 +60,7 @@ def oldest_needed(lake: Lake, retention_seconds: float) -> int:
 
 
 def last_before(lake: Lake, moment: datetime) -> int:
-    """A snapshot is dated from the start of its transaction, so a later one may have an earlier time."""
+    """A lake snapshot is dated from the start of its transaction, so a later one may have an earlier time."""
     [(snapshot,)] = lake.metadata(
         f"select coalesce(min(snapshot_id) filter (where snapshot_time >= '{moment.isoformat()}') - 1, "
         "max(snapshot_id)) from ducklake_snapshot"
@@ -69,13 +69,13 @@ def last_before(lake: Lake, moment: datetime) -> int:
 
 
 def seen_by_all(lake: Lake, snapshot: int) -> int:
-    """Returns that snapshot, or the earlier one that an open transaction may be reading."""
+    """Returns that lake snapshot, or the earlier one that an open transaction may be reading."""
     unseen = _outwait(lake, f"select snapshot_id from ducklake_snapshot where snapshot_id <= {snapshot}")
     return min(unseen) - 1 if unseen else snapshot
 
 
 def expire_sql(lake: Lake, before: int, retention_seconds: float) -> list[str]:
-    """It first notes what those snapshots changed, and forgets what is past the retention period."""
+    """It first notes what those lake snapshots changed, and forgets what is past the retention period."""
     lake.change_metadata(
         f"insert into {EXPIRED} select snapshot_id, snapshot_time, changes_made from ducklake_snapshot "
         f"join ducklake_snapshot_changes using (snapshot_id) where snapshot_id < {before} on conflict do nothing; "

@@ -25,7 +25,7 @@ _FOLDER_NAME = re.compile(r"[\w-]+", re.ASCII)
 
 
 def link_files(lake: WritableLake, source: LakeObject, snapshot: int, target: Table) -> list[str]:
-    """Links the files that the source had at a snapshot into the target's folder, and returns the new paths.
+    """Links the files that the source had at a lake snapshot into the target's folder, and returns the new paths.
 
     There are none where the files alone do not give the rows, or the storage has no hard links.
     """

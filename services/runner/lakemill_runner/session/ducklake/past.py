@@ -14,7 +14,7 @@ def table_id(lake: Lake, table: LakeObject, snapshot: int) -> int:
 
 
 def is_complete(lake: Lake, after: int) -> bool:
-    """Whether no later snapshot has expired."""
+    """Whether no later lake snapshot has expired."""
     [(count, last)] = lake.metadata(
         f"select count(*), coalesce(max(snapshot_id), {after}) from ducklake_snapshot where snapshot_id > {after}"
     )
@@ -29,7 +29,7 @@ def are_untouched(lake: WritableLake, tables: Collection[Table], read: int, comm
 
 
 def is_as_committed(lake: Lake, table: LakeObject, read: int, committed: int) -> bool:
-    """Whether the table, at the snapshot that a transaction committed, shows just what that transaction saw of it.
+    """Whether the table, at the lake snapshot that a transaction committed, shows just what that one saw of it.
 
     Another client may have written it since the transaction began to read. A later write counts too, since DuckLake
     may date a delete from the start of its transaction, and so take rows from the table's past.
