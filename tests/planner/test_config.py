@@ -38,10 +38,19 @@ def test_the_nearest_setting_wins_and_tags_add_up(harness):
         "/* licence */\n-- @Model\n--   materialized: table\n-- -----\nselect 1",
         "{{ config(\n  materialized = 'table',\n  meta={'a': {'b': true}},\n) }}\nselect 1",
         "{% set kind = 'table' %}{{- config({'materialized': kind}) -}} select 1",
+        "{{ config({'materialized': 'table'}) }} select 1",
+        "{{ config(**{'materialized': 'table'}) }} select 1",
+        "{{ config(tags=['a'], **{'materialized': 'table', 'post-hook': []}) }} select 1",
     ],
 )
 def test_settings_are_read_however_they_are_laid_out(harness, text):
     assert harness.models({"m.sql": text})["m"].step.materialization == TABLE
+
+
+@pytest.mark.parametrize("arguments", ["{'alias': 'other'}", "**{'alias': 'other'}"])
+def test_a_python_model_takes_its_settings_as_a_mapping(harness, arguments):
+    code = f"def model(dbt, session):\n    dbt.config({arguments})\n    return session.sql('select 1')\n"
+    assert harness.models({"m.py": code})["m"].step.outputs[0].target.name == "other"
 
 
 @pytest.mark.parametrize(

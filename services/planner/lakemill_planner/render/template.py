@@ -63,7 +63,9 @@ def _simple(tag: str, line: int) -> str | Call | None:
         try:
             call = ast.parse(found[1], mode="eval").body
             if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and not call.args:
-                return Call("config", (), {each.arg or "**": _literal(each.value) for each in call.keywords}, line)
+                keywords = {each.arg: _literal(each.value) for each in call.keywords if each.arg}
+                # A mapping after `**` is left to Jinja.
+                return Call("config", (), keywords, line) if len(keywords) == len(call.keywords) else None
         except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
             return None
     return None

@@ -4,7 +4,7 @@ import ast
 import re
 import warnings
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lakemill.tables import fold
 from lakemill_planner.config.yamltext import Block
@@ -96,7 +96,12 @@ def read_python(text: str, path: str, report: Report) -> PythonFacts:
 def _read_call(call: ast.Call, method: str, place: Place, facts: PythonFacts, report: Report) -> None:
     try:
         arguments = tuple(ast.literal_eval(each) for each in call.args)
-        keywords = {each.arg or "**": ast.literal_eval(each.value) for each in call.keywords}
+        keywords: dict[str, Any] = {}
+        for each in call.keywords:
+            value = ast.literal_eval(each.value)
+            keywords.update({each.arg: value} if each.arg else value)
+        if method == "config":
+            keywords = dict(*arguments, **keywords)
     except (ValueError, TypeError):
         hint = "the planner reads the code without running it"
         report.error("bad_python_model", f"the arguments of {method}() must be written out", place, hint)
