@@ -10,10 +10,23 @@ from playwright.sync_api import Error, expect
 from tests.gateway.browser import button, card, drawer, link, look_again, panel, run_state, running_browser
 from tests.gateway.gateway import UI_TOKEN, free_port, running_gateway
 from tests.support.mill import Mill
+from tests.support.waiting import wait_until
 
 TABLE = "{{ config(materialized='table') }}\n"
 # It sleeps, which leaves the cores to the browser.
 ENDLESS = TABLE + "select count(sleep_ms(1000 + i)) as n from range(10000) as numbers(i)"
+# It stalls within the statement that writes its rows, which begins after a session's first, silent moments.
+STALLING = """
+import pathlib, time, pyarrow
+
+def model(dbt, session):
+    def batches():
+        pathlib.Path({marker!r}).touch()
+        yield time.sleep(3600)
+
+    time.sleep(0.2)
+    return pyarrow.RecordBatchReader.from_batches(pyarrow.schema([("n", "int64")]), batches())
+"""
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -96,21 +109,23 @@ def test_from_the_list_to_a_failed_runs_rows_and_the_sql_of_the_version_that_ran
     expect(page.get_by_role("log")).to_contain_text("unique_totals_id")
 
 
-def test_a_run_is_started_watched_cancelled_and_retried(page, mill):
-    mill.write({"slow.sql": ENDLESS})
+def test_a_run_is_started_watched_cancelled_and_retried(page, mill, tmp_path):
+    mill.write({"slow.py": STALLING.format(marker=str(marker := tmp_path / "stalled"))})
     mill.cli("apply")
     page.goto(f"projects/{mill.name}")
     button(page, "Run").click()
     expect(page.get_by_role("row", name="slow")).to_contain_text("Running")
+    wait_until(marker.exists)
     button(page, "Cancel").click()
     expect(run_state(page)).to_have_text("Cancelled")
     link(page, "SQL").click()
-    expect(drawer(page)).to_contain_text("It was stopped while it ran the SQL above")
+    expect(drawer(page)).to_contain_text(re.compile("CREATE SCHEMA.*interrupted.*CREATE OR REPLACE TABLE", re.DOTALL))
+    assert ", interrupted\nCREATE OR REPLACE TABLE" in mill.cli("show", f"{mill.name}@last", "--sql").stdout
     button(page, "Retry").click()
     expect(run_state(page)).to_have_text("Running")
     button(page, "Cancel").click()
 
-    mill.write({"slow.sql": TABLE + "select 3 as n"})
+    mill.write({"slow.py": "def model(dbt, session):\n    return session.sql('select 3 as n')"})
     mill.cli("apply")
     button(page, "Run").click()
     expect(run_state(page)).to_have_text("Succeeded")

@@ -65,6 +65,7 @@ def transcript(run: Run) -> Iterator[str]:
     for step in run.steps:
         for each in step.statements:
             amount = f", {counted(each.rows, 'row')}" if each.HasField("rows") else ""
+            amount += ", interrupted" * each.interrupted
             yield from (_comment(f"{step.model}: {duration(each.seconds)}{amount}"), _statement(each.sql), "")
 
 

@@ -547,9 +547,12 @@ class Statement(_message.Message):
     SECONDS_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
     PROFILE_FIELD_NUMBER: _builtins.int
+    INTERRUPTED_FIELD_NUMBER: _builtins.int
     sql: _builtins.str
     seconds: _builtins.float
     rows: _builtins.int
+    interrupted: _builtins.bool
+    """It was running when its step was cancelled, ran out of time or lost its session."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -564,10 +567,11 @@ class Statement(_message.Message):
         seconds: _builtins.float = ...,
         rows: _builtins.int | None = ...,
         profile: Global___StatementProfile | None = ...,
+        interrupted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "profile", b"profile", "rows", b"rows", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "profile", b"profile", "rows", b"rows", "seconds", b"seconds", "sql", b"sql", "start_time", b"start_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "interrupted", b"interrupted", "profile", b"profile", "rows", b"rows", "seconds", b"seconds", "sql", b"sql", "start_time", b"start_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rows: _TypeAlias = _typing.Literal["rows"]  # noqa: Y015
     _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015

@@ -209,6 +209,7 @@ class LeaseSessionResponse(_message.Message):
     LIST_CHANGES_FIELD_NUMBER: _builtins.int
     STORAGE_FIELD_NUMBER: _builtins.int
     REPLAY_FIELD_NUMBER: _builtins.int
+    SO_FAR_FIELD_NUMBER: _builtins.int
     more: _builtins.bool
     runner: _builtins.str
     """For `open`: the runner, and the session's name."""
@@ -239,6 +240,10 @@ class LeaseSessionResponse(_message.Message):
     def replay(self) -> _rendering_pb2.Replay:
         """The step is under way, and waits for a template to be rendered. The next command must be `rendered`."""
 
+    @_builtins.property
+    def so_far(self) -> Global___StatementsSoFar:
+        """The step is under way, and `more` is set."""
+
     def __init__(
         self,
         *,
@@ -256,14 +261,41 @@ class LeaseSessionResponse(_message.Message):
         list_changes: _lake_pb2.ListChangesResponse | None = ...,
         storage: _lake_pb2.GetStorageResponse | None = ...,
         replay: _rendering_pb2.Replay | None = ...,
+        so_far: Global___StatementsSoFar | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["diff", b"diff", "fault", b"fault", "lake", b"lake", "list_changes", b"list_changes", "load", b"load", "outcome", b"outcome", "query", b"query", "replay", b"replay", "storage", b"storage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["diff", b"diff", "fault", b"fault", "lake", b"lake", "list_changes", b"list_changes", "load", b"load", "outcome", b"outcome", "query", b"query", "replay", b"replay", "so_far", b"so_far", "storage", b"storage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commits", b"commits", "diff", b"diff", "fault", b"fault", "lake", b"lake", "list_changes", b"list_changes", "load", b"load", "more", b"more", "outcome", b"outcome", "query", b"query", "replay", b"replay", "runner", b"runner", "session", b"session", "snapshot", b"snapshot", "storage", b"storage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commits", b"commits", "diff", b"diff", "fault", b"fault", "lake", b"lake", "list_changes", b"list_changes", "load", b"load", "more", b"more", "outcome", b"outcome", "query", b"query", "replay", b"replay", "runner", b"runner", "session", b"session", "snapshot", b"snapshot", "so_far", b"so_far", "storage", b"storage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LeaseSessionResponse: _TypeAlias = LeaseSessionResponse  # noqa: Y015
+
+@_typing.final
+class StatementsSoFar(_message.Message):
+    """The statements of a running step that have begun or ended since it last told. One that is running has no `seconds`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIRST_FIELD_NUMBER: _builtins.int
+    STATEMENTS_FIELD_NUMBER: _builtins.int
+    first: _builtins.int
+    """Where the first of them stands in the step's outcome."""
+    @_builtins.property
+    def statements(self) -> _containers.RepeatedCompositeFieldContainer[_runs_pb2.Statement]: ...
+    def __init__(
+        self,
+        *,
+        first: _builtins.int = ...,
+        statements: _abc.Iterable[_runs_pb2.Statement] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first", b"first", "statements", b"statements"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StatementsSoFar: _TypeAlias = StatementsSoFar  # noqa: Y015
 
 @_typing.final
 class Fault(_message.Message):

@@ -41,7 +41,9 @@ class SessionService(SessionServiceServicer):
         try:
             yield LeaseSessionResponse(runner=session.runner, session=session.name)
             async for request in request_iterator:
-                yield await session.exchange(request)
+                yield (response := await session.exchange(request))
+                while response.more:
+                    yield (response := await session.receive())
         finally:
             session.release()
 

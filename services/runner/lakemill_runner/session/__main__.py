@@ -38,10 +38,11 @@ def main() -> None:
     settings = LakeSettings.from_env().for_long_transactions()
     threading.Thread(target=_die_with_runner, args=[os.dup(0), scratch], daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    commands, requests = None, _requests(runner.makefile("rb"))
+    commands, requests, sending = None, _requests(runner.makefile("rb")), threading.Lock()
 
     def send(response: LeaseSessionResponse) -> None:
-        runner.sendall(framed(response))
+        with sending:
+            runner.sendall(framed(response))
 
     def render(replay: Replay) -> Rendered:
         send(LeaseSessionResponse(replay=replay))

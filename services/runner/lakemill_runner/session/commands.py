@@ -15,6 +15,7 @@ from lakemill.v1.session_pb2 import FAULT_KIND_REPLAY, Epoch, LeaseSessionReques
 from lakemill_runner.faults import FaultError
 from lakemill_runner.names import fence_table
 from lakemill_runner.session import ad_hoc, diffs, exports, fencing, quirks, upkeep
+from lakemill_runner.session.announcing import announcing
 from lakemill_runner.session.data_tests import DataTests
 from lakemill_runner.session.database import Database
 from lakemill_runner.session.ducklake import WritableLake, float_bounds, history
@@ -78,7 +79,8 @@ class Commands:
             case "look_back":
                 response.lake.CopyFrom(lake.state(request.look_back.snapshot, request.look_back.changes_after))
             case "run_step":
-                self._run_step(work, request.run_step)
+                with announcing(work.outcome, self._send) as work.announce:
+                    self._run_step(work, request.run_step)
             case "restore":
                 upkeep.restore(work, request.restore)
             case "drop":

@@ -32,6 +32,8 @@ class UnitOfWork:
         self.database = database
         self.scratch = database.scratch
         self.outcome = outcome
+        # It is called whenever a statement begins or ends.
+        self.announce: Callable[[], None] = lambda: None
         # Known to exist in the open transaction.
         self._schemas = schemas
         self._staged: set[str] = set()
@@ -56,10 +58,12 @@ class UnitOfWork:
         statement = self.outcome.statements.add(sql=sql)
         statement.start_time.FromNanoseconds(time.time_ns())
         started = time.perf_counter()
+        self.announce()
         try:
             yield statement
         finally:
             statement.seconds = time.perf_counter() - started
+            self.announce()
 
     def value(self, sql: str) -> Any:
         return self.run(sql)[0][0]

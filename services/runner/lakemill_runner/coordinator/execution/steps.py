@@ -19,7 +19,6 @@ from lakemill.v1.session_pb2 import (
     Fault,
     LeaseSessionRequest,
     LeaseSessionResponse,
-    RunStep,
     StepOutcome,
 )
 from lakemill.v1.step_pb2 import Step
@@ -30,9 +29,10 @@ from lakemill_common.telemetry import meter, tracer
 from lakemill_runner.coordinator import results
 from lakemill_runner.coordinator.context import RunContext, Transaction
 from lakemill_runner.coordinator.execution import exports, promotion, records
+from lakemill_runner.coordinator.execution.asking import StepExchange
 from lakemill_runner.coordinator.execution.group import Staged
 from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
-from lakemill_runner.coordinator.execution.slicing import Slicing, is_partial, note_progress
+from lakemill_runner.coordinator.execution.slicing import is_partial, note_progress
 from lakemill_runner.coordinator.execution.tasks import Task
 from lakemill_runner.faults import FaultError
 
@@ -78,10 +78,7 @@ async def carry_out(task: Task, transaction: Transaction, lake: LakeView) -> Sta
         task.slicing.resume(task.request.slice, task.reason.cause, result)
     context.reporter.steps([copy.deepcopy(result)])
     with tracer.start_as_current_span("step", record_exception=False) as span:
-        response = await _run(task.request, task.slicing, result, transaction)
-        if response.outcome.HasField("refresh_question"):
-            await _answer(task, response.outcome.refresh_question, context)
-            response = await _ask(LeaseSessionRequest(run_step=task.request), transaction)
+        response = await _run(task, result, transaction)
         if (
             task.no_refresh
             and task.reason
@@ -176,34 +173,27 @@ async def _answer(task: Task, question: RefreshQuestion, context: RunContext) ->
         task.no_refresh = "the planner did not answer"
 
 
-async def _run(
-    request: RunStep, slicing: Slicing | None, result: runs.StepResult, transaction: Transaction
-) -> LeaseSessionResponse:
-    if not slicing:
-        return await _ask(LeaseSessionRequest(run_step=request), transaction)
+async def _run(task: Task, result: runs.StepResult, transaction: Transaction) -> LeaseSessionResponse:
+    assert task.request
+    context, exchange = transaction.context, StepExchange(transaction)
 
     def show(progress: BatchProgress) -> None:
         note_progress(shown := copy.deepcopy(result), progress)
-        transaction.context.reporter.steps([shown])
+        context.reporter.steps([shown])
 
-    return await slicing.run(request, lambda each: _ask(each, transaction), show)
-
-
-async def _ask(request: LeaseSessionRequest, transaction: Transaction) -> LeaseSessionResponse:
-    options, session = transaction.context.assignment.run.options, transaction.session
-    limit = min(options.step_timeout_seconds or float("inf"), transaction.seconds_left)
     try:
-        async with asyncio.timeout(limit):
-            while (response := await session.exchange(request)).HasField("replay"):
-                session.is_usable = False  # It is in the middle of the step, and takes nothing but the reply.
-                request = LeaseSessionRequest(rendered=await transaction.context.reporter.render(response.replay))
-            return response
-    except TimeoutError:
-        return LeaseSessionResponse(
-            fault=Fault(
-                kind=FAULT_KIND_USER, message=f"ran past its time limit of {limit:g} s", cause="it took too long"
-            )
-        )
+        if task.slicing:
+            response = await task.slicing.run(task.request, exchange.ask, show)
+        else:
+            response = await exchange.ask(LeaseSessionRequest(run_step=task.request))
+        if response.outcome.HasField("refresh_question"):
+            await _answer(task, response.outcome.refresh_question, context)
+            response = await exchange.ask(LeaseSessionRequest(run_step=task.request))
+    except asyncio.CancelledError:
+        results.fill_in(result, StepOutcome(statements=exchange.cut_short()))
+        context.reporter.steps([result])
+        raise
+    return response
 
 
 def _trace(span: Span, step: Step, result: runs.StepResult, outcome: StepOutcome, context: RunContext) -> None:

@@ -9,11 +9,10 @@ import { html } from "../view.js";
 import { Profile } from "./profile.js";
 
 const TITLES = { sql: "When the table has rows", delta_keys_sql: "Changed keys", loads_sql: "Finished loads" };
-// Why a step that has started may have no statements, by its state. A session lists them when the step ends.
+// Why a step that has started may have no statements, by its state.
 const UNLISTED = {
   running: "They are listed once the step has ended.",
-  cancelled: "It was stopped while it ran the SQL above, before its session could list them.",
-  failed: "None were listed. A session that is killed, or stopped at a time limit, cannot list them.",
+  cancelled: "It was stopped before it had listed any.",
 };
 // As in lakemill.step_sql, a field called `sql`, or whose name ends in `_sql`, holds a query.
 const queriesIn = (part) => Object.entries(part).filter(([name]) => /(^|_)sql$/.test(name));
@@ -45,7 +44,8 @@ export function StepSql({ run, step }) {
     <//>`;
 }
 
-const statement = ({ sql, seconds, rows, profile }, index, all) => html`
-  <p class="muted">${dotted(`${index + 1} of ${all.length}`, duration(seconds), rows !== undefined && count(rows, "row"))}</p>
+const outcome = ({ rows, interrupted }) => (interrupted ? "interrupted" : rows !== undefined && count(rows, "row"));
+const statement = ({ sql, seconds, profile, ...ended }, index, all) => html`
+  <p class="muted">${dotted(`${index + 1} of ${all.length}`, duration(seconds), outcome(ended))}</p>
   <${Code} text=${sql} />
   ${profile && html`<${Profile} profile=${profile} />`}`;
