@@ -1,4 +1,5 @@
 import base64
+import gzip
 import json
 import re
 import subprocess
@@ -239,6 +240,12 @@ def test_a_large_result_comes_whole_and_compressed(api):
     response = api.post("/query", json={"sql": "select i from range(500000) as numbers(i)", "format": "csv"})
     assert sorted(map(int, response.text.split()[1:])) == list(range(500_000))
     assert response.num_bytes_downloaded < len(response.content) / 2
+
+
+def test_a_query_gives_a_file_of_the_kind_that_is_named(api):
+    response = api.post("/query", json={"sql": "select 1 as n", "file_name": "rows.csv.gz"})
+    assert gzip.decompress(response.content) == b"n\n1\n"
+    assert failure(api.post("/query", json={"sql": "select 1", "file_name": "rows.doc"})) == (400, "INVALID_ARGUMENT")
 
 
 def test_a_query_that_fails_after_many_rows_is_not_taken_for_a_whole_result(api):

@@ -26,6 +26,20 @@ def test_a_backslash_escapes_a_quote_only_where_nothing_else_makes_sense(tmp_pat
     assert read(tmp_path, f"a,b\n{row}\n", care).fetchall() == [values]
 
 
+@pytest.mark.parametrize(
+    ("content", "row"),
+    [("Report,\nname,qty\na,1\n", ("a", 1)), ("Report,\nMay,\n,\nname,qty\na,few\n", ("a", "few"))],
+)
+def test_a_padded_title_over_two_columns_is_passed_over(tmp_path, content, row):
+    found = read(tmp_path, content)
+    assert (found.columns, found.fetchall()) == (["name", "qty"], [row])
+
+
+def test_a_byte_order_mark_tells_utf_16(tmp_path):
+    (path := tmp_path / "data.txt").write_text("id\tname\r\n1\té\r\n", "utf-16")
+    assert duckdb.sql(select_csv({path: ""}, CsvOptions()).sql).fetchall() == [(1, "é")]
+
+
 def test_a_late_backslash_is_found_and_a_stated_one_is_obeyed(tmp_path):
     assert read(tmp_path, "a,b\n" + "x,y\n" * 300 + '"a\\", b",c\n').fetchall()[-1] == ('a", b', "c")
     assert read(tmp_path, 'a,b\n"a\\\\b\\\nc",\\N\n', escape="\\", null_values=["\\N"]).fetchall() == [

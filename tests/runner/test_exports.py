@@ -8,6 +8,7 @@ from decimal import Decimal
 import duckdb
 import pyarrow.parquet as pq
 import pytest
+from python_calamine import CalamineWorkbook
 
 from lakemill.extension_files import extension_file
 from lakemill.v1.runs_pb2 import GetRunRequest
@@ -275,3 +276,15 @@ def test_spatial_and_excel_serve_the_plan_the_run_and_queries(mill):
     assert mill.query(f"from {schema}.far, {schema}.towns, {schema}.shapes") == [(5.0, "Oslo", 3.0, 4.0)]
     assert mill.query(f"select place.y from {schema}.flat") == [(2.0,)]
     assert mill.query(f"select st_x(place) from {schema}.points") == [(3.0,)]
+
+
+def test_a_workbook_rounds_no_time_into_the_next_day_and_no_number_to_infinity(mill):
+    values = "timestamp '2026-12-31 23:59:59.999999' as a, time '24:00' as b, 1.7976931348623157e308 as c, 5e-324 as d"
+    mill.cli("query", f"select {values}, time '09:30:00.25' as e, 0::float as f", "--output", "edges.xlsx")
+    row = (
+        CalamineWorkbook.from_path(mill.dir / "edges.xlsx")
+        .get_sheet_by_index(0, load_merged_cells=False)
+        .to_python()[1]
+    )
+    expected = ["2026-12-31 23:59:59.999000", "24:00:00", "1.7976931348623157e+308", "5e-324", "09:30:00.250000", "0.0"]
+    assert list(map(str, row)) == expected

@@ -1,5 +1,7 @@
 """`maintain --older-than`, on a lake of its own."""
 
+from lakemill.tables import Table
+from lakemill_runner.names import files_table
 from tests.support.waiting import wait_until
 
 NOISE = "{{ config(materialized='table') }} select hash(range) as n from range(100000)"
@@ -36,6 +38,17 @@ def test_history_is_shown_and_freed_and_nothing_has_to_be_built_again(mill):
     mill.cli("maintain", "--older-than", "0s")
     assert {model: step["state"] for model, step in mill.build().items()} == {"noise": "unchanged", "tally": "built"}
     assert mill.query(f"from {mill.schema}.tally") == [(2,)]
+
+
+def test_upkeep_removes_the_list_of_files_of_a_table_that_another_client_dropped(mill):
+    mill.write({"rows.csv": "n\n1\n"})
+    for name in ("kept", "gone"):
+        mill.cli("load", "rows.csv", "--table", f"{mill.schema}.{name}")
+    lake = mill.lake()
+    lake.execute(f"drop table {mill.schema}.gone")
+    wait_until(lambda: "stays" not in mill.cli("maintain", "--older-than", "0s").stderr)
+    own = lake.execute("select table_name from duckdb_tables() where schema_name = '_lakemill'").fetchall()
+    assert [name for (name,) in own if name.startswith("files_")] == [files_table(Table(mill.schema, "kept")).name]
 
 
 def test_what_an_open_transaction_reads_and_writes_is_left_alone(mill):

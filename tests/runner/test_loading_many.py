@@ -3,6 +3,7 @@
 import datetime
 import gzip
 import json
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
@@ -16,6 +17,7 @@ from lakemill.errors import LakemillError
 from lakemill.tables import Table
 from lakemill.v1.lake_pb2 import LOAD_MODE_APPEND, LoadFile, LoadHeader, LoadRequest
 from lakemill.v1.lake_pb2_grpc import LakeServiceStub
+from lakemill_runner.session.loading import merged_cells
 from lakemill_runner.session.loading.uploads import unpacked
 from lakemill_runner.upload_files import upload_path
 
@@ -105,6 +107,43 @@ def test_a_sheet_is_read_whole_and_by_the_rules_of_csv(mill):
     assert rows(mill) == [(1, "01234", 5, "2026-01-31", True), (2, "99999", 1 / 3, None, False)]
     mill.write({"broken.xlsx": "id\n1\n"})
     assert "broken.xlsx: cannot read the workbook" in load(mill, "broken.xlsx", status=2)
+
+
+def test_merged_cells_text_cells_and_durations_keep_their_meaning(mill):
+    with xlsxwriter.Workbook(mill.dir / "book.xlsx") as book:
+        sheet, hours = book.add_worksheet(), book.add_format({"num_format": "[h]:mm"})
+        merged = {"B1:G1": "Report", "B3:B4": "region", "C3:D3": "plan", "E3:E4": "fee", "B5:B6": "north", "E5:E6": 7}
+        for cells, value in merged.items():
+            sheet.merge_range(cells, value, None)
+        sheet.write_row("F3", ["section", "took"])
+        for cell, values in {"C4": [2025, 2026], "C5": [1, 2], "C6": [3, 4]}.items():
+            sheet.write_row(cell, values)
+        sheet.write_column("F5", ["1.1", "1.10"])
+        sheet.write_column("G5", [1.5, 0.125], hours)
+        sheet.write_formula("D6", "=2+2", None, "")
+    said = load(mill, "book.xlsx")
+    assert "region VARCHAR, plan 2025 BIGINT, plan 2026 BIGINT, fee BIGINT" in said
+    assert "that in D6 were saved with no value" in said
+    assert "stands only in the first" in said
+    assert rows(mill) == [("north", 1, 2, 7, "1.1", "36:00:00"), ("north", 3, None, None, "1.10", "03:00:00")]
+
+
+def test_an_ods_sheet_is_read_below_its_title(mill):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    lines = (["Report"], [""], ["name", "town"], ["Ann", "Oslo"])
+    table = "".join(f"<table:table-row>{''.join(map(cell.format, line))}</table:table-row>" for line in lines)
+    with zipfile.ZipFile(mill.dir / "book.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="People">{table}</table:table>')
+    assert "name VARCHAR, town VARCHAR" in load(mill, "book.ods")
+    assert rows(mill) == [("Ann", "Oslo")]
+
+
+def test_the_row_under_a_wide_name_is_no_header_if_it_fills_the_other_columns():
+    cells = [["name", "", "age"], ["Ann", "Lee", "40"]]
+    merged_cells.spread(cells, [((0, 0), (0, 1))], set())
+    assert cells == [["name", "", "age"], ["Ann", "Lee", "40"]]
 
 
 def test_a_table_takes_each_file_once_until_it_is_replaced(mill):

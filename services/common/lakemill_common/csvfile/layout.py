@@ -1,5 +1,6 @@
 """Finds where the table lies in a CSV file: its separator, its header, and the lines that are not rows."""
 
+import codecs
 import collections
 import contextlib
 import csv
@@ -86,6 +87,10 @@ def find(path: Path, options: CsvOptions, care: Care = Care.ALL_LINES) -> Layout
     """Looks at the first lines. With the most care it looks at all of them for how quotes are escaped."""
     if options.escape not in ("", '"', "\\"):
         raise bad_file(f"the escape must be a quote or a backslash, not {options.escape!r}")
+    with path.open("rb") as file:
+        # Excel's "Unicode Text" and PowerShell's output are such files.
+        if not options.encoding and file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            options = replace(options, encoding="utf-16")
 
     def all_lines() -> Iterator[str]:
         with opened(path, options.encoding) as file:
@@ -113,6 +118,8 @@ def find(path: Path, options: CsvOptions, care: Care = Care.ALL_LINES) -> Layout
 
 def _with_header(lines: list[str], rows: list[list[str]], width: int, delimiter: str) -> Layout:
     start = next((index for index, row in enumerate(rows) if _could_be_header(row, width)), 0)
+    if width == 2:
+        start += _lines_of_title(rows[start:])
     spaced = len(rows[start]) > 1 and all(cell.startswith(" ") for cell in rows[start][1:])
     header = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced))[start]
     names = [cell.strip() for cell in header]
@@ -186,6 +193,15 @@ def _could_be_header(row: list[str], width: int) -> bool:
         return False
     # A spreadsheet pads a title to the table's width. A data frame's index has no name, and comes first.
     return filled > width / 2 or width <= 2
+
+
+def _lines_of_title(rows: list[list[str]]) -> int:
+    """Above two columns, a padded title looks like a header that lacks a name. An empty row or a number tells."""
+    header = next((index for index, row in enumerate(rows) if "".join(row[1:]).strip()), 0)
+    is_set_off = any(not "".join(row).strip() for row in rows[1:header])
+    has_numbers = any(_VALUE_LIKE.fullmatch(cell.strip()) for row in rows[header + 1 :] for cell in row)
+    is_header = all(cell.strip() and not _VALUE_LIKE.fullmatch(cell.strip()) for cell in rows[header])
+    return header if is_header and (is_set_off or (has_numbers and header == 1)) else 0
 
 
 def _may_be_one_column(above: list[str], rows: list[list[str]]) -> bool:

@@ -16,10 +16,12 @@ from lakemill_runner.session.unit_of_work import UnitOfWork
 # Excel's limits. A sheet has one more row, for the names.
 _MAX_ROWS, _MAX_COLUMNS, _MAX_CHARACTERS, _DIGITS = 2**20 - 1, 2**14, 2**15 - 1, 15
 _MAX_WIDTH = 60
-# Excel counts days, and gets those before March 1900 wrong.
+# Beyond these Excel has only zero and an error.
+_IN_RANGE = "{0} = 0 OR abs({0}::DOUBLE) BETWEEN 2.2251e-308 AND 9.99999999999999e307"
+# Excel counts days, and gets those before March 1900 wrong. It rounds to milliseconds, even into the next day.
 _AS_DAYS = (
     "CASE WHEN {0}::TIMESTAMP >= '1900-03-01' AND {0}::TIMESTAMP < '10000-01-01' "
-    "THEN epoch({0}::TIMESTAMP) / 86400 + 25569 END"
+    "THEN epoch(date_trunc('millisecond', {0}::TIMESTAMP)) / 86400 + 25569 END"
 )
 
 
@@ -72,7 +74,7 @@ def _cell(column: str, kind: DuckDBPyType) -> tuple[str, str]:
     if kind.id == "boolean":
         return column, "General"
     if kind.id in ("float", "double"):
-        return f"CASE WHEN isfinite({column}) THEN {column}::VARCHAR::DOUBLE END", "General"
+        return f"CASE WHEN {_IN_RANGE.format(column)} THEN {column}::VARCHAR::DOUBLE END", "General"
     if kind.id == "decimal" or re.fullmatch("u?(tiny|small|big|huge)?int(eger)?", kind.id):
         digits = f"length(trim(translate({column}::VARCHAR, '-.', ''), '0'))"
         scale = dict(kind.children)["scale"] if kind.id == "decimal" else 0
@@ -80,7 +82,7 @@ def _cell(column: str, kind: DuckDBPyType) -> tuple[str, str]:
     if kind.id == "date" or kind.id.startswith("timestamp"):
         return _AS_DAYS.format(column), "yyyy-mm-dd" if kind.id == "date" else "yyyy-mm-dd hh:mm:ss"
     if kind.id == "time":
-        return f"epoch({column}) / 86400", "hh:mm:ss"
+        return f"CASE WHEN hour({column}) < 24 THEN epoch_us({column}) // 1000 / 86400000 END", "hh:mm:ss"
     return "NULL", "General"
 
 

@@ -81,7 +81,7 @@ class Loading:
 
     def _read(self, care: Care, files: Sequence[Upload], stored: Shape) -> Reading:
         try:
-            return readers.select(self._work, files, readers.options_of(self._header, stored), care)
+            return readers.select(self._work, files, self._header, stored, care)
         except LakemillError as error:
             raise _UnreadableError(error.reason, error.message) from error
 

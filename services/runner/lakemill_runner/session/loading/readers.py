@@ -7,9 +7,8 @@ from dataclasses import replace
 
 from lakemill.tables import fold, identifier, literal
 from lakemill.v1 import lake_pb2 as pb
-from lakemill_common.csvfile import Care, CsvOptions, Reading, select_csv
-from lakemill_common.csvfile.layout import path_sql
-from lakemill_common.csvfile.options import bad_file
+from lakemill_common.csvfile import Care, CsvOptions, Reading, layout, select_csv
+from lakemill_common.csvfile.options import about, bad_file, blaming
 from lakemill_common.csvfile.reading import matched_by_name
 from lakemill_common.storage import Shape, exact_cast
 from lakemill_runner.session.loading.jsonfile import select_json
@@ -20,8 +19,7 @@ _PATH = "_lakemill_path"
 _FOLDER = "_lakemill_folder"
 
 
-def options_of(header: pb.LoadHeader, stored: Shape) -> CsvOptions:
-    """`stored` has the columns of the table that the rows are added to, if they are."""
+def _options_of(header: pb.LoadHeader, stored: Shape) -> CsvOptions:
     return CsvOptions(
         column_types=header.column_types,
         delimiter=header.delimiter,
@@ -38,8 +36,8 @@ def options_of(header: pb.LoadHeader, stored: Shape) -> CsvOptions:
     )
 
 
-def select(work: UnitOfWork, files: Sequence[Upload], options: CsvOptions, care: Care) -> Reading:
-    """All the files have one format."""
+def select(work: UnitOfWork, files: Sequence[Upload], header: pb.LoadHeader, stored: Shape, care: Care) -> Reading:
+    """All the files have one format. `stored` has the columns of the table that the rows are added to, if they are."""
 
     def read(options: CsvOptions) -> Reading:
         named = {each.path: each.name for each in files}
@@ -49,17 +47,34 @@ def select(work: UnitOfWork, files: Sequence[Upload], options: CsvOptions, care:
             case pb.FILE_FORMAT_JSON:
                 return Reading(select_json(work, list(named), options), [])
             case pb.FILE_FORMAT_EXCEL:
-                options = replace(options, delimiter=",", encoding="", escape='"')
+                return _select_sheets(files, replace(options, delimiter=",", encoding="", escape='"'), stored, care)
         return select_csv(named, options, care)
 
+    options = _options_of(header, stored)
     return _with_keys(work, files, options, read) if any(each.keys for each in files) else read(options)
+
+
+def _select_sheets(files: Sequence[Upload], options: CsvOptions, stored: Shape, care: Care) -> Reading:
+    texts, warnings = set(options.text_columns), list[str]()
+    for each in files:
+        warnings += (about(each.name, warning) for warning in each.sheet.warnings)
+        # Whoever names a decimal separator wants such text read as numbers.
+        if each.sheet.text_columns and not options.decimal_separator:
+            with blaming(each.name):
+                names = layout.find(each.path, options, Care.FIRST_ROWS).names
+            texts |= {fold(names[column]) for column in each.sheet.text_columns} - {fold(name) for name, _ in stored}
+    rows = select_csv({each.path: each.name for each in files}, replace(options, text_columns=frozenset(texts)), care)
+    return Reading(rows.sql, warnings + rows.warnings)
 
 
 def _select_parquet(work: UnitOfWork, files: Sequence[Upload], path_column: str) -> Reading:
     """Where files differ in a column's type, DuckDB picks one for all and would round to it."""
 
     def scan(some: Sequence[Upload]) -> str:
-        paths, extra = ", ".join(path_sql(each.path) for each in some), literal(path_column) if path_column else "false"
+        paths, extra = (
+            ", ".join(layout.path_sql(each.path) for each in some),
+            literal(path_column) if path_column else "false",
+        )
         return f"FROM read_parquet([{paths}], hive_partitioning = false, filename = {extra})"
 
     shapes = {each.name: work.shape(scan([each])) for each in files}

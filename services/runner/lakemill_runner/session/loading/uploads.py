@@ -38,25 +38,28 @@ class Upload:
     is_empty: bool
     # It covers the content and `keys`, and is computed while the load goes on.
     digest: Future[str]
+    sheet: workbook.Sheet
 
 
 def unpacked(header: pb.LoadHeader, scratch: Path, threads: Executor) -> list[Upload]:
     """Leaves out empty files, as Spark writes for an idle task, unless there are no others."""
     uploads, room = [], header.most_bytes
     for number, file in enumerate(header.files):
+        sheet = workbook.Sheet()
         with blaming(file.name):
             path = _decompressed(upload_path(scratch, number), room)
             room -= path.stat().st_size
             file_format = header.format or _format_of(file.name, path)
             if file_format == pb.FILE_FORMAT_EXCEL:
-                path = workbook.sheet_as_csv(path, header.sheet)
+                path, sheet = workbook.sheet_as_csv(path, header.sheet)
             elif header.sheet:
                 raise bad_file("only a workbook has sheets: leave out --sheet")
         keys = _keys_in(file.name)
         is_empty = path.stat().st_size < _HEAD_BYTES and bool(_NOTHING.fullmatch(_head(path)))
         if file_format == pb.FILE_FORMAT_JSON:
             _strip_byte_order_mark(path)
-        uploads.append(Upload(file.name, path, file_format, keys, is_empty, threads.submit(_digest, path, keys)))
+        digest = threads.submit(_digest, path, keys)
+        uploads.append(Upload(file.name, path, file_format, keys, is_empty, digest, sheet))
     return [each for each in uploads if not each.is_empty] or uploads[:1]
 
 
