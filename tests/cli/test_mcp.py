@@ -49,6 +49,7 @@ async def test_an_agent_can_use_every_tool(mill):
         assert "0 errors; 3 added" in await ask("plan_directory", directory=".")
         assert "2 built" in await ask("build_directory", directory=".")
         assert project in await ask("list_projects")
+        assert "no call of ci waits" in await ask("ci", fails=True, run_id="0123456789ab")
         assert "amount" in await ask("describe_project", project=project, model="facts")
         assert f"{schema}.events.amount" in await ask("trace_column", column=f"{schema}.facts.amount")
         assert "passed" in await ask("check_freshness", project=project)

@@ -171,12 +171,14 @@ def backfill(client: Client, project: str, select: str, start: str, end: str) ->
     return _run(client, CreateRunRequest(project=project, selection=_selection(select), options=options))
 
 
-def ci(client: Client, directory: str, select: str = "", run_id: str = "") -> Iterator[str]:
+def ci(client: Client, directory: str = "", select: str = "", run_id: str = "") -> Iterator[str]:
     """Builds and tests what a local directory changes in a throwaway environment, and compares it with production.
 
     Production is never written. If the answer says that the run has not ended, call this again with its `run_id`.
     """
     if not run_id:
+        if not directory:
+            raise ValueError("give the project's directory, or the run_id of a call that has not ended")
         request = trials.run_request(add_profile(read_source(Path(directory))))
         request.selection.CopyFrom(_selection(select))
         queued = client.create_run(request)

@@ -51,7 +51,7 @@ def sheet_as_csv(path: Path, wanted: str) -> tuple[Path, Sheet]:
         writer = csv.writer(target, quoting=csv.QUOTE_ALL, lineterminator="\n")
         # One row of each gap stays, since it may be all that tells a title from the header.
         for is_filled, run in itertools.groupby(itertools.dropwhile(lambda row: not any(row), texts), any):
-            writer.writerows(run if is_filled else itertools.islice(run, 1))
+            writer.writerows(itertools.islice(run, None if is_filled else 1))
     if "xl/workbook.xml" in parts and (cell := _uncomputed_cell(path, book.sheet_names.index(sheet.name))):
         found.warnings.append(
             f"formulas such as that in {cell} were saved with no value, and are NULL: "
