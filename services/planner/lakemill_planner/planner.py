@@ -5,13 +5,14 @@ import sys
 
 from lakemill.v1 import planner_pb2 as api
 from lakemill_common.lake_settings import LakeSettings
-from lakemill_planner import artifacts, limits, queries
+from lakemill_planner import artifacts, limits
+from lakemill_planner.ad_hoc import queries
+from lakemill_planner.ad_hoc.names import QueryNames
+from lakemill_planner.ad_hoc.previewing import Preview
 from lakemill_planner.bind.lake_shapes import LakeShapes
 from lakemill_planner.compile.schedules import check_selections
 from lakemill_planner.compile.snapshot import compile_snapshot
 from lakemill_planner.plan import Planning
-from lakemill_planner.previewing import Preview
-from lakemill_planner.query_names import QueryNames
 from lakemill_planner.refresh import explaining
 from lakemill_planner.refresh.recipes import recipe_for
 from lakemill_planner.replaying import Replayers

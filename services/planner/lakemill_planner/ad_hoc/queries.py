@@ -5,8 +5,8 @@ from lakemill.v1.lake_pb2 import EXPLAIN_ANALYZE, EXPLAIN_PLAN, EXPLAIN_UNSPECIF
 from lakemill.v1.planner_pb2 import VetQueryRequest, VetQueryResponse
 from lakemill_common.extensions import at_hand
 from lakemill_common.lake_settings import LakeSettings
+from lakemill_planner.ad_hoc.names import QueryNames
 from lakemill_planner.problems import ProjectError
-from lakemill_planner.query_names import QueryNames
 from lakemill_planner.sql import ast, definitions, rewriting, vetting
 from lakemill_planner.sql.text import tokens
 from lakemill_planner.sql.volatility import is_built_in
