@@ -111,3 +111,29 @@ def test_a_copy_finds_the_values_whose_bounds_a_registered_file_would_get_wrong(
     mill.cli("ci")
     assert "copied" in mill.build()["a"]["reason"]
     assert mill.query(f"select count(*) from {mill.schema}.a where b = encode(md5('1'))") == [(1,)]
+
+
+def test_an_export_and_a_load_notice_a_text_that_has_the_hash_of_the_old_one(mill):
+    old, new, lake = "order-03-item-00", "order-08-item-05", mill.lake()
+    assert lake.sql(f"select hash('{old}') = hash('{new}')").fetchall() == [(True,)]
+    lake.execute(f"create schema {mill.schema}; create table {mill.schema}.raw as select 1 as load, '{old}' as code")
+    settings = "materialized='incremental', load_key='load', export='codes.csv'"
+    mill.write({"codes.sql": f"{{{{ config({settings}) }}}} from {mill.schema}.raw"})
+    mill.build()
+    lake.execute(f"update {mill.schema}.raw set code = '{new}'")
+    mill.build()
+    assert (mill.dir / "codes.csv").read_text() == f"load,code\n1,{new}\n"
+
+
+def test_a_reader_is_stored_in_order_once_its_input_has_one(mill):
+    profile = f"p: {{target: t, outputs: {{t: {{type: duckdb, schema: {mill.schema}}}}}}}"
+    mill.write({"lakemill.yml": None, "dbt_project.yml": f"{{name: {mill.name}, profile: p}}", "profiles.yml": profile})
+    mill.write({"models/a.sql": TABLE + "from range(3) t(id)", "models/b.sql": TABLE + "select id from {{ ref('a') }}"})
+    mill.build()
+    mill.write({"models/a.sql": TABLE + "select id, 0 as x from range(3) t(id) order by id"})
+    assert mill.build()["b"]["state"] == "built"
+    mill.write({"models/a.sql": TABLE + "select id, 0 as x, 0 as y from range(3) t(id) order by id"})
+    assert mill.build()["b"]["state"] == "unchanged"
+    mill.write({"models/a.sql": TABLE + "select id, 0 as x, 0 as y, 0 as z from range(3) t(id) order by id desc"})
+    mill.build()
+    assert mill.query(f"from {mill.schema}.b limit 1") == [(2,)]

@@ -53,6 +53,9 @@ def _against_own_past(request: RunStep, reason: Reason, lake: LakeView) -> None:
     [record] = lake.records_of(step)
     if not (record and lake.only_inputs_changed(step, record)) or lake.batches_due(step, record):
         return
+    # An ORDER BY further up may be new, and the rows were then stored in any order.
+    if step.stores_in_order and not record.stores_in_order:
+        return
     for source in (sources := refreshing.sources_of(step, lake)):
         if not _date(source, record, lake):
             return

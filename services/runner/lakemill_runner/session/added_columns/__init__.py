@@ -4,8 +4,7 @@ Nothing is concluded from the edit, since a new column can change the rows: it m
 ALL. The step's queries must have the same plan as before, and the columns that they scan the same values.
 """
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import duckdb
 
@@ -14,17 +13,14 @@ from lakemill.tables import Table, identifier, literal
 from lakemill.v1.refresh_pb2 import RefreshInput
 from lakemill.v1.reuse_pb2 import AddedColumns
 from lakemill.v1.step_pb2 import Column
+from lakemill_common import doubles
 from lakemill_common.storage import shape_of
-from lakemill_runner.session.added_columns.plans import Scans, pruned_plans
+from lakemill_runner.session.added_columns.plans import pruned_plans
+from lakemill_runner.session.checksums import can_tell_apart, checksum
 from lakemill_runner.session.ducklake import WritableLake, at_snapshot, past
 from lakemill_runner.session.kinds import StepRun
 from lakemill_runner.session.refresh.inputs import Inputs
 from lakemill_runner.session.refresh.workspace import Workspace
-
-# DuckDB gives some different values of other types one hash: 0.0 and -0.0, or a wide decimal's 0 and -1.
-_HASHED_WELL = re.compile(
-    r"BOOLEAN|U?(TINY|SMALL|BIG)INT|U?INTEGER|DECIMAL\(([1-9]|1[0-8]),\d+\)|VARCHAR|BLOB|DATE|TIME|TIMESTAMP[\w ]*"
-)
 
 
 def is_unaffected(space: Workspace, run: StepRun) -> bool:
@@ -44,13 +40,15 @@ def is_unaffected(space: Workspace, run: StepRun) -> bool:
                 before += (
                     RefreshInput(name=x.message, view_sql=was.view_sql, columns=was.columns) for x in {table, earlier}
                 )
-        old, new = pruned_plans(queries, (before, now), asked.schema_prefix)
+        old, new = pruned_plans(queries, (before, now), asked.schema_prefix, work.database.settings.current)
         if not (old and new and old.trees == new.trees):
             return False
         for table in filter(earlier_names.__contains__, new.scans):
-            checksum = _checksum(new.scans, table, in_order=table in map(Table.of, asked.in_order))
-            past_rows = at_snapshot(earlier_names[table], since)
-            if cursor.execute(checksum.format(past_rows)).fetchall() != work.run(checksum.format(table.sql)):
+            columns, in_order = new.scans[table], table in map(Table.of, asked.in_order)
+            if not all(map(can_tell_apart, columns.values())):
+                return False
+            past_rows = _summary(at_snapshot(earlier_names[table], since), columns, in_order)
+            if cursor.execute(past_rows).fetchall() != work.run(_summary(table.sql, columns, in_order)):
                 return False
     return True
 
@@ -74,7 +72,8 @@ def _as_they_are(space: Workspace, run: StepRun) -> Sequence[RefreshInput]:
     for view in (
         each for each, source in zip(described, task.sources, strict=True) if source.is_written and each.view_sql
     ):
-        view.view_sql = run.work.value(f"SELECT json_deserialize_sql(json_serialize_sql({literal(view.view_sql)}))")
+        given = literal(doubles.spelt_out(view.view_sql))
+        view.view_sql = run.work.value(f"SELECT json_deserialize_sql(json_serialize_sql({given}))")
     return described
 
 
@@ -92,11 +91,9 @@ def _as_it_was(
     return RefreshInput(columns=[Column(name=name, type=str(kind)) for name, kind in shape])
 
 
-def _checksum(scans: Scans, table: Table, in_order: bool) -> str:
-    """Returns a query of the scanned columns, with a place for the table."""
-    values = [
-        identifier(name) + ("" if _HASHED_WELL.fullmatch(kind) else "::VARCHAR") for name, kind in scans[table].items()
-    ]
-    row = ", ".join(["row_number() OVER ()" if in_order else "0", *values]).replace("{", "{{").replace("}", "}}")
-    # A sum does not depend on the order of the rows. The outer hash keeps two changes from cancelling out.
-    return f"SELECT count(*), sum(hash(row)) FROM (SELECT hash({row}) AS row FROM {{}})"
+def _summary(rows: str, columns: Mapping[str, str], in_order: bool) -> str:
+    """Returns a query that gives the same for two tables only if these columns of theirs are equal."""
+    values = [("row_number() OVER ()", "BIGINT")] * in_order + [(identifier(x), kind) for x, kind in columns.items()]
+    named = ", ".join(f"{sql} AS v{number}" for number, (sql, _) in enumerate(values)) or "0"
+    total = checksum((f"v{number}", kind) for number, (_, kind) in enumerate(values))
+    return f"SELECT count(*), {total} FROM (SELECT {named} FROM {rows})"

@@ -7,7 +7,7 @@ the columns that they scan, and this module need not understand any operator but
 import contextlib
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import duckdb
@@ -15,6 +15,7 @@ import duckdb
 from lakemill.tables import Table, identifier, literal
 from lakemill.v1.refresh_pb2 import RefreshInput
 from lakemill_common.lake_settings import ALIAS
+from lakemill_common.session_setup import SessionSettings
 
 # The type of each column that is read, by its table and its name.
 Scans = dict[Table, dict[str, str]]
@@ -33,7 +34,9 @@ class Plans(NamedTuple):
     scans: Scans
 
 
-def pruned_plans(queries: Sequence[str], lakes: Iterable[Sequence[RefreshInput]], prefix: str) -> list[Plans | None]:
+def pruned_plans(
+    queries: Sequence[str], lakes: Iterable[Sequence[RefreshInput]], prefix: str, settings: Mapping[str, str]
+) -> list[Plans | None]:
     """Plans the queries over each set of tables and views, or gives None where one does not bind.
 
     In the trees, a table whose schema starts with the prefix counts as the one without it.
@@ -43,6 +46,7 @@ def pruned_plans(queries: Sequence[str], lakes: Iterable[Sequence[RefreshInput]]
             f"SELECT string_agg(name) FROM duckdb_optimizers() WHERE name NOT IN {_PRUNING}"
         ).fetchall()
         scratch.execute(f"SET disabled_optimizers = {literal(others)}")
+        SessionSettings(scratch).apply(settings)
         return [_plans(scratch, queries, inputs, prefix) for inputs in lakes]
 
 
@@ -79,7 +83,7 @@ def _create(scratch: duckdb.DuckDBPyConnection, inputs: Iterable[RefreshInput]) 
 
 
 def _inlining(sql: str) -> str:
-    return _CTE.sub("AS NOT MATERIALIZED", sql)
+    return _CTE.sub(r"\g<0> NOT MATERIALIZED", sql)
 
 
 def _without_places(node: dict[str, Any], types: Scans, scans: Scans, prefix: str) -> dict[str, Any]:
@@ -87,9 +91,12 @@ def _without_places(node: dict[str, Any], types: Scans, scans: Scans, prefix: st
     node.pop("query_location", None)
     if node.get("type") != "LOGICAL_GET" or node["name"] != "seq_scan":
         return node
-    table, names = Table(node["function_data"]["schema"], node["function_data"]["table"]), node["names"]
-    # A scan of which no column is wanted gives the row id, which is numbered past the table's columns.
-    read = [(x, types[table][x]) for each in node["column_indexes"] for x in names[each["index"] : each["index"] + 1]]
-    scans.setdefault(table, {}).update(read)
-    named = Table(table.schema.removeprefix(prefix), table.name)
-    return {"scan": named, "number": node["table_index"], "columns": read, "given": node["projection_ids"]}
+    found, names = node.pop("function_data"), node.pop("names")
+    table = Table(found["schema"], found["table"])
+    del node["returned_types"]
+    # All else stays, such as the fields that the scan takes out of a struct.
+    for column in node["column_indexes"]:
+        # A scan of which no column is wanted gives the row id, which is numbered past the table's columns.
+        column["index"] = {x: types[table][x] for x in names[column["index"] : column["index"] + 1]}
+    scans.setdefault(table, {}).update(each for column in node["column_indexes"] for each in column["index"].items())
+    return node | {"scan": Table(table.schema.removeprefix(prefix), table.name)}

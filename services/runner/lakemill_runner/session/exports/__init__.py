@@ -14,6 +14,7 @@ from lakemill.v1.exports_pb2 import EXPORT_FORMAT_DUCKDB, EXPORT_FORMAT_POSTGRES
 from lakemill.v1.session_pb2 import RunExport
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_runner.faults import refusal
+from lakemill_runner.session.checksums import checksum
 from lakemill_runner.session.exports.databases import DuckDBTable, PostgresTable
 from lakemill_runner.session.exports.files import LocalFiles
 from lakemill_runner.session.unit_of_work import UnitOfWork
@@ -89,9 +90,8 @@ def _is_allowed(export: Export, settings: LakeSettings) -> bool:
 
 
 def _rows_hash(work: UnitOfWork, export: Export) -> str:
-    """Values are hashed as text, since DuckDB gives one hash to some that differ, such as a decimal's 0 and -1."""
     shape = work.shape(export.sql)
-    values = ", ".join(f"{identifier(name)}::VARCHAR" for name, _ in shape)
-    found = work.run(f"SELECT count(*), sum(hash(hash({values}))) FROM (\n{export.sql}\n)")
+    total = checksum((identifier(name), str(kind)) for name, kind in shape)
+    found = work.run(f"SELECT count(*), {total} FROM (\n{export.sql}\n)")
     facts = (export.hash, [(name, str(kind)) for name, kind in shape], found)
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from lakemill.tables import Table, identifier, literal
 from lakemill.v1.refresh_pb2 import RefreshRecipe, RefreshScan, Slicing, Tie
 from lakemill_common.refreshing import scan_name
+from lakemill_runner.session.checksums import checksum
 from lakemill_runner.session.refresh.changes import netted
 from lakemill_runner.session.refresh.inputs import SIGN, Inputs, listed
 from lakemill_runner.session.refresh.limits import FEW_ROWS
@@ -114,7 +115,7 @@ class Slicer:
             rows = self._inputs.stage(sql)
             [(known, low, high, kind, hashes)] = self._inputs.work.run(
                 "SELECT count(value), min(value)::VARCHAR, max(value)::VARCHAR, typeof(min(value)), "
-                f"sum(hash(value::VARCHAR)) FROM {rows.name}"
+                f"{checksum([('value', 'VARCHAR')])} FROM {rows.name}"
             )
             is_bounded = known and kind not in _WITHOUT_BOUNDS
             bounds = tuple(f"{literal(each)}::{kind}" for each in (low, high)) if is_bounded else ()

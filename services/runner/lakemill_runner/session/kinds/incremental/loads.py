@@ -4,6 +4,7 @@ from lakemill.tables import Table, fold, identifier, literal
 from lakemill.v1.step_pb2 import Incremental
 from lakemill_common.storage import Shape
 from lakemill_runner.names import loads_table
+from lakemill_runner.session.checksums import checksum
 from lakemill_runner.session.kinds.incremental.keys import Keys, column_list
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
@@ -31,9 +32,9 @@ class Loads:
         self._key = identifier(config.load_key)
         self._pending = 0
         ignored = set(map(fold, (config.load_key, *config.volatile_columns)))
-        compared = column_list(sorted((name for name, _ in shape if fold(name) not in ignored), key=fold))
-        # A sum does not depend on the order of the rows. The outer hash keeps two changes from cancelling out.
-        self._fingerprint = f"sum(hash(hash({compared or 0})))::VARCHAR" if config.whole_loads else "NULL::VARCHAR"
+        compared = sorted((each for each in shape if fold(each[0]) not in ignored), key=lambda each: fold(each[0]))
+        total = checksum((identifier(name), str(kind)) for name, kind in compared)
+        self._fingerprint = f"{total}::VARCHAR" if config.whole_loads else "NULL::VARCHAR"
 
     def finished_rows(self, sql: str) -> str:
         if not self._config.loads_sql:
