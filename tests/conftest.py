@@ -1,10 +1,13 @@
 """Fixtures for every suite. Their modules are imported late, so that a test pays only for those that it uses."""
 
 import contextlib
+import signal
 
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
+# A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -317,4 +317,6 @@ def test_maintenance_bounds_the_lake_and_spares_young_files(cluster, mill):
     lake.execute("commit")
     assert [len(list((cluster.home / "data" / s / name).iterdir())) for name in ("raw", "a")] == [1, 1]
     assert mill.query(f"select sum(id), any_value(n) from {s}.a, {s}.still_open") == [(6, 1)]
+    # The open transaction has held back the expiry of what it could see.
+    mill.cli("maintain")
     assert "expired" in mill.cli("rollback", undone, exit=1).stdout

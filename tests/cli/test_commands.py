@@ -315,7 +315,7 @@ def test_query_gives_exact_rows_in_each_format(shared):
 def test_every_type_and_awkward_text_is_written_as_duckdb_writes_it(shared, tmp_path):
     texts = ", ".join(f"({each})" for each in ("''", "null", "'a,b'", "'say \"hi\"'", "chr(10)", "chr(13)", "' x '"))
     kinds = (
-        "-1::tinyint, 2::uhugeint, 1.50, 1e100, true, date '0044-03-15 (BC)', timestamp '2024-01-01 01:02:03.5', "
+        "-1::tinyint, 2::uhugeint, 1.25, 1e100, true, date '0044-03-15 (BC)', timestamp '2024-01-01 01:02:03.5', "
         "interval 3 day, '\\x00,'::blob, [1, null], {'a': 'b'}, map {1: 2}, '{\"a\": 1}'::json, 'a'::enum ('a')"
     )
     sql = f'select text as "a ""name"", with marks", {kinds} from (values {texts}) texts(text)'

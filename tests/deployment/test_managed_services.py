@@ -106,11 +106,13 @@ def test_every_planner_gets_calls(cloud):
     mill = cloud.mill()
     mill.write({"a.sql": "select 1 as id"})
 
-    def all_have_planned():
+    def all_were_called():
         mill.cli("plan")
-        return all("/Plan" in (cloud.home / f"{name}.log").read_text() for name in PLANNERS)
+        logs = ((cloud.home / f"{name}.log").read_text() for name in PLANNERS)
+        # A plan makes two calls, so each planner may always get the same one of them.
+        return all("/Plan" in log or "/Compare" in log for log in logs)
 
-    wait_until(all_have_planned)
+    wait_until(all_were_called)
 
 
 def test_a_catalog_that_must_bind_its_channel_verifies_the_server(site, tmp_path):

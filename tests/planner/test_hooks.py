@@ -110,7 +110,7 @@ def test_an_extension_without_a_wheel_is_downloaded_if_that_is_on_and_it_is_sign
         limited = with_engine(harness, extensions=(name,), directory=str(tmp_path / "kept"), **options)
         return [each.text for each in limited.errors({"lakemill.yml": f"extensions: [{name}]", "a.sql": "select 1"})]
 
-    monkeypatch.setattr("lakemill_common.extensions._has_wheel", lambda _: False)
+    monkeypatch.setattr("lakemill_common.extensions.is_installed", lambda _: False)
     assert "LAKEMILL_EXTENSION_REPOSITORY" in errors("excel")[0]
     assert errors("excel", repository=repository) == []
     assert errors("excel") == []

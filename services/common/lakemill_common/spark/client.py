@@ -9,14 +9,16 @@ import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
+from unittest import mock
 
 from lakemill_common import credentials
 from lakemill_common.spark import Cluster, NoSparkError, SparkError, types
 from lakemill_common.spark.scans import SNAPSHOT_COLUMN, Scan
 from lakemill_common.storage import Shape
 
-# It warns of versions of pandas, which nothing here uses.
-with warnings.catch_warnings(action="ignore", category=FutureWarning):
+# It warns of versions of pandas, which nothing here uses. And in a process whose main module has no file, such as a
+# planner's child, it exits unless it takes that for an interactive one.
+with warnings.catch_warnings(action="ignore", category=FutureWarning), mock.patch.object(sys, "ps1", "", create=True):
     import grpc
     from pyspark.errors import PySparkException
     from pyspark.sql.connect import proto, session

@@ -34,6 +34,9 @@ def object_text(members: Iterable[tuple[str, str, DuckDBPyType]]) -> str:
 
 def value_text(value: str, kind: DuckDBPyType) -> str:
     """Returns SQL for the JSON text of one value."""
+    # A column with no type of its own is described as INTEGER. `to_json` would pass over it, and so over an `error()`.
+    if kind.id == "integer":
+        return f"coalesce({value}::VARCHAR, 'null')"
     if not _holds_numbers(kind):
         return f"coalesce(to_json({value})::VARCHAR, 'null')"
     return f"CASE WHEN {value} IS NULL THEN 'null' ELSE {_exact_text(value, kind)} END"
