@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from lakemill.tables import Table, fold
-from lakemill.v1.manifest_pb2 import Edge, EdgeOrigin, Model
+from lakemill.v1.manifest_pb2 import EDGE_ORIGIN_DEPENDS_ON, Edge, Model
 from lakemill.v1.step_pb2 import Deferred, Step
 from lakemill_planner import kinds
 from lakemill_planner.bind.binder import Bound
@@ -70,7 +70,7 @@ class Assembly:
     def _declared_inputs(self, node: Node) -> list[Table]:
         """Code may read what `depends_on` names in ways that the planner cannot see."""
         origins = self._graph.parents[node].items()
-        parents = [each for each, origin in origins if origin == EdgeOrigin.EDGE_ORIGIN_DEPENDS_ON]
+        parents = [each for each, origin in origins if origin == EDGE_ORIGIN_DEPENDS_ON]
         return [table for each in parents if node.kind.runs_code and not each.is_ephemeral for table in each.tables]
 
     def _model(self, node: Node, tests: dict[str, DataTest], added: bytes) -> Model:

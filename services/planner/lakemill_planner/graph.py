@@ -5,7 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from lakemill.tables import Table, fold
-from lakemill.v1.manifest_pb2 import EdgeOrigin
+from lakemill.v1.manifest_pb2 import (
+    EDGE_ORIGIN_DEPENDS_ON,
+    EDGE_ORIGIN_INFERRED,
+    EDGE_ORIGIN_REF,
+    EDGE_ORIGIN_TEST,
+    EdgeOrigin,
+)
 from lakemill.v1.step_pb2 import SEVERITY_WARN
 from lakemill_planner.commit_units import CommitUnits
 from lakemill_planner.config.fields import Settings
@@ -49,16 +55,16 @@ class Graph:
             for table in statement.query.tables if statement.query else ():
                 # Its batch and its helper queries may read the rows that it has so far.
                 if (parent := self.producers.get(table)) and (parent is not node or role == BODY):
-                    parents[parent] = EdgeOrigin.EDGE_ORIGIN_INFERRED
+                    parents[parent] = EDGE_ORIGIN_INFERRED
         for name in node.settings.get("depends_on", ()):
             if parent := self._named(name):
-                parents[parent] = EdgeOrigin.EDGE_ORIGIN_DEPENDS_ON
+                parents[parent] = EDGE_ORIGIN_DEPENDS_ON
             else:
                 place, hint = node.settings.place_of("depends_on"), did_you_mean(name, self._by_name)
                 self._report.error("unknown_ref", f"there is no model named {name!r}", place, hint)
         for target in node.refs.values():
             if (parent := self._by_name[fold(target.model)]) is not node or parent in parents:
-                parents[parent] = EdgeOrigin.EDGE_ORIGIN_REF
+                parents[parent] = EDGE_ORIGIN_REF
         return parents
 
     def _named(self, name: str) -> Node | None:
@@ -136,7 +142,7 @@ class Graph:
         gate = models[-1] if models else owner
         test.test.declared_by = owner.name if gate is not owner and not (owner.is_check or owner.is_ephemeral) else ""
         for other in models[:-1]:
-            self.parents[gate].setdefault(other, EdgeOrigin.EDGE_ORIGIN_TEST)
+            self.parents[gate].setdefault(other, EDGE_ORIGIN_TEST)
         if not models and not owner.sources and test.statement.query and test.statement.query.tables:
             table = next(iter(test.statement.query.tables))
             gate = self._checks.setdefault(table, check_node(table, Settings(owner.settings.place)))
@@ -151,13 +157,13 @@ class Graph:
         for node in models:
             order.append(node)
             for check in filter(None, map(by_table.get, node.tables)):
-                self.parents[check][node] = EdgeOrigin.EDGE_ORIGIN_TEST
+                self.parents[check][node] = EDGE_ORIGIN_TEST
                 order.append(check)
             tables = (table for query in node.queries() for table in query.tables if table not in node.tables)
             for check in (
                 filter(None, (*map(by_table.get, tables), *map(by_source.get, node.sources))) if checks else ()
             ):
-                self.parents[node][check] = EdgeOrigin.EDGE_ORIGIN_TEST
+                self.parents[node][check] = EDGE_ORIGIN_TEST
         return order
 
     def _warn_of_unheld_tests(self) -> None:

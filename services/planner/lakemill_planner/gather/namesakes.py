@@ -12,6 +12,8 @@ from lakemill_planner.render.renderer import Renderer
 def with_inherited_properties(declarations: list[Declaration], renderer: Renderer) -> list[Declaration]:
     """As in dbt, the entry of a disabled model describes the one that replaces it, unless that has its own."""
     project = renderer.project
+    if not project.namesakes:
+        return declarations
     replaced = {
         fold(each.name): each.file
         for each in declarations

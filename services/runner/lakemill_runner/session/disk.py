@@ -1,9 +1,7 @@
 """Stops a command before it fills a disk, which on a laptop would stop Postgres too, and removes what it wrote."""
 
 import contextlib
-import functools
 import shutil
-import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,11 +14,10 @@ from lakemill.v1.session_pb2 import FAULT_KIND_TRANSIENT
 from lakemill_common.lake import Lake
 from lakemill_runner.session.diagnosis import diagnose
 from lakemill_runner.session.ducklake import WritableLake, unused_files
+from lakemill_runner.session.polling import polling
 
 # What writers leave free, unless that is over a quarter of the disk. Postgres' log may grow to this size.
 _RESERVE_BYTES = 256 * 2**20
-# A fast disk takes 40 MB in this time.
-_POLL_SECONDS = 0.02
 # Listing the open files costs more, and one that is open for less time than this is small.
 _POLLS_PER_LISTING = 10
 
@@ -34,7 +31,7 @@ def watching(lake: WritableLake, scratch: Path, writes_lake: bool) -> Iterator[N
         if watch.is_short():
             raise _full(watch)
     try:
-        with _poller().polling(watch):
+        with polling(watch.poll):
             yield
     except Exception as error:
         # After a transient fault a commit may still be on its way, with these very files.
@@ -76,39 +73,6 @@ class _Watch:
             with contextlib.suppress(duckdb.Error, OSError), self.lake.connection.cursor() as cursor:
                 for path in unused_files.never_committed(Lake(cursor), paths, self.started_ms):
                     Path(path).unlink(missing_ok=True)
-
-
-class _Poller:
-    """One thread for all commands, since most take less time than starting a thread is worth."""
-
-    def __init__(self) -> None:
-        self._watch: _Watch | None = None
-        # It also keeps an interrupt from reaching the command after the one that it was meant for.
-        self._changed = threading.Condition()
-        threading.Thread(target=self._run, daemon=True).start()
-
-    @contextlib.contextmanager
-    def polling(self, watch: _Watch) -> Iterator[None]:
-        with self._changed:
-            self._watch = watch
-            self._changed.notify()
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._watch = None
-
-    def _run(self) -> None:
-        while True:
-            time.sleep(_POLL_SECONDS)
-            with self._changed:
-                if self._watch:
-                    self._watch.poll()
-                else:
-                    self._changed.wait()
-
-
-_poller = functools.cache(_Poller)
 
 
 def _open_files() -> set[str]:
