@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, MutableMapping
 from typing import NamedTuple
 
 from lakemill.kinds import kind_of, materialized_as
-from lakemill.step_sql import is_deferred, tables_read, template_key, templates_of
+from lakemill.step_sql import is_deferred, tables_read, template_key
 from lakemill.tables import Table
 from lakemill.v1.rendering_pb2 import Reads
 from lakemill.v1.session_pb2 import LakeState
@@ -181,13 +181,10 @@ class LakeView(Evidence):
     def reads_little(self, step: Step) -> bool:
         """A volatile model may read files, and one with no inputs makes its own rows, so neither is known to.
 
-        A deferred template is taken to read what it read last time.
+        A deferred template is taken to read what the plan saw of it, and what it read last time.
         """
         records = list(filter(None, self.records_of(step)))
-        reads = records[0].reads if records else {}
-        if any(each.cause and template_key(each) not in reads for each in templates_of(step)):
-            return False
-        inputs, volatility = as_rendered(step, step.deferred, reads)
+        inputs, volatility = as_rendered(step, step.deferred, records[0].reads if records else {})
         # A join can make much out of little, which only the last build shows.
         if volatility or not inputs or self._keeps_much(step) or any(x.seconds > _SMALL_SECONDS for x in records):
             return False
