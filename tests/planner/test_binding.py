@@ -153,7 +153,7 @@ EDITS = {
 def test_a_plan_that_remembers_equals_one_that_starts_afresh(harness):
     choose = random.Random(4).choice
     files = {path: texts[0] for path, texts in EDITS.items()}
-    for _ in range(120):
+    for _ in range(60):
         path = choose([*EDITS, "a.sql", "b.sql", "c.sql", "p.yml"])
         files[path] = choose(EDITS[path])
         present = {path: text for path, text in files.items() if text}

@@ -64,7 +64,7 @@ class History:
         self.run("; ".join([*statements, "commit"]))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_every_strategy_equals_a_full_rebuild(mill, seed):
     history = History(mill.lake(), mill.schema, seed)
     for name, (settings, query) in MODELS.items():

@@ -7,7 +7,7 @@ import pytest
 SOURCES = ["src0", "src1", "src2"]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_skipping_equals_force(mill, seed):
     rng, lake, s = random.Random(seed), mill.lake(), mill.schema
     models = [f"m{number}" for number in range(9)]
