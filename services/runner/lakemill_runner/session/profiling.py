@@ -17,6 +17,8 @@ Answer = TypeVar("Answer")
 Fetch = Callable[[duckdb.DuckDBPyConnection], Answer]
 
 _SLOW_SECONDS = 0.25
+# After so many statements in a row that took less than this, as small batches do, it rests until one takes longer.
+_QUICK_STATEMENTS, _QUICK_SECONDS = 30, 0.05
 _KEPT_OPERATORS = 10
 _DETAIL_CHARACTERS = 200
 _SAMPLE_SECONDS = 0.05
@@ -32,31 +34,40 @@ class Profiler:
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, spill: Path) -> None:
         self._connection, self._spill = connection, spill
-        self._is_on = False
+        self._is_wanted = self._is_on = False
+        self._quick_statements = 0
         self._peaks: dict[str, int] = {}
         # The largest size of the spill folder during the statement, for when DuckDB's peak is an earlier one.
         self._sampled_spill = 0
         self._sampling = threading.Event()
         threading.Thread(target=self._sample_spill, daemon=True).start()
 
-    def switch(self, is_on: bool) -> None:
+    def switch(self, is_wanted: bool) -> None:
         """It adds about half a millisecond to each statement, which is a tenth of a small model."""
-        if is_on != self._is_on:
+        self._is_wanted, self._quick_statements = is_wanted, 0
+        self._adjust()
+
+    def _adjust(self) -> None:
+        if (is_on := self._is_wanted and self._quick_statements < _QUICK_STATEMENTS) != self._is_on:
             self._connection.execute("SET enable_profiling = 'no_output'" if is_on else "RESET enable_profiling")
             self._is_on = is_on
 
     @contextlib.contextmanager
     def watching(self, statement: Statement, fetch: Fetch[Answer]) -> Iterator[Fetch[Answer]]:
         """Surrounds one statement. The profile is read along with its result, since a PIVOT runs more after that."""
-        if not self._is_on:
+        if not self._is_wanted:
             yield fetch
             return
 
         def fetch_and_describe(result: duckdb.DuckDBPyConnection) -> Answer:
             answer = fetch(result)
-            self._describe(statement, time.perf_counter() - started)
+            seconds = time.perf_counter() - started
+            self._quick_statements = self._quick_statements + 1 if seconds < _QUICK_SECONDS else 0
+            if self._is_on and seconds >= _SLOW_SECONDS:
+                self._describe(statement)
             return answer
 
+        self._adjust()
         started, self._sampled_spill = time.perf_counter(), 0
         self._sampling.set()
         try:
@@ -64,17 +75,17 @@ class Profiler:
         finally:
             self._sampling.clear()
 
-    def _describe(self, statement: Statement, seconds: float) -> None:
+    def _describe(self, statement: Statement) -> None:
         root = json.loads(self._connection.get_profiling_information())
         spilled = self._new_peak(root, "system_peak_temp_dir_size") or self._sampled_spill
         memory = self._new_peak(root, "system_peak_buffer_memory")
-        if seconds >= _SLOW_SECONDS and root.get("children"):
+        if root.get("children"):
             profile = statement.profile
             profile.operators.extend(sorted(_operators(root), key=lambda each: -each.seconds)[:_KEPT_OPERATORS])
             profile.cpu_seconds, profile.spill_bytes, profile.peak_memory_bytes = root["cpu_time"], spilled, memory
 
     def _new_peak(self, root: dict[str, Any], metric: str) -> int:
-        """DuckDB's peaks are those of the connection's whole life, so one is the statement's only if it has risen."""
+        """DuckDB's peaks are those of the connection's whole life, so one counts only if it is new."""
         if (peak := int(root.get(metric, 0))) <= self._peaks.get(metric, 0):
             return 0
         self._peaks[metric] = peak
