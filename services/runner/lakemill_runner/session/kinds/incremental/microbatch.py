@@ -13,6 +13,9 @@ from lakemill_runner.session.kinds.incremental.reading_ahead import ReadingAhead
 from lakemill_runner.session.kinds.incremental.slices import Slicer, TimeRange
 from lakemill_runner.session.kinds.incremental.staging import Staging
 
+# So many small batches share a statement, which DuckDB spreads over its threads.
+_BATCHES_AT_ONCE = 8
+
 
 def has_one_row_per_key(config: Incremental) -> bool:
     return False
@@ -37,6 +40,8 @@ class Microbatches:
         # The batches that wait in the staging table, and the range that they cover.
         self._staging: Staging | None = None
         self._staged = Span(self._begin, self._begin)
+        # The queries of the last of them, which are yet to run.
+        self._waiting: list[str] = []
         self._writes = 0
 
     def write(self) -> bool:
@@ -90,6 +95,8 @@ class Microbatches:
         return self._begin if newest is None else self._calendar.start_of(datetime.fromtimestamp(newest, UTC))
 
     def _add(self, batch: Span, is_incremental: bool) -> None:
+        if not self._ahead.covers(batch):
+            self._stage_waiting()
         self._run.templates.set_batch(batch)
         with self._rows(self._run, is_incremental) as [sql]:
             before = self._sql and self._stored.shape
@@ -102,8 +109,10 @@ class Microbatches:
             self._flush()
             self._build.align(stored)
         if self._staging:
-            self._staging.add(rows)
+            self._waiting.append(rows)
             self._staged = Span(self._staged.start, batch.end)
+            if len(self._waiting) == _BATCHES_AT_ONCE or not self._ahead.covers(batch):
+                self._stage_waiting()
         else:
             self._staging, self._staged = Staging(self._work, self._target, Batch(rows, [])), batch
 
@@ -114,7 +123,13 @@ class Microbatches:
             self._column = self._slicer.event_time(self._stored.shape)
         return self._stored
 
+    def _stage_waiting(self) -> None:
+        if self._staging and self._waiting:
+            self._staging.add("\nUNION ALL ".join(self._waiting))
+            self._waiting = []
+
     def _flush(self) -> None:
+        self._stage_waiting()
         if staging := self._staging:
             staging.replace(TimeRange(self._column, self._staged))
             if not staging.equals_what_it_replaces():

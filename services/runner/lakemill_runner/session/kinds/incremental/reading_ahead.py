@@ -26,10 +26,14 @@ class ReadingAhead:
         self._batches = _FEWEST_BATCHES if slicer.asked.reads_ahead else 0
         self._last_call = 0.0
 
+    def covers(self, batch: Span) -> bool:
+        """Whether the copies hold this batch. They stay as they are until the query of a later one is asked for."""
+        return bool(self._copied and batch.end <= self._copied.end)
+
     def query(self, sql: str, batch: Span) -> str:
         """Returns the query for this batch."""
         is_small = time.monotonic() - self._last_call < _SMALL_BATCH_SECONDS
-        if not (self._copied and batch.end <= self._copied.end):
+        if not self.covers(batch):
             self._copies, progress = {}, self._slicer.progress
             if is_small and (count := min(self._batches, progress.total - progress.done)) >= _FEWEST_BATCHES:
                 self._copy(sql, batch, count)
