@@ -507,12 +507,15 @@ class LakeObject(_message.Message):
     CREATED_FIELD_NUMBER: _builtins.int
     CHANGES_FIELD_NUMBER: _builtins.int
     BYTES_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
     schema: _builtins.str
     name: _builtins.str
     is_view: _builtins.bool
     created: _builtins.int
     """The snapshot that gave it this name."""
     bytes: _builtins.int
+    rows: _builtins.int
+    """Deleted rows may still count."""
     @_builtins.property
     def changes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The snapshots that changed its rows or columns, rising. Comments and compaction do not count."""
@@ -526,10 +529,11 @@ class LakeObject(_message.Message):
         created: _builtins.int = ...,
         changes: _abc.Iterable[_builtins.int] | None = ...,
         bytes: _builtins.int = ...,
+        rows: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "changes", b"changes", "created", b"created", "is_view", b"is_view", "name", b"name", "schema", b"schema"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "changes", b"changes", "created", b"created", "is_view", b"is_view", "name", b"name", "rows", b"rows", "schema", b"schema"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -561,6 +565,8 @@ class RunStep(_message.Message):
     STARTING_COPIES_FIELD_NUMBER: _builtins.int
     CHECKS_FULL_QUERY_FIELD_NUMBER: _builtins.int
     ADDED_COLUMNS_FIELD_NUMBER: _builtins.int
+    EMPTIES_CACHE_FIELD_NUMBER: _builtins.int
+    TO_CACHE_FIELD_NUMBER: _builtins.int
     build: _builtins.bool
     """False to check what is there."""
     full_refresh: _builtins.bool
@@ -583,6 +589,8 @@ class RunStep(_message.Message):
     """The `Reads.sql_hash` of the view that is there, if the step is built only to see whether that still holds."""
     checks_full_query: _builtins.bool
     """Also run the query that a full refresh would, and keep none of its rows."""
+    empties_cache: _builtins.bool
+    """Drop what earlier steps of the transaction have cached."""
     @_builtins.property
     def step(self) -> _step_pb2.Step:
         """With only the tests that have to run."""
@@ -621,6 +629,10 @@ class RunStep(_message.Message):
     def starting_copies(self) -> _containers.RepeatedCompositeFieldContainer[_reuse_pb2.StartingCopy]: ...
     @_builtins.property
     def added_columns(self) -> _reuse_pb2.AddedColumns: ...
+    @_builtins.property
+    def to_cache(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cached]:
+        """What to make before the step, for it and the later steps of the transaction."""
+
     def __init__(
         self,
         *,
@@ -646,14 +658,43 @@ class RunStep(_message.Message):
         starting_copies: _abc.Iterable[_reuse_pb2.StartingCopy] | None = ...,
         checks_full_query: _builtins.bool = ...,
         added_columns: _reuse_pb2.AddedColumns | None = ...,
+        empties_cache: _builtins.bool = ...,
+        to_cache: _abc.Iterable[Global___Cached] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["added_columns", b"added_columns", "promotion", b"promotion", "refresh", b"refresh", "slice", b"slice", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["added_columns", b"added_columns", "build", b"build", "checks_full_query", b"checks_full_query", "comment", b"comment", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "hook_tables", b"hook_tables", "is_intact", b"is_intact", "moves", b"moves", "promotion", b"promotion", "proven_tests", b"proven_tests", "reads_little", b"reads_little", "reads_only_lake", b"reads_only_lake", "refresh", b"refresh", "slice", b"slice", "starting_copies", b"starting_copies", "states", b"states", "step", b"step", "stored_sql_hash", b"stored_sql_hash", "thread_halvings", b"thread_halvings", "verify_refresh", b"verify_refresh"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added_columns", b"added_columns", "build", b"build", "checks_full_query", b"checks_full_query", "comment", b"comment", "empties_cache", b"empties_cache", "existing", b"existing", "failures_prefix", b"failures_prefix", "full_refresh", b"full_refresh", "hook_tables", b"hook_tables", "is_intact", b"is_intact", "moves", b"moves", "promotion", b"promotion", "proven_tests", b"proven_tests", "reads_little", b"reads_little", "reads_only_lake", b"reads_only_lake", "refresh", b"refresh", "slice", b"slice", "starting_copies", b"starting_copies", "states", b"states", "step", b"step", "stored_sql_hash", b"stored_sql_hash", "thread_halvings", b"thread_halvings", "to_cache", b"to_cache", "verify_refresh", b"verify_refresh"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunStep: _TypeAlias = RunStep  # noqa: Y015
+
+@_typing.final
+class Cached(_message.Message):
+    """A temporary table or view that is read in place of the lake's."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SQL_FIELD_NUMBER: _builtins.int
+    IS_VIEW_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    sql: _builtins.str
+    is_view: _builtins.bool
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        sql: _builtins.str = ...,
+        is_view: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_view", b"is_view", "name", b"name", "sql", b"sql"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cached: _TypeAlias = Cached  # noqa: Y015
 
 @_typing.final
 class Move(_message.Message):

@@ -416,6 +416,7 @@ class Step(_message.Message):
     BATCH_SIZE_FIELD_NUMBER: _builtins.int
     SAMPLE_FIELD_NUMBER: _builtins.int
     COLUMN_COUNT_FIELD_NUMBER: _builtins.int
+    MENTIONS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The model's name; "source:schema.table" for the checks of a source."""
     materialization: Global___Materialization.ValueType
@@ -495,6 +496,10 @@ class Step(_message.Message):
     def exports(self) -> _containers.RepeatedCompositeFieldContainer[_exports_pb2.Export]:
         """Where its rows go after a build in production. They are no part of `hash`."""
 
+    @_builtins.property
+    def mentions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Mention]:
+        """Where `sql` names its inputs, in order. It is empty if the query could tell an input from a copy of it."""
+
     def __init__(
         self,
         *,
@@ -532,16 +537,49 @@ class Step(_message.Message):
         batch_size: _batches_pb2.BatchSize.ValueType = ...,
         sample: _builtins.str = ...,
         column_count: _builtins.int = ...,
+        mentions: _abc.Iterable[Global___Mention] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "freshness", b"freshness", "incremental", b"incremental", "python", b"python", "seed", b"seed", "spark", b"spark", "sql", b"sql", "versioning", b"versioning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "batch_size", b"batch_size", "body", b"body", "column_count", b"column_count", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "event_time", b"event_time", "exports", b"exports", "freshness", b"freshness", "hash", b"hash", "hooks", b"hooks", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "model", b"model", "outputs", b"outputs", "package", b"package", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "reads_in_order", b"reads_in_order", "refresh_mode", b"refresh_mode", "sample", b"sample", "seed", b"seed", "source_lines", b"source_lines", "spark", b"spark", "sql", b"sql", "stores_in_order", b"stores_in_order", "tests", b"tests", "version_standing", b"version_standing", "versioning", b"versioning", "volatility", b"volatility"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "always_full_refresh", b"always_full_refresh", "batch_size", b"batch_size", "body", b"body", "column_count", b"column_count", "commit_with", b"commit_with", "compute_profile", b"compute_profile", "deferred", b"deferred", "event_time", b"event_time", "exports", b"exports", "freshness", b"freshness", "hash", b"hash", "hooks", b"hooks", "incremental", b"incremental", "inputs", b"inputs", "is_plain", b"is_plain", "materialization", b"materialization", "mentions", b"mentions", "model", b"model", "outputs", b"outputs", "package", b"package", "path", b"path", "placed_hash", b"placed_hash", "python", b"python", "reads_in_order", b"reads_in_order", "refresh_mode", b"refresh_mode", "sample", b"sample", "seed", b"seed", "source_lines", b"source_lines", "spark", b"spark", "sql", b"sql", "stores_in_order", b"stores_in_order", "tests", b"tests", "version_standing", b"version_standing", "versioning", b"versioning", "volatility", b"volatility"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["sql", "seed", "python", "spark"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
 Global___Step: _TypeAlias = Step  # noqa: Y015
+
+@_typing.final
+class Mention(_message.Message):
+    """A table's name within a query."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    INPUT_FIELD_NUMBER: _builtins.int
+    HAS_ALIAS_FIELD_NUMBER: _builtins.int
+    start: _builtins.int
+    """These count characters."""
+    end: _builtins.int
+    input: _builtins.int
+    """The table's position in the step's `inputs`."""
+    has_alias: _builtins.bool
+    def __init__(
+        self,
+        *,
+        start: _builtins.int = ...,
+        end: _builtins.int = ...,
+        input: _builtins.int = ...,
+        has_alias: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "has_alias", b"has_alias", "input", b"input", "start", b"start"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Mention: _TypeAlias = Mention  # noqa: Y015
 
 @_typing.final
 class Deferred(_message.Message):

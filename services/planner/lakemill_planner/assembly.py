@@ -131,6 +131,8 @@ class Assembly:
             step.source_lines.extend(body.source_lines()[-1 - body.query.sql.strip().count("\n") :])
         read = [*(table for each in inlined.values() for table in each.tables), *self._declared_inputs(node)]
         step.inputs.extend(table.message for table in dict.fromkeys(read) if node.is_check or table not in node.tables)
+        if body and body.query and not (step.deferred or node.hooks):
+            _add_mentions(step, body.query)
         step.volatility = step.volatility or next(filter(None, (each.volatility for each in inlined.values())), "")
         hashes = (role + each.hash for role, each in sorted(inlined.items()))
         step.hash = digest(str(step.materialization), node.fingerprint, *(table.sql for table in node.tables), *hashes)
@@ -148,6 +150,17 @@ class Assembly:
             test.ClearField("scan")
         if len(query.reads) != 1 or inlined.hash != query.hash or inlined.volatility or query.parsed.long_columns:
             test.ClearField("scan")
+
+
+def _add_mentions(step: Step, query: Query) -> None:
+    """A query that was wrapped, or had ephemeral models put into it, gets none."""
+    inputs = {Table.of(name): index for index, name in enumerate(step.inputs)}
+    indent = len(query.sql) - len(query.sql.lstrip())
+    for name, end, table in query.mentions if step.sql == query.sql.strip() else ():
+        if table in inputs:
+            step.mentions.add(
+                start=name.start - indent, end=end - indent, input=inputs[table], has_alias=name.has_alias
+            )
 
 
 def set_sql(step: Step, path: tuple[str, ...], sql: str) -> None:

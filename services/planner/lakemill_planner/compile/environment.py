@@ -73,6 +73,7 @@ class Environment:
                     test.placed_hash = digest(test.hash, *moved)
             self._move(shape.table for template in templates_of(step) for shape in template.shapes)
             place_in_environment(statements_of(step), self._redirect.schema_prefix)
+            step.ClearField("mentions")  # Their positions are about to change.
             fields += ((step, field) for field in sql_fields(step))
         for (step, field), parsed in zip(fields, ast.parse_each([each.sql for _, each in fields]), strict=True):
             if isinstance(parsed, ProjectError):

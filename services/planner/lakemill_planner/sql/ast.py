@@ -63,6 +63,8 @@ class Parsed:
     listings: list[Name] = field(default_factory=list)
     samples: bool = False
     travels_in_time: bool = False
+    # It has a subquery that may give a column its name, or it describes a table.
+    shows_tables: bool = False
     ends_in_order_by: bool = False
     # The query, or one within it, has an ORDER BY.
     orders_somewhere: bool = False
@@ -176,12 +178,14 @@ class _Walk:
             parsed.functions.append(self._call(node))
         elif "class" not in node:
             return self._visit_clause(node, kind, ctes)
+        parsed.shows_tables |= kind == "SUBQUERY"
         return self._visit_all(node.values(), ctes)
 
     def _visit_clause(self, node: Tree, kind: object, ctes: frozenset[str]) -> None:
         parsed = self._parsed
         parsed.orders_somewhere |= _is_ordered(node)
         parsed.samples |= bool(node.get("sample"))
+        parsed.shows_tables |= kind == "SHOW_REF"
         # A CTE sees those before it. It sees itself only in the second half of a recursive union.
         for entry in node.pop("cte_map", {}).get("map", ()):
             self._visit(entry["value"], ctes)

@@ -1,5 +1,6 @@
 """Treats SQL as text: it finds tokens, and makes edits at known positions."""
 
+import bisect
 import itertools
 import re
 from collections.abc import Iterable
@@ -45,6 +46,18 @@ class Offsets:
 
     def __call__(self, byte: int) -> int:
         return self._chars.get(byte, byte)
+
+
+class Moves:
+    """Tells where a position in a text is once these edits have been made."""
+
+    def __init__(self, edits: Iterable[Edit]) -> None:
+        in_order = sorted(set(edits))
+        self._ends = [edit.end for edit in in_order]
+        self._growth = list(itertools.accumulate((len(text) - end + start for start, end, text in in_order), initial=0))
+
+    def __call__(self, position: int) -> int:
+        return position + self._growth[bisect.bisect_right(self._ends, position)]
 
 
 def tokens(sql: str) -> list[Token]:

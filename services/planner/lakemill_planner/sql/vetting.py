@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from lakemill.step_sql import reads_hidden_columns
 from lakemill.tables import Table, fold, identifier, literal
 from lakemill.v1.manifest_pb2 import SourceKind
 from lakemill.v1.step_pb2 import TableShape
@@ -18,7 +19,7 @@ from lakemill_planner.sql.ast import Call, Name, Parsed
 from lakemill_planner.sql.cursor import Cursor
 from lakemill_planner.sql.definitions import Definitions, Macro, extension
 from lakemill_planner.sql.rewriting import column_edits
-from lakemill_planner.sql.text import Edit, edited, end_of_name, line_at, tidy
+from lakemill_planner.sql.text import Edit, Moves, edited, end_of_name, line_at, tidy
 from lakemill_planner.sql.volatility import volatility
 
 
@@ -79,6 +80,8 @@ class Query:
     extensions: frozenset[str] = frozenset()
     # It reads a temporary table or a variable, which a hook has made for the one step.
     reads_session: bool = False
+    # Where `sql` names the lake's tables, in order. It is empty if the query could tell them from copies.
+    mentions: list[tuple[Name, int, Table]] = field(default_factory=list)
 
     def need(self, name: str, scope: Scope) -> None:
         """Adds an extension that DuckDB would load by itself, so that a project need not list it."""
@@ -138,6 +141,8 @@ class _Vetting:
             renamed = {table: table.sql for table in query.tables}
             self._edits += column_edits(self._sql, parsed, renamed, self._scope.lake_names)
         query.sql = edited(self._sql, self._edits)
+        is_opaque = parsed.long_columns or parsed.degraded or parsed.shows_tables or reads_hidden_columns(query.sql)
+        query.mentions = [] if is_opaque else self._mentions_after_edits()
         macros = sorted(self._scope.shadowed & {call.name for call in (*parsed.functions, *parsed.table_functions)})
         # The lake's macros are in the hash, so that dropping one is a change too.
         query.hash = digest(parsed.hash, *(table.sql for table in query.tables), *query.files, *macros)
@@ -150,6 +155,11 @@ class _Vetting:
         if parsed.degraded or parsed.travels_in_time:
             query.unbindable = parsed.degraded or "it reads a table's past"
         return query
+
+    def _mentions_after_edits(self) -> list[tuple[Name, int, Table]]:
+        moved = Moves(self._edits)
+        mentions = sorted(self._query.mentions, key=lambda mention: mention[0].start)
+        return [(name._replace(start=moved(name.start)), moved(end), table) for name, end, table in mentions]
 
     def _check_all(self) -> None:
         parsed = self._query.parsed
@@ -208,6 +218,7 @@ class _Vetting:
             table = self._lake_table(name.parts)
             self._query.reads.append(Read(raw, SourceKind.SOURCE_KIND_TABLE, table, self._line))
             self._query.tables.setdefault(table, self._line)
+            self._query.mentions.append((name, end, table))
             if name.parts != (table.schema, table.name):
                 # The name may mean something else once its database is dropped from it.
                 if policy.is_system_view((table.schema, table.name)) or policy.names_a_file((table.schema, table.name)):

@@ -24,6 +24,7 @@ from lakemill_runner.session.loading import Loading, drop_table
 from lakemill_runner.session.refresh import attempt, verifying, view_tests
 from lakemill_runner.session.refresh.workspace import Workspace
 from lakemill_runner.session.steps import run_step
+from lakemill_runner.session.table_cache import TableCache
 from lakemill_runner.session.templates import Render, Templates
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
@@ -50,6 +51,7 @@ class Commands:
         # By the hash of the step that showed them.
         self._quirks: dict[str, set[quirks.Quirk]] = {}
         self._space = Workspace()
+        self._cache = TableCache()
         self._unsafe_optimizers: tuple[str, ...] = ()
 
     def carry_out(self, request: LeaseSessionRequest, response: LeaseSessionResponse) -> None:
@@ -69,7 +71,7 @@ class Commands:
                 if request.fence.HasField("commits_after"):
                     response.commits.extend(lake.commits(request.fence.epoch.slot, request.fence.commits_after))
             case "begin":
-                self._space.end_transaction(lake.connection)
+                self._drop_temporary()
                 work.begin()
                 after = request.begin.changes_after if request.begin.HasField("changes_after") else None
                 response.lake.CopyFrom(lake.state(lake.current_snapshot(), after))
@@ -115,10 +117,15 @@ class Commands:
         """Does what nobody need wait for. In a large lake it would take the next run most of its time."""
         # The next command will meet the same error, and report it.
         with contextlib.suppress(duckdb.Error):
-            self._space.end_transaction(self._lake.connection)
+            self._drop_temporary()
             self._lake.load_schema()
 
+    def _drop_temporary(self) -> None:
+        self._space.end_transaction(self._lake.connection)
+        self._cache.empty(self._lake.connection)
+
     def _run_step(self, work: UnitOfWork, request: RunStep) -> None:
+        self._cache.update(work, request)
         if request.HasField("refresh") and not attempt.has_recipe(work, self._space, request):
             return
         known = self._quirks.get(request.step.hash, set())

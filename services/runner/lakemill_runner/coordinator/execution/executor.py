@@ -26,6 +26,7 @@ from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
 from lakemill_runner.coordinator.execution.progress import Progress
 from lakemill_runner.coordinator.execution.slicing import is_partial
 from lakemill_runner.coordinator.execution.steps import StepFailedError, carry_out
+from lakemill_runner.coordinator.execution.table_cache import TableCache
 from lakemill_runner.coordinator.execution.tasks import Task, task_for
 from lakemill_runner.coordinator.sessions.handles import Session
 from lakemill_runner.faults import FaultError, refusal
@@ -36,6 +37,7 @@ _MAX_CONFLICTS = 10
 class _Open(NamedTuple):
     transaction: Transaction
     group: Group
+    cache: TableCache
 
 
 class Executor:
@@ -56,10 +58,10 @@ class Executor:
         try:
             while not (self._context.draining or self._walk.is_finished):
                 step = self._walk.peek(self._staged)
-                if self._open and (not step or self._is_due(step, *self._open)):
+                if self._open and (not step or self._is_due(step, self._open)):
                     await self._commit()
                 elif step and await self._is_wanted():
-                    await (self._advance(step, *self._open) if self._open else self._begin(self._context.opening()))
+                    await (self._advance(step, self._open) if self._open else self._begin(self._context.opening()))
                 else:
                     self._release()  # An executor that waits holds no session, so waits cannot form a circle.
                     await self._progress.wait()
@@ -77,10 +79,10 @@ class Executor:
         """Whether the open group may not commit before more steps have run."""
         return self._progress.options.atomic or self._walk.must_not_commit(self._staged)
 
-    def _is_due(self, step: Step, transaction: Transaction, group: Group) -> bool:
-        is_old = transaction.seconds > self._context.settings.group_seconds
+    def _is_due(self, step: Step, opened: _Open) -> bool:
+        is_old = opened.transaction.seconds > self._context.settings.group_seconds
         needed, seconds = self._walk.snapshot_needed(step), self._progress.seconds_last_time(step)
-        return not self._is_held and group.must_commit_before(step, needed, seconds, is_old)
+        return not self._is_held and opened.group.must_commit_before(step, needed, seconds, is_old)
 
     async def _is_wanted(self) -> bool:
         if not self._is_helper or self._open:
@@ -89,15 +91,16 @@ class Executor:
             self._session = await self._context.fleet.try_lease(self._context.opening(), spread=True)
         return self._progress.has_slow_step and self._session is not None
 
-    async def _advance(self, step: Step, transaction: Transaction, group: Group, is_alone: bool = False) -> None:
+    async def _advance(self, step: Step, opened: _Open, is_alone: bool = False) -> None:
         """Runs the step, or first commits what is staged if the step needs another session."""
+        group = opened.group
         self._walk.take(step)
         try:
             task = task_for(step, group.lake, self._context.assignment, self._progress.adopt)
             may_move = task.request and not (is_alone or self._walk.must_not_commit(group.staged))
             opening = self._own_opening(step, group) if may_move else None
             if not opening:
-                await self._run(task, transaction, group)
+                await self._run(task, opened)
         except FaultError as error:
             await self._recover(step, error, group)
             return
@@ -128,13 +131,16 @@ class Executor:
             self._progress.fail(step, results.of_step(step, runs.STEP_STATE_FAILED, ""), error.fault, [])
         else:
             self._walk.put_back([step])
-            await self._advance(step, *opened, is_alone=True)
+            await self._advance(step, opened, is_alone=True)
             while self._is_held and (following := self._walk.peek(self._staged)):
-                await self._advance(following, *opened, is_alone=True)
+                await self._advance(following, opened, is_alone=True)
             await self._commit()
         self._release()
 
-    async def _run(self, task: Task, transaction: Transaction, group: Group) -> None:
+    async def _run(self, task: Task, opened: _Open) -> None:
+        transaction, group, cache = opened
+        if task.request:
+            cache.apply_to(task.request)
         with self._progress.running(task):
             staged = await carry_out(task, transaction, group.lake)
         if staged.needs_commit or group.staged or (staged.exports and self._is_held):
@@ -172,13 +178,14 @@ class Executor:
         self._session = self._session or await self._context.lease(opening)
         transaction = await self._context.begin(self._session, self._progress.changes_after)
         lake = LakeView(transaction.lake, self._progress.records)
-        self._open = _Open(transaction, Group(lake, self._progress.options.threads > 1, self._replaying))
+        group = Group(lake, self._progress.options.threads > 1, self._replaying)
+        self._open = _Open(transaction, group, TableCache(lake, self._progress.builder_of))
         return self._open
 
     async def _commit(self) -> None:
         if not self._open:
             return
-        transaction, group = self._open
+        transaction, group, _ = self._open
         try:
             await (self._publish(transaction, group) if group.staged else transaction.abandon())
         except FaultError as error:
@@ -253,7 +260,7 @@ class Executor:
         """Abandons the open group, and returns the steps that have to run again."""
         if not self._open:
             return []
-        transaction, group = self._open
+        transaction, group, _ = self._open
         await transaction.abandon()
         if not transaction.session.is_usable:
             self._release()

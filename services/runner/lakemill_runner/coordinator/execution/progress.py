@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import time
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,7 +26,7 @@ from lakemill_common.serving import wait_at_most
 from lakemill_runner.coordinator import results
 from lakemill_runner.coordinator.context import RunContext
 from lakemill_runner.coordinator.execution.group import SLOW_SECONDS, Staged
-from lakemill_runner.coordinator.execution.lake_view import LakeView
+from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
 from lakemill_runner.coordinator.execution.slicing import Slicing
 from lakemill_runner.coordinator.execution.tasks import Task
 from lakemill_runner.coordinator.execution.walk import Walk, longest_path_first
@@ -68,6 +69,14 @@ class Progress:
         self._to_rebuild: set[str] = set()
         self._running_since: dict[str, float] = {}
         self._changed = asyncio.Event()
+
+    def builder_of(self, table: Table) -> Step | None:
+        """Returns the step of the run plan that has this table."""
+        return self._builders.get(table)
+
+    @functools.cached_property
+    def _builders(self) -> dict[Table, Step]:
+        return {table: step for step in self.context.assignment.snapshot.steps for table in targets_of(step)}
 
     def seconds_last_time(self, step: Step) -> float:
         record = self.context.records.get(Table.of(step.outputs[0].target)) if step.outputs else None

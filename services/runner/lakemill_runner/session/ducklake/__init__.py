@@ -107,7 +107,8 @@ class WritableLake(Lake):
         changes = self._changes(state, after) if after < snapshot else {}
         rows = self.metadata(
             f"""
-            select s.schema_name, o.name, o.is_view, o.id, o.begin_snapshot, coalesce(z.file_size_bytes, 0)
+            select s.schema_name, o.name, o.is_view, o.id, o.begin_snapshot,
+                coalesce(z.file_size_bytes, 0) as bytes, coalesce(z.record_count, 0) as rows
             from (
                 select schema_id, table_name as name, false as is_view, table_id as id, begin_snapshot
                 from ducklake_table t where {alive("t", snapshot)}
@@ -120,10 +121,10 @@ class WritableLake(Lake):
             where {only}
             """
         )
-        for schema_name, name, is_view, object_id, created, size in rows:
+        for schema_name, name, is_view, object_id, created, size, count in rows:
             touched = sorted(changes.get(object_id, ()))
             state.objects.add(
-                schema=schema_name, name=name, is_view=is_view, created=created, changes=touched, bytes=size
+                schema=schema_name, name=name, is_view=is_view, created=created, changes=touched, bytes=size, rows=count
             )
         return state
 
