@@ -45,7 +45,10 @@ def foreign_code(step: Step) -> str:
 
 def tables_read(step: Step) -> set[Table]:
     """Returns the lake's tables and views that the step or one of its tests names."""
-    return set(map(Table.of, (*step.inputs, *(name for test in step.tests for name in test.inputs))))
+    names = step.inputs[:]
+    for test in step.tests[:]:
+        names += test.inputs[:]
+    return set(map(Table.of, names))
 
 
 def templates_of(step: Step) -> list[Deferred]:

@@ -1,11 +1,14 @@
 """Gathers what a runner needs for one attempt, as things stand when it starts."""
 
+from collections.abc import Sequence
+
 from lakemill.hooks import hook_tables
 from lakemill.jsonform import number
 from lakemill.kinds import kind_of
 from lakemill.step_sql import tables_read
 from lakemill.tables import Table
 from lakemill.v1.runs_pb2 import RunState
+from lakemill.v1.step_pb2 import Step
 from lakemill.v1.workers_pb2 import Assignment, BuildRecord, Commit, Upkeep
 from lakemill_catalog import attachments, backfills, projects, promotable, run_plans, runs, slots, versions
 from lakemill_catalog.database import Connection, Row
@@ -36,10 +39,8 @@ async def _add_slot(connection: Connection, assignment: Assignment, run: Row, sl
     assignment.records.extend(await slots.records(connection, project_id, environment))
     if environment:
         assignment.production_views.extend(await slots.records(connection, project_id, only=lambda kind: kind.is_view))
-    steps = assignment.snapshot.steps
-    written = {Table.of(output.target) for step in steps if kind_of(step).owns_tables for output in step.outputs}
-    read = {table for step in steps for table in tables_read(step)}
-    assignment.other_views.extend(await attachments.view_records(connection, read - written))
+    steps = assignment.snapshot.steps[:]
+    assignment.other_views.extend(await attachments.view_records(connection, _read_from_others(steps)))
     if adopting := set(slot["adopt"]):
         assignment.adopt_snapshot = slot["adopt_snapshot"]
         assignment.adopt.extend(output.target for step in steps if step.model in adopting for output in step.outputs)
@@ -70,6 +71,11 @@ async def _add_slot(connection: Connection, assignment: Assignment, run: Row, sl
             *(slot["id"], min((commit.snapshot for commit in assignment.undo), default=0)),
         )
         assignment.later_rollbacks.extend(Commit.FromString(row[0]) for row in later)
+
+
+def _read_from_others(steps: Sequence[Step]) -> set[Table]:
+    written = {Table.of(output.target) for step in steps if kind_of(step).owns_tables for output in step.outputs[:]}
+    return set().union(*map(tables_read, steps)) - written
 
 
 async def _upkeep(connection: Connection) -> Upkeep:

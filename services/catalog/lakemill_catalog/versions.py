@@ -1,5 +1,6 @@
 """This module stores immutable versions. A model or a file is stored once for all the versions that share it."""
 
+import functools
 import hashlib
 import json
 import re
@@ -199,9 +200,9 @@ def remember(project_id: str, number: int, stored: Manifest) -> None:
 
 
 def outputs(of: Manifest) -> list[Table]:
-    built = (model.step for model in of.models if kind_of(model.step).owns_tables)
-    by_hooks = hook_tables([*of.run_hooks, *(model.step for model in of.models)])
-    return [*(Table.of(output.target) for step in built for output in step.outputs), *by_hooks]
+    steps = [model.step for model in of.models]
+    built = [Table.of(output.target) for step in steps if kind_of(step).owns_tables for output in step.outputs[:]]
+    return [*built, *hook_tables([*of.run_hooks, *steps])]
 
 
 def sources(of: Manifest) -> list[Table]:
@@ -284,7 +285,12 @@ async def _index_tables(connection: Connection, project_id: str, of: Manifest) -
 
 
 def keys(tables: Iterable[Table]) -> list[str]:
-    return [Table(*table.key).sql for table in tables]
+    return list(map(_key, tables))
+
+
+@functools.lru_cache(maxsize=2**15)
+def _key(table: Table) -> str:
+    return Table(*table.key).sql
 
 
 def _digest(content: bytes) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import hmac
 import re
 import signal
@@ -105,12 +106,19 @@ def run_service(name: str, main: Callable[[asyncio.Event], Awaitable[None]]) -> 
                 asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         await main(stopping)
 
+    tune_collector()
     try:
         with telemetry.started(name):
             asyncio.run(until_stopped())
     except SettingsError as error:
         print(f"lakemill-{name}: {error}", file=sys.stderr)
         sys.exit(2)
+
+
+def tune_collector() -> None:
+    """A plan or a run makes many objects that it keeps, and the garbage collector would visit them over and over."""
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 20)
 
 
 @contextlib.asynccontextmanager

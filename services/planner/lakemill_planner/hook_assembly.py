@@ -62,14 +62,14 @@ def add_to_manifest(
             manifest.run_hooks.append(step)
 
 
-def _setup(shared: Definitions, nodes: Iterable[Node]) -> Setup:
+def _setup(shared: Definitions, nodes: Sequence[Node]) -> Setup:
     extensions, macros = set(shared.extensions), dict(shared.stored)
-    for node in nodes:
-        tests = (test.statement.query for test in node.tests)
-        hooks = (each.query for hook in node.hooks for each in hook.vetted)
-        for query in filter(None, (*node.queries(), *tests, *hooks)):
-            extensions.update(query.extensions)
-            macros |= query.definitions.stored if query.definitions is not shared else {}
+    own = [each.query for node in nodes for each in node.statements.values()]
+    tests = [test.statement.query for node in nodes for test in node.tests]
+    hooks = [each.query for node in nodes for hook in node.hooks for each in hook.vetted]
+    for query in filter(None, (*own, *tests, *hooks)):
+        extensions |= query.extensions
+        macros |= query.definitions.stored if query.definitions is not shared else {}
     return Setup(
         extensions=sorted(extensions), settings=shared.settings, macros=[macros[name] for name in sorted(macros)]
     )

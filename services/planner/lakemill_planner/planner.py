@@ -1,10 +1,10 @@
 """Does the work of each RPC, with no knowledge of gRPC or of threads."""
 
-import gc
 import sys
 
 from lakemill.v1 import planner_pb2 as api
 from lakemill_common.lake_settings import LakeSettings
+from lakemill_common.serving import tune_collector
 from lakemill_planner import artifacts, limits
 from lakemill_planner.ad_hoc import queries
 from lakemill_planner.ad_hoc.names import QueryNames
@@ -92,6 +92,4 @@ class Planner:
 def tune_interpreter() -> None:
     # One level of SQL is a few levels of JSON, and each of those is two calls.
     sys.setrecursionlimit(12 * limits.SQL_DEPTH)
-    # A plan makes many objects that it keeps, and the collector would visit them over and over.
-    gc.freeze()
-    gc.set_threshold(100_000, 20, 20)
+    tune_collector()

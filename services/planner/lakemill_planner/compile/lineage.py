@@ -3,7 +3,7 @@
 import functools
 
 from lakemill.kinds import kind_of
-from lakemill.v1.manifest_pb2 import EdgeOrigin, Manifest
+from lakemill.v1.manifest_pb2 import EDGE_ORIGIN_TEST, Manifest
 from lakemill_planner.edges import Edges, reversed_edges
 
 
@@ -29,7 +29,7 @@ class Lineage:
             [
                 self.position[edge.parent]
                 for edge in model.parents
-                if edge.origin != EdgeOrigin.EDGE_ORIGIN_TEST or self.position[edge.parent] in self.checks
+                if edge.origin != EDGE_ORIGIN_TEST or self.position[edge.parent] in self.checks
             ]
             for model in self.models
         ]

@@ -5,7 +5,13 @@ from collections.abc import Sequence
 
 from lakemill.kinds import kind_of
 from lakemill.tables import Table
-from lakemill.v1.planner_pb2 import CompileRequest, Purpose
+from lakemill.v1.planner_pb2 import (
+    PURPOSE_BUILD,
+    PURPOSE_FRESHNESS,
+    PURPOSE_TEST,
+    PURPOSE_UNSPECIFIED,
+    CompileRequest,
+)
 from lakemill.v1.step_pb2 import Snapshot, Step, Test
 from lakemill_planner.commit_units import CommitUnits
 from lakemill_planner.compile import selectors
@@ -17,7 +23,7 @@ from lakemill_planner.compile.selection import Selector
 from lakemill_planner.edges import reach
 from lakemill_planner.memo import digest
 
-_BUILDS = (Purpose.PURPOSE_BUILD, Purpose.PURPOSE_UNSPECIFIED)
+_BUILDS = (PURPOSE_BUILD, PURPOSE_UNSPECIFIED)
 
 
 def compile_snapshot(request: CompileRequest, snapshot: Snapshot) -> None:
@@ -27,7 +33,7 @@ def compile_snapshot(request: CompileRequest, snapshot: Snapshot) -> None:
     environment = Environment(redirect, lineage, match.steps, manifest.run_hooks) if redirect else None
     _drop_tests(match, lineage)
     selected = _chosen(request, match, excluded, lineage, environment)
-    borrowed = _tests_gating_others(match, excluded, lineage) if request.purpose == Purpose.PURPOSE_TEST else {}
+    borrowed = _tests_gating_others(match, excluded, lineage) if request.purpose == PURPOSE_TEST else {}
     chosen = sorted(index for index in selected | borrowed.keys() if _has_work(index, request, lineage))
     snapshot.folder = manifest.folder
     snapshot.attachments.extend(manifest.attachments)
@@ -84,14 +90,14 @@ def _chosen(
     request: CompileRequest, match: Match, excluded: set[int], lineage: Lineage, environment: Environment | None
 ) -> set[int]:
     """A build takes the model of a test that is selected alone, and `test` takes just that test."""
-    selection, chosen = request.selection, set(match.models) if request.purpose == Purpose.PURPOSE_TEST else match.steps
+    selection, chosen = request.selection, set(match.models) if request.purpose == PURPOSE_TEST else match.steps
     builds = request.purpose in _BUILDS
     if not match.steps and (selection.select or selection.exclude) and (builds or not _names_a_source(request)):
         hint = ": add a + to take what reads a source" if _names_a_source(request) else ""
         raise selectors.bad(f"the selection matches nothing{hint}")
     if environment and builds:
         chosen = _with_moved_ancestors(chosen & environment.differing, excluded, lineage, environment)
-    if request.purpose != Purpose.PURPOSE_TEST and (lineage.checks or lineage.ephemeral):
+    if request.purpose != PURPOSE_TEST and (lineage.checks or lineage.ephemeral):
         chosen |= _guards(chosen, lineage) - excluded
     return chosen
 
@@ -161,11 +167,11 @@ def _guards(chosen: set[int], lineage: Lineage) -> set[int]:
 
 
 def _has_work(index: int, request: CompileRequest, lineage: Lineage) -> bool:
-    if request.purpose == Purpose.PURPOSE_FRESHNESS:
+    if request.purpose == PURPOSE_FRESHNESS:
         return lineage.models[index].step.HasField("freshness")
     if request.verifies_refresh and kind_of(lineage.models[index].step).is_refreshable:
         return True
-    if request.purpose == Purpose.PURPOSE_TEST or index in lineage.ephemeral:
+    if request.purpose == PURPOSE_TEST or index in lineage.ephemeral:
         return bool(lineage.models[index].step.tests)
     if index in lineage.checks:
         step = lineage.models[index].step
@@ -190,7 +196,7 @@ def _adapt(step: Step, request: CompileRequest, *, is_check: bool) -> None:
     profile = step.compute_profile or request.compute_profile
     if profile:
         step.compute_profile = "" if profile == "default" else profile
-    if request.purpose == Purpose.PURPOSE_FRESHNESS:
+    if request.purpose == PURPOSE_FRESHNESS:
         step.ClearField("tests")
-    elif is_check and (request.purpose == Purpose.PURPOSE_TEST or not request.manifest.stop_on_stale_source):
+    elif is_check and (request.purpose == PURPOSE_TEST or not request.manifest.stop_on_stale_source):
         step.ClearField("freshness")

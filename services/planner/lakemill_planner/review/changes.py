@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from lakemill.tables import Table, fold
 from lakemill.v1.manifest_pb2 import (
+    EDGE_ORIGIN_TEST,
+    SOURCE_KIND_TABLE,
     ChangeKind,
     Changes,
     ColumnChange,
-    EdgeOrigin,
     Model,
     ModelChange,
     ModelName,
-    SourceKind,
 )
 from lakemill.v1.planner_pb2 import CompareRequest
 from lakemill.v1.step_pb2 import Column
@@ -115,10 +115,10 @@ def _downstream(
     ):
         for model in manifest.models:
             for edge in model.parents:
-                if edge.origin != EdgeOrigin.EDGE_ORIGIN_TEST:
+                if edge.origin != EDGE_ORIGIN_TEST:
                     readers[project, edge.parent].append((project, model))
             for ref in model.source_refs:
-                if not ref.internal and ref.kind == SourceKind.SOURCE_KIND_TABLE and not is_check(model):
+                if not ref.internal and ref.kind == SOURCE_KIND_TABLE and not is_check(model):
                     readers[Table.of(ref.table)].append((project, model))
     found: dict[tuple[str, str], None] = {}
     waiting = [(request.project, model) for pair in changed for model in pair if model]

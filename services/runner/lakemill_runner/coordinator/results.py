@@ -15,7 +15,7 @@ _BEYOND_ONE_MACHINE = "A model that no machine can hold can run on a cluster, wi
 
 
 def of_step(step: Step, state: runs.StepState.ValueType, reason: str) -> runs.StepResult:
-    target = step.outputs[0].target if step.outputs else None
+    target = outputs[0].target if (outputs := step.outputs) else None
     return runs.StepResult(
         model=step.model, state=state, target=target, materialization=step.materialization, reason=reason
     )

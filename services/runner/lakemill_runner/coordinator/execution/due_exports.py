@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from lakemill.v1 import runs_pb2 as runs
 from lakemill.v1.exports_pb2 import Export
-from lakemill.v1.step_pb2 import Step
 from lakemill_runner.coordinator.execution import exports
 from lakemill_runner.coordinator.execution.group import Staged
 from lakemill_runner.coordinator.execution.lake_view import LakeView
+from lakemill_runner.coordinator.execution.tasks import Task
 
 
 @dataclass(slots=True)
@@ -21,13 +21,13 @@ class StepExports:
     is_stale: bool
 
     @classmethod
-    def before_step(cls, step: Step, lake: LakeView, run: runs.Run) -> "StepExports":
+    def before_step(cls, task: Task, lake: LakeView, run: runs.Run) -> "StepExports":
         if run.kind != runs.RUN_KIND_BUILD:
             return cls([], (), is_stale=False)
         # An earlier run may have committed the step, and not got to the end of its hooks' exports.
-        left = [each for record in lake.records_of(step) if record for each in record.due_exports if not each.hash]
-        declared = () if run.environment else step.exports
-        return cls(left, declared, bool(declared) and exports.may_be_stale(step, lake))
+        left = [each for record in task.records if record for each in record.due_exports if not each.hash]
+        declared = () if run.environment else task.step.exports
+        return cls(left, declared, bool(declared) and exports.may_be_stale(task.step, lake))
 
     def add_to(self, staged: Staged) -> Staged:
         """The commit records the exports as due, so that no crash can lose them."""

@@ -1,6 +1,7 @@
 """One session's way through a run: take a step, add it to the open group, and commit when the group is due."""
 
 import asyncio
+import contextlib
 import random
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ from lakemill_runner.coordinator import results
 from lakemill_runner.coordinator.context import Transaction
 from lakemill_runner.coordinator.execution import exports, records
 from lakemill_runner.coordinator.execution.group import Group, Staged
-from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
+from lakemill_runner.coordinator.execution.lake_view import LakeView
 from lakemill_runner.coordinator.execution.progress import Progress
 from lakemill_runner.coordinator.execution.slicing import is_partial
 from lakemill_runner.coordinator.execution.steps import StepFailedError, carry_out
@@ -81,7 +82,8 @@ class Executor:
 
     def _is_due(self, step: Step, opened: _Open) -> bool:
         is_old = opened.transaction.seconds > self._context.settings.group_seconds
-        needed, seconds = self._walk.snapshot_needed(step), self._progress.seconds_last_time(step)
+        needed = self._walk.snapshot_needed(step)
+        seconds = self._progress.seconds_last_time(step) if opened.group.staged else 0.0
         return not self._is_held and opened.group.must_commit_before(step, needed, seconds, is_old)
 
     async def _is_wanted(self) -> bool:
@@ -141,7 +143,7 @@ class Executor:
         transaction, group, cache = opened
         if task.request:
             cache.apply_to(task.request)
-        with self._progress.running(task):
+        with self._progress.running(task, task.request) if task.request else contextlib.nullcontext():
             staged = await carry_out(task, transaction, group.lake)
         if staged.needs_commit or group.staged or (staged.exports and self._is_held):
             group.add(staged)
@@ -251,7 +253,8 @@ class Executor:
             return
         if not staged.records:
             # A skip moves the record forward, so that expiry forces no rebuild.
-            context.reporter.verified(group.lake.snapshot, (context.records[each] for each in targets_of(staged.step)))
+            targets = group.lake.targets_of(staged.step)
+            context.reporter.verified(group.lake.snapshot, map(context.records.__getitem__, targets))
         elif staged.step.model not in group.staged:
             context.reporter.next.records.extend(staged.records)
             context.records.update((Table.of(record.target), record) for record in staged.records)

@@ -12,7 +12,7 @@ from lakemill.v1.runs_pb2 import VERDICT_FAILED, StepResult
 from lakemill.v1.step_pb2 import Step
 from lakemill.v1.workers_pb2 import BuildRecord
 from lakemill_runner.coordinator.execution import refreshing
-from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
+from lakemill_runner.coordinator.execution.lake_view import LakeView
 from lakemill_runner.coordinator.execution.slicing import is_partial
 
 # More sessions slow small models down, so others join in only once a step has run this long.
@@ -68,8 +68,9 @@ class Group:
 
     def must_commit_before(self, step: Step, snapshot_needed: int, seconds_last_time: float, is_old: bool) -> bool:
         # The step would not see a parent that another executor built, or would write what an earlier step has read.
-        overwrites = kind_of(step).owns_tables and any(map(self.lake.was_read, targets_of(step)))
-        if snapshot_needed > self.lake.snapshot or overwrites or any(map(self.lake.was_read, hook_tables([step]))):
+        written = self.lake.targets_of(step) if kind_of(step).owns_tables else []
+        written = [*written, *hook_tables([step])] if step.hooks else written
+        if snapshot_needed > self.lake.snapshot or any(map(self.lake.was_read, written)):
             return True
         quoting_seconds = _QUOTING_SECONDS_PER_SQUARED_BYTE * self._metadata_bytes**2
         return bool(self.staged) and (

@@ -49,6 +49,7 @@ class LakeView(Evidence):
         self._histories: dict[Table, History] = {}
         self._hook_writes: set[Table] = set()
         self._written: set[Table] = set()
+        self._targets: dict[str, list[Table]] = {}
 
     @functools.cached_property
     def hook_tables(self) -> set[Table]:
@@ -100,7 +101,7 @@ class LakeView(Evidence):
             reads = Reads(asked=[each.table for each in template.shapes])
         if reads.asked_volatility:
             return Reason(Cause.VOLATILE_TEMPLATE, detail=reads.asked_volatility)
-        own = targets_of(step)
+        own = self.targets_of(step)
         if appeared := [table for table in map(Table.of, reads.missing) if table not in own and self.has(table)]:
             return Reason(Cause.ANSWER_CHANGED, appeared[0])
         change = self.change_since(step, record, (name for name in reads.asked if Table.of(name) not in own))
@@ -130,7 +131,7 @@ class LakeView(Evidence):
         """Says why these tables may not be as the step's record saw them."""
         if not self._complete_after <= record.read_snapshot <= self.snapshot:
             return Reason(Cause.EXPIRED)
-        own = targets_of(step)
+        own = self.targets_of(step)
         for table in map(Table.of, names):
             history = self._own_history(table) if table in own else self.history(table)
             if table in own and not history.doubt and self.objects[table].is_view:
@@ -146,7 +147,7 @@ class LakeView(Evidence):
         """`in_place` says that the table has kept other rows than those."""
         is_view = kind_of(step).is_view
         is_small = self.reads_little(step) if is_view else rows < _SMALL_ROWS and not self._keeps_much(step, in_place)
-        for table in targets_of(step):
+        for table in self.targets_of(step):
             self._written.add(table)
             self._histories[table] = History(None, ((_UNCOMMITTED, table),), self._own_history(table).bytes, is_small)
 
@@ -172,8 +173,14 @@ class LakeView(Evidence):
     def note_records(self, records: Iterable[BuildRecord]) -> None:
         self.records.update((Table.of(record.target), record) for record in records)
 
+    def targets_of(self, step: Step) -> list[Table]:
+        """Working them out each time took a tenth of a run in which nothing had changed."""
+        if (targets := self._targets.get(step.model)) is None:
+            targets = self._targets[step.model] = targets_of(step)
+        return targets
+
     def records_of(self, step: Step) -> list[BuildRecord | None]:
-        return list(map(self._record, targets_of(step)))
+        return list(map(self._record, self.targets_of(step)))
 
     def logic_of(self, table: Table) -> str:
         return record.logic_hash if (record := self._record(table)) else ""
@@ -200,7 +207,7 @@ class LakeView(Evidence):
             or any(test.volatility for test in step.tests)
         ):
             return False
-        return all(map(self._is_known, tables_read(step).difference(targets_of(step))))
+        return all(map(self._is_known, tables_read(step).difference(self.targets_of(step))))
 
     def owns(self, table: Table) -> bool:
         """Whatever had this name when the slot last wrote it is the slot's. Anything created later is not."""
@@ -249,7 +256,7 @@ class LakeView(Evidence):
 
     def _keeps_much(self, step: Step, in_place: bool = False) -> bool:
         """A model that holds history also reads the rows that it has."""
-        stored = (self._own_history(table).bytes for table in (*targets_of(step), *self._starts_of(step)))
+        stored = (self._own_history(table).bytes for table in (*self.targets_of(step), *self._starts_of(step)))
         return (in_place or kind_of(step).holds_history) and sum(stored) >= _SMALL_BYTES
 
     def _own_history(self, table: Table) -> History:
@@ -267,9 +274,9 @@ def as_rendered(
     part: Step | Test, templates: Iterable[Deferred], reads: Mapping[str, Reads]
 ) -> tuple[list[TableName], str]:
     """Returns the inputs and the volatility of a step or a test, with those of the SQL that its templates last gave."""
-    rendered = [reads[key] for key in map(template_key, templates) if key in reads]
+    rendered = [reads[key] for key in map(template_key, templates) if key in reads] if reads else []
     if not rendered:
-        return list(part.inputs), part.volatility
+        return part.inputs[:], part.volatility
     sources: list[Step | Test | Reads] = [part, *rendered]
     inputs = {Table.of(name): name for each in sources for name in each.inputs}
     for table in targets_of(part) if isinstance(part, Step) else ():

@@ -20,6 +20,7 @@ from lakemill.v1.session_pb2 import (
     FAULT_KIND_REFRESH,
     FAULT_KIND_REPLAY,
     Fault,
+    RunStep,
 )
 from lakemill.v1.step_pb2 import Attachment, Step
 from lakemill_common.serving import wait_at_most
@@ -97,16 +98,15 @@ class Progress:
             raise refusal(error.message) from None
 
     @contextlib.contextmanager
-    def running(self, task: Task) -> Iterator[None]:
+    def running(self, task: Task, request: RunStep) -> Iterator[None]:
         """Gives the task what its earlier tries have shown, and notes for how long it runs."""
         model = task.step.model
         task.notes[:0] = self._notes.get(model, ())
-        if task.request:
-            task.request.thread_halvings = self._thread_halvings[model]
-            if model in self._to_rebuild and task.request.HasField("refresh"):
-                task.request.ClearField("refresh")
-                task.no_refresh = "its refresh failed"
-            task.slicing = self.slicings[model] if task.request.HasField("slice") else None
+        request.thread_halvings = self._thread_halvings[model]
+        if model in self._to_rebuild and request.HasField("refresh"):
+            request.ClearField("refresh")
+            task.no_refresh = "its refresh failed"
+        task.slicing = self.slicings[model] if request.HasField("slice") else None
         self._running_since[model] = time.monotonic()
         try:
             yield

@@ -99,13 +99,12 @@ def are_current(
     step: Step, logic: str, records: Iterable[BuildRecord | None], attachments: Sequence[Attachment]
 ) -> bool:
     """Whether a step that did nothing can keep its records. A removed test must go, or it could come back unrun."""
-    hashes = set(map(placed_hash, step.tests))
-    facts = (step.model, logic, refresh_drops_history(step), list(attachments))
+    hashes = set(map(placed_hash, step.tests[:]))
+    facts = (step.model, logic, refresh_drops_history(step), exports_hash(step), attachments)
     return all(
         record
-        and (record.model, record.logic_hash, record.may_drop_history, list(record.attachments)) == facts
-        and record.exports_hash == exports_hash(step)
-        and hashes.issuperset((*record.passed_tests, *record.warned_tests))
+        and (record.model, record.logic_hash, record.may_drop_history, record.exports_hash, record.attachments) == facts
+        and hashes.issuperset(record.passed_tests[:] + record.warned_tests[:])
         for record in records
     )
 

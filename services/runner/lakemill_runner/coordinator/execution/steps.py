@@ -50,7 +50,7 @@ class StepFailedError(FaultError):
 async def carry_out(task: Task, transaction: Transaction, lake: LakeView) -> Staged:
     """Raises StepFailedError."""
     step, context = task.step, transaction.context
-    exports = StepExports.before_step(step, lake, context.assignment.run)
+    exports = StepExports.before_step(task, lake, context.assignment.run)
     if not task.request:
         reason = "inlined" if kind_of(step).is_inlined else "nothing changed"
         result = results.of_step(step, runs.STEP_STATE_STAGED, reason)
@@ -127,7 +127,7 @@ def _record(
     """Returns the step's new build records, which a step that did nothing seldom needs."""
     step, logic, made = task.step, task.logic_hash, []
     attachments = named_by(step, context.assignment.snapshot.attachments) if kind_of(step).is_view else []
-    if outcome is not None or not records.are_current(step, logic, lake.records_of(step), attachments):
+    if outcome is not None or not records.are_current(step, logic, task.records, attachments):
         made = records.after_step(step, logic, result, outcome or StepOutcome(), lake, attachments)
         for record in made:
             _note_origin(record, task, outcome or StepOutcome(), context, lake)

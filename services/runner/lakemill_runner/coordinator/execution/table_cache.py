@@ -36,7 +36,9 @@ class TableCache:
         if self._stand_ins and (not request.reads_only_lake or any(map(self._lake.wrote, self._copied))):
             request.empties_cache, self._scans, self._copied, self._stand_ins = True, Counter(), set(), {}
         # These have the session read the step's SQL for more than its rows.
-        has_short_cut = request.HasField("refresh") or request.HasField("promotion") or request.HasField("added_columns")
+        has_short_cut = (
+            request.HasField("refresh") or request.HasField("promotion") or request.HasField("added_columns")
+        )
         if has_short_cut or not (request.build and request.reads_little and request.reads_only_lake):
             return
         step, kind = request.step, kind_of(request.step)

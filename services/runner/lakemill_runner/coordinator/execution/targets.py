@@ -21,7 +21,7 @@ from lakemill_runner.faults import refusal
 def refuse_if_unsafe(step: Step, lake: LakeView, assignment: Assignment, adopt: Collection[Table]) -> None:
     """Raises FaultError if the step would replace a table that is not the project's, or lose a table's history."""
     run = assignment.run
-    for target in targets_of(step) if kind_of(step).owns_tables and run.kind == RUN_KIND_BUILD else ():
+    for target in lake.targets_of(step) if kind_of(step).owns_tables and run.kind == RUN_KIND_BUILD else ():
         # Whoever gave --adopt did not agree to lose a table that was made afterwards.
         if lake.is_foreign(target) and (
             target not in adopt or lake.objects[target].created > assignment.adopt_snapshot
@@ -41,7 +41,9 @@ def refuse_if_unsafe(step: Step, lake: LakeView, assignment: Assignment, adopt: 
 def note_renames(step: Step, lake: LakeView, assignment: Assignment) -> None:
     """Only a build in production takes a table over, and only one that is the slot's own."""
     run = assignment.run
-    for output in step.outputs if run.kind == RUN_KIND_BUILD and not run.environment else ():
+    for output in step.outputs:
+        if not output.HasField("renamed_from") or run.kind != RUN_KIND_BUILD or run.environment:
+            continue
         own = (record for table, record in lake.records.items() if lake.owns(table))
         if Table.of(output.target) not in lake.objects and (record := predecessor(output, own)):
             old = Table.of(record.target)

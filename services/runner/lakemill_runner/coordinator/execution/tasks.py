@@ -27,6 +27,8 @@ class Task:
 
     step: Step
     logic_hash: str
+    # For each output, as they were before the step.
+    records: list[BuildRecord | None]
     # Why it is built, if it is.
     reason: Reason | None = None
     # It is absent when the step needs no session.
@@ -50,8 +52,8 @@ def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collecti
     builds = run.kind == RUN_KIND_BUILD
     decision = decide(step, records, lake, run.options) if builds else Decision(Action.TEST, None, step.tests)
     # In an environment a seed differs only by an edit, so there it counts as logic.
-    task = Task(step, logic_hash(step, lake.logic_of, seeds_count=bool(run.environment)), decision.reason)
-    comment = builds and kind.owns_tables and _needs_comments(step, lake)
+    task = Task(step, logic_hash(step, lake.logic_of, seeds_count=bool(run.environment)), records, decision.reason)
+    comment = builds and kind.owns_tables and _needs_comments(task, lake)
     verify = run.options.verify_refresh and not builds and _can_verify(task, lake)
     if not (decision.reason or decision.tests or comment or verify or step.HasField("freshness")):
         return task
@@ -101,14 +103,16 @@ def _are_unit_tests(tests: Collection[Test]) -> bool:
     return bool(tests) and all(test.HasField("unit") for test in tests)
 
 
-def _needs_comments(step: Step, lake: LakeView) -> bool:
+def _needs_comments(task: Task, lake: LakeView) -> bool:
     """Whether the step's descriptions or its contract need a look."""
-    known = [(output, record) for output, record in zip(step.outputs, lake.records_of(step), strict=True) if record]
-    if not known or any(comments_hash(output) != record.comments_hash for output, record in known):
-        return True
-    # A view's columns follow its inputs.
-    output, record = known[0]
-    return kind_of(step).is_view and output.enforce_contract and bool(lake.change_since(step, record, step.inputs))
+    step = task.step
+    for output, record in zip(step.outputs[:], task.records, strict=True):
+        if record and comments_hash(output) != record.comments_hash:
+            return True
+        # A view's columns follow its inputs.
+        if record and output.enforce_contract and kind_of(step).is_view:
+            return bool(lake.change_since(step, record, step.inputs))
+    return not any(task.records)
 
 
 def _can_run(test: Test, task: Task, lake: LakeView) -> bool:
@@ -121,7 +125,7 @@ def _can_run(test: Test, task: Task, lake: LakeView) -> bool:
 
 def _can_verify(task: Task, lake: LakeView) -> bool:
     step = task.step
-    record = lake.records_of(step)[0] if kind_of(step).is_refreshable else None
+    record = task.records[0] if kind_of(step).is_refreshable else None
     if not (record and record.refresh.signature):
         return False
     if reason := decide(step, [record], lake).reason:

@@ -54,7 +54,8 @@ class Walk:
         return self._units.get(step.commit_with, [step])
 
     def take(self, step: Step) -> None:
-        del self._pending[bisect.bisect_left(self._pending, self._rank[step.model], key=self._rank_of)]
+        is_next = self._pending[0] is step
+        del self._pending[0 if is_next else bisect.bisect_left(self._pending, self._rank_of(step), key=self._rank_of)]
         self._out.add(step.model)
 
     def put_back(self, steps: Iterable[Step]) -> None:
@@ -73,8 +74,8 @@ class Walk:
 
     def snapshot_needed(self, step: Step) -> int:
         """A transaction that began before this would not see all of the step's parents, or its own last part."""
-        parents = (parent for each in self.unit_of(step) for parent in self._parents[each.model])
-        return max([self._paused.get(step.model, 0), *(self._settled.get(parent, 0) for parent in parents)])
+        settled = [self._settled.get(parent, 0) for each in self.unit_of(step) for parent in self._parents[each.model]]
+        return max([self._paused.get(step.model, 0), *settled])
 
     def fail(self, step: Step) -> list[Step]:
         """Returns the steps that will not run: those that commit with it, and the descendants of them all."""
