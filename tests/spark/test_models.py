@@ -206,7 +206,7 @@ def test_a_plan_has_spark_check_the_model_and_binds_its_readers(mill, lake, tmp_
 def test_an_incremental_model_adopts_just_its_batch(mill, lake, settings, only_new):
     lake.execute("create table a as select range id, date '2024-01-01' + range::int as day, 0 v from range(5)")
     query = f"select * from {A} {only_new}"
-    settings = f"materialized: incremental\n{settings}\ntests: {{id: [unique]}}"
+    settings = f"materialized: incremental\n{settings}\ntests: {{id: [not_null, unique]}}"
     mill.write({"model.sql": on_spark(query, settings)})
     mill.build()
     lake.execute("update a set v = 1 where id = 0; insert into a values (5, '2024-02-01', 2)")
@@ -215,6 +215,59 @@ def test_an_incremental_model_adopts_just_its_batch(mill, lake, settings, only_n
     # The row at the watermark comes again.
     assert (step["rows"], step["notes"]) == (1 if only_new else 2, [])
     assert {path.rpartition("/")[2][:5] for path in files_of(mill, lake, "model")} == {"part-"}
+    # The tests still read a batch that changes nothing, and then its files go.
+    lake.execute("update a set v = 1 where id = 1")
+    assert mill.build()["model"]["state"] == "unchanged"
+    assert len(list((mill.stack.home / "lake" / mill.schema / "model").glob("lakemill-*"))) == 2
+
+
+def test_every_way_of_writing_gives_duckdbs_rows_in_sparks_own_files(mill, lake):
+    lake.execute(
+        """
+        create table a as select range id, date '2024-01-01' + (range // 2)::int as day, 'first' as filename, 0 v,
+            range % 2 as "od""d" from range(6);
+        create table b as select 'first' as finished;
+        create table c as select 1 id limit 0
+        """
+    )
+    incremental = "materialized: incremental\nevent_time: day\n"
+    settings = {
+        "laid_out": """partitioned_by: ['bucket(2, "od""d")', month(day)]\nsorted_by: id desc""",
+        "by_load": f'{incremental}load_key: filename\nloads_sql: "from {B}"\nunique_key: id\nsorted_by: id',
+        "by_keys": f'{incremental}unique_key: id\ndelta_keys_sql: "from {C}"',
+        "overwritten": f"{incremental}incremental_strategy: insert_overwrite\npartition_key: day\nwatermark: id",
+        "merged": f"{incremental}unique_key: id\nmerge_exclude_columns: filename",
+    }
+    for name, lines in settings.items():
+        on_duckdb = on_spark(f"select * from {A}", lines).replace("engine: spark", "materialized: table")
+        on_duckdb = on_duckdb.replace("--   materialized: table\n", "", lines.startswith("materialized"))
+        mill.write({f"{name}.sql": on_spark(f"select * from {A}", lines), f"{name}_twin.sql": on_duckdb})
+
+    def assert_alike(steps, names):
+        for name in names:
+            assert rows(lake, f"from {mill.schema}.{name}") == rows(lake, f"from {mill.schema}.{name}_twin"), name
+            assert {path.rpartition("/")[2][:5] for path in files_of(mill, lake, name)} == {"part-"}, name
+            assert steps[name]["state"] == "built"
+            assert not any("through the runner" in note for note in steps[name]["notes"])
+
+    lake.execute("insert into a values (6, '2024-01-03', 'unfinished', 0, 0)")
+    assert_alike(mill.build(), settings)
+    assert [number for number, *_ in mill.query(f"from {mill.schema}.laid_out")] == [6, 4, 2, 0, 5, 3, 1]
+    assert mill.query(f"select max(id) from {mill.schema}.by_load") == [(5,)]
+
+    lake.execute(
+        "update a set v = 1, filename = 'second' where id in (0, 5); insert into a values (7, null, 'second', 2, 1);"
+        "insert into b values ('second'); insert into c values (0), (7)"
+    )
+    assert_alike(mill.build(), settings)
+    assert mill.query(f"select filename, v from {mill.schema}.merged where id = 5") == [("first", 1)]
+    assert mill.query(f"select id from {mill.schema}.by_keys where v > 0 order by id") == [(0,), (7,)]
+
+    lake.execute("update a set v = 9; update a set day = '2024-01-03' where id = 2")
+    options = ("--select", "by_keys by_keys_twin", "--start", "2024-01-02", "--end", "2024-01-03")
+    backfilled = mill.json("backfill", mill.name, *options)["run"]["steps"]
+    assert_alike({step["model"]: step for step in backfilled}, ["by_keys"])
+    assert mill.query(f"select id from {mill.schema}.by_keys where v = 9 order by id") == [(0,), (2,), (3,), (7,)]
 
 
 def test_it_has_environments_rollback_and_lineage(mill, lake):

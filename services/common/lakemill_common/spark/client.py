@@ -46,6 +46,7 @@ _READ_OPTIONS = {"__globPaths__": "false", "recursiveFileLookup": "true"}
 _RETRIES_IN_A_RUN, _RETRIES_WITH_A_DEADLINE = 5, 1
 # A leaf of a logical plan that reads stored rows. Those of our own scans all have the column that dates a row.
 _OTHER_RELATION = re.compile(rf"^[ :+-]*((?:HiveTable)?Relation(?:V2)?\b(?!.*{SNAPSHOT_COLUMN}).*)", re.MULTILINE)
+_UNSORTED = "_lakemill_unsorted"
 _UNREACHABLE = {grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED}
 
 
@@ -60,8 +61,13 @@ class Query:
     def narrow(self, condition: str) -> None:
         self._frame = self._frame.where(condition)
 
-    def write(self, folder: str) -> None:
-        self._frame.selectExpr(*map(types.checked, self._fields)).write.parquet(_url(folder))
+    def write(self, folder: str, order: Sequence[str]) -> None:
+        """`order` holds the items of an ORDER BY."""
+        frame = self._frame.selectExpr(*map(types.checked, self._fields))
+        if order:
+            frame.createOrReplaceTempView(_UNSORTED)
+            frame = frame.sparkSession.sql(f"SELECT * FROM {_UNSORTED} ORDER BY {', '.join(order)}")
+        frame.write.parquet(_url(folder))
 
 
 class SparkSession:
@@ -146,14 +152,14 @@ class SparkSession:
         if not scan.files:
             return self._spark.range(0).selectExpr(*scan.columns)
         rows = self._read(scan.files, scan.schema).where(scan.condition)
-        if scan.delete_files:
-            deleted = (
-                self._read(scan.delete_files, f"file_path STRING, pos BIGINT, {SNAPSHOT_COLUMN} BIGINT")
-                .where(scan.delete_condition)
+        if scan.position_files:
+            listed = (
+                self._read(scan.position_files, f"file_path STRING, pos BIGINT, {SNAPSHOT_COLUMN} BIGINT")
+                .where(scan.position_condition)
                 .selectExpr("substring_index(file_path, '/', -1) AS _lakemill_file", "pos AS _lakemill_row")
             )
             rows = rows.selectExpr("*", "_metadata.file_name AS _lakemill_file", "_metadata.row_index AS _lakemill_row")
-            rows = rows.join(deleted, ["_lakemill_file", "_lakemill_row"], "left_anti")
+            rows = rows.join(listed, ["_lakemill_file", "_lakemill_row"], "left_semi" if scan.picks else "left_anti")
         return rows.selectExpr(*scan.columns)
 
     def _read(self, files: Sequence[str], schema: str) -> Any:

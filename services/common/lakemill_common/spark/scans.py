@@ -23,8 +23,10 @@ class Scan:
     # The files' own columns, as far as they are needed.
     schema: str = ""
     condition: str = "true"
-    delete_files: Sequence[str] = ()
-    delete_condition: str = "true"
+    # These list rows as DuckLake's delete files do. Those rows are left out or, with `picks`, are the only ones read.
+    position_files: Sequence[str] = ()
+    position_condition: str = "true"
+    picks: bool = False
 
 
 def visible_type(kind: DuckDBPyType) -> str | None:
@@ -42,3 +44,11 @@ def refusing(name: str, why: str) -> str:
 
 def without_rows(shape: Shape) -> Scan:
     return Scan([f"CAST(NULL AS {visible_type(kind) or 'STRING'}) AS {quoted(name)}" for name, kind in shape])
+
+
+def of_own_files(files: Sequence[str], shape: Shape) -> Scan:
+    """Reads these columns of what Spark itself wrote."""
+    if not files:
+        return without_rows(shape)
+    schema = ", ".join(f"{quoted(name)} {spark_type(kind)}" for name, kind in shape)
+    return Scan([quoted(name) for name, _ in shape], files, f"{SNAPSHOT_COLUMN} BIGINT, {schema}")

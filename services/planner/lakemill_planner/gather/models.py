@@ -88,11 +88,12 @@ def _earlier_name(written: str, table: Table, draft: Draft) -> TableName:
     return TableName(schema=schema.strip('"') or usual, name=name.strip('"'))
 
 
-def _lay_out(output: Output, settings: Settings, node: Node) -> None:
-    for key, read in table_layout.FIELDS.items():
-        if (written := settings.get(key)) and node.kind.stores_rows:
-            getattr(output.layout, key).extend(each.sql for each in read(written))
-        elif written and settings.place_of(key).path == settings.place.path:
+def _lay_out(output: Output, settings: Settings, draft: Draft) -> None:
+    node, keys = draft.node, {key: read(settings.get(key) or []) for key, read in table_layout.FIELDS.items()}
+    for key in filter(keys.get, keys):
+        if node.kind.stores_rows:
+            output.layout.CopyFrom(kinds.of_declaration(draft.declared).layout(**keys))
+        elif settings.place_of(key).path == settings.place.path:
             message = f"`{key}` has no effect on a {settings.get('materialized')}"
             node.report.warn("idle_field", message, settings.place_of(key), "set `materialized: table`")
 
@@ -103,7 +104,7 @@ def _output(declared: DeclaredOutput, draft: Draft) -> Output:
     output.description = settings.get("description", "").strip()
     if old := settings.get("renamed_from"):
         output.renamed_from.CopyFrom(_earlier_name(old, declared.table, draft))
-    _lay_out(output, settings, draft.node)
+    _lay_out(output, settings, draft)
     for column in settings.columns.values():
         kind = draft.type_named(column.type, column.place) if column.type and settings.enforce_contract else ""
         output.columns.append(

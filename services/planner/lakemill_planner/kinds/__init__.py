@@ -12,11 +12,12 @@ from collections.abc import Callable, Iterable, Mapping
 from lakemill.kinds import materialized_as
 from lakemill.tables import Table
 from lakemill.v1.exports_pb2 import Export
-from lakemill.v1.step_pb2 import Output, Step
+from lakemill.v1.step_pb2 import Output, Step, TableLayout
 from lakemill_common import storage
 from lakemill_planner.config.fields import Settings
 from lakemill_planner.config.files import File, FileKind
 from lakemill_planner.config.project import Project
+from lakemill_planner.config.table_layout import Key
 from lakemill_planner.config.values import Reader
 from lakemill_planner.memo import Memo
 from lakemill_planner.nodes import sql_body
@@ -62,6 +63,10 @@ class KindRules:
         if declared.settings.outputs:
             place = declared.settings.place_of("outputs")
             declared.report.error("bad_value", "only a Python model can have `outputs`", place)
+
+    def layout(self, partitioned_by: list[Key], sorted_by: list[Key]) -> TableLayout:
+        """Returns how a table that has either setting is laid out in the lake."""
+        return TableLayout(partitioned_by=[key.sql for key in partitioned_by], sorted_by=[key.sql for key in sorted_by])
 
     def add_body(self, draft: Draft) -> None:
         """Gives the node what its rows come from."""

@@ -81,7 +81,7 @@ class Commands:
             case "look_back":
                 response.lake.CopyFrom(lake.state(request.look_back.snapshot, request.look_back.changes_after))
             case "run_step":
-                with announcing(work.outcome, self._send) as work.announce:
+                with announcing(work.outcome, self._send) as work.announce, work.cleanup:
                     self._run_step(work, request.run_step)
             case "restore":
                 upkeep.restore(work, request.restore)

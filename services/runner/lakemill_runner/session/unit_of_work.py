@@ -39,6 +39,8 @@ class UnitOfWork:
         self._staged: set[str] = set()
         # The statements that remove what hooks have made for this step alone.
         self.at_end: list[str] = []
+        # It is closed once a step's tests have run, or the step has failed.
+        self.cleanup = contextlib.ExitStack()
         # How each table that is to be partitioned or sorted is laid out, whenever it is created.
         self.layouts: dict[Table, TableLayout | None] = {}
         # By the query that reads them. A table that is given just that query takes the files, and copies nothing.
@@ -108,11 +110,15 @@ class UnitOfWork:
 
     def create_table(self, target: Table, sql: str, existing: LakeObject | None = None) -> int:
         self._make_room(target, existing if existing and existing.is_view else None)
-        if layout := self.layouts.get(target):
-            return self._create_laid_out(target, sql, layout)
-        if sql in self.written_rows:
+        layout = self.layouts.get(target)
+        if written := self.written_rows.get(sql):
             self.run(f"CREATE OR REPLACE TABLE {target.sql} AS\n{sql} WITH NO DATA")
-            return self.adopt(target, self.written_rows[sql])
+            # Another engine's files come in their order, and have no partitions.
+            if layout:
+                self.run(table_layout.sort_sql(target, layout))
+            return self.adopt(target, written)
+        if layout:
+            return self._create_laid_out(target, sql, layout)
         return self.write(f"CREATE OR REPLACE TABLE {target.sql} AS\n{sql}")
 
     def _create_laid_out(self, target: Table, sql: str, layout: TableLayout) -> int:
@@ -128,10 +134,12 @@ class UnitOfWork:
             self.run(table_layout.sort_sql(target, layout))
         return rows
 
+    def written_behind(self, sql: str) -> WrittenRows | None:
+        """Returns the files of another engine that this query reads, if any."""
+        return next((rows for query, rows in self.written_rows.items() if query in sql), None)
+
     def adopt(self, target: Table, written: WrittenRows) -> int:
-        """Adds another engine's files to a table, or their rows if it has a layout. Returns how many rows."""
-        if self.layouts.get(target):
-            return self.write(f"INSERT INTO {target.sql} BY NAME {written.sql}")
+        """Adds another engine's files to a table, and returns how many rows they hold."""
         if rows := int(self.value(f"SELECT count(*) {written.sql}")):
             self.run(written.adopt_sql(target))
             self.outcome.statements[-1].rows = rows

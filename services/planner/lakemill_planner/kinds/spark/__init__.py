@@ -5,12 +5,15 @@ import time
 from collections.abc import Mapping
 
 from lakemill.kinds import materialized_as
+from lakemill.tables import identifier
+from lakemill.v1.step_pb2 import TableLayout
 from lakemill_common import storage
 from lakemill_common.spark import Cluster, NoSparkError, SparkError
 from lakemill_common.spark.scans import without_rows
 from lakemill_common.spark.types import quoted
 from lakemill_planner.config import values
 from lakemill_planner.config.fields import ENGINES, MATERIALIZATIONS
+from lakemill_planner.config.table_layout import Key
 from lakemill_planner.kinds import Bind, KindRules
 from lakemill_planner.kinds.spark import text
 from lakemill_planner.memo import digest
@@ -41,6 +44,14 @@ class Rules(KindRules):
             message, hint = f"a Spark model cannot be {kind.name!r}", "use `table` or `incremental`"
             declared.report.error("bad_value", message, settings.place_of("materialized"), hint)
         super().settle(declared)
+
+    def layout(self, partitioned_by: list[Key], sorted_by: list[Key]) -> TableLayout:
+        """The partition keys lead the order, so that readers skip files by their bounds.
+
+        DuckLake reads the partition of an adopted file from the names of its folders, which cannot hold every value.
+        """
+        leading = (f"{key.sql if key.needs_time else identifier(key.column)} ASC NULLS LAST" for key in partitioned_by)
+        return TableLayout(sorted_by=[*leading, *(key.sql for key in sorted_by)])
 
     def add_body(self, draft: Draft) -> None:
         node, body = draft.node, draft.node.step.spark

@@ -8,7 +8,7 @@ from lakemill_runner.session.kinds.incremental.batches import BATCH, Batch, wate
 from lakemill_runner.session.kinds.incremental.building import Build, bring_up_to_date, reads_own_rows
 from lakemill_runner.session.kinds.incremental.keys import Keys, column_list
 from lakemill_runner.session.kinds.incremental.slices import Slicer, TimeRange
-from lakemill_runner.session.kinds.incremental.staging import Staging
+from lakemill_runner.session.kinds.incremental.staging import Staging, staging_of
 
 _MOVED = "temp.lakemill_moved"
 _CAUGHT_UP = "also got the rows that were new, since its next build would have passed over them"
@@ -47,8 +47,8 @@ class _Output:
         self._new = build.align(stored)
         self._model = f"(\n{build.finished_rows(stored)}\n)"
         self._staging: Staging | None = None
-        # The outputs of a Python model share the staging table, and have only one batch.
-        self._waits = kind_of(run.step).runs_code
+        # Its rows have been computed already, and the outputs of a Python model share the staging table.
+        self._waits = bool(kind_of(run.step).foreign_language)
 
     def add(self, batch: TimeRange) -> None:
         if not self._waits:
@@ -81,7 +81,7 @@ class _Output:
         rows = batch.matching(self._work, self._model)
         if self._staging:
             self._staging.add(rows)
-        self._staging = self._staging or Staging(self._work, self._build.target, Batch(rows, []))
+        self._staging = self._staging or staging_of(self._work, self._build.target, Batch(rows, []))
         return self._staging
 
     def _follow_moved_rows(self, staging: Staging, replaced: TimeRange) -> None:

@@ -15,7 +15,7 @@ from lakemill_runner.session.kinds.incremental import columns
 from lakemill_runner.session.kinds.incremental.batches import BATCH, Batch, NewRows, WatermarkWindow
 from lakemill_runner.session.kinds.incremental.keys import Keys, column_list
 from lakemill_runner.session.kinds.incremental.loads import Loads
-from lakemill_runner.session.kinds.incremental.staging import Staging
+from lakemill_runner.session.kinds.incremental.staging import staging_of
 
 
 def reads_own_rows(step: Step) -> bool:
@@ -55,7 +55,9 @@ class Build:
 
     def rebuild(self, sql: str) -> None:
         """Writes every row straight into the table, with no staging copy."""
-        self.create(self.finished_rows(self.prepare(sql)))
+        rows = self.finished_rows(self.prepare(sql))
+        written = self._work.written_behind(rows)
+        self.create(written.engine.pick(written, rows).sql if written else rows)
         self.require_unique(self.target.sql)
         if self._loads:
             self._loads.start_over()
@@ -127,7 +129,7 @@ class Build:
         return stored
 
     def _write(self, new: NewRows, batch: Batch) -> None:
-        config, staging = self._config, Staging(self._work, self.target, batch)
+        config, staging = self._config, staging_of(self._work, self.target, batch)
         key = list(config.unique_key)
         self.require_unique(BATCH)
         if self._loads and key and (rivals := self._loads.rivals(BATCH, new.model)):

@@ -5,20 +5,12 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import duckdb
-
 from lakemill.kinds import materialized_as
-from lakemill.tables import fold
-from lakemill.v1.step_pb2 import STRATEGY_INSERT_OVERWRITE
-from lakemill_common.spark import Cluster, SparkError
-from lakemill_common.spark.types import from_text, quoted
-from lakemill_common.storage import Shape
+from lakemill_common.spark import SparkError
 from lakemill_runner.faults import refusal
 from lakemill_runner.session.ducklake import adopted_files
-from lakemill_runner.session.ducklake.adopted_files import WrittenRows
 from lakemill_runner.session.kinds import StepRun, module_of
-from lakemill_runner.session.kinds.incremental.batches import watermark_window
-from lakemill_runner.session.kinds.spark.inputs import Inputs
+from lakemill_runner.session.kinds.spark.engine import SparkEngine
 
 
 def write(run: StepRun) -> bool:
@@ -28,48 +20,12 @@ def write(run: StepRun) -> bool:
 
 @contextlib.contextmanager
 def _rows(run: StepRun, incremental: bool) -> Iterator[list[str]]:
-    work = run.work
-    with _new_folders(run) as new_folder:
-        try:
-            written = _compute(run, incremental, new_folder)
-        except SparkError as error:
-            raise refusal(f"{run.step.path}: {error}") from error
-        # A backfill stages several batches, and changes them.
-        if not run.request.HasField("slice"):
-            work.written_rows[written.sql] = written
-        rows_before = work.outcome.rows
-        yield [written.sql]
-        if work.outcome.rows > rows_before and written.folder not in work.lake.adopted_folders:
-            work.note("the rows from Spark passed through the runner, which had to pick or change some of them")
-
-
-def _compute(run: StepRun, incremental: bool, new_folder: Callable[[], str]) -> WrittenRows:
-    work, body = run.work, run.step.spark
-    sql = (incremental and body.incremental_source) or body.source
-    with Cluster.from_env().session(work.database.profile) as spark:
-        inputs = Inputs(run, new_folder)
-        for name in (name for name in sorted(body.inputs) if quoted(name) in sql):
-            spark.define(name, inputs.scans(body.inputs[name]))
-        spark.configure(inputs.settings)
-        with work.recording(f"-- On Spark\n{sql.strip()}"), spark.ended_with_this_process():
-            query = spark.query(sql)
-            if condition := incremental and _after_watermark(run, query.shape):
-                query.narrow(condition)
-            query.write(folder := new_folder())
-    return WrittenRows(folder, is_narrowed=bool(condition))
-
-
-def _after_watermark(run: StepRun, shape: Shape) -> str:
-    """Returns the condition for the rows of a batch, if Spark can tell them and the strategy needs no others."""
-    config, [target] = run.step.incremental, run.targets
-    if not config.watermark or config.strategy == STRATEGY_INSERT_OVERWRITE:
-        return ""
-    stored = run.work.shape(f"FROM {target.sql}")
-    kinds = [str(kind) for name, kind in (*shape, *stored) if fold(name) == fold(config.watermark)]
-    if len(kinds) != 2 or kinds[0] != kinds[1] or not (window := watermark_window(run.work, config, target)):
-        return ""
-    bound, column = from_text(window.bound, duckdb.sqltype(window.bound_type)), quoted(config.watermark)
-    return f"{column} >= {bound} OR {column} IS NULL" if bound else ""
+    # The step's tests may read a batch that no table has adopted.
+    new_folder = run.work.cleanup.enter_context(_new_folders(run))
+    try:
+        yield [SparkEngine(run, new_folder).compute(incremental).sql]
+    except SparkError as error:
+        raise refusal(f"{run.step.path}: {error}") from error
 
 
 @contextlib.contextmanager

@@ -55,17 +55,15 @@ class Inputs:
                 "it is a query in DuckDB's SQL, such as an ephemeral model or a source outside the lake"
             )
         outcome, has_pre_hook = self._work.outcome, any(not hook.is_post for hook in self._run.step.hooks)
-        is_own = table in self._run.targets
-        if table in map(Table.of, outcome.hook_writes) or (is_own and (outcome.wrote or has_pre_hook)):
+        is_written = table in self._run.targets and (outcome.wrote or self._work.lake.adopted_folders or has_pre_hook)
+        if table in map(Table.of, outcome.hook_writes) or is_written:
             raise NotInFilesError("this step may have changed it, and has not committed yet")
         return table_files(self._work.lake, table, self._snapshot)
 
     def _copy(self, relation: str, shape: Shape) -> TableFiles:
         kept = ", ".join(identifier(name) for name, kind in shape if visible_type(kind))
         sql = f"SELECT {kept or 'true'} FROM {relation}"
-        sql, folder = storable(sql, self._work.shape(sql)).sql, self._new_folder()
-        options = "FORMAT parquet, FILE_SIZE_BYTES '256MB', FILENAME_PATTERN '{uuid}'"
-        self._work.write(f"COPY (\n{sql}\n) TO {literal(folder.rstrip('/'))} ({options})")
+        self._work.write(adopted_files.copy_sql(storable(sql, self._work.shape(sql)).sql, folder := self._new_folder()))
         files = [DataFile(path, mapping=0) for (path,) in self._fetch(f"FROM glob({adopted_files.files_in(folder)})")]
         ids = {name: position for position, (name, _) in enumerate(shape)}
         return TableFiles(files, {name: StoredColumn(position, None) for name, position in ids.items()}, {0: ids})
