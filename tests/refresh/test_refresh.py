@@ -103,6 +103,19 @@ def test_what_cannot_be_taken_away_exactly_is_rebuilt(mill, run):
     assert run("from float_sum, greatest, tied") == [(7, 98, 7)]
 
 
+def test_a_large_state_changes_only_the_groups_that_were_touched(mill, run):
+    run("create table big as select nullif(range % 25000, 7) as shop, range % 11 as amount from range(50000)")
+    sql = "select shop, count(*) as n, sum(amount) as total from big group by shop order by total, shop limit 24000"
+    mill.write({"shops.sql": table(sql)})
+    mill.build()
+    run("delete from big where shop = 1; insert into big values (null, 5), (-1, 1), (2, -3)")
+    assert ways(mill.build()) == {"shops": "fold"}
+    assert run("from shops") == run(sql)
+    run("insert into big values (3, 100), (3, 0); update big set amount = amount - 100 where shop = 3 and amount = 100")
+    assert ways(mill.build()) == {"shops": "fold"}
+    assert run("from shops") == run(sql)
+
+
 def test_an_error_in_a_refresh_falls_back_and_tests_still_gate(mill, run):
     run("create table codes as select range::varchar as code from range(10)")
     numbers = "select code::int as n from codes where regexp_full_match(code, '\\d+')"

@@ -14,7 +14,7 @@ from lakemill.v1.lake_pb2 import ListChangesRequest, ListChangesResponse, QueryR
 from lakemill.v1.session_pb2 import FAULT_KIND_REPLAY, Epoch, LeaseSessionRequest, LeaseSessionResponse, RunStep
 from lakemill_runner.faults import FaultError
 from lakemill_runner.names import fence_table
-from lakemill_runner.session import ad_hoc, diffs, exports, fencing, quirks, upkeep
+from lakemill_runner.session import ad_hoc, diffs, exports, fencing, profiling, quirks, upkeep
 from lakemill_runner.session.announcing import announcing
 from lakemill_runner.session.data_tests import DataTests
 from lakemill_runner.session.database import Database
@@ -177,7 +177,8 @@ class Commands:
     def _tune(self, request: LeaseSessionRequest) -> None:
         limits, step = request.limits, request.run_step
         self._database.restore()
-        self._database.profiler.switch(request.HasField("run_step") and not step.reads_little)
+        was_quick = 0 < step.refresh.record.rebuild_seconds < profiling.SLOW_SECONDS
+        self._database.profiler.switch(request.HasField("run_step") and not (step.reads_little or was_quick))
         self._database.set(
             disabled_optimizers=",".join(self._unsafe_optimizers + _ONLY_FOR_LARGE_INPUTS * step.reads_little),
             enable_external_file_cache=str(step.reads_only_lake).lower(),

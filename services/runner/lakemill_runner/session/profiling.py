@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,16 +11,16 @@ from typing import Any, TypeVar
 import duckdb
 
 from lakemill.v1.runs_pb2 import Statement, StatementProfile
+from lakemill_runner.session.polling import polling
 
 Answer = TypeVar("Answer")
 Fetch = Callable[[duckdb.DuckDBPyConnection], Answer]
 
-_SLOW_SECONDS = 0.25
+SLOW_SECONDS = 0.25
 # After so many statements in a row that took less than this, as small batches do, it rests until one takes longer.
 _QUICK_STATEMENTS, _QUICK_SECONDS = 30, 0.05
 _KEPT_OPERATORS = 10
 _DETAIL_CHARACTERS = 200
-_SAMPLE_SECONDS = 0.05
 # What tells one operator from another of its kind, by the keys of its `extra_info`.
 _DETAILS = (
     *("Table", "Function", "Join Type", "Conditions", "Groups", "Aggregates", "Order By", "Expression", "Filters"),
@@ -39,8 +38,6 @@ class Profiler:
         self._peaks: dict[str, int] = {}
         # The largest size of the spill folder during the statement, for when DuckDB's peak is an earlier one.
         self._sampled_spill = 0
-        self._sampling = threading.Event()
-        threading.Thread(target=self._sample_spill, daemon=True).start()
 
     def switch(self, is_wanted: bool) -> None:
         """It adds about half a millisecond to each statement, which is a tenth of a small model."""
@@ -63,17 +60,14 @@ class Profiler:
             answer = fetch(result)
             seconds = time.perf_counter() - started
             self._quick_statements = self._quick_statements + 1 if seconds < _QUICK_SECONDS else 0
-            if self._is_on and seconds >= _SLOW_SECONDS:
+            if self._is_on and seconds >= SLOW_SECONDS:
                 self._describe(statement)
             return answer
 
         self._adjust()
         started, self._sampled_spill = time.perf_counter(), 0
-        self._sampling.set()
-        try:
+        with polling(self._sample_spill):
             yield fetch_and_describe
-        finally:
-            self._sampling.clear()
 
     def _describe(self, statement: Statement) -> None:
         root = json.loads(self._connection.get_profiling_information())
@@ -92,11 +86,9 @@ class Profiler:
         return peak
 
     def _sample_spill(self) -> None:
-        while self._sampling.wait():
-            time.sleep(_SAMPLE_SECONDS)
-            # The folder exists only once DuckDB has spilled, and its files come and go.
-            with contextlib.suppress(FileNotFoundError), os.scandir(self._spill) as files:
-                self._sampled_spill = max(self._sampled_spill, sum(file.stat().st_size for file in files))
+        # The folder exists only once DuckDB has spilled, and its files come and go.
+        with contextlib.suppress(FileNotFoundError), os.scandir(self._spill) as files:
+            self._sampled_spill = max(self._sampled_spill, sum(file.stat().st_size for file in files))
 
 
 def _operators(root: dict[str, Any]) -> Iterator[StatementProfile.Operator]:

@@ -18,8 +18,8 @@ class TableCache:
             self.empty(work.lake.connection)
         for each in request.to_cache:
             kind, name = "VIEW" if each.is_view else "TABLE", identifier(each.name)
-            self._drops.append(f"DROP {kind} IF EXISTS temp.{name}")
-            work.run(f"CREATE TEMP {kind} {name} AS\n{each.sql}")
+            self._drops.append(f"DROP {kind} IF EXISTS temp.main.{name}")
+            (work.run if each.is_view else work.write)(f"CREATE TEMP {kind} {name} AS\n{each.sql}")
 
     def empty(self, connection: duckdb.DuckDBPyConnection) -> None:
         if self._drops:

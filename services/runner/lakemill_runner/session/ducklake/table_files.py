@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from lakemill.tables import Table, identifier
+from lakemill.v1.session_pb2 import LakeObject
 from lakemill_runner.session.ducklake import WritableLake, alive, named
 
 
@@ -43,9 +44,8 @@ def table_files(lake: WritableLake, table: Table, snapshot: int) -> TableFiles:
     found = lake.find([table], snapshot).get(table)
     if not found or found.is_view:
         raise NotInFilesError("it is a view in DuckDB's SQL")
-    folder_sql = _path("o", _path("s", "(select value from ducklake_metadata where key = 'data_path')"))
     [(table_id, folder)] = lake.metadata(
-        f"select o.table_id, {folder_sql} from ducklake_table o {named(found, 'table', snapshot)}"
+        f"select o.table_id, {_folder()} from ducklake_table o {named(found, 'table', snapshot)}"
     )
     _refuse_inlined_rows(lake, table_id, snapshot)
     listed = lake.metadata(
@@ -65,6 +65,26 @@ def table_files(lake: WritableLake, table: Table, snapshot: int) -> TableFiles:
         for path, is_relative, deletes, deletes_are_relative, mapping, _ in listed
     ]
     return TableFiles(files, _columns(lake, table_id, snapshot), _mappings(lake, files))
+
+
+def files_as_written(lake: WritableLake, table: LakeObject, snapshot: int) -> list[str]:
+    """Returns the files of a table that one commit filled and no other has touched. Otherwise there are none.
+
+    This one query takes a tenth of the time of those that DuckLake makes before it first scans a table.
+    """
+    rows = lake.metadata(
+        f"""
+        select {_path("f", "own.folder")}, f.begin_snapshot = {table.created} and f.encryption_key is null
+            and not exists (select from ducklake_delete_file d where d.table_id = f.table_id)
+        from (select o.table_id, {_folder()} as folder from ducklake_table o {named(table, "table", snapshot)}) own
+        join ducklake_data_file f using (table_id) where {alive("f", snapshot)}
+        """
+    )
+    return [path for path, _ in rows] if all(is_as_written for _, is_as_written in rows) else []
+
+
+def _folder() -> str:
+    return _path("o", _path("s", "(select value from ducklake_metadata where key = 'data_path')"))
 
 
 def _path(row: str, parent: str) -> str:

@@ -3,11 +3,13 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from lakemill.tables import Table
+from lakemill.tables import Table, literal
 from lakemill.v1 import refresh_pb2 as pb
 from lakemill_common.refreshing import state_name
 from lakemill_runner.names import state_table
+from lakemill_runner.session.ducklake.table_files import files_as_written
 from lakemill_runner.session.refresh.job import Job
+from lakemill_runner.session.refresh.limits import FEW_ROWS
 from lakemill_runner.session.refresh.slices import Slicer, over
 from lakemill_runner.session.refresh.workspace import DeclinedError, Rows
 from lakemill_runner.session.unit_of_work import in_order
@@ -41,8 +43,8 @@ def fold(job: Job, slicer: Slicer, changed: Collection[int]) -> bool:
     """Says whether it replaced the table. Raises DeclinedError."""
     record, work = job.run.request.refresh.record, job.run.work
     folding, states = job.recipe.foldings[record.folding], []
-    for number, (each, checksum) in enumerate(zip(folding.folds, record.states, strict=True)):
-        state = _stored(job, each, state_table(job.target, number), checksum)
+    for number, (each, recorded) in enumerate(zip(folding.folds, record.states, strict=True)):
+        state = _stored(job, each, state_table(job.target, number), recorded)
         if beneath := [scan for scan in changed if scan in each.scans]:
             state = _added_up(job, each, state, list(_partial_results(job, slicer, each, beneath)))
         states.append(state)
@@ -59,19 +61,22 @@ def fold(job: Job, slicer: Slicer, changed: Collection[int]) -> bool:
     return replaces
 
 
-def _stored(job: Job, fold: pb.Fold, table: Table, checksum: str) -> State:
-    is_there = any(Table(each.schema, each.name) == table for each in job.run.request.states)
-    if is_there and [name for name, _ in job.run.work.columns_of(table)] == [each.name for each in fold.columns]:
-        state = _state(job, fold, job.inputs.stage(f"FROM {table.sql}").name)
-        if state.checksum == checksum:
+def _stored(job: Job, fold: pb.Fold, table: Table, recorded: str) -> State:
+    work = job.run.work
+    found = next((each for each in job.run.request.states if Table(each.schema, each.name) == table), None)
+    if found and [name for name, _ in work.columns_of(table)] == [each.name for each in fold.columns]:
+        files = ", ".join(map(literal, files_as_written(work.lake, found, job.inputs.snapshot)))
+        source = f"read_parquet([{files}], hive_partitioning = false)" if files else table.sql
+        typed = ", ".join(f"CAST({each.name} AS {each.type}) AS {each.name}" for each in fold.columns)
+        state = _state(job, fold, job.inputs.stage(f"SELECT {typed} FROM {source}").name)
+        if state.checksum == recorded:
             return state._replace(is_stored=True)
     raise DeclinedError(f"its state in {table} changed outside the project")
 
 
 def _partial_results(job: Job, slicer: Slicer, fold: pb.Fold, changed: list[int]) -> Iterator[str]:
     """Yields a query for what the changed slices give now, and one for what they gave."""
-    scans = job.recipe.scans
-    groups = [each.name for each in fold.columns if each.role == pb.STATE_ROLE_GROUP]
+    scans, groups = job.recipe.scans, _groups(fold)
     for part in fold.parts:
         slicing = job.slicing(part.slicings, fold.scans, changed)
         keys = None if slicing.HasField("changed_rows_of") else job.changed_keys(slicer, slicing)
@@ -88,8 +93,31 @@ def _partial_results(job: Job, slicer: Slicer, fold: pb.Fold, changed: list[int]
 
 def _added_up(job: Job, fold: pb.Fold, stored: State, partial_results: list[str]) -> State:
     """Returns `stored` itself if no group has changed."""
-    [count] = (each.name for each in fold.columns if each.role == pb.STATE_ROLE_ROWS)
-    groups = [each.name for each in fold.columns if each.role == pb.STATE_ROLE_GROUP]
+    work, table, changes = job.run.work, stored.rows.name, "\nUNION ALL BY NAME ".join(partial_results)
+    if stored.rows.count <= FEW_ROWS or not _groups(fold):
+        before, rows = table, _regrouped(job, fold, table, changes)
+        state = _state(job, fold, rows)
+    else:
+        # Only the groups that changed are added up again, and take their place in the temporary table.
+        changes = job.inputs.stage(changes).name
+        same = " AND ".join(f"stored.{name} IS NOT DISTINCT FROM changed.{name}" for name in _groups(fold))
+        touched = job.inputs.stage(
+            f"SELECT stored.*, stored.rowid AS place FROM {table} AS stored SEMI JOIN {changes} AS changed ON {same}"
+        )
+        before = f"(SELECT * EXCLUDE (place) FROM {touched.name})"
+        rows = _regrouped(job, fold, before, f"FROM {changes}")
+        work.write(f"DELETE FROM {table} WHERE rowid IN (SELECT place FROM {touched.name})")
+        work.write(f"INSERT INTO {table} FROM {rows}")
+        state = _state(job, fold, table)
+    if state.checksum != stored.checksum:
+        return state
+    # DuckDB's hash is too weak to prove that by itself: a sum of -1 has the hash of 0.
+    return state if work.run(f"FROM {rows} EXCEPT FROM {before} LIMIT 1") else stored
+
+
+def _regrouped(job: Job, fold: pb.Fold, stored: str, changes: str) -> str:
+    """Adds the query `changes` to some stored groups. Those, like what it returns, can follow FROM."""
+    [count], groups = (each.name for each in fold.columns if each.role == pb.STATE_ROLE_ROWS), _groups(fold)
     # How many of a group's stored rows lie outside the slices.
     kept = f"coalesce(sum(CASE {_SIDE} WHEN {_STORED} THEN {count} WHEN {_OLD} THEN -{count} END), 0)"
     values, doubts = [], [f"{kept} < 0"]
@@ -97,21 +125,20 @@ def _added_up(job: Job, fold: pb.Fold, stored: State, partial_results: list[str]
         value, doubt = _combined(column, kept)
         values.append(f"CAST({value} AS {column.type}) AS new{column.name}")
         doubts += [f"({kept} > 0 AND {doubt})"] * bool(doubt)
-    sides = "\nUNION ALL BY NAME ".join([f"SELECT *, {_STORED} AS {_SIDE} FROM {stored.rows.name}", *partial_results])
     added = job.inputs.stage(
-        f"SELECT {', '.join(values)}, {' OR '.join(doubts)} AS is_lost FROM (\n{sides}\n) "
-        f"GROUP BY {', '.join(groups) or '()'}"
+        f"SELECT {', '.join(values)}, {' OR '.join(doubts)} AS is_lost FROM (\n"
+        f"SELECT *, {_STORED} AS {_SIDE} FROM {stored}\nUNION ALL BY NAME {changes}\n"
+        f") GROUP BY {', '.join(groups) or '()'}"
     )
     if job.run.work.run(f"SELECT 1 FROM {added.name} WHERE is_lost LIMIT 1"):
         raise DeclinedError("a group lost its least or greatest value, or a part of a floating-point sum")
     # An aggregate with no GROUP BY has its row even when it has nothing to aggregate.
     columns = ", ".join(f"new{each.name} AS {each.name}" for each in fold.columns)
-    rows = f"(SELECT {columns} FROM {added.name} WHERE new{count} > 0 OR {not groups})"
-    state = _state(job, fold, rows)
-    if state.checksum != stored.checksum:
-        return state
-    # DuckDB's hash is too weak to prove that by itself: a sum of -1 has the hash of 0.
-    return state if job.run.work.run(f"FROM {rows} EXCEPT FROM {stored.rows.name} LIMIT 1") else stored
+    return f"(SELECT {columns} FROM {added.name} WHERE new{count} > 0 OR {not groups})"
+
+
+def _groups(fold: pb.Fold) -> list[str]:
+    return [each.name for each in fold.columns if each.role == pb.STATE_ROLE_GROUP]
 
 
 def _combined(column: pb.StateColumn, kept: str) -> tuple[str, str]:
@@ -132,9 +159,10 @@ def _combined(column: pb.StateColumn, kept: str) -> tuple[str, str]:
 
 
 def _state(job: Job, fold: pb.Fold, rows: str) -> State:
-    checksum = f"sum(hash(hash({', '.join(each.name for each in fold.columns)})))"
+    """Its checksum only tells a state from another, so it does without the five times slower one of `checksums`."""
+    total = f"sum(hash(hash({', '.join(each.name for each in fold.columns)})))"
     beyond = " OR ".join(fold.limits) or "false"
-    [(count, hashes, is_inexact)] = job.run.work.run(f"SELECT count(*), {checksum}, bool_or({beyond}) FROM {rows}")
+    [(count, hashes, is_inexact)] = job.run.work.run(f"SELECT count(*), {total}, bool_or({beyond}) FROM {rows}")
     if is_inexact:
         raise DeclinedError("a sum is too large for its average to be computed exactly from it")
     return State(Rows(rows, count), f"{count}:{hashes}")

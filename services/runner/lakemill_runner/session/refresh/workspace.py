@@ -47,7 +47,7 @@ class Workspace:
 
     def stage(self, work: UnitOfWork, sql: str) -> Rows:
         """The table, like a file, lasts until the transaction ends."""
-        self._staged.append(name := f"temp._lakemill_rows_{next(self._numbers)}")
+        self._staged.append(name := f"temp.main._lakemill_rows_{next(self._numbers)}")
         return Rows(name, work.write(f"CREATE TEMP TABLE {name} AS\n{sql}"))
 
     def new_file(self, work: UnitOfWork) -> Path:
