@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import duckdb
 
 from lakemill.errors import LakemillError, Reason
+from lakemill.extension_files import extension_file
 from lakemill.tables import identifier, literal
 from lakemill.v1.step_pb2 import Attachment
 from lakemill_common import extensions
@@ -26,7 +27,8 @@ _ADJUSTABLE: tuple[str, ...] = (
 _ADJUSTABLE += ("current_transaction_invalidation_policy",)
 
 
-def connect(settings: LakeSettings) -> duckdb.DuckDBPyConnection:
+def connect(settings: LakeSettings, *, for_lake: bool = True) -> duckdb.DuckDBPyConnection:
+    """One that will not open the lake is spared a quarter of a second, in which DuckDB checks two signatures."""
     connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
@@ -41,7 +43,7 @@ def connect(settings: LakeSettings) -> duckdb.DuckDBPyConnection:
     # Else a missing table named `settings` would be read from the Python variable of that name.
     connection.execute("SET SESSION python_enable_replacements = false; SET enable_progress_bar = false")
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
-    for statement in (*settings.load_sql(), *settings.storage_sql()):
+    for statement in (*settings.load_sql(for_lake), *settings.storage_sql()):
         connection.execute(statement)
     return connection
 
@@ -62,6 +64,7 @@ def attach_database(connection: duckdb.DuckDBPyConnection, attachment: Attachmen
         )
     alias, location = identifier(attachment.alias), literal(attachment.location)
     if attachment.type == "postgres":
+        connection.execute(f"LOAD {literal(extension_file('postgres_scanner'))}")
         # Unless it is given a secret, DuckDB looks for one on disk, and fails because that storage is off.
         secret = f"attachment_{attachment.alias.encode().hex()}"
         connection.execute(f"CREATE OR REPLACE SECRET {secret} (TYPE postgres, URI {location})")

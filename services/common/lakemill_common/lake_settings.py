@@ -79,8 +79,8 @@ class LakeSettings:
     def uses_role(self) -> bool:
         return "PROVIDER" in self.s3
 
-    def load_sql(self) -> list[str]:
-        names = ("postgres_scanner", "ducklake", *(["aws"] if self.uses_role else []))
+    def load_sql(self, for_lake: bool = True) -> list[str]:
+        names = ["postgres_scanner", "ducklake"] * for_lake + ["aws"] * self.uses_role
         loads = [f"LOAD {literal(extension_file(name))}" for name in names]
         return [*loads, *(httpfs_sql() if self.uses_network else []), *self.trust_sql()]
 

@@ -5,7 +5,7 @@ import sys
 from lakemill.v1 import planner_pb2 as api
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_common.serving import tune_collector
-from lakemill_planner import artifacts, limits
+from lakemill_planner import artifacts, kinds, limits
 from lakemill_planner.ad_hoc import queries
 from lakemill_planner.ad_hoc.names import QueryNames
 from lakemill_planner.ad_hoc.previewing import Preview
@@ -33,7 +33,9 @@ class Planner:
 
     def warm_up(self) -> bool:
         """Whether there is nothing left to prepare."""
+        kinds.by_name()
         scratch.built_in_functions()
+        scratch.keep_a_spare()
         return self._lake.warm_up()
 
     def Plan(self, request: api.PlanRequest) -> api.PlanResponse:

@@ -12,6 +12,7 @@ from lakemill_common.csvfile import layout, quoting
 from lakemill_common.csvfile.options import CsvOptions, Reading, bad_file
 
 _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.ASCII | re.IGNORECASE)
+_SHORT_INTEGER = re.compile(r"-?\d{1,9}", re.ASCII)
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)", re.IGNORECASE)
 _SINGLE_QUOTED = re.compile(r" ?'([^']|'')*' *")
 # All of a column's values must have one of these spellings.
@@ -132,8 +133,11 @@ def _single_quoted(path: Path, columns: list[set[str]]) -> str:
 
 def _type_of(texts: set[str]) -> str:
     """Returns dbt's type for these values. Where dbt's would make it fail, this is a wider one."""
+    # Most columns of a large seed are ids and counts, and this is ten times quicker than what follows.
+    if all(map(_SHORT_INTEGER.fullmatch, texts)):
+        return "INTEGER"
     finite = {text for text in texts if not _NOT_FINITE.fullmatch(text)}
-    if not texts or (finite and all(map(_NUMBER.fullmatch, finite))):
+    if finite and all(map(_NUMBER.fullmatch, finite)):
         numbers = list(map(decimal.Decimal, finite))
         if finite != texts or any(each != each.to_integral_value() for each in numbers):
             return "DOUBLE"
@@ -148,11 +152,8 @@ def _type_of(texts: set[str]) -> str:
 
 
 def _exists(moment: re.Match[str]) -> bool:
-    numbers = [int(each or 0) for each in moment.groups()]
     try:
-        datetime.date(*numbers[:3])
-        hour, minute, second = (*numbers[3:], 0, 0, 0)[:3]
-        datetime.time(hour, minute, second)
+        datetime.datetime(*map(int, filter(None, moment.groups())), tzinfo=datetime.UTC)  # type: ignore[arg-type, misc]
     except ValueError:
         return False
     return True

@@ -41,14 +41,14 @@ class Workbench:
 
     @classmethod
     def closed(cls, settings: LakeSettings) -> "Workbench":
-        """Makes one for queries that read only the lake, in a twentieth of the time that `open` takes."""
+        """Makes one for queries that read only the lake, from an instance that is already open."""
         return cls(scratch.fresh(), settings)
 
     @classmethod
     def open(
         cls, settings: LakeSettings, folder: str, attachments: Iterable[Attachment], extensions: Iterable[str] = ()
     ) -> "Workbench":
-        connection = engine.connect(settings)
+        connection = engine.connect(settings, for_lake=False)
         engine.load_extensions(connection, extensions, settings)
         bench = cls(connection, settings)
         if settings.local_files:

@@ -28,7 +28,12 @@ def fresh() -> duckdb.DuckDBPyConnection:
     except queue.Empty:
         return connect()
     finally:
-        threading.Thread(target=lambda: _spares.put(connect())).start()
+        threading.Thread(target=keep_a_spare).start()
+
+
+def keep_a_spare() -> None:
+    if _spares.empty():
+        _spares.put(connect())
 
 
 def rows(sql: str) -> list[tuple[Any, ...]]:

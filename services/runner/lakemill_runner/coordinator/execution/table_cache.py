@@ -14,8 +14,8 @@ from lakemill.v1.step_pb2 import Step
 from lakemill_common.changes import placed_hash
 from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
 
-# A copy costs about two scans, since it takes every column.
-_SCANS_BEFORE_A_COPY = 3
+# A table is copied once its scans have cost about as much as a copy, which takes every column.
+_SCANS_BEFORE_A_COPY, _BYTES_FOR_ONE_SCAN_MORE = 3, 16 * 2**10
 _MOST_ROWS = 20_000
 _MOST_TABLES = 100
 _DEEPEST_VIEW = 20
@@ -70,7 +70,8 @@ class TableCache:
         if not found or found.is_view or found.rows > _MOST_ROWS or lake.wrote(table):
             return None
         self._scans[table] += 1
-        if self._scans[table] <= _SCANS_BEFORE_A_COPY or len(self._copied) >= _MOST_TABLES:
+        is_due = self._scans[table] > _SCANS_BEFORE_A_COPY + found.bytes // _BYTES_FOR_ONE_SCAN_MORE
+        if not is_due or len(self._copied) >= _MOST_TABLES:
             return None
         self._copied.add(table)
         return self._add(table, f"FROM {table.sql}", request, is_view=False)
