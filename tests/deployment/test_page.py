@@ -58,3 +58,4 @@ def test_one_link_shows_each_person_what_their_token_allows_and_outlasts_a_resta
             expect(page.get_by_text("The connection is lost")).to_have_count(0)
             button(page, "Run").click()
             expect(run_state(page)).to_have_text("Succeeded")
+            page.close()

@@ -47,3 +47,19 @@ def run_state(page):
 def look_again(page):
     """Spares a test the wait for the next poll. The page must have been opened after `page.clock.install()`."""
     page.clock.fast_forward(3000)
+
+
+def build_shop(mill):
+    """sales → staged → totals, and `other` apart."""
+    mill.write({"sales.csv": "id,amount\n1,9007199254740993\n2,5\n"})
+    mill.cli("load", "sales.csv", "--table", f"in_{mill.schema}.sales")
+    mill.write(
+        {
+            "staged.sql": f"with kept as (from in_{mill.schema}.sales) select id, amount from kept",
+            "totals.sql": "-- @model:\n--   materialized: table\n--   tests: {id: [unique]}\n"
+            "select id, amount as total from {{ ref('staged') }}",
+            "other.sql": "select 1 as one",
+        }
+    )
+    mill.build()
+    return mill
