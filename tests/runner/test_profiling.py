@@ -7,7 +7,7 @@ from lakemill_runner.session import profiling
 
 
 def test_spill_is_told_only_of_the_statement_that_spilled(tmp_path, monkeypatch):
-    monkeypatch.setattr(profiling, "_SLOW_SECONDS", 0)
+    monkeypatch.setattr(profiling, "SLOW_SECONDS", 0)
     connection = duckdb.connect(config={"threads": 1, "memory_limit": "30MB", "temp_directory": str(tmp_path)})
     profiler = profiling.Profiler(connection, tmp_path)
     profiler.switch(True)
