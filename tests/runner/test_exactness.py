@@ -99,3 +99,29 @@ def test_a_source_whose_columns_changed_since_the_plan_is_still_stored_exactly(m
     [step] = mill.json("run", mill.name, "--wait", exit=int(is_refused))["run"]["steps"]
     assert not is_refused or outcome in step["error"]
     assert mill.query(f"from {mill.schema}.total") == ([(1, 1.5, 1)] if is_refused else outcome)
+
+
+def test_a_tables_past_is_read_whole_after_upkeep_has_narrowed_its_bounds(mill):
+    lake, source = mill.lake(), f"{mill.schema}.t"
+    lake.execute(f"create schema {mill.schema}; create table {source} as select range * 1000 id from range(10)")
+    lake.execute(f"alter table {source} add unread integer")
+    [(before,)] = lake.sql("from ducklake_current_snapshot('lake')").fetchall()
+    past = f"select id from {source} at (version => {before})"
+    mill.write({"copy.sql": "-- @model: {materialized: table, refresh_mode: incremental}\nselect id from t"})
+    mill.build()
+    # A delete in two steps has the refresh compare the table with its past.
+    lake.execute(f"insert into {source} values (1, 1), (2, 2), (3, 3)")
+    lake.execute(f"begin; delete from {source} where id = 1; delete from {source} where id <> 9000; commit")
+    lake.execute(f"insert into {source} values (9001, 0)")
+    lake.execute(f"call ducklake_rewrite_data_files('lake', 't', schema => '{mill.schema}', delete_threshold => 0.1)")
+
+    assert mill.query(f"from ({past}) where id = 0") == [(0,)]
+    table = "{{ config(materialized='table') }}"
+    mill.write({"was.sql": past, "direct.sql": f"{table} from ({past}) where id = 0"})
+    mill.write({"through.sql": f"{table} from was where id = 0"})
+    steps = mill.build()
+    assert (steps["copy"]["refresh"]["way"], steps["copy"]["notes"]) == ("replace", [])
+    assert mill.query(f"from {mill.schema}.copy order by id") == [(9000,), (9001,)]
+    for name in ("was", "direct", "through"):
+        assert mill.query(f"from {mill.schema}.{name} where id = 0") == [(0,)], name
+    lake.execute(f"drop view {mill.schema}.was")

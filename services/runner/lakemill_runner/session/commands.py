@@ -18,7 +18,7 @@ from lakemill_runner.session import ad_hoc, diffs, exports, fencing, profiling, 
 from lakemill_runner.session.announcing import announcing
 from lakemill_runner.session.data_tests import DataTests
 from lakemill_runner.session.database import Database
-from lakemill_runner.session.ducklake import WritableLake, float_bounds, history
+from lakemill_runner.session.ducklake import WritableLake, float_bounds, history, past_bounds
 from lakemill_runner.session.kinds import StepRun
 from lakemill_runner.session.loading import Loading, drop_table
 from lakemill_runner.session.refresh import attempt, verifying, view_tests
@@ -59,7 +59,7 @@ class Commands:
         lake, work = self._lake, UnitOfWork(self._lake, self._database, response.outcome, self._schemas)
         command = request.WhichOneof("command")
         if command == "query":
-            self._check_float_bounds()
+            self._check_bounds()
         # A transaction that has failed takes nothing but its rollback.
         if command not in ("abandon", "commit"):
             self._tune(request)
@@ -77,7 +77,7 @@ class Commands:
                 response.lake.CopyFrom(lake.state(lake.current_snapshot(), after))
                 self._epoch = request.begin.epoch
                 fencing.check(response.lake.objects, self._epoch)
-                self._check_float_bounds()
+                self._check_bounds()
             case "look_back":
                 response.lake.CopyFrom(lake.state(request.look_back.snapshot, request.look_back.changes_after))
             case "run_step":
@@ -152,9 +152,10 @@ class Commands:
         self._database.set(preserve_insertion_order="true")
         work.begin()  # It never commits.
         try:
-            work.outcome.rows = ad_hoc.answer(
-                work, request, lambda part: self._send(LeaseSessionResponse(query=part, more=True))
-            )
+            with self._database.wary_of_bounds(request.sql):
+                work.outcome.rows = ad_hoc.answer(
+                    work, request, lambda part: self._send(LeaseSessionResponse(query=part, more=True))
+                )
         finally:
             work.roll_back()
 
@@ -179,8 +180,9 @@ class Commands:
         self._database.restore()
         was_quick = 0 < step.refresh.record.rebuild_seconds < profiling.SLOW_SECONDS
         self._database.profiler.switch(request.HasField("run_step") and not (step.reads_little or was_quick))
+        unsafe = self._unsafe_optimizers + (past_bounds.BELIEVING_OPTIMIZER,) * self._database.has_past_in_definitions
         self._database.set(
-            disabled_optimizers=",".join(self._unsafe_optimizers + _ONLY_FOR_LARGE_INPUTS * step.reads_little),
+            disabled_optimizers=",".join(unsafe + _ONLY_FOR_LARGE_INPUTS * step.reads_little),
             enable_external_file_cache=str(step.reads_only_lake).lower(),
             threads=str(limits.threads),
             memory_limit=f"{limits.memory_bytes}B",
@@ -188,6 +190,7 @@ class Commands:
             preserve_insertion_order=str(limits.preserve_insertion_order or step.step.reads_in_order).lower(),
         )
 
-    def _check_float_bounds(self) -> None:
+    def _check_bounds(self) -> None:
         hides_nan = float_bounds.some_file_hides_nan(self._lake)
         self._unsafe_optimizers = float_bounds.SKIPPING_OPTIMIZERS if hides_nan else ()
+        self._database.look_for_past_in_definitions(self._lake)

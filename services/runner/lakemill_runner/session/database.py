@@ -1,6 +1,7 @@
 """A session's DuckDB instance, set up as its lease asks."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,7 +16,10 @@ from lakemill_common.lake import Lake
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_common.session_setup import SessionSettings, SqlMacros
 from lakemill_runner.faults import refusal
+from lakemill_runner.session.ducklake import past_bounds
 from lakemill_runner.session.profiling import Profiler
+
+_DEFINITION = re.compile(r"CREATE[A-Z ]* (VIEW|MACRO)\b")
 
 
 class Database:
@@ -32,6 +36,8 @@ class Database:
         self.settings = SessionSettings(self.connection)
         self.macros = SqlMacros(())
         self.variables: set[str] = set()
+        # Some view or macro reads a table's past.
+        self.has_past_in_definitions = False
         # Why each attachment that is missing could not be opened.
         self._detached: list[str] = []
         self.connection.execute(f"SET temp_directory = {literal(str(scratch / 'spill'))}")
@@ -93,6 +99,20 @@ class Database:
             if self._settings.get(name) != value:
                 self.connection.execute(f"SET {name} = {literal(value)}")
                 self._settings[name] = value
+
+    def look_for_past_in_definitions(self, lake: Lake) -> None:
+        in_own_macros = self._opening is not None and past_bounds.reads_past(str(self._opening.setup.macros))
+        self.has_past_in_definitions = in_own_macros or past_bounds.some_definition_reads_past(lake)
+
+    @contextlib.contextmanager
+    def wary_of_bounds(self, sql: str) -> Iterator[None]:
+        """Surrounds a statement that may read a table's past. After an error, the next command tunes anew."""
+        usual = self._settings.get("disabled_optimizers", "")
+        if self.has_past_in_definitions or past_bounds.reads_past(sql):
+            self.set(disabled_optimizers=f"{usual},{past_bounds.BELIEVING_OPTIMIZER}".lstrip(","))
+            self.has_past_in_definitions |= bool(_DEFINITION.match(sql))
+        yield
+        self.set(disabled_optimizers=usual)
 
     @contextlib.contextmanager
     def blaming_attachments(self) -> Iterator[None]:

@@ -50,7 +50,7 @@ class UnitOfWork:
         return self.fetch(sql, duckdb.DuckDBPyConnection.fetchall)
 
     def fetch(self, sql: str, fetch: Callable[[duckdb.DuckDBPyConnection], Answer]) -> Answer:
-        with self.recording(sql) as statement:
+        with self.recording(sql) as statement, self.database.wary_of_bounds(sql):
             self.database.macros.define(sql, self.lake.connection.execute)
             with self.database.profiler.watching(statement, fetch) as profiled_fetch:
                 return execute(self.lake.connection, sql, profiled_fetch)

@@ -48,7 +48,9 @@ def is_unaffected(space: Workspace, run: StepRun) -> bool:
             if not all(map(can_tell_apart, columns.values())):
                 return False
             past_rows = _summary(at_snapshot(earlier_names[table], since), columns, in_order)
-            if cursor.execute(past_rows).fetchall() != work.run(_summary(table.sql, columns, in_order)):
+            with work.database.wary_of_bounds(past_rows):
+                as_it_was = cursor.execute(past_rows).fetchall()
+            if as_it_was != work.run(_summary(table.sql, columns, in_order)):
                 return False
     return True
 
