@@ -7,7 +7,7 @@ from lakemill.v1.session_pb2 import Epoch
 from lakemill_common.refreshing import MAX_FOLDS
 
 FAILURES_SCHEMA = f"{RESERVED_PREFIX}_failures"
-_STATE, _FILES = "state_", "files_"
+STATE_PREFIX, _FILES = "state_", "files_"
 
 
 def fence_table(epoch: Epoch) -> Table:
@@ -35,7 +35,7 @@ def files_table(target: Table) -> Table:
 
 def state_table(target: Table, number: int) -> Table:
     """The stored aggregates from which a table is refreshed."""
-    return Table(RESERVED_PREFIX, f"{_STATE}{_digest(target)}_{number}")
+    return Table(RESERVED_PREFIX, f"{STATE_PREFIX}{_digest(target)}_{number}")
 
 
 def state_tables(target: Table) -> list[Table]:
@@ -44,7 +44,7 @@ def state_tables(target: Table) -> list[Table]:
 
 
 def is_state(table: Table) -> bool:
-    return table.schema == RESERVED_PREFIX and table.name.startswith(_STATE)
+    return table.schema == RESERVED_PREFIX and table.name.startswith(STATE_PREFIX)
 
 
 def lists_files(table: Table) -> bool:

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from lakemill.tables import Table, identifier
-from lakemill.v1.session_pb2 import LakeObject
+from lakemill.tables import Table, identifier, literal
 from lakemill_runner.session.ducklake import WritableLake, alive, named
 
 
@@ -67,20 +66,22 @@ def table_files(lake: WritableLake, table: Table, snapshot: int) -> TableFiles:
     return TableFiles(files, _columns(lake, table_id, snapshot), _mappings(lake, files))
 
 
-def files_as_written(lake: WritableLake, table: LakeObject, snapshot: int) -> list[str]:
-    """Returns the files of a table that one commit filled and no other has touched. Otherwise there are none.
+def files_as_written(lake: WritableLake, schema: str, prefix: str, snapshot: int) -> dict[str, list[str]]:
+    """Returns the files of each table with such a name that one commit has filled and no other has touched.
 
-    This one query takes a tenth of the time of those that DuckLake makes before it first scans a table.
+    Reading those directly spares the queries that DuckLake makes before it first scans a table.
     """
     rows = lake.metadata(
         f"""
-        select {_path("f", "own.folder")}, f.begin_snapshot = {table.created} and f.encryption_key is null
-            and not exists (select from ducklake_delete_file d where d.table_id = f.table_id)
-        from (select o.table_id, {_folder()} as folder from ducklake_table o {named(table, "table", snapshot)}) own
-        join ducklake_data_file f using (table_id) where {alive("f", snapshot)}
+        select o.table_name, array_agg({_path("f", _folder())})
+        from ducklake_table o join ducklake_schema s using (schema_id) join ducklake_data_file f using (table_id)
+        where s.schema_name = {literal(schema)} and starts_with(o.table_name, {literal(prefix)})
+            and {alive("s", snapshot)} and {alive("o", snapshot)} and {alive("f", snapshot)}
+            and not exists (select from ducklake_delete_file d where d.table_id = o.table_id)
+        group by 1 having bool_and(f.begin_snapshot = o.begin_snapshot and f.encryption_key is null)
         """
     )
-    return [path for path, _ in rows] if all(is_as_written for _, is_as_written in rows) else []
+    return dict(rows)
 
 
 def _folder() -> str:

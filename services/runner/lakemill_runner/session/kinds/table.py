@@ -14,12 +14,13 @@ def rebuild(run: StepRun, rows: Rows = sql_rows) -> bool:
     outcome = run.work.outcome
     with rows(run, False) as queries:
         for (target, existing), sql in zip(run.targets.items(), queries, strict=True):
-            outcome.rows += _create(run, target, sql, existing)
+            outcome.rows += create(run, target, sql, existing)
     outcome.wrote = outcome.full = True
     return True
 
 
-def _create(run: StepRun, target: Table, sql: str, existing: LakeObject | None) -> int:
+def create(run: StepRun, target: Table, sql: str, existing: LakeObject | None) -> int:
+    """Stores what a query gives in the place of the step's table, and returns how many rows."""
     # Binding the query first would add 7% to a small model, so the plan is trusted, and the table checked.
     if run.step.is_plain and not run.quirks:
         rows = run.work.create_table(target, sql, existing)

@@ -1,14 +1,16 @@
 """Keeps a state for each of a query's aggregates, adds changes to it, and makes the table from it."""
 
+import functools
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from lakemill.tables import Table, literal
 from lakemill.v1 import refresh_pb2 as pb
 from lakemill_common.refreshing import state_name
-from lakemill_runner.names import state_table
+from lakemill_runner.names import STATE_PREFIX, state_table
 from lakemill_runner.session.ducklake.table_files import files_as_written
-from lakemill_runner.session.refresh.job import Job
+from lakemill_runner.session.kinds.table import create
+from lakemill_runner.session.refresh.job import Job, with_names
 from lakemill_runner.session.refresh.limits import FEW_ROWS
 from lakemill_runner.session.refresh.slices import Slicer, over
 from lakemill_runner.session.refresh.workspace import DeclinedError, Rows
@@ -62,16 +64,19 @@ def fold(job: Job, slicer: Slicer, changed: Collection[int]) -> bool:
 
 
 def _stored(job: Job, fold: pb.Fold, table: Table, recorded: str) -> State:
-    work = job.run.work
-    found = next((each for each in job.run.request.states if Table(each.schema, each.name) == table), None)
-    if found and [name for name, _ in work.columns_of(table)] == [each.name for each in fold.columns]:
-        files = ", ".join(map(literal, files_as_written(work.lake, found, job.inputs.snapshot)))
-        source = f"read_parquet([{files}], hive_partitioning = false)" if files else table.sql
+    is_there = any(Table(each.schema, each.name) == table for each in job.run.request.states)
+    if is_there and [name for name, _ in job.run.work.columns_of(table)] == [each.name for each in fold.columns]:
         typed = ", ".join(f"CAST({each.name} AS {each.type}) AS {each.name}" for each in fold.columns)
-        state = _state(job, fold, job.inputs.stage(f"SELECT {typed} FROM {source}").name)
+        state = _state(job, fold, job.inputs.stage(f"SELECT {typed} FROM {_rows_of_state(job, table)}").name)
         if state.checksum == recorded:
             return state._replace(is_stored=True)
     raise DeclinedError(f"its state in {table} changed outside the project")
+
+
+def _rows_of_state(job: Job, table: Table) -> str:
+    find = functools.partial(files_as_written, job.run.work.lake, table.schema, STATE_PREFIX, job.inputs.snapshot)
+    files = ", ".join(map(literal, job.inputs.space.once(None, "state files", find).get(table.name, ())))
+    return f"read_parquet([{files}], hive_partitioning = false)" if files else table.sql
 
 
 def _partial_results(job: Job, slicer: Slicer, fold: pb.Fold, changed: list[int]) -> Iterator[str]:
@@ -170,10 +175,9 @@ def _state(job: Job, fold: pb.Fold, rows: str) -> State:
 
 def _write_table(job: Job, folding: pb.Folding, states: Sequence[State], names: Sequence[str]) -> None:
     sources = {state_name(number): state.rows.name for number, state in enumerate(states)}
-    sql = job.storable(over(folding.sql, job.recipe.scans, {}, sources), names)
-    outcome = job.run.work.outcome
+    sql, outcome = with_names(over(folding.sql, job.recipe.scans, {}, sources), names), job.run.work.outcome
     sql = in_order(sql) if job.run.step.stores_in_order else sql
-    outcome.rows = job.run.work.create_table(job.target, sql, job.run.targets[job.target])
+    outcome.rows = create(job.run, job.target, sql, job.run.targets[job.target])
     outcome.refresh_record.folded_rows = outcome.rows
     outcome.wrote = outcome.full = True
 
@@ -187,8 +191,8 @@ def _keep(job: Job, folding: int, states: Sequence[State]) -> None:
     work = job.run.work
     for number, state in enumerate(states):
         if not state.is_stored:
-            work.create_table(state_table(job.target, number), f"FROM {state.rows.name}")
-            work.note_columns(work.shape(f"FROM {state.rows.name}"))
+            work.create_table(table := state_table(job.target, number), f"FROM {state.rows.name}")
+            work.note_columns(work.columns_of(table))
             work.outcome.annotated = True
     work.outcome.refresh_record.folding = folding
     work.outcome.refresh_record.states.extend(state.checksum for state in states)

@@ -76,12 +76,13 @@ class Job:
             raise DeclinedError(f"over a tenth of the values of {slicing.key or 'its key'} changed")
         return keys
 
-    def storable(self, sql: str, names: Sequence[str]) -> str:
-        """Gives one of the recipe's queries the table's names, and the casts and checks that the lake needs."""
-        return self.run.storable(f"FROM (\n{sql}\n) AS result({', '.join(map(identifier, names))})").sql
-
     def table_of(self, scan: int) -> Table:
         return Table.of(self.recipe.scans[scan].table.name)
+
+
+def with_names(sql: str, names: Sequence[str]) -> str:
+    """Gives one of a recipe's queries the names of the table's columns."""
+    return f"FROM (\n{sql}\n) AS result({', '.join(map(identifier, names))})"
 
 
 @contextlib.contextmanager

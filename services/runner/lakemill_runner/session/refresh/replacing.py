@@ -6,7 +6,7 @@ from lakemill.tables import fold, identifier
 from lakemill.v1.refresh_pb2 import REFRESH_WAY_REPLACE
 from lakemill_runner.session.data_tests import Written
 from lakemill_runner.session.refresh.inputs import SIGN
-from lakemill_runner.session.refresh.job import Job
+from lakemill_runner.session.refresh.job import Job, with_names
 from lakemill_runner.session.refresh.slices import Slicer, Values, over
 
 
@@ -28,7 +28,7 @@ def replace(job: Job, slicer: Slicer, changed: Collection[int]) -> None:
     # DuckDB names a column that has no alias for its text, which the recipe may spell otherwise.
     names = [name for name, _ in work.columns_of(target)]
     key = names[[column.name for column in job.recipe.columns].index(planned_key)]
-    fresh = job.inputs.stage(job.storable(sql, names))
+    fresh = job.inputs.stage(job.run.storable(with_names(sql, names)).sql)
     may_delete = bool(keys.rows.count)
     if job.run.request.refresh.has_readers:
         stale = keys.select(f"*, -1 AS {SIGN}", target.sql, identifier(key))

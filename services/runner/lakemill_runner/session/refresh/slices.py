@@ -80,8 +80,7 @@ class Slicer:
     def slices(self, slicing: Slicing, keys: Values | None, *, with_old: bool) -> dict[int, Slice]:
         slices, whole = {}, self._small_enough(slicing)
         if slicing.HasField("changed_rows_of"):
-            changes = self._changed[slicing.changed_rows_of]
-            new, old = (self._stage_copies(changes, sign) for sign in (SIGN, f"-{SIGN}"))
+            new, old = self._added_and_removed(self._changed[slicing.changed_rows_of])
             slices[slicing.changed_rows_of] = Slice(new.name, old.name, old.count)
         for tie in slicing.ties:
             values = None if tie.term.scan in whole else self._joined_values(tie, slices) if tie.origins else keys
@@ -153,8 +152,11 @@ class Slicer:
         signed = f"SELECT {columns}, 1 AS {SIGN} FROM {new.name} UNION ALL {undone}"
         return self._shared(_copies(f"({netted(signed, scan)})", SIGN))
 
-    def _stage_copies(self, signed: Rows, times: str) -> Rows:
-        return self._shared(_copies(signed.name, times))
+    def _added_and_removed(self, signed: Rows) -> tuple[Rows, Rows]:
+        sql = f"SELECT bool_and({SIGN} = 1) FROM {signed.name}"
+        if self._inputs.space.once(None, sql, lambda: self._inputs.work.value(sql)):
+            return signed, Rows(f"(FROM {signed.name} LIMIT 0)", 0)
+        return self._shared(_copies(signed.name, SIGN)), self._shared(_copies(signed.name, f"-{SIGN}"))
 
     def _shared(self, sql: str) -> Rows:
         return self._inputs.space.once(None, sql, lambda: self._inputs.stage(sql))
