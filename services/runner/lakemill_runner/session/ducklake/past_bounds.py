@@ -23,4 +23,6 @@ def some_definition_reads_past(lake: Lake) -> bool:
     definitions = (
         "select sql from ducklake_view where end_snapshot is null union all select sql from ducklake_macro_impl"
     )
-    return bool(lake.metadata(f"select 1 from ({definitions}) d where sql ~* '{_READS_PAST}' limit 1"))
+    # Every transaction asks this, and LIKE is far quicker than the pattern.
+    reads = f"case when sql like '%=>%' or sql like '%table_changes%' then sql ~* '{_READS_PAST}' end"
+    return bool(lake.metadata(f"select 1 from ({definitions}) d where {reads} limit 1"))
