@@ -19,6 +19,7 @@ from lakemill.errors import LakemillError, Reason
 from lakemill.v1.planner_pb2 import PlanRequest, RenderRequest
 from lakemill_common import settings, telemetry
 from lakemill_common.lake_settings import LakeSettings
+from lakemill_common.serving import tune_collector
 from lakemill_planner.planner import Planner, tune_interpreter
 
 log = structlog.get_logger()
@@ -126,6 +127,7 @@ def _refusal(what: str, setting: str) -> LakemillError:
 
 def _child_main(pipe: Connection, lake: LakeSettings) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    tune_collector()
     with telemetry.started("planner"), contextlib.suppress(EOFError, BrokenPipeError):
         asyncio.run(_answer_all(pipe, Threads(lake)))
 

@@ -4,7 +4,6 @@ import sys
 
 from lakemill.v1 import planner_pb2 as api
 from lakemill_common.lake_settings import LakeSettings
-from lakemill_common.serving import tune_collector
 from lakemill_planner import artifacts, kinds, limits
 from lakemill_planner.ad_hoc import queries
 from lakemill_planner.ad_hoc.names import QueryNames
@@ -94,4 +93,3 @@ class Planner:
 def tune_interpreter() -> None:
     # One level of SQL is a few levels of JSON, and each of those is two calls.
     sys.setrecursionlimit(12 * limits.SQL_DEPTH)
-    tune_collector()

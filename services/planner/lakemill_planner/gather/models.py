@@ -90,10 +90,12 @@ def _earlier_name(written: str, table: Table, draft: Draft) -> TableName:
 
 def _lay_out(output: Output, settings: Settings, draft: Draft) -> None:
     node, keys = draft.node, {key: read(settings.get(key) or []) for key, read in table_layout.FIELDS.items()}
-    for key in filter(keys.get, keys):
-        if node.kind.stores_rows:
+    if node.kind.stores_rows:
+        if any(keys.values()):
             output.layout.CopyFrom(kinds.of_declaration(draft.declared).layout(**keys))
-        elif settings.place_of(key).path == settings.place.path:
+        return
+    for key in filter(keys.get, keys):
+        if settings.place_of(key).path == settings.place.path:
             message = f"`{key}` has no effect on a {settings.get('materialized')}"
             node.report.warn("idle_field", message, settings.place_of(key), "set `materialized: table`")
 

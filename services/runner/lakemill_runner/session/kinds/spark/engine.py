@@ -66,7 +66,7 @@ class SparkEngine:
             {_BATCH: [of_own_files([rows.folder], shape)], _STORED: self._inputs.scans(stored)},
         )
         given = _types(self._work.shape(merged.sql))
-        for name in (name for name in kept if given[fold(name)] != types[fold(name)]):
+        if name := next((name for name in kept if given[fold(name)] != types[fold(name)]), ""):
             raise refusal(
                 f"the table keeps the column {identifier(name)} as {types[fold(name)]}, which Spark cannot write: "
                 "run this model with --full-refresh"
