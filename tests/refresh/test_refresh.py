@@ -64,6 +64,41 @@ def test_a_large_table_is_refreshed_unasked_and_a_small_one_is_rebuilt(mill, run
     assert ways(mill.build("--force")) == {}
 
 
+def test_a_build_that_put_off_its_recipe_is_not_trusted_once_a_view_or_a_column_has_changed(mill, run):
+    run("create table big as select range as id, random() as r from range(300000)")
+    slow = table("select *, sha256(repeat(r::varchar, 32)) as digest from {{ ref('kept') }}", mode="auto")
+    mill.write({"kept.sql": "-- @model: {materialized: view}\nfrom big where id >= 0", "facts.sql": slow})
+    mill.build()
+
+    mill.write({"kept.sql": "-- @model: {materialized: view}\nfrom big where id >= 10"})
+    mill.build("--select", "kept")
+    run("delete from big where id = 10")
+    assert ways(mill.build()) == {"facts": "rebuild"}
+    assert run("select min(id) from facts") == [(11,)]
+
+    mill.build("--force")
+    run("alter table big add column shop integer default 4; delete from big where id = 11")
+    assert ways(mill.build()) == {"facts": "rebuild"}
+    assert run("select min(id), sum(shop) / count(*) from facts") == [(12, 4)]
+
+
+def test_aggregates_are_kept_from_the_first_build_only_over_many_rows(mill, run):
+    for name, rows in {"few": 400_000, "many": 10_000_000}.items():
+        run(f"create table {name}_rows as select range % 7 as shop, (range % 1000)::int as n from range({rows})")
+    run("alter table few_rows add column r double; update few_rows set r = random()")
+    mill.write(
+        {
+            "few.sql": table("select shop, count(sha256(repeat(r::text, 32))) n from few_rows group by 1", mode="auto"),
+            "many.sql": table("select shop, count(md5(n::text)) n from many_rows group by 1", mode="auto"),
+        }
+    )
+    mill.build()
+    for count, way in ((1, "rebuild"), (2, "fold")):
+        run("insert into few_rows values (9, 1, 0); insert into many_rows values (9, 1)")
+        assert ways(mill.build()) == {"few": way, "many": "fold"}
+        assert run("select few.n, many.n from few join many using (shop) where shop = 9") == [(count, count)]
+
+
 def test_plan_says_what_prevents_a_refresh(mill, run):
     queries = {
         "keyed": "select id, amount from orders",
@@ -232,6 +267,8 @@ def test_a_dbt_project_is_refreshed_too_and_keeps_the_order_of_its_tables(mill, 
         }
     )
     mill.build()
+    run("update big set r = 0 where id = 8")
+    assert ways(mill.build()) == {"plain": "replace", "ranked": "rebuild", "sorted": "rebuild"}
     run("update big set id = -1, shop = 0 where id = 7")
     assert ways(mill.build()) == {"plain": "replace", "ranked": "fold", "sorted": "rebuild"}
     assert run("from ranked limit 1") == [(7, 5999)]

@@ -564,6 +564,7 @@ class RefreshRecord(_message.Message):
     INPUT_ROWS_FIELD_NUMBER: _builtins.int
     FOLDED_ROWS_FIELD_NUMBER: _builtins.int
     ESTIMATES_FIELD_NUMBER: _builtins.int
+    LACKS_RECIPE_FIELD_NUMBER: _builtins.int
     signature: _builtins.str
     """That of the recipe that the table's rows follow."""
     folding: _builtins.int
@@ -574,6 +575,8 @@ class RefreshRecord(_message.Message):
     """How many refreshes in a row have taken longer than that. Past a limit, it counts the rebuilds that follow."""
     folded_rows: _builtins.int
     """How many rows the table has, if it was made from states."""
+    lacks_recipe: _builtins.bool
+    """The build asked for no recipe. Its signature covers only its SQL and its tables' columns, and it kept no states."""
     @_builtins.property
     def states(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """A checksum of each of those states. Empty when there are none."""
@@ -602,10 +605,11 @@ class RefreshRecord(_message.Message):
         input_rows: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         folded_rows: _builtins.int = ...,
         estimates: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        lacks_recipe: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["estimates", b"estimates", "folded_rows", b"folded_rows", "folding", b"folding", "input_rows", b"input_rows", "rebuild_seconds", b"rebuild_seconds", "signature", b"signature", "slow_refreshes", b"slow_refreshes", "states", b"states", "written_with", b"written_with"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["estimates", b"estimates", "folded_rows", b"folded_rows", "folding", b"folding", "input_rows", b"input_rows", "lacks_recipe", b"lacks_recipe", "rebuild_seconds", b"rebuild_seconds", "signature", b"signature", "slow_refreshes", b"slow_refreshes", "states", b"states", "written_with", b"written_with"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -21,6 +21,7 @@ _ADJUSTABLE: tuple[str, ...] = (
     "file_search_path",
     "disabled_optimizers",
     "enable_external_file_cache",
+    "parquet_metadata_cache",
     "enable_profiling",
 )
 # DuckDB sets this one itself, around a PIVOT that has no list.

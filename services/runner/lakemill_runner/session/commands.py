@@ -18,14 +18,14 @@ from lakemill_runner.session import ad_hoc, diffs, exports, fencing, profiling, 
 from lakemill_runner.session.announcing import announcing
 from lakemill_runner.session.data_tests import DataTests
 from lakemill_runner.session.database import Database
-from lakemill_runner.session.ducklake import WritableLake, float_bounds, history, past_bounds
+from lakemill_runner.session.ducklake import WritableLake, history
 from lakemill_runner.session.kinds import StepRun
 from lakemill_runner.session.loading import Loading, drop_table
 from lakemill_runner.session.refresh import attempt, verifying, view_tests
 from lakemill_runner.session.refresh.workspace import Workspace
 from lakemill_runner.session.steps import run_step
-from lakemill_runner.session.table_cache import TableCache
 from lakemill_runner.session.templates import Render, Templates
+from lakemill_runner.session.temporaries import Temporaries
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
 # They save work on many rows. On few they only cost: a join's filter has DuckLake look up each file's statistics.
@@ -51,15 +51,15 @@ class Commands:
         # By the hash of the step that showed them.
         self._quirks: dict[str, set[quirks.Quirk]] = {}
         self._space = Workspace()
-        self._cache = TableCache()
-        self._unsafe_optimizers: tuple[str, ...] = ()
+        # What the runner has small steps read in place of the lake's tables.
+        self._cached = Temporaries()
 
     def carry_out(self, request: LeaseSessionRequest, response: LeaseSessionResponse) -> None:
         """Fills in `response` as it goes, so that a failure still shows what ran."""
         lake, work = self._lake, UnitOfWork(self._lake, self._database, response.outcome, self._schemas)
         command = request.WhichOneof("command")
         if command == "query":
-            self._check_bounds()
+            self._database.check_bounds(lake)
         # A transaction that has failed takes nothing but its rollback.
         if command not in ("abandon", "commit"):
             self._tune(request)
@@ -77,7 +77,7 @@ class Commands:
                 response.lake.CopyFrom(lake.state(lake.current_snapshot(), after))
                 self._epoch = request.begin.epoch
                 fencing.check(response.lake.objects, self._epoch)
-                self._check_bounds()
+                self._database.check_bounds(lake)
             case "look_back":
                 response.lake.CopyFrom(lake.state(request.look_back.snapshot, request.look_back.changes_after))
             case "run_step":
@@ -122,11 +122,14 @@ class Commands:
 
     def _drop_temporary(self) -> None:
         self._space.end_transaction(self._lake.connection)
-        self._cache.empty(self._lake.connection)
+        self._cached.drop(self._lake.connection)
 
     def _run_step(self, work: UnitOfWork, request: RunStep) -> None:
-        self._cache.update(work, request)
-        if request.HasField("refresh") and not attempt.has_recipe(work, self._space, request):
+        if request.empties_cache:
+            self._cached.drop(self._lake.connection)
+        for each in request.to_cache:
+            (self._cached.view if each.is_view else self._cached.table)(work, each.name, each.sql)
+        if request.HasField("refresh") and attempt.waits_for_recipe(work, self._space, request):
             return
         known = self._quirks.get(request.step.hash, set())
         templates = Templates(work, request.step, self._render)
@@ -180,17 +183,12 @@ class Commands:
         self._database.restore()
         was_quick = 0 < step.refresh.record.rebuild_seconds < profiling.SLOW_SECONDS
         self._database.profiler.switch(request.HasField("run_step") and not (step.reads_little or was_quick))
-        unsafe = self._unsafe_optimizers + (past_bounds.BELIEVING_OPTIMIZER,) * self._database.has_past_in_definitions
+        self._database.choose_optimizers(_ONLY_FOR_LARGE_INPUTS * step.reads_little)
         self._database.set(
-            disabled_optimizers=",".join(unsafe + _ONLY_FOR_LARGE_INPUTS * step.reads_little),
             enable_external_file_cache=str(step.reads_only_lake).lower(),
+            parquet_metadata_cache=str(step.reads_only_lake and not step.reads_little).lower(),
             threads=str(limits.threads),
             memory_limit=f"{limits.memory_bytes}B",
             max_temp_directory_size=f"{limits.spill_bytes}B",
             preserve_insertion_order=str(limits.preserve_insertion_order or step.step.reads_in_order).lower(),
         )
-
-    def _check_bounds(self) -> None:
-        hides_nan = float_bounds.some_file_hides_nan(self._lake)
-        self._unsafe_optimizers = float_bounds.SKIPPING_OPTIMIZERS if hides_nan else ()
-        self._database.look_for_past_in_definitions(self._lake)

@@ -16,7 +16,7 @@ from lakemill_common.lake import Lake
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_common.session_setup import SessionSettings, SqlMacros
 from lakemill_runner.faults import refusal
-from lakemill_runner.session.ducklake import past_bounds
+from lakemill_runner.session.ducklake import float_bounds, past_bounds
 from lakemill_runner.session.profiling import Profiler
 
 _DEFINITION = re.compile(r"CREATE[A-Z ]* (VIEW|MACRO)\b")
@@ -36,8 +36,9 @@ class Database:
         self.settings = SessionSettings(self.connection)
         self.macros = SqlMacros(())
         self.variables: set[str] = set()
-        # Some view or macro reads a table's past.
-        self.has_past_in_definitions = False
+        self._costly_optimizers: tuple[str, ...] = ()
+        # These say which of the lake's bounds cannot be believed.
+        self._hides_nan = self._has_past_in_definitions = self._is_reading_past = False
         # Why each attachment that is missing could not be opened.
         self._detached: list[str] = []
         self.connection.execute(f"SET temp_directory = {literal(str(scratch / 'spill'))}")
@@ -100,19 +101,34 @@ class Database:
                 self.connection.execute(f"SET {name} = {literal(value)}")
                 self._settings[name] = value
 
-    def look_for_past_in_definitions(self, lake: Lake) -> None:
+    def check_bounds(self, lake: Lake) -> None:
+        """Finds out whether a file's bounds hide NaN, and whether some view or macro reads a table's past."""
+        self._hides_nan = float_bounds.some_file_hides_nan(lake)
         in_own_macros = self._opening is not None and past_bounds.reads_past(str(self._opening.setup.macros))
-        self.has_past_in_definitions = in_own_macros or past_bounds.some_definition_reads_past(lake)
+        self._has_past_in_definitions = in_own_macros or past_bounds.some_definition_reads_past(lake)
+
+    def choose_optimizers(self, costly: tuple[str, ...]) -> None:
+        """Switches these off for the next command, with those that would believe wrong bounds."""
+        self._costly_optimizers, self._is_reading_past = costly, False
+        self._disable_optimizers()
 
     @contextlib.contextmanager
     def wary_of_bounds(self, sql: str) -> Iterator[None]:
         """Surrounds a statement that may read a table's past. After an error, the next command tunes anew."""
-        usual = self._settings.get("disabled_optimizers", "")
-        if self.has_past_in_definitions or past_bounds.reads_past(sql):
-            self.set(disabled_optimizers=f"{usual},{past_bounds.BELIEVING_OPTIMIZER}".lstrip(","))
-            self.has_past_in_definitions |= bool(_DEFINITION.match(sql))
+        if self._is_reading_past or not past_bounds.reads_past(sql):
+            yield
+            return
+        self._has_past_in_definitions |= bool(_DEFINITION.match(sql))
+        self._is_reading_past = True
+        self._disable_optimizers()
         yield
-        self.set(disabled_optimizers=usual)
+        self._is_reading_past = False
+        self._disable_optimizers()
+
+    def _disable_optimizers(self) -> None:
+        reads_past = self._is_reading_past or self._has_past_in_definitions
+        unsafe = float_bounds.SKIPPING_OPTIMIZERS * self._hides_nan + (past_bounds.BELIEVING_OPTIMIZER,) * reads_past
+        self.set(disabled_optimizers=",".join(unsafe + self._costly_optimizers))
 
     @contextlib.contextmanager
     def blaming_attachments(self) -> Iterator[None]:

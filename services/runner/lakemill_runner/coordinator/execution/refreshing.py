@@ -46,7 +46,7 @@ def _task(step: Step, lake: LakeView, may_refresh: bool, steps: Iterable[Step]) 
     made = RefreshTask(sources=sources_of(step, lake), snapshot=lake.snapshot)
     [record] = lake.records_of(step)
     dated = copy.deepcopy(made)
-    if may_refresh and record and all(_date(source, record, lake) for source in dated.sources if not source.is_view):
+    if may_refresh and record and all(_date(source, record, lake) or source.is_view for source in dated.sources):
         made = dated
         made.record.CopyFrom(record.refresh)
         made.has_readers = any(step.model in each.after for each in steps)

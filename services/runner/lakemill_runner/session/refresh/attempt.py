@@ -7,6 +7,7 @@ from lakemill.kinds import kind_of
 from lakemill.tables import Table
 from lakemill.v1 import refresh_pb2 as pb
 from lakemill.v1.session_pb2 import RunStep
+from lakemill.v1.step_pb2 import REFRESH_MODE_INCREMENTAL
 from lakemill_common.refreshing import STORED_IN_ORDER, must_keep_order
 from lakemill_runner.names import state_table
 from lakemill_runner.session.kinds import StepRun, table
@@ -20,11 +21,14 @@ from lakemill_runner.session.refresh.workspace import DeclinedError, Workspace
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
 
-def has_recipe(work: UnitOfWork, space: Workspace, request: RunStep) -> bool:
-    """Puts the step's recipe into its request. If the session has none, it puts the question into the outcome."""
-    task = request.refresh
+def waits_for_recipe(work: UnitOfWork, space: Workspace, request: RunStep) -> bool:
+    """Puts the recipe into the request of a step that needs one. Lacking it, it puts the question into the outcome."""
+    task, inputs = request.refresh, Inputs(work, space, request.refresh)
     with falling_back():
-        question = Inputs(work, space, task).question(request.step.sql)
+        is_eager = request.step.refresh_mode == REFRESH_MODE_INCREMENTAL
+        if not (task.HasField("record") or is_eager or inputs.total_rows() >= limits.MANY_ROWS):
+            return False
+        question = inputs.question(request.step.sql)
     key = question.SerializeToString(deterministic=True)
     if task.HasField("recipe"):
         space.recipes[key] = pb.RefreshRecipe.FromString(task.recipe.SerializeToString())
@@ -32,7 +36,7 @@ def has_recipe(work: UnitOfWork, space: Workspace, request: RunStep) -> bool:
         task.recipe.CopyFrom(space.recipes[key])
     else:
         work.outcome.refresh_question.CopyFrom(question)
-    return task.HasField("recipe")
+    return not task.HasField("recipe")
 
 
 def write(space: Workspace, run: StepRun) -> bool:
@@ -42,7 +46,7 @@ def write(space: Workspace, run: StepRun) -> bool:
     if run.step.sql != planned:
         outcome.refresh.CopyFrom(pb.RefreshReport(way=pb.REFRESH_WAY_REBUILD, detail="its template gave other SQL"))
         return table.rebuild(run)
-    if must_keep_order(run.step):
+    if task.HasField("recipe") and must_keep_order(run.step):
         task.recipe.ClearField("replacements")
         task.recipe.obstacle = "" if task.recipe.foldings else task.recipe.obstacle or STORED_IN_ORDER
     job = Job.of(space, run)
@@ -51,6 +55,8 @@ def write(space: Workspace, run: StepRun) -> bool:
     if replaced is None:
         started, replaced = time.perf_counter(), table.rebuild(run)
         outcome.refresh_record.rebuild_seconds = time.perf_counter() - started
+    if outcome.full:
+        space.rebuilt[job.target] = outcome.rows
     if outcome.full and _is_small(job):
         outcome.ClearField("refresh_record")
     else:
@@ -81,7 +87,7 @@ def _is_small(job: Job) -> bool:
     record = job.run.work.outcome.refresh_record
     if job.limits.is_eager or record.states or record.rebuild_seconds >= limits.QUICK_SECONDS:
         return False
-    return job.chooser.rows(range(len(job.recipe.scans))) <= limits.FEW_ROWS
+    return job.inputs.total_rows() <= limits.FEW_ROWS
 
 
 def _attempt(job: Job) -> bool | None:
@@ -122,6 +128,8 @@ def _refresh(job: Job) -> bool:
         return False
     if job.recipe.obstacle:
         raise DeclinedError(job.recipe.obstacle)
+    if before.lacks_recipe and job.chooser.folding() is not None:
+        raise DeclinedError("its aggregates are kept from this first change on")
     try:
         if not before.states:
             raise DeclinedError("its groups are too many to keep")
@@ -145,7 +153,7 @@ def _require_promise(job: Job, changes: Changes) -> None:
     before, recipe, record = job.run.request.refresh.record, job.recipe, job.run.work.outcome.refresh_record
     if not recipe.signature:
         raise DeclinedError(recipe.obstacle)
-    if before.signature != recipe.signature:
+    if not job.follows_last_build():
         record.slow_refreshes = 0
         known = "a view or a column that it reads is not what it was"
         raise DeclinedError(known if before.signature else "its last build prepared no refresh")

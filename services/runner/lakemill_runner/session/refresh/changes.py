@@ -116,9 +116,7 @@ class Changes:
             raise DeclinedError(Cause.EXPIRED.value)
 
     def _require_comparable(self, table: Table) -> None:
-        inputs = self._inputs
-        total = sum(inputs.count(each) for each, source in inputs.sources.items() if not source.is_view)
-        if inputs.count(table) > self._limits.compared_rows(total):
+        if self._inputs.count(table) > self._limits.compared_rows(self._inputs.total_rows()):
             raise DeclinedError(f"{table} was replaced or much of it changed, and it is too large to compare")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from lakemill.tables import Table
 from lakemill.v1.refresh_pb2 import RefreshRecipe, ScanTerm, Slicing
-from lakemill_runner.session.refresh.inputs import Inputs
+from lakemill_runner.session.refresh.inputs import SAMPLE_ROWS, Inputs
 from lakemill_runner.session.refresh.limits import ROWS_OF_A_FINE_KEY
 
 # A key with this many times fewer values than the best is not considered, however directly it ties the scans.
@@ -37,10 +37,10 @@ class Chooser:
         fine = [each for each, count in zip(keyed, keys, strict=True) if count * _COARSER >= max(keys)]
         return min(fine, key=self._effort)
 
-    def keys(self, slicing: Slicing) -> int:
+    def keys(self, slicing: Slicing, *, sampled: bool = False) -> int:
         """Estimates how many keys there are, in the largest table that has them."""
-        anchor = max(_anchors(slicing), key=lambda term: self.rows([term.scan]))
-        return self._inputs.distinct(self._tables[anchor.scan], [anchor.expression])[anchor.expression]
+        anchor = self._largest_anchor(slicing)
+        return self._inputs.distinct(self._tables[anchor.scan], [anchor.expression], sampled=sampled)[anchor.expression]
 
     def folding(self) -> int | None:
         """Returns the folding whose states are worth keeping, if replacing keys would not do as well without."""
@@ -58,7 +58,16 @@ class Chooser:
         large = [scan for scan in scans if 2 * self.rows([scan]) >= self.rows([largest])]
         if not (slicing := self.best(slicings, large)):
             return False
-        return slicing.HasField("changed_rows_of") or self.rows([largest]) <= ROWS_OF_A_FINE_KEY * self.keys(slicing)
+        if slicing.HasField("changed_rows_of"):
+            return True
+        # A key has at least as many rows in the table as in a sample, so a coarse one needs no look at the rest.
+        sample = min(self.rows([self._largest_anchor(slicing).scan]), SAMPLE_ROWS)
+        if sample > ROWS_OF_A_FINE_KEY * self.keys(slicing, sampled=True):
+            return False
+        return self.rows([largest]) <= ROWS_OF_A_FINE_KEY * self.keys(slicing)
+
+    def _largest_anchor(self, slicing: Slicing) -> ScanTerm:
+        return max(_anchors(slicing), key=lambda term: self.rows([term.scan]))
 
     def _sampled(self, terms: list[ScanTerm]) -> dict[Table, dict[str, int]]:
         wanted = defaultdict(list)

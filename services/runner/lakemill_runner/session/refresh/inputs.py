@@ -1,5 +1,6 @@
 """The tables and views that a step reads, as the open transaction sees them."""
 
+import hashlib
 import math
 from collections import ChainMap
 from collections.abc import Collection
@@ -26,9 +27,23 @@ class Inputs:
         self._estimates = ChainMap(space.lasting.setdefault("estimates", {}), dict(task.record.estimates))
         self.used_estimates: dict[str, int] = {}
         self.sources = {Table.of(source.name): source for source in task.sources}
+        self.tables = [table for table, source in self.sources.items() if not source.is_view]
 
     def question(self, sql: str) -> RefreshQuestion:
         return RefreshQuestion(sql=sql, inputs=[self._described(*each) for each in self.sources.items()])
+
+    def signature(self, sql: str) -> str:
+        """Stands in for a recipe's. The lake rewrites a view's text at the commit, so views are left out of it."""
+        tables = [self._described(table, self.sources[table]) for table in self.tables]
+        question = RefreshQuestion(sql=sql, inputs=tables)
+        return hashlib.blake2b(question.SerializeToString(deterministic=True), digest_size=16).hexdigest()
+
+    def has_new_view(self) -> bool:
+        """Tells whether a view may have been replaced since the last build."""
+        return any(each.is_view and (each.is_written or each.created > each.since) for each in self.sources.values())
+
+    def total_rows(self) -> int:
+        return sum(map(self.count, self.tables))
 
     def stage(self, sql: str) -> Rows:
         return self.space.stage(self.work, sql)
@@ -38,6 +53,8 @@ class Inputs:
         is_as_it_was = source.since >= source.created and not (source.changes or source.is_written)
         if is_as_it_was and table.sql in self._recorded_rows:
             return self._recorded_rows[table.sql]
+        if table in self.space.rebuilt:
+            return self.space.rebuilt[table]
         return self.space.once(table, "count", lambda: int(self.work.value(f"SELECT count(*) FROM {table.sql}")))
 
     def count_before(self, table: Table) -> int:

@@ -46,15 +46,21 @@ class Job:
     def target(self) -> Table:
         return Table.of(self.run.step.outputs[0].target)
 
+    def follows_last_build(self) -> bool:
+        """Tells whether the query makes its rows from its tables in the same way as when the record was signed."""
+        record = self.run.request.refresh.record
+        if record.lacks_recipe:
+            return record.signature == self.inputs.signature(self.run.step.sql) and not self.inputs.has_new_view()
+        return record.signature == self.recipe.signature
+
     def sign(self) -> None:
         """Records what the next run needs in order to go on from here."""
-        record = self.run.work.outcome.refresh_record
-        record.signature = self.recipe.signature
+        task, record = self.run.request.refresh, self.run.work.outcome.refresh_record
+        record.lacks_recipe |= not task.HasField("recipe")
+        record.signature = self.inputs.signature(self.run.step.sql) if record.lacks_recipe else self.recipe.signature
         record.estimates.update(self.inputs.used_estimates)
-        record.written_with.extend(each.name for each in self.run.request.refresh.sources if each.is_written)
-        for table, source in self.inputs.sources.items():
-            if not source.is_view:
-                record.input_rows[table.sql] = self.inputs.count(table)
+        record.written_with.extend(each.name for each in task.sources if each.is_written)
+        record.input_rows.update({table.sql: self.inputs.count(table) for table in self.inputs.tables})
 
     def slicing(self, slicings: Sequence[Slicing], scans: Collection[int], changed: Collection[int]) -> Slicing:
         """Raises DeclinedError."""

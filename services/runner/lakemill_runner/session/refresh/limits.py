@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 # A table of so few rows costs little more to read whole than to open.
 FEW_ROWS = 20_000
+# A recipe and its states take some 40 ms. Over fewer rows that would show in a build, so they wait for a first change.
+MANY_ROWS = 10_000_000
 # With no more rows than this for each key, replacing keys beats keeping a state.
 ROWS_OF_A_FINE_KEY = 20
 # Reading the feed costs more than a rebuild that is quicker than this.

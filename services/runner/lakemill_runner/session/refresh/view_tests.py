@@ -15,7 +15,7 @@ from lakemill_runner.session.refresh.workspace import DeclinedError, Workspace
 def narrow(space: Workspace, run: StepRun) -> None:
     job, task = Job.of(space, run), run.request.refresh
     job.sign()
-    if task.record.signature == task.recipe.signature and task.recipe.replacements:
+    if task.recipe.replacements and job.follows_last_build():
         with falling_back(), contextlib.suppress(DeclinedError):
             run.tests.written[job.target] = _changed_rows(job)
 

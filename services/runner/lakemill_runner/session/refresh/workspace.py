@@ -9,6 +9,7 @@ import duckdb
 
 from lakemill.tables import Table
 from lakemill.v1.refresh_pb2 import RefreshRecipe
+from lakemill_runner.session.temporaries import Temporaries
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
 Fact = TypeVar("Fact")
@@ -39,16 +40,18 @@ class Workspace:
         self.views: dict[Table, str] = {}
         # The rows that it has inserted into a table and deleted from it by a refresh, each with its sign.
         self.refreshed: dict[Table, Rows] = {}
+        # How many rows it has put into each table that it built in full.
+        self.rebuilt: dict[Table, int] = {}
         # By the table that they are about, if any.
         self._passing: dict[Table | None, dict[Hashable, Any]] = {}
-        self._staged: list[str] = []
+        self._staged = Temporaries()
         self._files: list[Path] = []
         self._numbers = itertools.count()
 
     def stage(self, work: UnitOfWork, sql: str) -> Rows:
         """The table, like a file, lasts until the transaction ends."""
-        self._staged.append(name := f"temp.main._lakemill_rows_{next(self._numbers)}")
-        return Rows(name, work.write(f"CREATE TEMP TABLE {name} AS\n{sql}"))
+        name = f"_lakemill_rows_{next(self._numbers)}"
+        return Rows(f"temp.main.{name}", self._staged.table(work, name, sql))
 
     def new_file(self, work: UnitOfWork) -> Path:
         self._files.append(path := work.scratch / f"past_{next(self._numbers)}.parquet")
@@ -67,11 +70,9 @@ class Workspace:
         self._passing.pop(table, None)
 
     def end_transaction(self, connection: duckdb.DuckDBPyConnection) -> None:
-        # A rollback has already taken them.
-        if self._staged:
-            connection.execute(";".join(f"DROP TABLE IF EXISTS {name}" for name in self._staged))
+        self._staged.drop(connection)
         for path in self._files:
             path.unlink(missing_ok=True)
-        self._staged, self._files, self._passing, self.views, self.refreshed = [], [], {}, {}, {}
+        self._files, self._passing, self.views, self.refreshed, self.rebuilt = [], {}, {}, {}, {}
         if len(self.lasting) + len(self.recipes) > _MAX_LASTING_FACTS:
             self.lasting, self.recipes = {}, {}
