@@ -25,9 +25,9 @@ def started(model: str, session: Session, target: Table | None = None) -> runs.S
     return start(runs.StepResult(model=model, target=target.message if target else None), session)
 
 
-def start(result: runs.StepResult, session: Session) -> runs.StepResult:
+def start(result: runs.StepResult, session: Session, nanoseconds: int = 0) -> runs.StepResult:
     result.runner, result.session = session.runner, session.name
-    result.start_time.FromNanoseconds(time.time_ns())
+    result.start_time.FromNanoseconds(nanoseconds or time.time_ns())
     return result
 
 

@@ -11,8 +11,8 @@ from lakemill_runner.coordinator.context import Transaction
 class StepExchange:
     """The requests of one try at a step, each within its time limit."""
 
-    def __init__(self, transaction: Transaction) -> None:
-        self._transaction = transaction
+    def __init__(self, transaction: Transaction, is_first_sent: bool) -> None:
+        self._transaction, self._is_sent = transaction, is_first_sent
         self._statements: list[Statement] = []
 
     async def ask(self, request: LeaseSessionRequest) -> LeaseSessionResponse:
@@ -40,7 +40,9 @@ class StepExchange:
 
     async def _answer(self, request: LeaseSessionRequest, earlier: int) -> LeaseSessionResponse:
         session = self._transaction.session
-        await session.send(request)
+        if not self._is_sent:
+            await session.send(request)
+        self._is_sent = False
         while True:
             response = await session.receive()
             if response.HasField("so_far"):

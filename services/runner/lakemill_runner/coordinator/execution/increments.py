@@ -6,7 +6,7 @@ from lakemill.v1.step_pb2 import Step
 from lakemill.v1.workers_pb2 import Assignment, BuildRecord
 from lakemill_common.changes import placed_hash
 from lakemill_runner.coordinator.execution import starting
-from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
+from lakemill_runner.coordinator.execution.lake_view import LakeView
 
 
 def ask_for_increment(
@@ -14,7 +14,7 @@ def ask_for_increment(
 ) -> list[BuildRecord | None]:
     """Returns the records of the tables whose rows the step goes on from."""
     run, records = assignment.run, lake.records_of(step)
-    own = [lake.records[table] for table in targets_of(step) if lake.owns(table)]
+    own = [lake.records[table] for table in lake.targets_of(step) if lake.owns(table)]
     if starts_over := bool(run.environment) and starting.starts_over(step, logic, lake, assignment):
         own = starting.production_records(step, lake, assignment)
         records = [*own] or records

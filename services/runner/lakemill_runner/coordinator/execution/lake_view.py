@@ -1,10 +1,11 @@
 """What one transaction knows of the lake and of the slot's build records. Nothing here does any I/O."""
 
+import contextlib
 import copy
 import functools
 import sys
 from collections import ChainMap, defaultdict
-from collections.abc import Iterable, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import NamedTuple
 
 from lakemill.kinds import kind_of, materialized_as
@@ -19,7 +20,7 @@ from lakemill_common.changes import Cause, Evidence, Reason
 
 # This stands for the open transaction, which is later than every snapshot.
 _UNCOMMITTED = sys.maxsize
-_SMALL_ROWS, _SMALL_BYTES, _SMALL_SECONDS = 100_000, 2**20, 0.5
+SMALL_ROWS, _SMALL_BYTES, _SMALL_SECONDS = 100_000, 2**20, 0.5
 
 
 class History(NamedTuple):
@@ -146,10 +147,27 @@ class LakeView(Evidence):
     def note_write(self, step: Step, rows: int, in_place: bool = False) -> None:
         """`in_place` says that the table has kept other rows than those."""
         is_view = kind_of(step).is_view
-        is_small = self.reads_little(step) if is_view else rows < _SMALL_ROWS and not self._keeps_much(step, in_place)
+        is_small = self.reads_little(step) if is_view else rows < SMALL_ROWS and not self._keeps_much(step, in_place)
         for table in self.targets_of(step):
             self._written.add(table)
             self._histories[table] = History(None, ((_UNCOMMITTED, table),), self._own_history(table).bytes, is_small)
+
+    @contextlib.contextmanager
+    def supposing(self, step: Step, records: Iterable[BuildRecord]) -> Iterator[None]:
+        """Shows the lake as it will be once the running step has written a few rows.
+
+        The write stays noted, since it either happens or ends the transaction. The records give way to the real ones.
+        """
+        uncommitted, targets = self.records.maps[0], self.targets_of(step)
+        earlier = {table: uncommitted[table] for table in targets if table in uncommitted}
+        self.note_records(records)
+        self.note_write(step, 0)
+        try:
+            yield
+        finally:
+            for table in targets:
+                del uncommitted[table]
+            uncommitted.update(earlier)
 
     def note_rename(self, old: Table, new: Table) -> None:
         """Lets the table stand under its new name too, so that its step is judged as if it had always been there."""
@@ -176,7 +194,7 @@ class LakeView(Evidence):
     def targets_of(self, step: Step) -> list[Table]:
         """Working them out each time took a tenth of a run in which nothing had changed."""
         if (targets := self._targets.get(step.model)) is None:
-            targets = self._targets[step.model] = targets_of(step)
+            targets = self._targets[step.model] = [Table.of(output.target) for output in step.outputs]
         return targets
 
     def records_of(self, step: Step) -> list[BuildRecord | None]:
@@ -190,6 +208,8 @@ class LakeView(Evidence):
 
         A deferred template is taken to read what the plan saw of it, and what it read last time.
         """
+        if kind_of(step).is_data:
+            return step.seed.ByteSize() < _SMALL_BYTES
         records = list(filter(None, self.records_of(step)))
         inputs, volatility = as_rendered(step, step.deferred, records[0].reads if records else {})
         # A join can make much out of little, which only the last build shows.
@@ -279,13 +299,9 @@ def as_rendered(
         return part.inputs[:], part.volatility
     sources: list[Step | Test | Reads] = [part, *rendered]
     inputs = {Table.of(name): name for each in sources for name in each.inputs}
-    for table in targets_of(part) if isinstance(part, Step) else ():
-        inputs.pop(table, None)
+    for output in part.outputs if isinstance(part, Step) else ():
+        inputs.pop(Table.of(output.target), None)
     return list(inputs.values()), next(filter(None, (each.volatility for each in sources)), "")
-
-
-def targets_of(step: Step) -> list[Table]:
-    return [Table.of(output.target) for output in step.outputs]
 
 
 def _joined(histories: list[History]) -> History:

@@ -27,7 +27,7 @@ from lakemill_common.serving import wait_at_most
 from lakemill_runner.coordinator import results
 from lakemill_runner.coordinator.context import RunContext
 from lakemill_runner.coordinator.execution.group import SLOW_SECONDS, Staged
-from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
+from lakemill_runner.coordinator.execution.lake_view import LakeView
 from lakemill_runner.coordinator.execution.slicing import Slicing
 from lakemill_runner.coordinator.execution.tasks import Task
 from lakemill_runner.coordinator.execution.walk import Walk, longest_path_first
@@ -77,7 +77,8 @@ class Progress:
 
     @functools.cached_property
     def _builders(self) -> dict[Table, Step]:
-        return {table: step for step in self.context.assignment.snapshot.steps for table in targets_of(step)}
+        steps = self.context.assignment.snapshot.steps
+        return {Table.of(output.target): step for step in steps for output in step.outputs}
 
     def seconds_last_time(self, step: Step) -> float:
         record = self.context.records.get(Table.of(step.outputs[0].target)) if step.outputs else None
@@ -97,9 +98,8 @@ class Progress:
         except LakemillError as error:
             raise refusal(error.message) from None
 
-    @contextlib.contextmanager
-    def running(self, task: Task, request: RunStep) -> Iterator[None]:
-        """Gives the task what its earlier tries have shown, and notes for how long it runs."""
+    def recall_tries(self, task: Task, request: RunStep) -> None:
+        """Gives the task and its request what the step's earlier tries have shown."""
         model = task.step.model
         task.notes[:0] = self._notes.get(model, ())
         request.thread_halvings = self._thread_halvings[model]
@@ -107,6 +107,9 @@ class Progress:
             request.ClearField("refresh")
             task.no_refresh = "its refresh failed"
         task.slicing = self.slicings[model] if request.HasField("slice") else None
+
+    @contextlib.contextmanager
+    def running(self, model: str) -> Iterator[None]:
         self._running_since[model] = time.monotonic()
         try:
             yield

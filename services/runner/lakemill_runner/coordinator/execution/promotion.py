@@ -17,7 +17,7 @@ from lakemill.v1.reuse_pb2 import Promotion, Provenance
 from lakemill.v1.session_pb2 import RunStep, StepOutcome
 from lakemill.v1.step_pb2 import Snapshot, Step
 from lakemill.v1.workers_pb2 import Assignment, BuildRecord
-from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
+from lakemill_runner.coordinator.execution.lake_view import LakeView
 
 _IDLE_HOOKS = (HookStatement.EFFECT_NOTE, HookStatement.EFFECT_COMMENT)
 
@@ -112,7 +112,7 @@ def _inputs(tables: Iterable[Table], step: Step, lake: LakeView, prefix: str) ->
     found: dict[Table, Provenance.Input] = {}
     waiting = list(tables)
     for table in (each for each in waiting if each not in found):
-        if table in targets_of(step) or lake.history(table).doubt:
+        if table in lake.targets_of(step) or lake.history(table).doubt:
             return None
         record, is_moved = lake.records.get(table, BuildRecord()), table.schema.startswith(prefix)
         identity = _identity(record, step, lake) if is_moved else ""

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+from collections.abc import Awaitable, Callable
 
 from lakemill.attachments import named_by
 from lakemill.kinds import kind_of
@@ -26,11 +27,14 @@ from lakemill_runner.coordinator.execution import promotion, records
 from lakemill_runner.coordinator.execution.asking import StepExchange
 from lakemill_runner.coordinator.execution.due_exports import StepExports
 from lakemill_runner.coordinator.execution.group import Staged
-from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
+from lakemill_runner.coordinator.execution.lake_view import LakeView
 from lakemill_runner.coordinator.execution.slicing import is_partial, note_progress
 from lakemill_runner.coordinator.execution.tasks import Task
 from lakemill_runner.coordinator.execution.tracing import trace_step
 from lakemill_runner.faults import FaultError
+
+# It is called with the session's answer, before anything else is done with that.
+OnAnswer = Callable[[LeaseSessionResponse], Awaitable[None]]
 
 _OLDER_ROWS = (
     "older rows came from an earlier version of this model or of one upstream, until a run with --full-refresh"
@@ -47,7 +51,7 @@ class StepFailedError(FaultError):
         self.spoils_group = spoils_group
 
 
-async def carry_out(task: Task, transaction: Transaction, lake: LakeView) -> Staged:
+async def carry_out(task: Task, transaction: Transaction, lake: LakeView, on_answer: OnAnswer) -> Staged:
     """Raises StepFailedError."""
     step, context = task.step, transaction.context
     exports = StepExports.before_step(task, lake, context.assignment.run)
@@ -56,9 +60,9 @@ async def carry_out(task: Task, transaction: Transaction, lake: LakeView) -> Sta
         result = results.of_step(step, runs.STEP_STATE_STAGED, reason)
         made = _record(task, result, StepOutcome() if exports.is_stale else None, context, lake)
         return exports.add_to(Staged(step, result, made))
-    result, outcome = await _execute(task, transaction)
+    result, outcome = await _execute(task, transaction, on_answer)
     for name in (name for reads in outcome.reads.values() for name in (*reads.asked, *reads.missing, *reads.inputs)):
-        if Table.of(name) not in targets_of(step):
+        if Table.of(name) not in lake.targets_of(step):
             lake.history(Table.of(name))  # This lets `was_read` know of it.
     made = _record(task, result, outcome, context, lake)
     wrote = outcome.wrote or outcome.slice.progress.wrote
@@ -69,17 +73,17 @@ async def carry_out(task: Task, transaction: Transaction, lake: LakeView) -> Sta
     return exports.add_to(Staged(step, result, made, wrote, needs_commit, outcome.metadata_bytes))
 
 
-async def _execute(task: Task, transaction: Transaction) -> tuple[runs.StepResult, StepOutcome]:
+async def _execute(task: Task, transaction: Transaction, on_answer: OnAnswer) -> tuple[runs.StepResult, StepOutcome]:
     """Has the session run the step and its tests. Raises StepFailedError."""
     assert task.request
     step, context = task.step, transaction.context
     result = results.of_step(step, runs.STEP_STATE_RUNNING, str(task.reason or "checked"))
-    results.start(result, transaction.session).notes.extend(task.notes)
+    results.start(result, transaction.session, task.sent_at).notes.extend(task.notes)
     if task.slicing and task.reason:
         task.slicing.resume(task.request.slice, task.reason.cause, result)
     context.reporter.steps([copy.deepcopy(result)])
-    with tracer.start_as_current_span("step", record_exception=False) as span:
-        response = await _run(task, result, transaction)
+    with tracer.start_as_current_span("step", start_time=task.sent_at or None, record_exception=False) as span:
+        await on_answer(response := await _run(task, result, transaction))
         if _is_rebuilt_for_its_inputs(task, response.outcome):
             result.refresh.CopyFrom(RefreshReport(way=REFRESH_WAY_REBUILD, detail=task.no_refresh))
         results.fill_in(result, outcome := response.outcome)
@@ -162,7 +166,7 @@ async def _answer(task: Task, question: RefreshQuestion, context: RunContext) ->
 
 async def _run(task: Task, result: runs.StepResult, transaction: Transaction) -> LeaseSessionResponse:
     assert task.request
-    context, exchange = transaction.context, StepExchange(transaction)
+    context, exchange = transaction.context, StepExchange(transaction, bool(task.sent_at))
 
     def show(progress: BatchProgress) -> None:
         note_progress(shown := copy.deepcopy(result), progress)

@@ -12,7 +12,8 @@ from lakemill.tables import Table, identifier
 from lakemill.v1.session_pb2 import RunStep
 from lakemill.v1.step_pb2 import Step
 from lakemill_common.changes import placed_hash
-from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
+from lakemill_runner.coordinator.execution.lake_view import LakeView
+from lakemill_runner.coordinator.execution.tasks import has_short_cut
 
 # A table is copied once its scans have cost about as much as a copy, which takes every column.
 _SCANS_BEFORE_A_COPY, _BYTES_FOR_ONE_SCAN_MORE = 3, 16 * 2**10
@@ -35,17 +36,13 @@ class TableCache:
         # A step that reads more than the lake's tables may list the session's, and must not find these among them.
         if self._stand_ins and (not request.reads_only_lake or any(map(self._lake.wrote, self._copied))):
             request.empties_cache, self._scans, self._copied, self._stand_ins = True, Counter(), set(), {}
-        # These have the session read the step's SQL for more than its rows.
-        has_short_cut = (
-            request.HasField("refresh") or request.HasField("promotion") or request.HasField("added_columns")
-        )
-        if has_short_cut or not (request.build and request.reads_little and request.reads_only_lake):
+        if has_short_cut(request) or not (request.build and request.reads_little and request.reads_only_lake):
             return
         step, kind = request.step, kind_of(request.step)
         if kind.is_refreshable and step.mentions:
             step.sql = self._redirected(step, request, 0)
         elif kind.is_view:
-            [view] = targets_of(step)
+            [view] = self._lake.targets_of(step)
             scans = [test.scan for test in step.tests if Table.of(test.scan.table) == view]
             if scans and (stand_in := self._for_view(view, step, request, 0)):
                 for scan in scans:

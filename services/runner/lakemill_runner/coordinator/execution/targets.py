@@ -14,7 +14,7 @@ from lakemill.v1.workers_pb2 import Assignment
 from lakemill_common.history import threat_to_history
 from lakemill_common.renames import predecessor
 from lakemill_runner.coordinator.execution import starting
-from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
+from lakemill_runner.coordinator.execution.lake_view import LakeView
 from lakemill_runner.faults import refusal
 
 
@@ -53,7 +53,7 @@ def note_renames(step: Step, lake: LakeView, assignment: Assignment) -> None:
 
 
 def ask_for_moves(step: Step, request: RunStep, lake: LakeView) -> None:
-    for table in filter(lake.renamed.__contains__, targets_of(step)):
+    for table in filter(lake.renamed.__contains__, lake.targets_of(step)):
         source = lake.objects[lake.renamed[table]]
         keeps_rows = kind_of(step).holds_history and not (request.full_refresh or source.is_view)
         request.moves.append(Move(source=source, target=table.message, keeps_rows=keeps_rows))

@@ -14,7 +14,7 @@ from lakemill.v1.workers_pb2 import Assignment, BuildRecord
 from lakemill_common.changes import TEMPLATE_CAUSES, Action, Decision, Reason, decide
 from lakemill_common.history import logic_hash
 from lakemill_runner.coordinator.execution import added_columns, increments, promotion, refreshing, targets
-from lakemill_runner.coordinator.execution.lake_view import LakeView, targets_of
+from lakemill_runner.coordinator.execution.lake_view import LakeView
 from lakemill_runner.coordinator.execution.records import comments_hash
 from lakemill_runner.coordinator.execution.slicing import Slicing, slice_for
 from lakemill_runner.faults import refusal
@@ -40,6 +40,8 @@ class Task:
     slicing: Slicing | None = None
     # The record of the environment's table that the session is asked to copy.
     original: BuildRecord | None = None
+    # When its request went to the session, in nanoseconds, if that was before the task was carried out.
+    sent_at: int = 0
 
 
 def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collection[Table]) -> Task:
@@ -62,7 +64,7 @@ def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collecti
         build=bool(decision.reason),
         full_refresh=decision.action is Action.REBUILD,
         comment=comment,
-        existing=[lake.objects[table] for table in targets_of(step) if table in lake.objects],
+        existing=[lake.objects[table] for table in lake.targets_of(step) if table in lake.objects],
         failures_prefix=failures_prefix(run.project, run.environment),
         reads_little=lake.reads_little(step) if decision.reason else not verify and _are_unit_tests(decision.tests),
         reads_only_lake=lake.reads_only_lake(step),
@@ -99,6 +101,11 @@ def task_for(step: Step, lake: LakeView, assignment: Assignment, adopt: Collecti
     return task
 
 
+def has_short_cut(request: RunStep) -> bool:
+    """Tells whether the session will look into the step's SQL for a way to spare itself a full build."""
+    return request.HasField("refresh") or request.HasField("promotion") or request.HasField("added_columns")
+
+
 def _are_unit_tests(tests: Collection[Test]) -> bool:
     return bool(tests) and all(test.HasField("unit") for test in tests)
 
@@ -117,7 +124,7 @@ def _needs_comments(task: Task, lake: LakeView) -> bool:
 
 def _can_run(test: Test, task: Task, lake: LakeView) -> bool:
     """A model may be built by itself before a later model that its test reads ever was."""
-    others = set(map(Table.of, test.inputs)).difference(targets_of(task.step)) if test.declared_by else ()
+    others = set(map(Table.of, test.inputs)).difference(lake.targets_of(task.step)) if test.declared_by else ()
     if missing := [table for table in others if not lake.has(table)]:
         task.notes.append(f"the test {test.name} did not run, since {missing[0]} has not been built")
     return not missing
