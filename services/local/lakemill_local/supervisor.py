@@ -155,10 +155,12 @@ class Supervisor:
 def _import_shared_libraries() -> None:
     """Once and not three times, while Postgres starts. The children then share the memory too."""
     gc.disable()
-    for module in ("lakemill_common.serving", "lakemill.v1.projects_pb2", "lakemill.v1.workers_pb2"):
+    from lakemill_common import serving
+
+    for module in ("lakemill.v1.projects_pb2", "lakemill.v1.workers_pb2"):
         importlib.import_module(module)
     # A collection in a child would otherwise write to every object, and so copy its page.
-    gc.freeze()
+    serving.tune_collector()
     gc.enable()
 
 

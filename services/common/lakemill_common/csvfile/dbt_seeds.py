@@ -146,14 +146,19 @@ def _type_of(texts: set[str]) -> str:
                 return kind
         return "DOUBLE" if any("e" in text.lower() for text in texts) else "VARCHAR"
     for kind, pattern in _MOMENTS:
-        if all((found := pattern.fullmatch(text)) and _exists(found) for text in texts):
+        if all(map(pattern.fullmatch, texts)) and _all_exist(texts, pattern):
             return kind
     return "BOOLEAN" if all(text.lower() in ("true", "false") for text in texts) else "VARCHAR"
 
 
-def _exists(moment: re.Match[str]) -> bool:
+def _all_exist(moments: set[str], pattern: re.Pattern[str]) -> bool:
+    """Each day is looked up in the calendar only once, since a column of times has many for each."""
+    fields = [found.groups("0") for found in map(pattern.fullmatch, moments) if found]
     try:
-        datetime.datetime(*map(int, filter(None, moment.groups())), tzinfo=datetime.UTC)  # type: ignore[arg-type, misc]
+        for day in {each[:3] for each in fields}:
+            datetime.date(*map(int, day))
+        for clock in {each[3:] for each in fields}:
+            datetime.time(*map(int, clock))  # type: ignore[arg-type]
     except ValueError:
         return False
     return True

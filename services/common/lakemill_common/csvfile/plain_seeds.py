@@ -15,7 +15,7 @@ _READ_ALIKE = {
     "BOOLEAN": "(?i:true|false)",
     "INTEGER": r"0|-?[1-9]\d{0,8}",
     "BIGINT": r"0|-?[1-9]\d{0,17}",
-    "DOUBLE": r"(?=.{1,15}$)(0|-?[1-9]\d*|-0(?=\.\d*[1-9]))(\.\d+)?",
+    "DOUBLE": r"(0|-?[1-9]\d*|-0(?=\.\d*[1-9]))(\.\d+)?",
     "DATE": _DAY,
     "TIMESTAMP": rf"{_DAY}[ T]\d\d:\d\d:\d\d(\.\d{{1,6}})?",
 }
@@ -60,6 +60,9 @@ def _is_read_alike(column: SeedColumn) -> bool:
         map(re.compile(_READ_ALIKE[column.type], re.ASCII).fullmatch, column.texts)
     ):
         return False
+    if column.type == "DOUBLE":
+        # Lakemill's reader takes a longer number only if a DOUBLE prints just so.
+        return all(len(text) < 16 or repr(float(text)) == text for text in column.texts)
     try:
         return column.type not in ("DATE", "TIMESTAMP") or all(map(datetime.datetime.fromisoformat, column.texts))
     except ValueError:

@@ -23,6 +23,7 @@ from lakemill_planner.nodes.hooks import alters
 from lakemill_planner.nodes.node import BODY, DataTest, Node, Statement
 from lakemill_planner.problems import ProjectError, Report
 from lakemill_planner.render.adapter import Described, Shape, ShapeQuestion
+from lakemill_planner.sql import scratch
 from lakemill_planner.sql.vetting import Query
 
 Shapes = dict[Table, Shape | None]
@@ -120,6 +121,8 @@ class Binder(contextlib.ExitStack):
     def _node(self, node: Node) -> Bound:
         bound, body, rules = Bound(Report(node.name)), kinds.of_body(node), kinds.of_materialization(node)
         shape = self._body(node, bound) or body.columns(node, self._memo, bound.report)
+        if shape and node.kind.is_data:
+            bound.is_plain = storage.is_plain([(name, scratch.type_named(kind)) for name, kind in shape])
         if alters(node.hooks, node.tables):
             shape, bound.unchecked = None, "a hook changes its columns"
             bound.report.note("unchecked", f"what reads this went unchecked: {bound.unchecked}", node.settings.place)

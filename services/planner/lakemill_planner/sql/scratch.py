@@ -10,6 +10,9 @@ from duckdb.sqltypes import DuckDBPyType
 
 from lakemill.tables import fold
 
+# Opening an instance holds Python's lock, so it waits until most plans have been answered.
+_SPARE_DELAY_SECONDS = 0.4
+
 _lock = threading.Lock()
 _spares: queue.SimpleQueue[duckdb.DuckDBPyConnection] = queue.SimpleQueue()
 
@@ -28,7 +31,9 @@ def fresh() -> duckdb.DuckDBPyConnection:
     except queue.Empty:
         return connect()
     finally:
-        threading.Thread(target=keep_a_spare).start()
+        opening = threading.Timer(_SPARE_DELAY_SECONDS, keep_a_spare)
+        opening.daemon = True
+        opening.start()
 
 
 def keep_a_spare() -> None:

@@ -46,6 +46,7 @@ select data_file_id, has_nan
 from ducklake_data_file left join lakemill_registered_files using (data_file_id)
 where mapping_id is not null and end_snapshot is null and has_nan is not false and '/' || path !~ '{IN_OWN_FOLDER}'
 and '/' || path !~ '/ducklake-[^/]*$'
+and table_id in (select table_id from ducklake_column where column_type in ('float32', 'float64'))
 """
 _PATH = """
 select case
