@@ -113,7 +113,9 @@ def _rows(run: StepRun, incremental: bool) -> Iterator[list[str]]:
         queries = []
         for index, output in enumerate(_by_output(step, returned)):
             name = f"lakemill_python_{index}"
-            writer.register(name, streams.reader(output, index == len(step.outputs) - 1, step.incremental.watermark))
+            batches = streams.reader(output, index == len(step.outputs) - 1, step.incremental.watermark)
+            # Given the reader itself, DuckDB would import pandas, and Arrow's scanner would read far ahead.
+            writer.register(name, batches.__arrow_c_stream__())
             # A stream can be read only once, and some strategies read their model twice.
             if incremental or step.incremental.load_key:
                 rows = work.stage(f"{name}_staged", f"FROM {name}")
