@@ -1,6 +1,7 @@
 """Fixtures for every suite. Their modules are imported late, so that a test pays only for those that it uses."""
 
 import contextlib
+import gc
 import signal
 
 import pytest
@@ -8,6 +9,8 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# The CLI and the planner run in this process too, and as their own processes do it collects garbage seldom.
+gc.set_threshold(100_000, 20, 20)
 
 
 @pytest.fixture(scope="session")
@@ -24,11 +27,22 @@ def stack_env():
     return {}
 
 
-@pytest.fixture(scope="module")
-def stack(stack_env):
+@pytest.fixture(scope="session")
+def unused_home():
+    """A home with its databases and an empty lake. Starting a copy takes two thirds of the work of a first start."""
     from tests.support.stack import running_stack
 
-    with running_stack(**stack_env) as stack:
+    with running_stack() as stack:
+        stack.run("query", "select 1")
+        stack.down()
+        yield stack.home
+
+
+@pytest.fixture(scope="module")
+def stack(unused_home, stack_env):
+    from tests.support.stack import running_stack
+
+    with running_stack(unused_home, **stack_env) as stack:
         yield stack
 
 

@@ -28,4 +28,6 @@ def program(name: str) -> Path:
             install = [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", HOME]
             subprocess.run([*install, *PACKAGES], check=True)
             installed.write_text("\n".join(PACKAGES))
+        # dbt spends a sixth of a short command on collecting garbage.
+        (next(HOME.glob("lib/*/site-packages")) / "no_gc.pth").write_text("import gc; gc.disable()")
     return HOME / "bin" / name

@@ -42,8 +42,10 @@ class Stack:
 
 
 @contextlib.contextmanager
-def running_stack(**env: str) -> Iterator[Stack]:
+def running_stack(copy_of: Path | None = None, **env: str) -> Iterator[Stack]:
     with tempfile.TemporaryDirectory(prefix="lakemill-test-", dir="/tmp") as home:
+        if copy_of:
+            subprocess.run(["cp", "-a", f"{copy_of}/.", home], check=True)
         stack = Stack(Path(home), **env)
         try:
             stack.up()
