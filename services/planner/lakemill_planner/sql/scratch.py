@@ -31,9 +31,7 @@ def fresh() -> duckdb.DuckDBPyConnection:
     except queue.Empty:
         return connect()
     finally:
-        opening = threading.Timer(_SPARE_DELAY_SECONDS, keep_a_spare)
-        opening.daemon = True
-        opening.start()
+        threading.Timer(_SPARE_DELAY_SECONDS, keep_a_spare).start()
 
 
 def keep_a_spare() -> None:
