@@ -14,7 +14,7 @@ from lakemill.v1.lake_pb2 import ListChangesRequest, ListChangesResponse, QueryR
 from lakemill.v1.session_pb2 import FAULT_KIND_REPLAY, Epoch, LeaseSessionRequest, LeaseSessionResponse, RunStep
 from lakemill_runner.faults import FaultError
 from lakemill_runner.names import fence_table
-from lakemill_runner.session import ad_hoc, diffs, exports, fencing, profiling, quirks, upkeep
+from lakemill_runner.session import ad_hoc, diffs, exports, fencing, quirks, upkeep
 from lakemill_runner.session.announcing import announcing
 from lakemill_runner.session.data_tests import DataTests
 from lakemill_runner.session.database import Database
@@ -28,11 +28,12 @@ from lakemill_runner.session.templates import Render, Templates
 from lakemill_runner.session.temporaries import Temporaries
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
-# They save work on many rows. On few they only cost: a join's filter has DuckLake look up each file's statistics.
-_ONLY_FOR_LARGE_INPUTS = (
-    *("join_filter_pushdown", "compressed_materialization", "late_materialization", "common_subplan"),
-    "column_lifetime",
-)
+# These optimizers save work on many rows, and on few they only cost.
+_NOT_FOR_SLICES = ("compressed_materialization", "late_materialization", "common_subplan", "column_lifetime")
+# A join's filter has DuckLake look up each file's statistics.
+_ONLY_FOR_LARGE_INPUTS = ("join_filter_pushdown", *_NOT_FOR_SLICES)
+# The refresh of a table that rebuilds in less time than this is made of statements too short to profile or optimize.
+_QUICK_REBUILD_SECONDS = 0.5
 
 
 class Commands:
@@ -181,9 +182,9 @@ class Commands:
     def _tune(self, request: LeaseSessionRequest) -> None:
         limits, step = request.limits, request.run_step
         self._database.restore()
-        was_quick = 0 < step.refresh.record.rebuild_seconds < profiling.SLOW_SECONDS
+        was_quick = 0 < step.refresh.record.rebuild_seconds < _QUICK_REBUILD_SECONDS
         self._database.profiler.switch(request.HasField("run_step") and not (step.reads_little or was_quick))
-        self._database.choose_optimizers(_ONLY_FOR_LARGE_INPUTS * step.reads_little)
+        self._database.choose_optimizers(_ONLY_FOR_LARGE_INPUTS if step.reads_little else _NOT_FOR_SLICES * was_quick)
         self._database.set(
             enable_external_file_cache=str(step.reads_only_lake).lower(),
             parquet_metadata_cache=str(step.reads_only_lake and not step.reads_little).lower(),

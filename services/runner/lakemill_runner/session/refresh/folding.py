@@ -67,7 +67,8 @@ def _stored(job: Job, fold: pb.Fold, table: Table, recorded: str) -> State:
     is_there = any(Table(each.schema, each.name) == table for each in job.run.request.states)
     if is_there and [name for name, _ in job.run.work.columns_of(table)] == [each.name for each in fold.columns]:
         typed = ", ".join(f"CAST({each.name} AS {each.type}) AS {each.name}" for each in fold.columns)
-        state = _state(job, fold, job.inputs.stage(f"SELECT {typed} FROM {_rows_of_state(job, table)}").name)
+        rows, is_large = f"SELECT {typed} FROM {_rows_of_state(job, table)}", int(recorded.partition(":")[0]) > FEW_ROWS
+        state = _state(job, fold, job.inputs.stage(rows).name if is_large else f"({rows})")
         if state.checksum == recorded:
             return state._replace(is_stored=True)
     raise DeclinedError(f"its state in {table} changed outside the project")
