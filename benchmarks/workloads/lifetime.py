@@ -67,7 +67,8 @@ def long_history(bench: Bench) -> Iterator[Row]:
     with Lakemill.fresh(shapes.layered(10)) as mill:
         name = mill.folder.name
         _apply_editions(mill, range(versions))
-        mill.catalog_value(_COPY_RUN, mill.run_to_end(name).id, runs - 1)
+        copying = _COPY_RUN.format(columns=mill.catalog_value(_WRITABLE_COLUMNS))
+        mill.catalog_value(copying, mill.run_to_end(name).id, runs - 1)
         mill.catalog_value("analyze")
         for command in (["list"], ["get", name], ["versions", name], ["runs", name]):
             seconds = measure.median([mill.run(*command) for _ in range(5)]).seconds
@@ -101,11 +102,16 @@ _CATALOG_BYTES = """
     )))[1]::text::bigint)::bigint
     from pg_stat_user_tables
 """
+_WRITABLE_COLUMNS = """
+    select string_agg(quote_ident(column_name), ', ') from information_schema.columns
+    where table_name = 'runs' and is_generated = 'NEVER' and is_identity = 'NO'
+"""
 _COPY_RUN = """
-    insert into runs overriding user value
-    select copy.* from runs, generate_series(1, $2::integer) as number,
-        jsonb_populate_record(runs, jsonb_build_object('id', runs.id || '-' || number, 'request_id', null)) as copy
-    where runs.id = $1
+    insert into runs ({columns}) select {columns} from (
+        select copy.* from runs, generate_series(1, $2::integer) as number,
+            jsonb_populate_record(runs, jsonb_build_object('id', runs.id || '-' || number, 'request_id', null)) as copy
+        where runs.id = $1
+    ) as copies
 """
 
 
