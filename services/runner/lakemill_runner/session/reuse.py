@@ -5,7 +5,7 @@ from lakemill.tables import Table
 from lakemill.v1.refresh_pb2 import REFRESH_WAY_NONE, RefreshRecord
 from lakemill_runner.session import added_columns, copies
 from lakemill_runner.session.kinds import StepRun, module_of
-from lakemill_runner.session.refresh.job import Job
+from lakemill_runner.session.refresh.table_refresh import TableRefresh
 from lakemill_runner.session.refresh.workspace import Workspace
 
 
@@ -37,4 +37,4 @@ def _keep_prepared(space: Workspace, run: StepRun, earlier: RefreshRecord) -> No
         record.MergeFrom(
             RefreshRecord(folding=earlier.folding, states=earlier.states, rebuild_seconds=earlier.rebuild_seconds)
         )
-        Job.of(space, run).sign()
+        TableRefresh.of(space, run).sign()

@@ -7,7 +7,6 @@ from lakemill.kinds import kind_of
 from lakemill.tables import Table
 from lakemill.v1 import refresh_pb2 as pb
 from lakemill.v1.session_pb2 import RunStep
-from lakemill.v1.step_pb2 import REFRESH_MODE_INCREMENTAL
 from lakemill_common.refreshing import STORED_IN_ORDER, must_keep_order
 from lakemill_runner.names import state_table
 from lakemill_runner.session.kinds import StepRun, table
@@ -15,8 +14,8 @@ from lakemill_runner.session.refresh import folding, limits, replacing
 from lakemill_runner.session.refresh.changes import Changes
 from lakemill_runner.session.refresh.deadline import interrupted_after
 from lakemill_runner.session.refresh.inputs import Inputs
-from lakemill_runner.session.refresh.job import Job, falling_back
 from lakemill_runner.session.refresh.slices import Slicer
+from lakemill_runner.session.refresh.table_refresh import TableRefresh, falling_back
 from lakemill_runner.session.refresh.workspace import DeclinedError, Workspace
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
@@ -25,8 +24,8 @@ def waits_for_recipe(work: UnitOfWork, space: Workspace, request: RunStep) -> bo
     """Puts the recipe into the request of a step that needs one. Lacking it, it puts the question into the outcome."""
     task, inputs = request.refresh, Inputs(work, space, request.refresh)
     with falling_back():
-        is_eager = request.step.refresh_mode == REFRESH_MODE_INCREMENTAL
-        if not (task.HasField("record") or is_eager or inputs.total_rows() >= limits.MANY_ROWS):
+        may_put_off = not (task.HasField("record") or limits.Limits.of(request.step).is_eager)
+        if may_put_off and inputs.total_rows() < limits.MANY_ROWS:
             return False
         question = inputs.question(request.step.sql)
     key = question.SerializeToString(deterministic=True)
@@ -49,20 +48,20 @@ def write(space: Workspace, run: StepRun) -> bool:
     if task.HasField("recipe") and must_keep_order(run.step):
         task.recipe.ClearField("replacements")
         task.recipe.obstacle = "" if task.recipe.foldings else task.recipe.obstacle or STORED_IN_ORDER
-    job = Job.of(space, run)
+    refresh = TableRefresh.of(space, run)
     with falling_back():
-        replaced = _attempt(job)
+        replaced = _attempt(refresh)
     if replaced is None:
         started, replaced = time.perf_counter(), table.rebuild(run)
         outcome.refresh_record.rebuild_seconds = time.perf_counter() - started
     if outcome.full:
-        space.rebuilt[job.target] = outcome.rows
-    if outcome.full and _is_small(job):
+        space.rebuilt[refresh.target] = outcome.rows
+    if outcome.full and _is_small(refresh):
         outcome.ClearField("refresh_record")
     else:
-        job.sign()
+        refresh.sign()
     if not outcome.wrote:
-        run.tests.written[job.target] = job.no_changed_rows
+        run.tests.written[refresh.target] = refresh.no_changed_rows
     return replaced
 
 
@@ -82,85 +81,86 @@ def finish(space: Workspace, run: StepRun) -> None:
             space.views[target] = step.sql
 
 
-def _is_small(job: Job) -> bool:
+def _is_small(refresh: TableRefresh) -> bool:
     """Tells whether the inputs are small. The runner also asks to refresh any table whose last build was slow."""
-    record = job.run.work.outcome.refresh_record
-    if job.limits.is_eager or record.states or record.rebuild_seconds >= limits.QUICK_SECONDS:
+    record = refresh.work.outcome.refresh_record
+    if refresh.limits.is_eager or record.states or record.rebuild_seconds >= limits.QUICK_SECONDS:
         return False
-    return job.inputs.total_rows() <= limits.FEW_ROWS
+    return refresh.inputs.total_rows() <= limits.FEW_ROWS
 
 
-def _attempt(job: Job) -> bool | None:
+def _attempt(refresh: TableRefresh) -> bool | None:
     """Returns nothing if the table is still to be built, as any other is."""
-    task, outcome, lasting = job.run.request.refresh, job.run.work.outcome, job.inputs.space.lasting
+    task, outcome, lasting = refresh.task, refresh.work.outcome, refresh.inputs.space.lasting
     seconds = limits.SPARE_SECONDS + limits.TIMES_A_REBUILD * task.record.rebuild_seconds
-    stopped = ("stopped", job.target)
+    stopped = ("stopped", refresh.target)
     try:
         if task.HasField("record"):
-            with interrupted_after(seconds, job.run.work.lake.connection, lambda: lasting.update({stopped: True})):
-                return _refresh(job)
+            with interrupted_after(seconds, refresh.work.lake.connection, lambda: lasting.update({stopped: True})):
+                return _apply_changes(refresh)
     except DeclinedError as declined:
         outcome.refresh.CopyFrom(pb.RefreshReport(way=pb.REFRESH_WAY_REBUILD, detail=str(declined)))
     # The rebuild that followed the stop left no record of it.
-    if lasting.pop(stopped, False) and not job.limits.is_eager:
+    if lasting.pop(stopped, False) and not refresh.limits.is_eager:
         outcome.refresh_record.slow_refreshes = limits.SLOW_REFRESHES
-    if outcome.refresh_record.slow_refreshes < limits.SLOW_REFRESHES and (number := job.chooser.folding()) is not None:
+    is_worth_preparing = outcome.refresh_record.slow_refreshes < limits.SLOW_REFRESHES
+    if is_worth_preparing and (number := refresh.chooser.folding()) is not None:
         with contextlib.suppress(DeclinedError):
             started = time.perf_counter()
-            folding.build(job, number)
+            folding.build(refresh, number)
             outcome.refresh_record.rebuild_seconds = time.perf_counter() - started
             return True
     return None
 
 
-def _refresh(job: Job) -> bool:
-    """Raises DeclinedError."""
-    before, outcome = job.run.request.refresh.record, job.run.work.outcome
-    changes, record, started = Changes(job.inputs, job.limits), outcome.refresh_record, time.perf_counter()
-    record.slow_refreshes = 0 if job.limits.is_eager else before.slow_refreshes
-    _require_promise(job, changes)
-    changed = changes.by_scan(job.recipe)
-    slicer, replaced = Slicer(job.inputs, job.recipe, changed), False
+def _apply_changes(refresh: TableRefresh) -> bool:
+    """Says whether it replaced the table. Raises DeclinedError."""
+    before, outcome = refresh.task.record, refresh.work.outcome
+    changes, record, started = Changes(refresh.inputs, refresh.limits), outcome.refresh_record, time.perf_counter()
+    record.slow_refreshes = 0 if refresh.limits.is_eager else before.slow_refreshes
+    _require_promise(refresh, changes)
+    changed = changes.by_scan(refresh.recipe)
+    slicer, replaced = Slicer(refresh.inputs, refresh.recipe, changed), False
     if not changed:
         record.CopyFrom(before)
         record.ClearField("written_with")
         outcome.refresh.way = pb.REFRESH_WAY_NONE
         return False
-    if job.recipe.obstacle:
-        raise DeclinedError(job.recipe.obstacle)
-    if before.lacks_recipe and job.chooser.folding() is not None:
+    if refresh.recipe.obstacle:
+        raise DeclinedError(refresh.recipe.obstacle)
+    if before.lacks_recipe and refresh.chooser.folding() is not None:
         raise DeclinedError("its aggregates are kept from this first change on")
     try:
         if not before.states:
             raise DeclinedError("its groups are too many to keep")
-        replaced = folding.fold(job, slicer, changed)
+        replaced = folding.fold(refresh, slicer, changed)
     except DeclinedError as declined:
-        if not job.recipe.replacements:
+        if not refresh.recipe.replacements:
             raise
         try:
-            replacing.replace(job, slicer, changed)
+            replacing.replace(refresh, slicer, changed)
         except DeclinedError as again:
             raise (declined if before.states else again) from None
     outcome.refresh.rows_read = slicer.rows_read
     is_slow = time.perf_counter() - started - changes.shared_seconds > before.rebuild_seconds
     record.rebuild_seconds = before.rebuild_seconds
-    record.slow_refreshes = before.slow_refreshes + 1 if is_slow and not job.limits.is_eager else 0
+    record.slow_refreshes = before.slow_refreshes + 1 if is_slow and not refresh.limits.is_eager else 0
     return replaced
 
 
-def _require_promise(job: Job, changes: Changes) -> None:
+def _require_promise(refresh: TableRefresh, changes: Changes) -> None:
     """Raises DeclinedError if it is plain, before any change is read, that the table will be rebuilt."""
-    before, recipe, record = job.run.request.refresh.record, job.recipe, job.run.work.outcome.refresh_record
+    before, recipe, record = refresh.task.record, refresh.recipe, refresh.work.outcome.refresh_record
     if not recipe.signature:
         raise DeclinedError(recipe.obstacle)
-    if not job.follows_last_build():
+    if not refresh.follows_last_build():
         record.slow_refreshes = 0
         known = "a view or a column that it reads is not what it was"
         raise DeclinedError(known if before.signature else "its last build prepared no refresh")
     touched = set(filter(changes.is_touched, (Table.of(scan.table.name) for scan in recipe.scans)))
     if recipe.obstacle and any(map(changes.has_other_count, touched)):
         raise DeclinedError(recipe.obstacle)
-    if job.limits.is_eager:
+    if refresh.limits.is_eager:
         return
     if before.slow_refreshes >= limits.SLOW_REFRESHES:
         record.slow_refreshes = (before.slow_refreshes + 1) % (limits.SLOW_REFRESHES + limits.REBUILDS_BEFORE_RETRY)

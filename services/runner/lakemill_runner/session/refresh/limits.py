@@ -1,6 +1,8 @@
 """The sizes past which a refresh would be no cheaper than a rebuild. None of them bears on what is right."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
+
+from lakemill.v1.step_pb2 import REFRESH_MODE_INCREMENTAL, Step
 
 # A table of so few rows costs little more to read whole than to open.
 FEW_ROWS = 20_000
@@ -25,6 +27,10 @@ class Limits(NamedTuple):
 
     # It sets `refresh_mode: incremental`, and so is refreshed whatever that costs.
     is_eager: bool
+
+    @classmethod
+    def of(cls, step: Step) -> Self:
+        return cls(step.refresh_mode == REFRESH_MODE_INCREMENTAL)
 
     def changed_rows(self, rows: int) -> int:
         """An update counts twice."""

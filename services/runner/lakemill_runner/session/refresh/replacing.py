@@ -6,33 +6,33 @@ from lakemill.tables import fold, identifier
 from lakemill.v1.refresh_pb2 import REFRESH_WAY_REPLACE
 from lakemill_runner.session.data_tests import Written
 from lakemill_runner.session.refresh.inputs import SIGN
-from lakemill_runner.session.refresh.job import Job, with_names
 from lakemill_runner.session.refresh.slices import Slicer, Values, over
+from lakemill_runner.session.refresh.table_refresh import TableRefresh, with_names
 
 
-def rows_of_changed_keys(job: Job, slicer: Slicer, changed: Collection[int]) -> tuple[str, Values, str]:
+def rows_of_changed_keys(refresh: TableRefresh, slicer: Slicer, changed: Collection[int]) -> tuple[str, Values, str]:
     """Returns the key's column, its changed values, and a query of the rows that have them. Raises DeclinedError."""
-    recipe = job.recipe
-    slicing = job.slicing(recipe.replacements, range(len(recipe.scans)), changed)
-    keys = job.changed_keys(slicer, slicing)
+    recipe = refresh.recipe
+    slicing = refresh.slicing(recipe.replacements, range(len(recipe.scans)), changed)
+    keys = refresh.changed_keys(slicer, slicing)
     slices = {scan: each.new for scan, each in slicer.slices(slicing, keys, with_old=False).items()}
     # Slices may give rows of other keys too, and wrong ones.
     is_wanted = " OR ".join(keys.conditions(identifier(slicing.key)))
     return slicing.key, keys, f"FROM (\n{over(recipe.sql, recipe.scans, slices)}\n) WHERE {is_wanted}"
 
 
-def replace(job: Job, slicer: Slicer, changed: Collection[int]) -> None:
+def replace(refresh: TableRefresh, slicer: Slicer, changed: Collection[int]) -> None:
     """Raises DeclinedError."""
-    work, target = job.run.work, job.target
-    planned_key, keys, sql = rows_of_changed_keys(job, slicer, changed)
+    work, target = refresh.work, refresh.target
+    planned_key, keys, sql = rows_of_changed_keys(refresh, slicer, changed)
     # DuckDB names a column that has no alias for its text, which the recipe may spell otherwise.
     names = [name for name, _ in work.columns_of(target)]
-    key = names[[column.name for column in job.recipe.columns].index(planned_key)]
-    fresh = job.inputs.stage(job.run.storable(with_names(sql, names)).sql)
+    key = names[[column.name for column in refresh.recipe.columns].index(planned_key)]
+    fresh = refresh.inputs.stage(refresh.run.storable(with_names(sql, names)).sql)
     may_delete = bool(keys.rows.count)
-    if job.run.request.refresh.has_readers:
+    if refresh.task.has_readers:
         stale = keys.select(f"*, -1 AS {SIGN}", target.sql, identifier(key))
-        job.inputs.space.refreshed[target] = signed = job.inputs.stage(
+        refresh.inputs.space.refreshed[target] = signed = refresh.inputs.stage(
             f"{stale}\nUNION ALL SELECT *, 1 FROM {fresh.name}"
         )
         may_delete = signed.count > fresh.count
@@ -40,6 +40,6 @@ def replace(job: Job, slicer: Slicer, changed: Collection[int]) -> None:
     deleted = sum(work.write(f"DELETE FROM {target.sql} WHERE {condition}") for condition in conditions)
     work.outcome.rows = work.write(f"INSERT INTO {target.sql} FROM {fresh.name}") if fresh.count else 0
     work.outcome.wrote = bool(deleted or fresh.count)
-    job.run.tests.written[target] = Written(fresh.name, frozenset({fold(key)}), key_checked=False)
+    refresh.run.tests.written[target] = Written(fresh.name, frozenset({fold(key)}), key_checked=False)
     report = work.outcome.refresh
     report.way, report.detail, report.rows_deleted = REFRESH_WAY_REPLACE, key, deleted

@@ -42,8 +42,8 @@ class Workspace:
         self.refreshed: dict[Table, Rows] = {}
         # How many rows it has put into each table that it built in full.
         self.rebuilt: dict[Table, int] = {}
-        # By the table that they are about, if any.
-        self._passing: dict[Table | None, dict[Hashable, Any]] = {}
+        # What it has found out, by the table that each fact is about, if any.
+        self._facts: dict[Table | None, dict[Hashable, Any]] = {}
         self._staged = Temporaries()
         self._files: list[Path] = []
         self._numbers = itertools.count()
@@ -59,7 +59,7 @@ class Workspace:
 
     def about(self, table: Table | None) -> dict[Hashable, Any]:
         """What is known of a table until the transaction ends or writes it."""
-        return self._passing.setdefault(table, {})
+        return self._facts.setdefault(table, {})
 
     def once(self, table: Table | None, key: Hashable, find: Callable[[], Fact]) -> Fact:
         if key not in (known := self.about(table)):
@@ -67,12 +67,12 @@ class Workspace:
         return known[key]  # type: ignore[no-any-return]
 
     def forget(self, table: Table) -> None:
-        self._passing.pop(table, None)
+        self._facts.pop(table, None)
 
     def end_transaction(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._staged.drop(connection)
         for path in self._files:
             path.unlink(missing_ok=True)
-        self._files, self._passing, self.views, self.refreshed, self.rebuilt = [], {}, {}, {}, {}
+        self._files, self._facts, self.views, self.refreshed, self.rebuilt = [], {}, {}, {}, {}
         if len(self.lasting) + len(self.recipes) > _MAX_LASTING_FACTS:
             self.lasting, self.recipes = {}, {}

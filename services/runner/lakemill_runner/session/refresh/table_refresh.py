@@ -3,13 +3,13 @@
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import duckdb
 
 from lakemill.tables import Table, identifier
-from lakemill.v1.refresh_pb2 import RefreshRecipe, Slicing
+from lakemill.v1.refresh_pb2 import RefreshRecipe, RefreshTask, Slicing
 from lakemill.v1.session_pb2 import FAULT_KIND_REFRESH, FAULT_KIND_TRANSIENT
-from lakemill.v1.step_pb2 import REFRESH_MODE_INCREMENTAL
 from lakemill_runner.faults import FaultError
 from lakemill_runner.session.data_tests import Written
 from lakemill_runner.session.diagnosis import diagnose
@@ -19,11 +19,12 @@ from lakemill_runner.session.refresh.inputs import Inputs
 from lakemill_runner.session.refresh.limits import Limits
 from lakemill_runner.session.refresh.slices import Slicer, Values
 from lakemill_runner.session.refresh.workspace import DeclinedError, Workspace
+from lakemill_runner.session.unit_of_work import UnitOfWork
 
 
 @dataclass
-class Job:
-    """A step with its recipe."""
+class TableRefresh:
+    """Holds the step that is refreshed, with its recipe, its inputs and the limits on its cost."""
 
     run: StepRun
     recipe: RefreshRecipe
@@ -32,10 +33,18 @@ class Job:
     chooser: Chooser
 
     @classmethod
-    def of(cls, space: Workspace, run: StepRun) -> "Job":
-        task, is_eager = run.request.refresh, run.step.refresh_mode == REFRESH_MODE_INCREMENTAL
+    def of(cls, space: Workspace, run: StepRun) -> Self:
+        task = run.request.refresh
         inputs = Inputs(run.work, space, task)
-        return cls(run, task.recipe, inputs, Limits(is_eager), Chooser(inputs, task.recipe))
+        return cls(run, task.recipe, inputs, Limits.of(run.step), Chooser(inputs, task.recipe))
+
+    @property
+    def task(self) -> RefreshTask:
+        return self.run.request.refresh
+
+    @property
+    def work(self) -> UnitOfWork:
+        return self.run.work
 
     @property
     def no_changed_rows(self) -> Written:
@@ -48,14 +57,14 @@ class Job:
 
     def follows_last_build(self) -> bool:
         """Tells whether the query makes its rows from its tables in the same way as when the record was signed."""
-        record = self.run.request.refresh.record
+        record = self.task.record
         if record.lacks_recipe:
             return record.signature == self.inputs.signature(self.run.step.sql) and not self.inputs.has_new_view()
         return record.signature == self.recipe.signature
 
     def sign(self) -> None:
         """Records what the next run needs in order to go on from here."""
-        task, record = self.run.request.refresh, self.run.work.outcome.refresh_record
+        task, record = self.task, self.work.outcome.refresh_record
         record.lacks_recipe |= not task.HasField("recipe")
         record.signature = self.inputs.signature(self.run.step.sql) if record.lacks_recipe else self.recipe.signature
         record.estimates.update(self.inputs.used_estimates)
