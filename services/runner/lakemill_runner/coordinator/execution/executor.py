@@ -1,11 +1,8 @@
 """One session's way through a run: take a step, add it to the open group, and commit when the group is due."""
 
 import asyncio
-import contextlib
 import random
-import time
-from collections import ChainMap
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lakemill.durations import range_in_words
 from lakemill.kinds import kind_of
@@ -17,21 +14,19 @@ from lakemill.v1.session_pb2 import (
     FAULT_KIND_TRANSIENT,
     FAULT_KIND_USER,
     Fault,
-    LeaseSessionRequest,
-    LeaseSessionResponse,
     OpenSession,
 )
 from lakemill.v1.step_pb2 import Step
 from lakemill.v1.workers_pb2 import BuildRecord, Commit
 from lakemill_runner.coordinator import results
 from lakemill_runner.coordinator.context import Transaction
-from lakemill_runner.coordinator.execution import exports, foresight, records
+from lakemill_runner.coordinator.execution import exports, records
 from lakemill_runner.coordinator.execution.group import Group, Staged
 from lakemill_runner.coordinator.execution.lake_view import LakeView
+from lakemill_runner.coordinator.execution.pipeline import Pipeline
 from lakemill_runner.coordinator.execution.progress import Progress
 from lakemill_runner.coordinator.execution.slicing import is_partial
-from lakemill_runner.coordinator.execution.steps import StepFailedError, carry_out
-from lakemill_runner.coordinator.execution.table_cache import TableCache
+from lakemill_runner.coordinator.execution.steps import StepFailedError
 from lakemill_runner.coordinator.execution.tasks import Task, task_for
 from lakemill_runner.coordinator.sessions.handles import Session
 from lakemill_runner.faults import FaultError, refusal
@@ -42,7 +37,7 @@ _MAX_CONFLICTS = 10
 class _Open(NamedTuple):
     transaction: Transaction
     group: Group
-    cache: TableCache
+    pipeline: Pipeline
 
 
 class Executor:
@@ -145,56 +140,18 @@ class Executor:
 
     async def _run(self, task: Task, opened: _Open) -> Task | None:
         """Returns the next task, if the session is already at work on it."""
-        transaction, group, _ = opened
-        following = None
-        if not task.sent_at:
-            self._complete(task, opened)
-        with contextlib.ExitStack() as supposition, self._progress.running(task.step.model):
-            # The rules for ending a group go by the steps that are staged, so its first step has no follower.
-            if group.staged and foresight.is_foreseeable(task):
-                await self._send(task, opened)
-                supposition.enter_context(foresight.as_if_built(task, group.lake))
-                following = self._task_after(task.step, opened)
+        group = opened.group
 
-            async def go_on(response: LeaseSessionResponse) -> None:
-                if following and foresight.came_true(response) and self._step_after(task.step) is following.step:
-                    self._walk.take(following.step)
-                    self._complete(following, opened)
-                    await self._send(following, opened)
-                supposition.close()
+        def may_follow(step: Step) -> bool:
+            return not (self._is_due(step, opened) or self._own_opening(step, group))
 
-            staged = await carry_out(task, transaction, group.lake, go_on)
+        staged, following = await opened.pipeline.run(task, may_follow)
         if staged.needs_commit or group.staged or (staged.exports and self._is_held):
             group.add(staged)
-            return following if following and following.sent_at else None
+            return following
         if staged.exports:
             await self._roll_back()  # The transaction is empty, and an export needs the session for one of its own.
         await self._finish(staged, group, group.lake.snapshot)
-        return None
-
-    def _complete(self, task: Task, opened: _Open) -> None:
-        if task.request:
-            opened.cache.apply_to(task.request)
-            self._progress.recall_tries(task, task.request)
-
-    async def _send(self, task: Task, opened: _Open) -> None:
-        if not task.sent_at:
-            task.sent_at = time.time_ns()
-            await opened.transaction.session.send(LeaseSessionRequest(run_step=task.request))
-
-    def _step_after(self, running: Step) -> Step | None:
-        staged = ChainMap[str, Any]({running.model: None}, self._staged)
-        return None if self._context.draining else self._walk.peek(staged)
-
-    def _task_after(self, running: Step, opened: _Open) -> Task | None:
-        """Returns the task that can follow at once in the same group. The next turn of the loop meets any refusal."""
-        step, group = self._step_after(running), opened.group
-        if not (step and foresight.is_self_contained(step)) or self._is_due(step, opened):
-            return None
-        with contextlib.suppress(FaultError):
-            task = task_for(step, group.lake, self._context.assignment, self._progress.adopt)
-            if foresight.is_foreseeable(task) and not self._own_opening(step, group):
-                return task
         return None
 
     async def _recover(self, step: Step, error: FaultError, group: Group) -> None:
@@ -226,7 +183,7 @@ class Executor:
         transaction = await self._context.begin(self._session, self._progress.changes_after)
         lake = LakeView(transaction.lake, self._progress.records)
         group = Group(lake, self._progress.options.threads > 1, self._replaying)
-        self._open = _Open(transaction, group, TableCache(lake, self._progress.builder_of))
+        self._open = _Open(transaction, group, Pipeline(self._progress, transaction, group))
         return self._open
 
     async def _commit(self) -> None:

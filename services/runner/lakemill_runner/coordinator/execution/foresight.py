@@ -1,8 +1,4 @@
-"""Foresees how a small step will end, so that the next can be prepared while it runs. Nothing here does any I/O.
-
-The session still gets one command at a time: the next goes out only once the first has ended as foreseen. That leaves
-the runner's own work, a twelfth of a build of small models, to another core.
-"""
+"""Foresees how a small step will end, so that the next can be prepared while it runs. Nothing here does any I/O."""
 
 import contextlib
 
