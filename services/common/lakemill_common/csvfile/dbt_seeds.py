@@ -3,6 +3,7 @@
 import csv
 import datetime
 import decimal
+import itertools
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -146,15 +147,18 @@ def _type_of(texts: set[str]) -> str:
                 return kind
         return "DOUBLE" if any("e" in text.lower() for text in texts) else "VARCHAR"
     for kind, pattern in _MOMENTS:
-        if all(map(pattern.fullmatch, texts)) and _all_exist(texts, pattern):
+        if _are_moments(texts, pattern):
             return kind
     return "BOOLEAN" if all(text.lower() in ("true", "false") for text in texts) else "VARCHAR"
 
 
-def _all_exist(moments: set[str], pattern: re.Pattern[str]) -> bool:
-    """Each day is looked up in the calendar only once, since a column of times has many for each."""
-    fields = [found.groups("0") for found in map(pattern.fullmatch, moments) if found]
+def _are_moments(texts: set[str], pattern: re.Pattern[str]) -> bool:
+    """Tells whether every text has this spelling, and names a day and a time that exist."""
+    fields = [found.groups("0") for found in itertools.takewhile(bool, map(pattern.fullmatch, texts)) if found]
+    if len(fields) < len(texts):
+        return False
     try:
+        # A column of times has many for each day, which is looked up in the calendar only once.
         for day in {each[:3] for each in fields}:
             datetime.date(*map(int, day))
         for clock in {each[3:] for each in fields}:
