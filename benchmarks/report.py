@@ -16,6 +16,8 @@ _TITLES = {
     "interlaced": "Interlace",
     "floor": "Floor",
 }
+# The floor runs inside the benchmark's own process, so its memory is not measured.
+_WITH_MEMORY = [tool for tool in _TITLES if tool != "floor"]
 _ESTABLISHED_PEERS = {"dbt", "sqlmesh"}
 _ALL_PEERS = {*_ESTABLISHED_PEERS, "sqlbuild", "interlaced"}
 
@@ -37,7 +39,7 @@ class Comparison:
     """One command, as each tool ran it."""
 
     HEADER = ("Workload", *_TITLES.values(), "Against the fastest", "Against dbt and SQLMesh", "Over the floor")
-    MEMORY_HEADER = ("Peak memory (samples)", *_TITLES.values())
+    MEMORY_HEADER = ("Peak memory (samples)", *(_TITLES[tool] for tool in _WITH_MEMORY))
 
     label: str
     samples: Mapping[str, Sequence[Sample]]
@@ -60,7 +62,7 @@ class Comparison:
         ]
 
     def memory_cells(self) -> list[str]:
-        return [self.label, *(_memory(self.samples[tool]) if tool in self.samples else "" for tool in _TITLES)]
+        return [self.label, *(_memory(self.samples[tool]) if tool in self.samples else "" for tool in _WITH_MEMORY)]
 
 
 @dataclass(frozen=True)

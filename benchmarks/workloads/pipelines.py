@@ -18,8 +18,8 @@ def large(bench: Bench) -> Iterator[Row]:
     return _first_build(bench, 10 * bench.scale, Target(1.4, over_floor=1.05))
 
 
-def day(scale_factor: float, target: Target, bench: Bench) -> Iterator[Row]:
-    hours, scale_factor = bench.scaled(24, least=6), scale_factor * bench.scale
+def hourly(scale_factor: float, hours: int, target: Target, bench: Bench) -> Iterator[Row]:
+    hours, scale_factor = bench.scaled(hours, least=6), scale_factor * bench.scale
 
     def script(tool: Tool) -> Iterator[Sample]:
         tool.build()
