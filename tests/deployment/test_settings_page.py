@@ -11,7 +11,9 @@ from lakemill_catalog import projects, run_planning
 from lakemill_cli import folder
 from lakemill_common.csvfile import layout
 from lakemill_planner import limits
+from lakemill_planner.loading import schedules
 from lakemill_runner.coordinator import uploads
+from lakemill_runner.session.kinds.incremental import slices
 from tests.deployment.rig.chart import CHART
 from tests.deployment.rig.services import BIN, REPOSITORY
 
@@ -59,6 +61,8 @@ def test_the_page_gives_each_fixed_limit():
     rows = re.findall(r"^\| (.+) \| ([\d,]+(?: MiB)?)(?: s)? \|$", PAGE.partition("## Fixed limits")[2], re.MULTILINE)
     stated = {what: getattr(limits, name) for name, what in PLANNER_LIMITS.items()}
     stated |= {
+        "Batches of a model in one run": slices.MAX_BATCHES,
+        "Schedules in a project file": schedules.MAX_SCHEDULES,
         "Sessions of one run": run_planning.MAX_THREADS,
         "Characters in a project's name": projects.MAX_NAME,
         "Files in one load": uploads.MAX_FILES,

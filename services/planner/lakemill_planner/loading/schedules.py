@@ -13,14 +13,14 @@ from lakemill_planner.problems import did_you_mean
 from lakemill_planner.render.renderer import Renderer
 
 _FIELDS = ("name", "cron", "timezone", "select", "exclude", "full_refresh")
-_MOST = 100
+MAX_SCHEDULES = 100
 
 
 def read(file: Block, renderer: Renderer) -> list[NamedSchedule]:
     report, schedules = renderer.project.report, dict[str, NamedSchedule]()
-    if len(entries := file.named_blocks("schedules")) > _MOST:
-        report.error("limit_exceeded", f"there are more than {_MOST} schedules", file.place_of("schedules"))
-    for entry in entries[:_MOST]:
+    if len(entries := file.named_blocks("schedules")) > MAX_SCHEDULES:
+        report.error("limit_exceeded", f"there are more than {MAX_SCHEDULES} schedules", file.place_of("schedules"))
+    for entry in entries[:MAX_SCHEDULES]:
         for key in (each for each in entry if each not in _FIELDS):
             hint = did_you_mean(key, _FIELDS, f"use {', '.join(_FIELDS)}")
             report.error("unknown_field", f"a schedule has no field `{key}`", entry.place_of(key), hint)

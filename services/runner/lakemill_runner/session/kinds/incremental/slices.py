@@ -12,7 +12,7 @@ from lakemill_runner.faults import refusal
 from lakemill_runner.session.kinds import StepRun
 from lakemill_runner.session.unit_of_work import UnitOfWork
 
-_MOST_BATCHES = 100_000
+MAX_BATCHES = 100_000
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,8 @@ class Slicer:
 
     def start(self, span: Span) -> None:
         """Sets the step's whole range."""
-        if (total := self.calendar.count(span)) > _MOST_BATCHES:
-            raise refusal(f"that is {total:,} batches, of at most {_MOST_BATCHES:,}: use a larger batch size")
+        if (total := self.calendar.count(span)) > MAX_BATCHES:
+            raise refusal(f"that is {total:,} batches, of at most {MAX_BATCHES:,}: use a larger batch size")
         self.progress.total = total
         self.progress.start_time.FromDatetime(span.start)
         self.progress.next_time.FromDatetime(span.start)
