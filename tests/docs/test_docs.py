@@ -9,7 +9,7 @@ import click
 import pytest
 
 from lakemill_cli.main import lakemill
-from tests.support.stack import LAKEMILL, Stack
+from tests.support.stack import LAKEMILL, running_stack
 
 REPOSITORY = Path(__file__).parents[2]
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md")), *REPOSITORY.glob("examples/*/README.md")]
@@ -19,21 +19,25 @@ UNENDING = re.compile(r"lakemill (ui|mcp)\b|--server")
 
 
 @pytest.fixture
-def shell(tmp_path):
+def new_stack(unused_home):
+    with running_stack(unused_home) as stack:
+        yield stack
+
+
+@pytest.fixture
+def shell(new_stack, tmp_path):
     """Runs a script in a folder that stands for a checkout, on a new stack. `# exits 1` marks a line that must."""
-    stack = Stack(tmp_path / "home")
-    stack.env |= {"PATH": f"{Path(LAKEMILL).parent}:{stack.env['PATH']}", "LAKEMILL_SERVER": stack.up()["server"]}
+    env = new_stack.env | {"PATH": f"{Path(LAKEMILL).parent}:{os.environ['PATH']}", "LAKEMILL_SERVER": new_stack.server}
     (tmp_path / "examples").symlink_to(REPOSITORY / "examples")
 
     def run(script):
         script = re.sub(r"^(.*)# exits (\d)$", r"s=0; \1 || s=$?; test $s = \2", script, flags=re.MULTILINE)
-        done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=stack.env, capture_output=True, text=True)
+        done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True)
         assert done.returncode == 0, f"{script}\n{done.stdout}\n{done.stderr}"
         return done.stdout
 
-    run.env = stack.env
-    yield run
-    stack.down()
+    run.env = env
+    return run
 
 
 def blocks(page):

@@ -38,7 +38,8 @@ def test_the_wheel_and_a_git_url_install_and_build_while_duckdb_reads(tmp_path):
     run(UV, "build", "--wheel", "--out-dir", "dist", "source", cwd=tmp_path)
     run(UV, "venv", "--python", sys.executable, "venv", cwd=tmp_path)
     install = [UV, "pip", "install", "--python", "venv/bin/python", "--constraints", REPOSITORY / "requirements.lock"]
-    stack = Stack(tmp_path / "home", program=tmp_path / "venv/bin/lakemill")
+    # uv compiles nothing, so each process would compile all that it imports if it could keep no bytecode.
+    stack = Stack(tmp_path / "home", program=tmp_path / "venv/bin/lakemill", PYTHONDONTWRITEBYTECODE="")
     [wheel] = (tmp_path / "dist").glob("*.whl")
     run(*install, wheel, cwd=tmp_path)
     try:

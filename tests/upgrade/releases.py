@@ -39,7 +39,7 @@ class ReleasedCli:
 def released_cli(code: Path, stack: Stack) -> Iterator[ReleasedCli]:
     """The stack that this CLI starts inherits its PYTHONPATH, and so runs the release too."""
     roots = tomllib.loads((code / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["dev-mode-dirs"]
-    env = {**stack.env, "PYTHONPATH": ":".join(str(code / root) for root in roots)}
+    env = {**stack.env, "PYTHONPATH": ":".join(str(code / root) for root in roots), "PYTHONDONTWRITEBYTECODE": ""}
     command = [sys.executable, "-P", Path(__file__).with_name("answer_commands.py")]
     with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         yield ReleasedCli(process)
