@@ -9,7 +9,7 @@ import pytest
 from lakemill.errors import LakemillError
 from lakemill.extension_files import extension_file
 from lakemill_common import engine
-from lakemill_common.lake import Lake
+from lakemill_common.lake import Lake, attach
 from lakemill_common.lake_settings import LakeSettings
 from lakemill_runner.session.ducklake import WritableLake
 
@@ -57,3 +57,16 @@ def test_an_extensions_package_is_not_imported_and_its_file_must_be_duckdbs(tmp_
         assert connection.sql("select current_setting('allow_community_extensions')").fetchall() == [(False,)]
         with pytest.raises(duckdb.IOException, match="signature"):
             connection.load_extension(extension_file("tpch"))
+
+
+@pytest.mark.parametrize("opening", [WritableLake.open, Lake.read_only])
+def test_an_opening_that_lost_postgres_halfway_can_be_tried_again(settings, opening):
+    with engine.connect(settings) as connection:
+        WritableLake.open(connection, settings)
+        connection.execute("create table kept as select 7 as n")
+    with engine.connect(settings) as connection:
+        attach(connection, settings)
+        with pytest.raises(duckdb.Error, match=r"terminating connection|server closed the connection"):
+            Lake(connection).metadata("select pg_terminate_backend(pg_backend_pid())")
+        opening(connection, settings)
+        assert connection.execute("from kept").fetchall() == [(7,)]

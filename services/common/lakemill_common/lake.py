@@ -60,6 +60,8 @@ class Lake:
 
 def attach(connection: duckdb.DuckDBPyConnection, settings: LakeSettings, *options: str) -> None:
     """Where DuckLake would advise an option of ATTACH, which no user can set, the error names Lakemill's setting."""
+    # An earlier try on this connection may have attached the lake, and lost Postgres just afterwards.
+    connection.execute(f"USE memory; DETACH DATABASE IF EXISTS {ALIAS}")
     try:
         for statement in settings.attach_sql(*options):
             connection.execute(statement)
